@@ -1,0 +1,1 @@
+"""Exact Bayesian linear regression on tables far larger than memory."""

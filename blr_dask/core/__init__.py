@@ -1,0 +1,1 @@
+"""Statistics, kernels, priors and posteriors: arrays in, arrays out."""

@@ -1,0 +1,36 @@
+"""The errors and warnings that a user can act on."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class BlrError(Exception):
+    """A fault in the job or the data. The message names the cause and the remedy; retrying cannot help."""
+
+
+class GateError(BlrError):
+    """A candidate model failed its gate, so the earlier version stays current."""
+
+
+class BlrWarning(UserWarning):
+    """The result stands, but something about it deserves a look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, BlrWarning, stacklevel=2)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists some."""
+    names = {str(each).casefold(): str(each) for each in known}
+    if nearest := difflib.get_close_matches(name.casefold(), names, n=1):
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Choose from: {listing(names.values(), most=20)}."
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Names joined for a message, cut short when there are many."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

@@ -1,0 +1,40 @@
+"""Paths and fsspec URLs."""
+
+import os
+import re
+from pathlib import Path
+
+import fsspec
+
+from blr_dask.errors import BlrError
+
+_USER_INFO = re.compile(r"(?<=://)[^/\s@]*:[^\s@]*@|(?<=://)[^/\s@]+@")
+_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def absolute(location: str | os.PathLike[str], start: Path | None = None) -> str:
+    """A URL as it is; a path made absolute from `start`, since workers have their own working folder."""
+    text = os.fspath(location)
+    if is_url(text):
+        return text.rstrip("/")
+    return os.path.normpath((start or Path.cwd()) / Path(text.removeprefix("file://")).expanduser())
+
+
+def redact(text: str) -> str:
+    """The text without the user, password or signed query of any URL in it."""
+    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system and the path within it. Listings are never cached: other processes write too."""
+    try:
+        return fsspec.url_to_fs(location, **({"use_listings_cache": False} if is_url(location) else {}))
+    except (ImportError, ValueError) as error:
+        raise BlrError(
+            f"Cannot open {redact(location)}: {redact(str(error))}. "
+            "Check the URL's scheme and install its fsspec driver (for S3, the `s3` extra)."
+        ) from None

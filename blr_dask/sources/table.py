@@ -1,0 +1,97 @@
+"""What every kind of source looks like to the engine: files of rows, read a range at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+import xarray as xr
+from dask.delayed import Delayed
+
+from blr_dask.core.block import Block, Integers
+
+Kind = Literal["number", "boolean", "date", "duration", "text"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read, by the form they take in a Block. A column may be asked for in several."""
+
+    numbers: tuple[str, ...] = ()
+    levels: tuple[str, ...] = ()
+    raw: tuple[str, ...] = ()
+
+    def __or__(self, other: "Request") -> "Request":
+        return Request(
+            tuple(dict.fromkeys(self.numbers + other.numbers)),
+            tuple(dict.fromkeys(self.levels + other.levels)),
+            tuple(dict.fromkeys(self.raw + other.raw)),
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.numbers + self.levels + self.raw))
+
+
+class Reader(Protocol):
+    """A range of one file's rows. It is pickled to a worker, so it holds nothing beyond its own range."""
+
+    def blocks(self) -> Iterator[Block]:
+        """The rows in order, in blocks of bounded size whose boundaries depend on the data alone."""
+
+    def fingerprint(self) -> str | None:
+        """Changes when these rows, or the way they are decoded, may have; reads no rows. None in memory."""
+
+
+class File(Protocol):
+    """One file, Zarr store or in-memory table."""
+
+    @property
+    def name(self) -> str:
+        """Its name under the source's root, which seeds the holdout; empty when it is the whole source."""
+
+    @property
+    def location(self) -> str:
+        """Where it is, free of credentials: for messages, and to recognise it later."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def seekable(self) -> bool:
+        """False when reaching a row means parsing all those before it."""
+
+    def cuts(self, request: Request) -> Integers:
+        """The rising row positions, after 0, where stored chunks end; empty when any position will do.
+
+        The end of the file is among them only if its last chunk is full, so that an append leaves it alone.
+        """
+
+    def read_bytes(self, request: Request) -> int:
+        """The most memory that a reader needs at once."""
+
+    def reader(self, request: Request, start: int, stop: int) -> Reader | Delayed:
+        """Rows start:stop. A source that is a Dask collection gives a Delayed that becomes the Reader."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """An opened source. Its rows are the cells of a grid of `sizes`, in C order, file after file.
+
+    `kinds` has every readable column. `groups` maps a (row, column) variable to the columns that it
+    supplies, such as X[0] and X[1]. `raw_types` has the type of each column that was opened as raw.
+    A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
+    a grid holds them in `grid_coordinates`.
+    """
+
+    files: Sequence[File]
+    sizes: Mapping[str, int]
+    kinds: Mapping[str, Kind]
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    raw_types: Mapping[str, np.dtype[Any]] = field(default_factory=dict)
+    row_coordinates: tuple[str, ...] = ()
+    grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
