@@ -1,0 +1,7 @@
+"""Zarr, Parquet, CSV and in-memory tables, as blocks of rows."""
+
+from blr_dask.sources.opening import open_table
+from blr_dask.sources.options import ReadOptions
+from blr_dask.sources.table import File, Reader, Request, Table
+
+__all__ = ["File", "ReadOptions", "Reader", "Request", "Table", "open_table"]

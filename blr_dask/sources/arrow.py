@@ -1,0 +1,84 @@
+"""Arrow columns as NumPy values."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types
+
+from blr_dask.sources.schema import EMPTY, FLOAT, Column
+from blr_dask.sources.values import TEXT, Coded, Values
+
+EXACT_INTEGERS = 2**53
+
+
+def is_text(kind: pa.DataType) -> bool:
+    strings = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
+    return strings or types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind)
+
+
+def is_whole(kind: pa.DataType) -> bool:
+    return types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0)
+
+
+def column_of_type(kind: pa.DataType, gaps: bool, largest: int | None) -> Column | None:
+    """`gaps` says that values may be missing; `largest` bounds the magnitude of integers, where known."""
+    if types.is_dictionary(kind):
+        return column_of_type(kind.value_type, gaps, largest)
+    if types.is_null(kind):
+        return EMPTY
+    if is_text(kind) or kind == pa.uuid():
+        return Column("text", TEXT)
+    if types.is_decimal(kind):
+        if kind.scale:
+            return Column("number", FLOAT)
+        largest = 10**kind.precision if largest is None else largest
+        if largest >= 2**63:
+            return Column("number", TEXT, wide=True)
+        kind = pa.int64()
+    if types.is_timestamp(kind) or types.is_date(kind):
+        return Column.of(np.dtype(f"M8[{getattr(kind, 'unit', 's')}]"))
+    if types.is_duration(kind) or types.is_time(kind):
+        return Column.of(np.dtype(f"m8[{kind.unit}]"))
+    if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):
+        wide = None if largest is None else largest > EXACT_INTEGERS
+        return Column.of(np.dtype(kind.to_pandas_dtype()), gaps=gaps, wide=wide)
+    return None
+
+
+def column_of_array(array: pa.Array) -> Column | None:
+    values = array.dictionary if types.is_dictionary(array.type) else array
+    largest = _largest(values) if is_whole(values.type) else None
+    return column_of_type(array.type, array.null_count > 0, largest)
+
+
+def _largest(integers: pa.Array) -> int:
+    return max(abs(int(end or 0)) for end in pc.min_max(integers).as_py().values())
+
+
+def values_of_array(array: pa.Array) -> Values:
+    """The values, without a copy where Arrow's layout is NumPy's."""
+    kind = array.type
+    if kind == pa.uuid():
+        return np.array([value and str(value) for value in array.to_pylist()], object)
+    if is_text(kind):
+        return values_of_array(array.dictionary_encode())
+    if types.is_dictionary(kind):
+        codes = array.indices.cast(pa.int32())
+        distinct = array.dictionary
+        plain = distinct.to_numpy(False) if is_text(distinct.type) else values_of_array(distinct)
+        assert not isinstance(plain, Coded)
+        return Coded((codes.fill_null(-1) if codes.null_count else codes).to_numpy(), plain)
+    if types.is_null(kind):
+        return np.full(len(array), np.nan)
+    if types.is_decimal(kind):
+        digits = array.cast(pa.string())
+        if kind.scale:  # Arrow's direct cast does not always give the nearest float
+            return values_of_array(digits.cast(pa.float64()))
+        return values_of_array(array.cast(pa.int64())) if _largest(array) < 2**63 else digits.to_numpy(False)
+    if types.is_time(kind):
+        ticks = array.view(pa.int32() if kind.bit_width == 32 else pa.int64())
+        return values_of_array(ticks.cast(pa.int64()).cast(pa.duration(kind.unit)))
+    if array.null_count and (types.is_integer(kind) or types.is_boolean(kind)):
+        filled = array.fill_null(pa.scalar(0).cast(kind))
+        return np.ma.MaskedArray(filled.to_numpy(False), array.is_null().to_numpy(False))
+    return array.to_numpy(False)

@@ -1,0 +1,111 @@
+"""Files opened one by one, and the Table that they make end to end."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import xarray as xr
+
+from blr_dask.errors import BlrError
+from blr_dask.sources.schema import Column, Schema, common, members
+from blr_dask.sources.table import Request, Table
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`file` is a File that is also a dataclass with a `schema`."""
+
+    file: Any
+    sizes: Mapping[str, int]
+    row_coordinates: tuple[str, ...] = ()
+    grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
+
+
+def joined(parts: Sequence[Opened], request: Request, anchor: Sequence[str]) -> Table:
+    schemas: list[Schema] = [part.file.schema for part in parts]
+    first = schemas[0]
+    asked = (*anchor, *request.names)
+    needed = first.expanded(asked)
+    for schema in schemas[1:]:
+        if schema.expanded(asked) != needed:
+            raise BlrError(
+                f"{schema.place} and {first.place} differ in the width of a (row, column) variable. "
+                "Use files of one shape."
+            )
+    columns = _shared_columns(schemas, needed)
+    groups = {name: members(name, width) for name, width in first.groups.items()}
+    groups |= {name: first.expanded([name]) for name in asked if first.find(name) in first.groups}
+    return Table(
+        files=[replace(part.file, schema=_retyped(part.file.schema, columns)) for part in parts],
+        sizes=_sizes(parts),
+        kinds={name: column.kind for name, column in columns.items()},
+        groups={name: own for name, own in groups.items() if all(member in columns for member in own)},
+        raw_types={name: column.raw for name, column in columns.items()},
+        row_coordinates=tuple(name for name in parts[0].row_coordinates if name in columns),
+        grid_coordinates=_grid_coordinates(parts),
+    )
+
+
+def _stored(schema: Schema, name: str) -> str | None:
+    try:
+        found = schema.names.get(name)
+    except BlrError:  # an ambiguous name matters only when it is requested
+        return None
+    return found if found in schema.columns else None
+
+
+def _shared_columns(schemas: Sequence[Schema], needed: Sequence[str]) -> dict[str, Column]:
+    """The columns that every file has, under the first file's names and under the requested ones."""
+    columns = {}
+    for name in dict.fromkeys((*schemas[0].columns, *needed)):
+        parts = [
+            schema.columns[stored] for schema in schemas if (stored := _stored(schema, name)) is not None
+        ]
+        if len(parts) < len(schemas):
+            continue
+        if column := common(parts):
+            columns[name] = column
+        elif name in needed:
+            places = {
+                part.kind: each.place for part, each in zip(parts, schemas, strict=True) if not part.empty
+            }
+            found = " and ".join(f"a {kind} in {place}" for kind, place in places.items())
+            raise BlrError(f"The column {name!r} is {found}. Give it one type in every file.")
+    return columns
+
+
+def _retyped(schema: Schema, columns: Mapping[str, Column]) -> Schema:
+    shared = {_stored(schema, name): column for name, column in columns.items()}
+    return replace(schema, columns={name: shared.get(name, own) for name, own in schema.columns.items()})
+
+
+def _sizes(parts: Sequence[Opened]) -> dict[str, int]:
+    (dim, _), *inner = parts[0].sizes.items()
+    for part in parts:
+        if list(part.sizes.items())[1:] != inner:
+            raise BlrError(
+                f"{part.file.location} has the grid {dict(part.sizes)}, but {parts[0].file.location} has "
+                f"{dict(parts[0].sizes)}. Only the first dimension may differ between files."
+            )
+    return {dim: sum(next(iter(part.sizes.values())) for part in parts), **dict(inner)}
+
+
+def _grid_coordinates(parts: Sequence[Opened]) -> dict[str, xr.Variable]:
+    if len(parts) == 1:
+        return dict(parts[0].grid_coordinates)
+    dim = next(iter(parts[0].sizes))
+    coordinates = {}
+    for name, first in parts[0].grid_coordinates.items():
+        pieces = [part.grid_coordinates[name] for part in parts if name in part.grid_coordinates]
+        if len(pieces) < len(parts):
+            continue
+        if dim in first.dims:
+            coordinates[name] = xr.Variable.concat(pieces, dim)
+        elif all(first.equals(piece) for piece in pieces):
+            coordinates[name] = first
+        elif first.ndim:
+            raise BlrError(
+                f"The coordinate {name!r} differs between {parts[0].file.location} and other files of the "
+                "source. Put them on one grid."
+            )
+    return coordinates

@@ -1,0 +1,57 @@
+"""Any source as a Table."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from dask.base import is_dask_collection
+
+from blr_dask.errors import BlrError
+from blr_dask.sources.dataset import open_dataset
+from blr_dask.sources.discovery import Found, discover
+from blr_dask.sources.frame import open_dask_frame, open_frame
+from blr_dask.sources.opened import Opened, joined
+from blr_dask.sources.options import DEFAULTS, ReadOptions
+from blr_dask.sources.storage import each
+from blr_dask.sources.table import Request, Table
+from blr_dask.sources.zarr_store import open_zarr
+
+
+def open_table(
+    source: Any, request: Request, options: ReadOptions = DEFAULTS, anchor: Sequence[str] = ()
+) -> Table:
+    """Open a path, glob, folder or URL, a list of those, an xarray.Dataset, or a pandas or Dask frame.
+
+    The dimensions of the `anchor` columns are the grid of rows. Without any, the requested columns decide.
+    """
+    entries = source if isinstance(source, list | tuple) else [source]
+    if isinstance(source, xr.Dataset):
+        parts = [open_dataset(source, request, anchor)]
+    elif isinstance(source, pd.DataFrame):
+        parts = [open_frame(source)]
+    elif is_dask_collection(source) and hasattr(source, "columns"):
+        parts = [open_dask_frame(source)]
+    elif all(isinstance(entry, str | os.PathLike) for entry in entries):
+        found = discover(source)
+        parts = list(each(found[0].location, lambda file: _open_file(file, request, options, anchor), found))
+    else:
+        raise BlrError(
+            f"A source cannot be a {type(source).__name__}. Give a path or URL, a list of them, "
+            "an xarray.Dataset, or a pandas or Dask data frame."
+        )
+    return joined(parts, request, anchor)
+
+
+def _open_file(file: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
+    # Imported here so that a worker loads DuckDB or the Parquet reader only if it needs them.
+    if file.format == "parquet":
+        from blr_dask.sources.parquet import open_parquet
+
+        return open_parquet(file.name, file.location)
+    if file.format == "csv":
+        from blr_dask.sources.csv_file import open_csv
+
+        return open_csv(file.name, file.location, options)
+    return open_zarr(file.name, file.location, request, options, anchor)

@@ -1,0 +1,34 @@
+"""The job key `read`: what a file cannot say about itself."""
+
+import codecs
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from blr_dask.spec import Names, Spec
+
+
+class ReadOptions(Spec):
+    """The first six keys apply to CSV and the rest to Zarr. What is left out, the reader finds."""
+
+    separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
+    decimal: Literal[".", ","] = "."
+    date_format: str | None = None
+    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    missing_values: Names | None = None
+    encoding: str = "utf-8"
+    group: str | None = None
+    absent_chunks: Literal["warn", "error"] = "warn"
+    zero_is_missing: bool = False
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"unknown encoding {name!r}. Try utf-8, utf-16 or cp1252.") from None
+        return codecs.lookup(name).name
+
+
+DEFAULTS = ReadOptions()

@@ -1,0 +1,177 @@
+"""A file's columns: their types, how requested names find them, and how their values become a Block."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from blr_dask.core.block import Block
+from blr_dask.errors import BlrError, listing, suggestion
+from blr_dask.sources.table import Kind, Request
+from blr_dask.sources.values import TEXT, NotANumberError, Values, as_levels, as_numbers, as_raw
+
+BLOCK_ROWS = 2**19
+TEXT_BYTES = 80  # a short Python string and the pointer to it
+FLOAT = np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class Column:
+    """`raw` is a type that holds every value exactly. `wide` integers do not survive as float64."""
+
+    kind: Kind
+    raw: np.dtype[Any]
+    wide: bool = False
+    empty: bool = False
+
+    @staticmethod
+    def of(dtype: np.dtype[Any], *, gaps: bool = False, wide: bool | None = None) -> "Column | None":
+        """The column for a NumPy type, if it can be one. `gaps` says that some values are missing."""
+        if dtype.kind in "OSTU":
+            return Column("text", TEXT)
+        dtype = dtype.newbyteorder("=")
+        if dtype.kind in "mM":
+            unit = np.datetime_data(dtype)[0]
+            raw = np.dtype(f"{dtype.kind}8[{unit if unit in ('ms', 'us', 'ns') else 's'}]")
+            return Column("date" if dtype.kind == "M" else "duration", raw)
+        if dtype.kind == "b":
+            return Column("boolean", FLOAT if gaps else dtype)
+        if dtype.kind in "iu":
+            wide = dtype.itemsize == 8 if wide is None else wide
+            return Column("number", (TEXT if wide else FLOAT) if gaps else dtype, wide)
+        return Column("number", dtype) if dtype.kind == "f" else None
+
+
+EMPTY = Column("number", FLOAT, empty=True)
+
+
+def common(columns: Sequence[Column]) -> Column | None:
+    """The column that holds these parts end to end; None when they cannot mean the same thing."""
+    filled = [column for column in columns if not column.empty]
+    if not filled:
+        return columns[0]
+    kinds = {column.kind for column in filled}
+    if "text" in kinds:
+        return Column("text", TEXT)
+    if len(kinds) > 1 and kinds != {"number", "boolean"}:
+        return None
+    kind = filled[0].kind if len(kinds) == 1 else "number"
+    wide = any(column.wide for column in filled)
+    types = [column.raw for column in (filled if kind in ("date", "duration") else columns)]
+    if TEXT in types or (wide and np.result_type(*types).kind == "f"):
+        return Column(kind, TEXT, wide)
+    return Column(kind, np.result_type(*types), wide)
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+class Names:
+    """Finds a name as it is spelt, or else whatever its case and surrounding spaces."""
+
+    def __init__(self, known: Iterable[str], place: str, hint: str = "") -> None:
+        self.known = dict.fromkeys(known)
+        self.place, self.hint = place, hint
+        self._alike: dict[str, list[str]] = {}
+        for name in self.known:
+            self._alike.setdefault(folded(name), []).append(name)
+
+    def get(self, name: str) -> str | None:
+        if name in self.known:
+            return name
+        alike = self._alike.get(folded(name), [])
+        if len(alike) > 1:
+            raise BlrError(
+                f"The column {name!r} could be {listing(map(repr, alike))} in {self.place}. Spell it exactly."
+            )
+        return alike[0] if alike else None
+
+    def __getitem__(self, name: str) -> str:
+        found = self.get(name)
+        if found is None:
+            advice = suggestion(name, self.known) if self.known else "It has no columns."
+            raise BlrError(f"There is no column {name!r} in {self.place}. {advice} {self.hint}".strip())
+        return found
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`place` names the file in messages. `refused` has the reason why a column cannot be read."""
+
+    place: str
+    columns: Mapping[str, Column]
+    refused: Mapping[str, str] = field(default_factory=dict)
+    groups: Mapping[str, int] = field(default_factory=dict)
+    hint: str = ""
+
+    @cached_property
+    def names(self) -> Names:
+        return Names([*self.columns, *self.refused, *self.groups], self.place, self.hint)
+
+    def find(self, name: str) -> str:
+        stored = self.names[name]
+        if stored in self.refused:
+            raise BlrError(f"The column {stored!r} of {self.place} {self.refused[stored]}")
+        return stored
+
+    def expanded(self, names: Collection[str]) -> tuple[str, ...]:
+        """The names, with each group replaced by its columns."""
+        found: list[str] = []
+        for name in names:
+            width = self.groups.get(self.find(name))
+            found += [name] if width is None else members(name, width)
+        return tuple(dict.fromkeys(found))
+
+    def select(self, request: Request) -> "Selection":
+        request = Request(*map(self.expanded, (request.numbers, request.levels, request.raw)))
+        stored = {name: self.find(name) for name in request.names}
+        raw_types = {name: self.columns[stored[name]].raw for name in request.raw}
+        return Selection(self.place, request, stored, raw_types)
+
+
+def members(group: str, width: int) -> tuple[str, ...]:
+    return tuple(f"{group.strip()}[{index}]" for index in range(width))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A request matched to one file: `stored` has the file's name for each requested one."""
+
+    place: str
+    request: Request
+    stored: Mapping[str, str]
+    raw_types: Mapping[str, np.dtype[Any]]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.stored.values()))
+
+    @property
+    def row_bytes(self) -> int:
+        raw = sum(TEXT_BYTES if dtype == TEXT else dtype.itemsize for dtype in self.raw_types.values())
+        return 8 * (len(self.request.numbers) + len(self.request.levels)) + raw
+
+    def block(self, values: Mapping[str, Values], start: int, rows: int, notes: Iterable[str] = ()) -> Block:
+        """The Block for `values`, which are keyed by stored name and begin at the file's row `start`."""
+        numbers = {}
+        for name in self.request.numbers:
+            try:
+                numbers[name] = as_numbers(values[self.stored[name]])
+            except NotANumberError as fault:
+                raise self.not_a_number(name, start + fault.row, fault.text) from None
+        return Block(
+            rows,
+            numbers,
+            {name: as_levels(values[self.stored[name]]) for name in self.request.levels},
+            {name: as_raw(values[self.stored[name]], dtype) for name, dtype in self.raw_types.items()},
+            tuple(notes),
+        )
+
+    def not_a_number(self, name: str, row: int, text: str, hint: str = "") -> BlrError:
+        return BlrError(
+            f"The column {name!r} of {self.place} must hold numbers, but row {row:,} (counted from 0) has "
+            f"{text[:80]!r}. Correct the value, or use the column in a categorical term. {hint}".strip()
+        )

@@ -1,0 +1,102 @@
+"""Bytes and versions of stored objects. Passing faults of a remote store are retried."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tenacity
+
+from blr_dask.errors import BlrError
+from blr_dask.locations import filesystem, is_url, redact
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS_AT_ONCE = 16
+_LASTING = (BlrError, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+
+
+def _is_passing(error: BaseException) -> bool:
+    """Drivers raise their own types for a dropped connection, so name what cannot pass instead."""
+    bad_data = (ValueError, TypeError, LookupError, RuntimeError, MemoryError)
+    return isinstance(error, Exception) and not isinstance(error, _LASTING + bad_data)
+
+
+RETRYING = tenacity.Retrying(
+    retry=tenacity.retry_if_exception(_is_passing),
+    stop=tenacity.stop_after_attempt(5),
+    wait=tenacity.wait_random_exponential(multiplier=0.25, max=5),
+    reraise=True,
+)
+
+
+def retried(location: str, call: Callable[..., R], *arguments: Any, **keys: Any) -> R:
+    if not is_url(location):
+        return call(*arguments, **keys)
+    return RETRYING.copy()(call, *arguments, **keys)
+
+
+def first_line(error: BaseException) -> str:
+    return redact((str(error).strip() or type(error).__name__).splitlines()[0]).rstrip(".")
+
+
+@contextmanager
+def reading(location: str, what: str) -> Iterator[None]:
+    """Explain a library's failure. An outage stays an OSError, since trying later may mend it."""
+    try:
+        yield
+    except (BlrError, MemoryError, Warning):
+        raise
+    except Exception as error:
+        cause = f"Cannot read {redact(location)} as {what}: {first_line(error)}."
+        if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
+            raise BlrError(f"{cause} Check the permissions and the credentials.") from None
+        driver_fault = not isinstance(error, OSError) or error.errno or isinstance(error, ConnectionError)
+        if is_url(location) and _is_passing(error) and driver_fault:
+            raise OSError(f"{cause} Check that the store can be reached.") from None
+        raise BlrError(f"{cause} Check that it is there, whole, and in that format.") from None
+
+
+def each(location: str, call: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+    """`call` on every item, in order. Remote calls overlap, a bounded number at a time."""
+    if not is_url(location) or len(items) == 1:
+        yield from map(call, items)
+        return
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        for first in range(0, len(items), REQUESTS_AT_ONCE):
+            yield from pool.map(call, items[first : first + REQUESTS_AT_ONCE])
+
+
+def content(location: str) -> bytes | None:
+    """The object's bytes, or None when it is absent."""
+    try:
+        if not is_url(location):
+            with open(location, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs as much as the read)
+                return file.read()
+        fs, path = filesystem(location)
+        return retried(location, fs.cat_file, path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def version(location: str) -> tuple[Any, ...] | None:
+    """Changes whenever the object is written; None when it is absent."""
+    try:
+        if not is_url(location):
+            status = Path(location).stat()
+            return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        fs, path = filesystem(location)
+        info = retried(location, fs.info, path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    # A store that reports no version must never look unchanged.
+    return info.get("size"), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), os.urandom(8))
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

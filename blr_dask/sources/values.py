@@ -1,0 +1,121 @@
+"""One column's values, from whatever format, as numbers, as levels or in their own type."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from blr_dask.core.block import Floats, Integers, Levels
+
+TEXT: np.dtype[Any] = np.dtypes.StringDType()
+_MOST_COUNTED_LEVELS = 2048
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A dictionary column: `codes` index `distinct`, and -1 is a missing value."""
+
+    codes: Integers
+    distinct: NDArray[Any]
+
+
+# Integers and booleans with missing values come as masked arrays; NaN, NaT, None and "" mark the rest.
+Values = NDArray[Any] | Coded
+
+
+class NotANumberError(Exception):
+    def __init__(self, row: int, text: str) -> None:
+        self.row, self.text = row, text
+
+
+def as_numbers(values: Values) -> Floats:
+    if isinstance(values, Coded) and values.distinct.dtype.kind not in "OSTU":
+        return np.append(as_numbers(values.distinct), np.nan)[values.codes]
+    if isinstance(values, Coded) or values.dtype.kind in "OSTU":
+        return _parsed(as_levels(values))
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(values.mask, np.nan, as_numbers(values.data))
+    if values.dtype.kind in "mM":
+        return _days(values)
+    return np.ascontiguousarray(values, np.float64)
+
+
+def _days(times: NDArray[Any]) -> Floats:
+    """Whole days and the fraction are converted apart, so every stored unit gives the same bits."""
+    if np.datetime_data(times.dtype)[0] not in ("ms", "us", "ns"):
+        times = times.astype(f"{times.dtype.kind}8[s]")
+    unit, count = np.datetime_data(times.dtype)
+    ticks_a_day = np.timedelta64(1, "D") // np.timedelta64(count, unit)  # type: ignore[call-overload]
+    whole, rest = np.divmod(times.astype(np.int64), ticks_a_day)
+    return np.where(np.isnat(times), np.nan, whole + rest / ticks_a_day)
+
+
+def _parsed(levels: Levels) -> Floats:
+    numbers = np.full(len(levels.labels) + 1, np.nan)
+    faulty = np.zeros(len(numbers), bool)
+    for code, text in enumerate(levels.labels):
+        try:
+            numbers[code] = float(text.replace("_", "?"))  # Python alone reads 1_2 as twelve
+        except ValueError:
+            faulty[code] = True
+    if len(rows := np.flatnonzero(faulty[levels.codes])):
+        raise NotANumberError(int(rows[0]), levels.labels[levels.codes[rows[0]]])
+    return numbers[levels.codes]
+
+
+def label(value: Any) -> str:
+    """The spelling of a level, which is the same from every format. A missing value is empty."""
+    if isinstance(value, str):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    if isinstance(value, np.timedelta64):
+        return label(_days(np.array([value]))[0])
+    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
+        return str(int(value))
+    return str(value)
+
+
+@functools.lru_cache(maxsize=64)
+def _counted(low: int, high: int) -> tuple[str, ...]:
+    return tuple(map(str, range(low, high + 1)))
+
+
+def as_levels(values: Values) -> Levels:
+    if isinstance(values, np.ma.MaskedArray):
+        levels = as_levels(values.data)
+        return Levels(np.where(values.mask, -1, levels.codes), levels.labels)
+    if not isinstance(values, Coded):
+        if values.dtype.kind in "iu" and len(values):
+            low, high = int(values.min()), int(values.max())
+            if values.dtype.kind == "i" and low >= 0 and high < _MOST_COUNTED_LEVELS:
+                return Levels(values, _counted(0, high))
+            if high - low < _MOST_COUNTED_LEVELS and high < 2**63:
+                return Levels(np.subtract(values, low, dtype=np.int64, casting="unsafe"), _counted(low, high))
+        values = Coded(*pd.factorize(values.astype(object) if values.dtype.kind in "STU" else values))
+    labels = tuple(map(label, values.distinct))
+    numbering = {text: code for code, text in enumerate(dict.fromkeys(filter(None, labels)))}
+    levels = Levels(values.codes, labels)
+    return levels if len(numbering) == len(labels) else Levels(levels.recoded(numbering), tuple(numbering))
+
+
+def as_raw(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:
+    if dtype == TEXT:
+        levels = as_levels(values)
+        return np.array([*levels.labels, ""], object)[levels.codes].astype(TEXT)
+    if dtype.kind == "f" and (type(values) is not np.ndarray or values.dtype.kind != "f"):
+        return as_numbers(values).astype(dtype, copy=False)
+    if isinstance(values, Coded):
+        return np.append(as_raw(values.distinct, dtype), np.array("NaT" if dtype.kind in "mM" else 0, dtype))[
+            values.codes
+        ]
+    if dtype.kind in "mM" and values.dtype.kind not in "mM":  # this file has no value in the column
+        return np.full(len(values), "NaT", dtype)
+    return np.asarray(values).astype(dtype, copy=False)
