@@ -1,12 +1,25 @@
 """The base of every validated piece of a job: immutable, strict about keys, plain in its errors."""
 
+import os
 import reprlib
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+import numpy as np
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
 from blr_dask.errors import BlrError, suggestion
+from blr_dask.locations import absolute, filesystem, redact
 
 S = TypeVar("S", bound="Spec")
 
@@ -18,7 +31,33 @@ def as_sequence(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,)
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(as_sequence)]
+def folder_of(info: ValidationInfo) -> Path | None:
+    """The job file's folder, where relative paths start."""
+    return (info.context or {}).get("folder")
+
+
+def _as_array(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, str | os.PathLike) and os.fspath(value).lower().endswith(".npy"):
+        location = absolute(value, folder_of(info))
+        files, path = filesystem(location)
+        try:
+            with files.open(path) as file:
+                value = np.load(file, allow_pickle=False)
+        except (OSError, ValueError, EOFError) as error:
+            raise ValueError(redact(f"cannot read {location}: {error}. Write it with numpy.save.")) from None
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{reprlib.repr(value)} is not a number, a list, a list of equal rows or a .npy path."
+        ) from None
+    if array.ndim > 2 or not array.size or not np.isfinite(array).all():
+        raise ValueError(f"give finite numbers, in two dimensions at most, not {reprlib.repr(value)}.")
+    return array
+
+
+Array = Annotated[np.ndarray[Any, Any], PlainValidator(_as_array)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_sequence), Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 
@@ -67,6 +106,23 @@ class Spec(BaseModel, metaclass=_Explaining):
         except ValidationError as error:
             raise _explained(error) from None
 
+    def written(self) -> dict[str, Any]:
+        """The keys that `parse` takes back, without those at their defaults: a new key changes no job."""
+        return {
+            field.alias or name: _written(value)
+            for name, field in type(self).model_fields.items()
+            if (value := getattr(self, name)) is not None
+            and (
+                name == "kind" or isinstance(value, np.ndarray) or _written(value) != _written(field.default)
+            )
+        }
+
+
+def _written(value: Any) -> Any:
+    if isinstance(value, Spec):
+        return value.written()
+    return [_written(each) for each in value] if isinstance(value, tuple) else value
+
 
 def by_kind(registry: Mapping[str, type[S]]) -> Callable[[Any, Any], Any]:
     """A validator that turns `{kind: ...}`, or the bare name of a kind, into the registered class."""
@@ -78,9 +134,9 @@ def by_kind(registry: Mapping[str, type[S]]) -> Callable[[Any, Any], Any]:
             return value
         if "kind" not in value:
             raise ValueError(f"the key 'kind' is required. Choose from: {', '.join(registry)}.")
-        kind = str(value["kind"])
+        kind = str(value["kind"]).strip().lower()
         if kind not in registry:
             raise ValueError(f"unknown kind {kind!r}. {suggestion(kind, registry)}")
-        return registry[kind].model_validate(value, context=info.context)
+        return registry[kind].model_validate({**value, "kind": kind}, context=info.context)
 
     return choose

@@ -1,7 +1,7 @@
 """A run of rows in memory: what sources yield and feature maps consume."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,11 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
+Flags = NDArray[np.bool_]
+
+# Bookkeeping travels with the rows as numeric columns, under names that no table can have.
+POSITION = "\0position"  # counted from the start of the partition, dropped rows included
+FOLD = "\0fold"
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,12 @@ class Block:
             {name: Levels(each.codes[chosen], each.labels) for name, each in self.levels.items()},
             {name: values[chosen] for name, values in self.raw.items()},
         )
+
+    def where(self, wanted: Flags) -> "Block":
+        return self if wanted.all() else self[np.flatnonzero(wanted)]
+
+    def having(self, name: str, values: Floats) -> "Block":
+        return replace(self, numbers={**self.numbers, name: values})
 
     @staticmethod
     def joined(parts: Sequence["Block"]) -> "Block":

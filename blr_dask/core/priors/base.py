@@ -1,0 +1,31 @@
+"""What a prior must do."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from blr_dask.core.posterior import Posterior
+from blr_dask.core.problem import Problem
+from blr_dask.core.structure import Structure
+from blr_dask.spec import Spec
+
+Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, and its own
+
+
+class Prior(Spec):
+    """`tolerated` is the magnification of rounding error past which `solver: auto` leaves the Gram form."""
+
+    tolerated: ClassVar[float] = 1e7
+    has_evidence: ClassVar[bool] = True
+
+    @property
+    def fold_count(self) -> int:
+        return 1
+
+    def check(self, count: int) -> None:
+        """Refuse a prior that does not fit `count` weights, the intercept aside."""
+
+    def solve(
+        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+    ) -> Posterior:
+        """`earlier` is the answer to a similar problem on the same features, where a search may start."""
+        raise NotImplementedError

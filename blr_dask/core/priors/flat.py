@@ -1,0 +1,98 @@
+"""Maximum likelihood."""
+
+from typing import ClassVar, Literal
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from blr_dask.core.block import Floats
+from blr_dask.core.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
+from blr_dask.core.priors.base import Folds, Prior
+from blr_dask.core.problem import Problem
+from blr_dask.core.structure import Structure
+from blr_dask.errors import listing
+
+# Singular values of the scaled columns: below these a direction is absent, or is only rounding in ΦᵀΦ.
+_ABSENT_IN_ROOT, _ABSENT_IN_GRAM, _ROUNDING_IN_GRAM = 1e-12, 3e-6, 3e-7
+
+
+class Flat(Prior):
+    """No shrinkage: least squares with classical standard errors, of least norm if features are dependent."""
+
+    kind: Literal["flat"] = "flat"
+    tolerated: ClassVar[float] = 1e5  # its users compare digits with other least-squares programs
+
+    def solve(
+        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+    ) -> Posterior:
+        first, size = len(problem.lead), len(structure.names)
+        design = np.vstack([problem.lead[:, :-1], np.pad(problem.design, ((0, 0), (first, 0)))])
+        response = np.concatenate([problem.lead[:, -1], problem.response])
+        norms = problem.column_norms()
+        norms[norms == 0] = 1.0
+        left, values, right = np.linalg.svd(design / norms)
+        rank = min(
+            int(np.sum(values > (_ABSENT_IN_ROOT if problem.is_root else _ABSENT_IN_GRAM))), problem.rows
+        )
+        shift = np.eye(1, size)[0] * problem.target_shift
+        warnings = []
+
+        if rank == size:
+            root = np.linalg.qr(np.column_stack([design, response]), mode="r")
+            mean = solve_triangular(root[:, :size], root[:, size]) + shift
+            factor, rss = triangular_inverse(root[:, :size]), problem.rest
+            log_det = 2 * np.log(np.abs(np.diag(root))).sum()
+        else:
+            factor = right[:rank].T / values[:rank] / norms[:, None]
+            mean = factor @ (response @ left[:, :rank]) + shift
+            rss = problem.rest + float(np.sum((response @ left[:, rank:]) ** 2))
+            null = np.where(np.linalg.norm(right[rank:], axis=0) > 1e-7, right[rank:], 0.0).T / norms[:, None]
+            mean, factor = (_of_least_norm(each, null, structure) for each in (mean, factor))
+            log_det = -2 * np.log(np.abs(np.diag(np.linalg.qr(structure.unshift @ factor, mode="r")))).sum()
+            warnings.append(_dependence(structure, null, rank))
+
+        spare = problem.rows - rank
+        if problem.variance:
+            variance = problem.variance
+        elif not spare:
+            variance, rss = np.nan, 0.0
+            warnings.append(
+                f"{problem.rows} rows leave nothing to estimate the noise from, so the variances, the "
+                "likelihood and the evidence are undefined. Give `noise.variance`, or another prior."
+            )
+        elif is_exact(problem, rss):
+            variance = 0.0
+            warnings.append(EXACT_FIT)
+        else:
+            variance = rss / spare
+        evidence = None
+        if variance > 0:
+            evidence = -0.5 * (
+                spare * np.log(2 * np.pi * variance) + problem.log_det + rss / variance + log_det
+            )
+        seen = values[values > _ROUNDING_IN_GRAM]
+        return Posterior(
+            mean,
+            factor * np.sqrt(variance),
+            structure.unshift @ mean,
+            variance,
+            fit_figures(problem, rss, rank, evidence),
+            warnings=tuple(warnings),
+            amplification=float(seen.min(initial=1.0) ** -2),
+        )
+
+
+def _of_least_norm(shifted: Floats, null: Floats, structure: Structure) -> Floats:
+    """Move along the directions that the data lacks until the norm in the user's units is least."""
+    basis, upper = np.linalg.qr(structure.unshift @ null)
+    return shifted - null @ solve_triangular(upper, basis.T @ (structure.unshift @ shifted))
+
+
+def _dependence(structure: Structure, null: Floats, rank: int) -> str:
+    directions, sizes = np.abs(structure.unshift @ null), abs(structure.unshift) @ np.abs(null)
+    involved = directions.max(axis=1) > 1e-7 * sizes.max(axis=1)
+    names = listing((name for name, flag in zip(structure.names, involved, strict=True) if flag), most=20)
+    return (
+        f"The features are linearly dependent (rank {rank} of {len(structure.names)}): {names}. The weights "
+        "are the minimum-norm solution. Remove a feature or choose another prior to make them unique."
+    )

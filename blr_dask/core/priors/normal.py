@@ -1,0 +1,96 @@
+"""A normal prior that the user gives."""
+
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+from scipy import sparse
+from scipy.optimize import brentq
+
+from blr_dask.core.block import Floats
+from blr_dask.core.matrices import spectrum
+from blr_dask.core.posterior import LevelPrior, Posterior, completed, under_normal_prior
+from blr_dask.core.priors.base import Folds, Prior
+from blr_dask.core.problem import Problem
+from blr_dask.core.structure import Structure
+from blr_dask.errors import BlrError
+from blr_dask.spec import Array
+
+
+class Normal(Prior):
+    """N(mean, covariance) over every weight but the intercept, in the user's units.
+
+    Each key is a number, a vector, a matrix or a .npy path. The covariance may be singular.
+    """
+
+    kind: Literal["normal"] = "normal"
+    precision: Array | None = None
+    covariance: Array | None = None
+    mean: Array | None = None
+
+    @model_validator(mode="after")
+    def _is_a_distribution(self) -> Self:
+        if (self.precision is None) == (self.covariance is None):
+            raise ValueError("give either `precision` or `covariance`.")
+        if self.mean is not None and self.mean.ndim > 1:
+            raise ValueError(f"mean must be a number or a vector, but its shape is {self.mean.shape}.")
+        self._root  # noqa: B018  (factoring is the check)
+        return self
+
+    @cached_property
+    def _root(self) -> Floats:
+        """Deviations, or for a matrix an L with Σw = LLᵀ."""
+        inverted = self.precision is not None
+        name, given = ("precision", self.precision) if inverted else ("covariance", self.covariance)
+        assert given is not None
+        power = -0.5 if inverted else 0.5
+        if given.ndim == 2:
+            scale, values, vectors = spectrum(given, name, definite=inverted)
+            return (scale ** (2 * power))[:, None] * vectors * values**power
+        if given.min() < 0 or (inverted and given.min() == 0):
+            remedy = "be positive; for no shrinkage use the `flat` prior" if inverted else "not be negative"
+            raise ValueError(f"{name} holds {given.min():g}, but it must {remedy}.")
+        return given**power
+
+    def check(self, count: int) -> None:
+        for name in ("precision", "covariance", "mean"):
+            if (given := getattr(self, name)) is not None and given.ndim and len(given) != count:
+                raise BlrError(
+                    f"prior.{name} has size {len(given)}, but the features have {count} weights besides the "
+                    "intercept (a new level adds one). Give one entry for each, or a single number."
+                )
+
+    def solve(
+        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+    ) -> Posterior:
+        count, root = structure.shrunk_count, self._root
+        given = np.zeros(()) if self.mean is None else self.mean
+        factor: Any = root if root.ndim == 2 else sparse.diags_array(np.full(count, root), format="csr")
+        level_prior = LevelPrior(float(given), factor) if root.ndim == given.ndim == 0 else None
+        mean, factor = structure.shrunk_shift @ np.full(count, given), structure.shrunk_shift @ factor
+        variance = problem.variance or _best_noise_variance(problem, mean, factor)
+        shrunk = under_normal_prior(problem, mean, factor, variance)
+        return completed(problem, structure, shrunk, variance, level_prior)
+
+
+def _best_noise_variance(problem: Problem, mean: Floats, factor: Any) -> float:
+    """The σ² of greatest evidence. There can be several peaks, so a grid finds the highest."""
+    left, values, _ = np.linalg.svd(problem.design @ factor, full_matrices=False)
+    response = problem.response - problem.design @ mean
+    along, signal, rows = response @ left, values**2, max(problem.free_rows, 1)
+    rest = max(problem.rest + float(np.sum((response - left @ along) ** 2)), problem.resolution)
+
+    def cost(variance: float) -> float:
+        spread = np.sum(np.log1p(signal / variance) + along**2 / (signal + variance))
+        return float(rows * np.log(variance) + rest / variance + spread)
+
+    def slope(log_variance: float) -> float:
+        variance = np.exp(log_variance)
+        share = variance / (signal + variance)
+        return float(rows - np.sum(1 - share) - (rest + np.sum((along * share) ** 2)) / variance)
+
+    grid = np.arange(np.log(rest / rows) - 0.5, np.log(rest + along @ along) + 1, 0.25)
+    best = int(np.argmin([cost(each) for each in np.exp(grid)]))
+    low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    return float(np.exp(brentq(slope, low, high, xtol=1e-14) if slope(low) < 0 < slope(high) else grid[best]))
