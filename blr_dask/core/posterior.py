@@ -1,7 +1,7 @@
 """One target's posterior, and the solve that every proper normal prior shares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Posterior:
     """N(mean, factor·factorᵀ) over the shifted weights. `weights` is the mean in the user's units.
 
     `figures` go to the summary. `amplification` is how far the solver saw rounding in ΦᵀΦ magnified.
+    If it `is_delicate`, φᵀSφ would cancel badly when summed from the entries of S.
     """
 
     mean: Floats
@@ -41,7 +42,8 @@ class Posterior:
     figures: Mapping[str, Any]
     level_prior: LevelPrior | None = None
     warnings: tuple[str, ...] = ()
-    amplification: float = field(default=1.0, compare=False)
+    amplification: float = 1.0
+    is_delicate: bool = False
 
 
 @dataclass(frozen=True)

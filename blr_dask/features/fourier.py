@@ -1,0 +1,37 @@
+"""Sine and cosine pairs of a known period."""
+
+from typing import Literal
+
+import numpy as np
+
+from blr_dask.core.block import Block, Floats
+from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State
+from blr_dask.spec import Positive
+
+
+class Harmonics(Basis):
+    def __init__(self, column: str, period: float, order: int) -> None:
+        self.label, self.numbers, self.size, self.period = f"fourier({column})", (column,), 2 * order, period
+
+    def names(self) -> list[str]:
+        return [f"{self.label}[{('sin', 'cos')[j % 2]}{j // 2 + 1}]" for j in range(self.size)]
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        turn = np.exp(2j * np.pi * (np.fmod(block.numbers[self.numbers[0]], self.period) / self.period))
+        wave = turn
+        for place in range(0, self.size, 2):
+            value[place], value[place + 1] = wave.imag, wave.real
+            wave = wave * turn
+        # A harmonic that vanishes on the data's grid leaves rounding, which a flat prior would fit.
+        value[np.abs(value) < 2e-15 * self.size] = 0.0
+
+
+class Fourier(ColumnTerm):
+    """sin(2πka/period) and then the cosine, for k = 1 to `order`, per column."""
+
+    kind: Literal["fourier"] = "fourier"
+    period: Positive
+    order: Size = 3
+
+    def bases(self, state: State, shifted: bool) -> list[Basis]:
+        return [Harmonics(name, self.period, self.order) for name in self.columns]

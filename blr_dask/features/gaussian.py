@@ -1,0 +1,107 @@
+"""Gaussian bumps: exp(−‖a − μ‖² / 2s²)."""
+
+import warnings
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+from scipy.cluster.vq import kmeans2
+from scipy.spatial import KDTree
+
+from blr_dask.core.block import Block, Floats
+from blr_dask.errors import BlrError
+from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State, Survey, stacked
+from blr_dask.spec import Array, Positive
+
+_LOWEST_EXPONENT = -300.0  # zero for every purpose, and its square is no denormal, which would stall BLAS
+_EXPANSION_LIMIT = 1e4  # in squared widths; past it, expanding ‖a − μ‖² into a product loses digits
+
+
+class Bumps(Basis):
+    def __init__(self, columns: tuple[str, ...], centres: Floats, widths: Floats) -> None:
+        self.label, self.numbers, self.size = f"gaussian({','.join(columns)})", columns, len(centres)
+        self.origin, self.widths = centres.mean(axis=0)[:, None], widths[:, None]
+        self.centres = (centres - self.origin.T) / widths
+        squares = np.sum(self.centres**2, axis=1)
+        self.by_product = squares.max() < _EXPANSION_LIMIT
+        self.coefficients = np.column_stack([self.centres, -squares / 2, np.full(self.size, -0.5)])
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        points = (stacked(block, self.numbers) - self.origin) / self.widths
+        if self.by_product:
+            extended = np.vstack([points, np.ones(block.rows), np.einsum("ij,ij->j", points, points)])
+            np.matmul(self.coefficients, extended, out=value)
+        else:
+            value[:] = 0.0
+            for centres, coordinate in zip(self.centres.T, points, strict=True):
+                value -= 0.5 * np.subtract.outer(centres, coordinate) ** 2
+        np.exp(np.maximum(value, _LOWEST_EXPONENT, out=value), out=value)
+
+
+class Placed(ColumnTerm):
+    """A term whose features sit at `centers`, or at `size` places that the data suggests."""
+
+    centers: Array | None = None
+    size: Size | None = None
+    width: Positive | None = None
+
+    @model_validator(mode="after")
+    def _is_placed_once(self) -> Self:
+        if self.centers is None and self.size is None:
+            raise ValueError("give `centers` or `size`.")
+        if self.centers is not None and self.size not in (None, count := len(np.atleast_1d(self.centers))):
+            raise ValueError(f"size is {self.size}, but there are {count} centers. Give one of the two.")
+        return self
+
+    @property
+    def needs_survey(self) -> bool:
+        return self.centers is None or self.width is None
+
+
+def spacing(points: Floats) -> float:
+    """The mean distance from each distinct point (points, columns) to its nearest neighbour; 1 if alone."""
+    points = np.unique(points, axis=0)
+    return float(KDTree(points).query(points, k=2)[0][:, 1].mean()) if len(points) > 1 else 1.0
+
+
+def evenly(low: float, high: float, count: int) -> Floats:
+    return np.linspace(low, high, count) if count > 1 else np.array([(low + high) / 2])
+
+
+class Gaussian(Placed):
+    """One bump per centre, over the columns jointly. A width left out follows each column's spread."""
+
+    kind: Literal["gaussian"] = "gaussian"
+
+    def learn(self, survey: Survey) -> State:
+        spreads = np.ones(len(self.columns))
+        if self.needs_survey:
+            spreads = np.array([survey.spread(name, self.kind) for name in self.columns])
+        if self.centers is None:
+            centres = self._found(survey, spreads)
+        else:
+            centres = self.centers if self.centers.ndim == 2 else self.centers.reshape(-1, 1)
+        if centres.shape[1] != len(self.columns):
+            raise BlrError(
+                f"The gaussian term has {len(self.columns)} columns, but each of its centers has "
+                f"{centres.shape[1]} coordinates. Give a list of points, such as [[0, 1], [2, 3]]."
+            )
+        widths = np.full(len(spreads), self.width) if self.width else spreads * spacing(centres / spreads)
+        return {"centres": centres, "widths": widths}
+
+    def _found(self, survey: Survey, spreads: Floats) -> Floats:
+        assert self.size
+        if len(self.columns) == 1:
+            return evenly(*survey.span(self.columns[0], self.kind), self.size)[:, None]
+        lows, highs = np.array([survey.ranges[name] for name in self.columns]).T
+        points = (stacked(survey.sample, self.columns).T[:8192] - lows) / spreads
+        random = np.random.default_rng(0)
+        anywhere = random.uniform(0, (highs - lows) / spreads, (self.size, len(lows)))
+        centres = np.vstack([random.permutation(np.unique(points, axis=0)), anywhere])[: self.size]
+        if len(points) > self.size:
+            with warnings.catch_warnings(action="ignore"):  # a centre that attracts no point stays put
+                centres = kmeans2(points, centres, iter=5, minit="matrix")[0]
+        return centres * spreads + lows
+
+    def bases(self, state: State, shifted: bool) -> list[Basis]:
+        return [Bumps(self.columns, state["centres"], state["widths"])]

@@ -1,0 +1,44 @@
+"""Random features whose inner product approximates exp(−‖a − a′‖² / 2s²) (Rahimi and Recht, 2007)."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from blr_dask.core.block import Block, Floats
+from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State, Survey, stacked
+from blr_dask.spec import Positive
+
+
+class Waves(Basis):
+    def __init__(self, columns: tuple[str, ...], frequencies: Floats, phases: Floats) -> None:
+        self.label, self.numbers, self.size = f"random_fourier({','.join(columns)})", columns, len(phases)
+        self.frequencies, self.phases = frequencies, phases[:, None]
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        np.matmul(self.frequencies, stacked(block, self.numbers), out=value)
+        value += self.phases
+        np.cos(value, out=value)
+        value *= np.sqrt(2 / self.size)
+
+
+class RandomFourier(ColumnTerm):
+    """`size` random cosines over the columns jointly. A width left out is each column's spread."""
+
+    kind: Literal["random_fourier"] = "random_fourier"
+    size: Size = 100
+    width: Positive | None = None
+    seed: NonNegativeInt = 0
+
+    @property
+    def needs_survey(self) -> bool:
+        return self.width is None
+
+    def learn(self, survey: Survey) -> State:
+        widths = [self.width or survey.spread(name, self.kind) for name in self.columns]
+        random = np.random.default_rng(self.seed)
+        frequencies = random.standard_normal((self.size, len(widths))) / widths
+        return {"frequencies": frequencies, "phases": random.uniform(0, 2 * np.pi, self.size)}
+
+    def bases(self, state: State, shifted: bool) -> list[Basis]:
+        return [Waves(self.columns, state["frequencies"], state["phases"])]

@@ -1,0 +1,48 @@
+"""Logistic steps: 1 / (1 + exp(−(a − μ)/s))."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit
+
+from blr_dask.core.block import Block, Floats
+from blr_dask.errors import BlrError
+from blr_dask.features.base import Basis, Index, State, Survey
+from blr_dask.features.gaussian import Placed, evenly, spacing
+
+
+class Steps(Basis):
+    def __init__(self, column: str, centres: Floats, width: float) -> None:
+        self.label, self.numbers, self.size = f"sigmoid({column})", (column,), len(centres)
+        self.centres, self.width = centres[:, None], width
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        np.subtract(block.numbers[self.numbers[0]], self.centres, out=value)
+        expit(np.divide(value, self.width, out=value), out=value)
+
+
+class Sigmoid(Placed):
+    """One step per centre and column. A width left out is half the distance between centres."""
+
+    kind: Literal["sigmoid"] = "sigmoid"
+
+    def learn(self, survey: Survey) -> State:
+        if self.centers is not None and self.centers.ndim > 1:
+            raise BlrError(
+                f"The sigmoid term's centers have shape {self.centers.shape}. Give a list of numbers."
+            )
+        centres, widths = [], []
+        for name in self.columns:
+            if self.centers is None:
+                centres.append(evenly(*survey.span(name, self.kind), self.size or 1))
+            else:
+                centres.append(np.atleast_1d(self.centers))
+            if self.width:
+                widths.append(self.width)
+            else:
+                spread = survey.spread(name, self.kind)
+                widths.append(spread * spacing(centres[-1][:, None] / spread) / 2)
+        return {"centres": np.array(centres), "widths": widths}
+
+    def bases(self, state: State, shifted: bool) -> list[Basis]:
+        return [Steps(*each) for each in zip(self.columns, state["centres"], state["widths"], strict=True)]

@@ -1,0 +1,51 @@
+"""Blocks of rows into tiles of [Φ | further columns], in memory that is reused."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from blr_dask.core.block import Block, Floats
+from blr_dask.core.tile import Tile
+from blr_dask.features.map import FeatureMap
+
+
+def tile_rows(width: int) -> int:
+    """Enough rows to outweigh Python's overhead, and few enough to stay in cache."""
+    return int(np.clip(2 ** int(np.log2(300_000 / max(width, 1))), 1024, 16384))
+
+
+class Tiler:
+    """One thread's buffers. Each tile overwrites the one before."""
+
+    def __init__(self, features: FeatureMap, further: int = 0) -> None:
+        self.features, self.size = features, features.size + further
+        self.columns = np.flatnonzero(np.append(features.dense, np.ones(further, bool)))
+        starts = [place.start for place in features.places]
+        self._offsets = np.repeat(starts, [basis.slots for basis in features.bases]).astype(np.uint32)[
+            :, None
+        ]
+        self._values, self._index = np.empty(0), np.empty(0, np.uint32)
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + 2 * len(self._offsets)
+
+    def __call__(self, encoded: Block, further: Sequence[Floats] = ()) -> Tile:
+        rows, slots = encoded.rows, len(self._offsets)
+        height = len(self.columns) + slots
+        if len(self._values) < height * rows:
+            self._values, self._index = np.empty(height * rows), np.empty(slots * rows, np.uint32)
+        values = self._values[: height * rows].reshape(height, rows)
+        index = self._index[: slots * rows].reshape(slots, rows)
+        slot, column = 0, slots
+        for basis in self.features.bases:
+            if basis.slots:
+                basis.fill(encoded, values[slot : slot + basis.slots], index[slot : slot + basis.slots])
+                slot += basis.slots
+            else:
+                basis.fill(encoded, values[column : column + basis.size], index[:0])
+                column += basis.size
+        index += self._offsets
+        for place, each in enumerate(further, column):
+            values[place] = each
+        return Tile(self.size, self.columns, values[slots:], index, values[:slots])

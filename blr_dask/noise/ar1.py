@@ -1,0 +1,118 @@
+"""First-order autoregressive noise: cov(eᵢ, eⱼ) = variance·rho^|i−j| within a series."""
+
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.optimize import minimize_scalar
+
+from blr_dask.core.block import Floats
+from blr_dask.core.statistic import Statistic
+from blr_dask.core.tile import Tile
+from blr_dask.errors import BlrError
+from blr_dask.features.base import State
+from blr_dask.noise.base import Noise, Trial, Whitened, Whitener
+from blr_dask.noise.pairing import Pairing
+from blr_dask.spec import Positive
+
+_LONGEST_GAP = 16  # while rho is estimated, and only then, rows further apart count as independent
+_REACH = 6.0  # the search covers |atanh rho| up to this, which is |rho| ≤ 0.99999
+
+
+class _Differencing(Pairing):
+    """(z − a·z′)/√(1 − a²), where z′ is the kept row before and a = rho^gap."""
+
+    def __init__(self, series: str | None, rho: float) -> None:
+        super().__init__(series)
+        self.rho = rho
+
+    def identity(self) -> Any:
+        return self.rho
+
+    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Floats | None) -> Iterator[Whitened]:
+        carried = self.rho**gaps
+        variances = (1 - carried) * (1 + carried)
+        scale = 1 / np.sqrt(variances)
+        yield Whitened(rows.scaled(scale) + before.scaled(-carried * scale), folds, np.log(variances))
+
+
+class _Lagging(Pairing):
+    """For each gap, the statistics of z, z′ and z − z′, which together give the statistic at any rho."""
+
+    def identity(self) -> Any:
+        return "lags"
+
+    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Floats | None) -> Iterator[Whitened]:
+        gaps = np.where(gaps > _LONGEST_GAP, 0, gaps).astype(int)
+        for gap in np.unique(gaps):
+            chosen = np.flatnonzero(gaps == gap)
+            now, earlier = rows[chosen], before[chosen]
+            yield Whitened(now, None, key=f"{gap} now")
+            if gap:
+                yield Whitened(earlier, None, key=f"{gap} before")
+                yield Whitened(now + earlier.scaled(np.array(-1.0)), None, key=f"{gap} change")
+
+
+def _at(rho: float, lags: Mapping[str, Statistic]) -> Statistic:
+    """(z − az′)² = (1 − a)z² − a(1 − a)z′² + a(z − z′)²."""
+    total = lags["0 now"]
+    for gap in range(1, _LONGEST_GAP + 1):
+        if now := lags.get(f"{gap} now"):
+            a = rho**gap
+            ends = (now.matrix - a * lags[f"{gap} before"].matrix) / (1 + a)
+            matrix = ends + a / (1 - a * a) * lags[f"{gap} change"].matrix
+            total += Statistic(matrix, False, now.rows, now.rows * np.log1p(-a * a))
+    return total
+
+
+class Ar1Noise(Noise):
+    """Noise correlated in row order, restarting where `series` changes. What is left out is estimated."""
+
+    kind: Literal["ar1"] = "ar1"
+    rho: Annotated[float, Field(gt=-1, lt=1)] | None = None
+    variance: Positive | None = None
+    series: str | None = None
+
+    @property
+    def ordering(self) -> tuple[str, ...]:
+        return () if self.series is None else (self.series,)
+
+    @property
+    def known_variance(self) -> float | None:
+        return self.variance
+
+    @property
+    def passes(self) -> int:
+        return int(self.rho is None)
+
+    def copies(self, targets: int) -> int:
+        return 1 if self.rho is not None else 3 * _LONGEST_GAP + 1
+
+    def learn(self, trial: Trial, term_states: list[State]) -> State:
+        if self.rho is not None:
+            return {"figures": {"rho": self.rho}}
+        lags = trial.run(_Lagging(self.series))[0]
+        if len(lags) == 1:
+            raise BlrError(
+                "rho cannot be estimated, because no two neighbouring rows are of the same series. "
+                "Sort the table by series and then by time, or give `noise.rho`."
+            )
+
+        def cost(stretched: float) -> float:
+            return -trial.log_evidence(_at(np.tanh(stretched), lags), self.variance)
+
+        grid = np.array([-_REACH, -2, -0.7, 0, 0.7, 1.5, 3, _REACH])
+        best = len(grid) - 2 - int(np.argmin([cost(each) for each in grid[-2:0:-1]]))  # ties go to rho > 0
+        found = minimize_scalar(cost, bounds=grid[[best - 1, best + 1]], options={"xatol": 1e-8})
+        # Rounding, far below its standard error, keeps the last bits of the search from following the chunking.
+        rho = round(float(np.tanh(found.x)), 5)
+        warnings = []
+        if abs(rho) > 0.9999:
+            warnings.append(
+                f"rho was estimated as {rho}: the residuals wander. Add a trend, or fit differences."
+            )
+        return {"figures": {"rho": rho}, "warnings": warnings}
+
+    def whitener(self, state: State) -> Whitener:
+        return _Differencing(self.series, state["figures"]["rho"])

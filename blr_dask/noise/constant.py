@@ -1,0 +1,17 @@
+"""Independent noise of one variance."""
+
+from typing import Literal
+
+from blr_dask.noise.base import Noise
+from blr_dask.spec import Positive
+
+
+class ConstantNoise(Noise):
+    """The default. A variance left out is estimated for each target."""
+
+    kind: Literal["constant"] = "constant"
+    variance: Positive | None = None
+
+    @property
+    def known_variance(self) -> float | None:
+        return self.variance

@@ -1,0 +1,199 @@
+"""Noise whose log variance η = ψ(a)ᵀg is learned, with a feature map ψ of its own.
+
+Rounds alternate a weighted fit of the mean with a Fisher scoring step for g, which regresses η + u − 1 on ψ
+under the evidence prior; u = (r² + model variance)·e^(−η). The model variance keeps a rare level, whose few
+residuals are near zero, from being taken for a quiet one.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from blr_dask.core.block import Block, Floats
+from blr_dask.core.posterior import Posterior
+from blr_dask.core.predictor import Predictor
+from blr_dask.core.priors import Evidence
+from blr_dask.core.problem import problems
+from blr_dask.core.statistic import Statistic
+from blr_dask.core.tile import Tile
+from blr_dask.features.base import State, Term
+from blr_dask.features.map import FeatureMap
+from blr_dask.features.registry import Terms
+from blr_dask.features.tiler import Tiler, tile_rows
+from blr_dask.noise.base import Noise, Trial, Variances, Whitened, Whitener
+from blr_dask.noise.per_row import Weighing
+
+MOST_ROUNDS = 12
+_LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one outlier cannot widen a region
+_MARGIN = 2.0  # how far η may go beyond the range that it took on the training rows
+_MEAN_LOG_CHI_SQUARE = -1.2704
+
+
+@dataclass(frozen=True)
+class LogVariance:
+    """`weights` is (targets, features), and `bounds` (targets, 2) holds the lowest and highest η."""
+
+    features: FeatureMap
+    weights: Floats
+    bounds: Floats
+
+    def of_tile(self, tile: Tile, target: int) -> Floats:
+        weights = np.pad(self.weights[target], (0, tile.size - self.features.size))
+        return np.clip(tile.times(weights), *self.bounds[target])
+
+    def __call__(self, block: Block) -> Floats:
+        """The variances, (targets, rows)."""
+        tiler, encoded = Tiler(self.features), self.features.encoded(block)
+        result, step = np.empty((len(self.weights), block.rows)), tile_rows(tiler.width)
+        for start in range(0, block.rows, step):
+            tile = tiler(encoded[start : start + step])
+            for target, row in enumerate(result):
+                row[start : start + step] = self.of_tile(tile, target)
+        return np.exp(result)
+
+    def identity(self) -> Any:
+        return [self.features.states, self.features.identity(), self.weights, self.bounds]
+
+
+class _PerTarget(Weighing):
+    variances: LogVariance
+
+    def identity(self) -> Any:
+        return self.variances.identity()
+
+    def key_for(self, target: int) -> str:
+        return str(target)
+
+
+class _Scoring(Whitener):
+    """Yields [ψ | working response]. A `rough` step regresses log r², which is right from any start."""
+
+    def __init__(
+        self, current: LogVariance, trial: Trial, fits: Sequence[Posterior], floors: Floats, rough: bool
+    ) -> None:
+        self.current, self.shifts, self.floors, self.rough = current, trial.target_shifts, floors, rough
+        self.predictors = [Predictor(fit, trial.features.slots > 0, len(fits)) for fit in fits]
+        self.means = [fit.mean for fit in fits]
+        self.tiler: Tiler | None = None
+
+    def identity(self) -> Any:
+        return ["scoring", self.current.identity(), self.means, self.floors, self.rough]
+
+    def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
+        self.tiler = self.tiler or Tiler(self.current.features, 1)
+        own = self.tiler(self.current.features.encoded(block), [np.zeros(block.rows)])
+        for target, predictor in enumerate(self.predictors):
+            residual = tile.dense[target - len(self.predictors)] - (
+                predictor.mean(tile) - self.shifts[target]
+            )
+            squares = residual**2 + np.nan_to_num(predictor.variance(tile)) + self.floors[target]
+            if self.rough:
+                reached = own.dense[-1] = np.log(squares) - _MEAN_LOG_CHI_SQUARE
+            else:
+                reached = self.current.of_tile(own, target)
+                own.dense[-1] = reached + np.minimum(squares * np.exp(-reached), _LARGEST_RATIO) - 1
+            yield Whitened(own, None, reached, str(target))
+
+
+class _Learner:
+    """The state of the rounds. It moves from the sample's worker to the client, and goes on there."""
+
+    def __init__(self, features: FeatureMap, variances: Floats) -> None:
+        self.floors = np.maximum(1e-12 * variances, 1e-100)
+        start = np.log(np.maximum(variances, self.floors))
+        weights = np.outer(start, np.eye(1, features.size))
+        self.current = LogVariance(features, weights, np.column_stack([start, start]))
+        self.searches: list[Posterior | None] = [None] * len(variances)
+
+    def rounds(self, trial: Trial, tolerance: float, rough: bool = False, apply_last: bool = True) -> bool:
+        """Step until η would move by less than `tolerance`, as a root mean square; False if it never does."""
+        for _ in range(MOST_ROUNDS):
+            fits = trial.fit(_PerTarget(self.current), 1.0)
+            statistics, reached = trial.run(_Scoring(self.current, trial, fits, self.floors, rough))
+            steps, sizes = zip(
+                *(self._step(statistics[str(t)], t, rough) for t in range(len(fits))), strict=True
+            )
+            settled = max(sizes) < tolerance
+            if not settled or apply_last:
+                bounds = np.array([reached[str(t)] for t in range(len(fits))]) + np.array([-_MARGIN, _MARGIN])
+                bounds = np.maximum(bounds, np.log(self.floors)[:, None])
+                self.current = replace(self.current, weights=self.current.weights + steps, bounds=bounds)
+            if settled:
+                return True
+        return False
+
+    def _step(self, statistic: Statistic, target: int, rough: bool) -> tuple[Floats, float]:
+        features = self.current.features
+        (problem,) = problems(statistic, True, None, np.zeros(1))
+        found = self.searches[target] = Evidence().solve(
+            problem, features.structure, (), self.searches[target]
+        )
+        step, gram = found.mean - self.current.weights[target], statistic.matrix[:-1, :-1]
+        size = np.sqrt(max(step @ gram @ step, 0.0) / statistic.rows)
+        if rough:
+            return step, size
+        # Scoring overshoots upwards, since u − 1 stands in for log u: temper each local weight, then the whole.
+        local = ~features.dense
+        significant = local & (np.abs(step) > 0.3) & (step**2 * np.diag(gram) > 50)
+        tempered = np.where(local, np.arcsinh(step), step)
+        tempered[0] += (step - tempered) @ gram[0] / statistic.rows
+        return tempered / max(size, 1.0), max(size, 0.25 * significant.any())
+
+
+def _started(features: FeatureMap, sample: Trial) -> _Learner:
+    variances = np.nan_to_num([fit.noise_variance for fit in sample.fit(Whitener(), None)], nan=1.0)
+    learner = _Learner(features, variances)
+    learner.rounds(sample, 0.7, rough=True)
+    learner.rounds(sample, 0.2)
+    return learner
+
+
+class LearnedNoise(Noise):
+    """Independent noise whose log variance is linear in `features` and an intercept."""
+
+    kind: Literal["learned"] = "learned"
+    features: Terms = Field(min_length=1)
+    sample_rows: ClassVar[int] = 50_000
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        return tuple(name for term in self.features for name in term.numbers)
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return tuple(name for term in self.features for name in term.levels)
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.features
+
+    @property
+    def passes(self) -> int:
+        return 3
+
+    def copies(self, targets: int) -> int:
+        return 2 * targets
+
+    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
+        return self.model_copy(update={"features": tuple(term.expanded(groups) for term in self.features)})
+
+    def learn(self, trial: Trial, term_states: list[State]) -> State:
+        learner = trial.on_sample(partial(_started, FeatureMap(self.features, term_states, True)))
+        warnings = []
+        if not learner.rounds(trial, 0.03, apply_last=False):
+            warnings.append(
+                f"The learned noise had not settled after {MOST_ROUNDS} rounds. Check the coverage by "
+                "segment, and give `noise.features` fewer or smoother terms."
+            )
+        found = learner.current
+        return {"terms": term_states, "weights": found.weights, "bounds": found.bounds, "warnings": warnings}
+
+    def whitener(self, state: State) -> Whitener:
+        return _PerTarget(self.variances(state))
+
+    def variances(self, state: State) -> Variances:
+        return LogVariance(FeatureMap(self.features, state["terms"], True), state["weights"], state["bounds"])

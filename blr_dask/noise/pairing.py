@@ -1,0 +1,106 @@
+"""Each kept row beside the one before it, across tiles, partitions and files.
+
+A partition leaves out its first row and hands it up the merge tree, where it meets its predecessor. So no
+partition reads another's rows, and its saved statistic stays valid when its neighbours change.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from blr_dask.core.block import FOLD, POSITION, Block, Floats
+from blr_dask.core.tile import Tile
+from blr_dask.noise.base import Edges, Whitened, Whitener
+
+_RUN = "\0run"  # how often the series has changed since the partition's start
+
+
+class Pairing(Whitener):
+    def __init__(self, series: str | None) -> None:
+        self._series = series
+        self._origin, self._span, self._changes = 0.0, 0, 0
+        self._labels: list[str] = []  # the first and the last series seen
+        self._ends: list[tuple[Tile, dict[str, Any]]] = []  # the first and the last kept row
+
+    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Floats | None) -> Iterator[Whitened]:
+        """`gaps` count source rows, and are infinite at the start of a series."""
+        raise NotImplementedError
+
+    def marked(self, block: Block) -> Block:
+        if not self._span:
+            self._origin = float(block.numbers[POSITION][0])
+        self._span += block.rows
+        changes = np.zeros(block.rows)
+        if self._series is not None:
+            series = block.levels[self._series]
+            if len(named := np.flatnonzero(series.codes >= 0)):
+                codes = series.codes[named]
+                first, last = series.labels[codes[0]], series.labels[codes[-1]]
+                changes[named] = np.append(self._labels[1:] not in ([], [first]), codes[1:] != codes[:-1])
+                self._labels = [(self._labels or [first])[0], last]
+        runs = self._changes + np.cumsum(changes)
+        self._changes = int(runs[-1])
+        return block.having(_RUN, runs)
+
+    def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
+        positions, runs = block.numbers[POSITION] - self._origin, block.numbers[_RUN]
+        folds = block.numbers.get(FOLD)
+        first, last = (
+            (
+                tile[np.array([at])],
+                {"position": positions[at], "run": runs[at], "fold": 0 if folds is None else folds[at]},
+            )
+            for at in (0, -1)
+        )
+        if self._ends:
+            first, (carried, mark) = self._ends
+            rows, before = tile, carried.then(tile[:-1])
+            positions, runs = np.append(mark["position"], positions), np.append(mark["run"], runs)
+        else:
+            rows, before, folds = tile[1:], tile[:-1], None if folds is None else folds[1:]
+        self._ends = [first, last]
+        if rows.rows:
+            yield from self.paired(rows, before, np.where(np.diff(runs), np.inf, np.diff(positions)), folds)
+
+    def edges(self) -> Edges:
+        return {
+            "span": self._span,
+            "changes": self._changes,
+            "labels": self._labels,
+            "marks": [mark for _, mark in self._ends],
+            "rows": np.array([tile.full()[:, 0] for tile, _ in self._ends]),
+        }
+
+    def joined(self, left: Edges, right: Edges) -> tuple[Edges, list[Whitened]]:
+        changed = bool(left["labels"] and right["labels"] and left["labels"][1] != right["labels"][0])
+        changes = left["changes"] + changed
+        marks = left["marks"] + [
+            {**mark, "position": mark["position"] + left["span"], "run": mark["run"] + changes}
+            for mark in right["marks"]
+        ]
+        rows, labels = [*left["rows"], *right["rows"]], left["labels"] + right["labels"]
+        pieces = []
+        if len(marks) == 4:
+            gap = (
+                marks[2]["position"] - marks[1]["position"] if marks[2]["run"] == marks[1]["run"] else np.inf
+            )
+            pieces = self._single(rows[2], rows[1], gap, marks[2]["fold"])
+        edges = {
+            "span": left["span"] + right["span"],
+            "changes": changes + right["changes"],
+            "labels": labels[:1] + labels[-1:],
+            "marks": marks[:1] + marks[-1:],
+            "rows": np.array(rows[:1] + rows[-1:]),
+        }
+        return edges, pieces
+
+    def closed(self, edges: Edges) -> list[Whitened]:
+        if not edges["marks"]:
+            return []
+        return self._single(edges["rows"][0], edges["rows"][0], np.inf, edges["marks"][0]["fold"])
+
+    def _single(self, row: Floats, before: Floats, gap: float, fold: float) -> list[Whitened]:
+        return list(
+            self.paired(Tile.of(row[:, None]), Tile.of(before[:, None]), np.array([gap]), np.array([fold]))
+        )
