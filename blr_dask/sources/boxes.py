@@ -71,7 +71,7 @@ def assembled(box: Box, tiles: Iterable[Tile]) -> NDArray[Any]:
     whole = None
     for extent, values in tiles:
         if covers(extent, box):
-            return values[(*slices(box, extent), ...)]
+            return values[slices(box, extent)] if box else values
         if all(shared := overlap(extent, box)):
             if whole is None:
                 whole = np.empty(shape_of(box), object if values.dtype.kind in "SU" else values.dtype)

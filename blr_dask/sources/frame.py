@@ -1,6 +1,7 @@
 """A pandas or a Dask data frame."""
 
 import functools
+import itertools
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,8 +32,8 @@ def _plain(array: Any) -> Any:
         array = array.to_dense()
     elif isinstance(array.dtype, pd.PeriodDtype):
         array = array.to_timestamp()
-    elif isinstance(array.dtype, pd.CategoricalDtype) and array.categories.dtype.kind == "O":
-        array = array.rename_categories(str) if array.categories.inferred_type == "interval" else array
+    elif isinstance(array.dtype, pd.CategoricalDtype) and array.categories.inferred_type == "interval":
+        array = array.rename_categories(str)
     if isinstance(array.dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray:
         array = np.asarray(array)
         if array.dtype.kind != "O":
@@ -67,13 +68,13 @@ def _index_names(frame: pd.DataFrame) -> dict[str, int]:
     return {name: level for level, name in enumerate(names) if name not in taken}
 
 
-def _arrays(frame: pd.DataFrame, with_index: bool, only: Sequence[str] | None = None) -> dict[str, Any]:
+def _arrays(frame: pd.DataFrame, only: Sequence[str] | None = None) -> dict[str, Any]:
     arrays = {
         str(name): frame.iloc[:, position].array
         for position, name in enumerate(frame.columns)
         if only is None or str(name) in only
     }
-    for name, level in _index_names(frame).items() if with_index else ():
+    for name, level in _index_names(frame).items():
         if only is None or name in only:
             arrays[name] = frame.index.get_level_values(level).array
     return arrays
@@ -81,25 +82,28 @@ def _arrays(frame: pd.DataFrame, with_index: bool, only: Sequence[str] | None = 
 
 @dataclass(frozen=True)
 class Survey:
-    """What is known of one frame, or of one partition, once it is in memory."""
+    """What is known of a frame or a partition. `counts_from` is set if its index merely numbers the rows."""
 
     rows: int
     columns: Mapping[str, Column | None]
-    has_index: bool
+    counts_from: int | None
 
     @staticmethod
     def of(frame: pd.DataFrame) -> "Survey":
         index = frame.index
-        columns = {name: column_of(array) for name, array in _arrays(frame, True).items()}
-        counts = index.names == [None] and index.dtype.kind == "i" and index.equals(pd.RangeIndex(len(index)))
-        return Survey(len(frame), columns, len(frame) > 0 and not counts)
+        columns = {name: column_of(array) for name, array in _arrays(frame).items()}
+        first = int(index[0]) if len(index) and index.dtype.kind == "i" else 0
+        counts = not len(index) or index.equals(pd.RangeIndex(first, first + len(index)))
+        return Survey(len(frame), columns, first if counts else None)
 
 
 def _schema(example: pd.DataFrame, surveys: Sequence[Survey]) -> tuple[Schema, tuple[str, ...]]:
     """The columns, and the names of those among them that come from the index."""
     filled = [survey for survey in surveys if survey.rows] or surveys
     index = tuple(_index_names(example))
-    has_index = any(survey.has_index for survey in surveys) or example.index.names != [None]
+    starts = itertools.accumulate((survey.rows for survey in filled), initial=0)
+    counts = all(survey.counts_from in (0, start) for survey, start in zip(filled, starts, strict=False))
+    has_index = not counts or example.index.names != [None]
     repeats = Counter(map(str, example.columns))
     columns, refused = {}, {}
     for name in [*repeats, *(index if has_index else ())]:
@@ -139,9 +143,7 @@ def _reader(
     selection: Selection, start: int, spans: Sequence[slice], frames: list[pd.DataFrame]
 ) -> FrameReader:
     parts = [frame.iloc[span] for frame, span in zip(frames, spans, strict=True)]
-    return FrameReader(
-        selection, start, [(len(part), _arrays(part, True, selection.columns)) for part in parts]
-    )
+    return FrameReader(selection, start, [(len(part), _arrays(part, selection.columns)) for part in parts])
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ class GridFile:
     def leading_chunks(self, feeds: Mapping[str, Feed]) -> tuple[int, int | tuple[int, ...]] | None:
         """The first axis along which chunks span several positions, and their lengths along it.
 
-        Variables may be chunked differently; the chunking that holds the most bytes leads.
+        Variables may be chunked differently; the chunking of the most columns leads.
         """
         weights: Counter[tuple[int, int | tuple[int, ...]]] = Counter()
         for name, feed in feeds.items():
@@ -161,7 +161,7 @@ class GridFile:
             if all(axis in along for axis in range(len(self.shape))):
                 spans = (axis for axis in range(len(self.shape)) if longest(along[axis]) > 1)
                 axis = next(spans, len(self.shape) - 1)
-                weights[axis, along[axis]] += variable.item_bytes * len(feed.columns)
+                weights[axis, along[axis]] += len(feed.columns)
         return max(weights, key=lambda key: (weights[key], longest(key[1]), -key[0]), default=None)
 
     def cuts(self, request: Request) -> Integers:

@@ -3,9 +3,9 @@
 import codecs
 from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from blr_dask.spec import Names, Spec
+from blr_dask.spec import Spec, as_sequence
 
 
 class ReadOptions(Spec):
@@ -15,7 +15,7 @@ class ReadOptions(Spec):
     decimal: Literal[".", ","] = "."
     date_format: str | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
-    missing_values: Names | None = None
+    missing_values: Annotated[tuple[str, ...], BeforeValidator(as_sequence)] | None = None
     encoding: str = "utf-8"
     group: str | None = None
     absent_chunks: Literal["warn", "error"] = "warn"

@@ -50,7 +50,7 @@ def reading(location: str, what: str) -> Iterator[None]:
     """Explain a library's failure. An outage stays an OSError, since trying later may mend it."""
     try:
         yield
-    except (BlrError, MemoryError, Warning):
+    except (BlrError, MemoryError, Warning, AttributeError, NameError):
         raise
     except Exception as error:
         cause = f"Cannot read {redact(location)} as {what}: {first_line(error)}."

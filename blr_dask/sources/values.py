@@ -113,9 +113,8 @@ def as_raw(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:
     if dtype.kind == "f" and (type(values) is not np.ndarray or values.dtype.kind != "f"):
         return as_numbers(values).astype(dtype, copy=False)
     if isinstance(values, Coded):
-        return np.append(as_raw(values.distinct, dtype), np.array("NaT" if dtype.kind in "mM" else 0, dtype))[
-            values.codes
-        ]
+        gap = np.array("NaT" if dtype.kind in "mM" else 0, dtype)
+        return np.append(as_raw(values.distinct, dtype), gap)[values.codes]
     if dtype.kind in "mM" and values.dtype.kind not in "mM":  # this file has no value in the column
         return np.full(len(values), "NaT", dtype)
     return np.asarray(values).astype(dtype, copy=False)

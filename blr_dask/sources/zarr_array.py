@@ -100,8 +100,8 @@ class StoredArray:
             values = self.chunks.read(box, absent)
         if absent:
             fact = (
-                f"The Zarr array {redact(self.chunks.location)} has no chunk {listing(absent)}. Either it was "
-                f"lost, or it held nothing but the fill value, {self.chunks.fill!s:.20}"
+                f"The Zarr array {redact(self.chunks.location)} has no chunk {listing(absent)}. Either it "
+                f"was lost, or it held nothing but the fill value, {self.chunks.fill!s:.20}"
             )
             if self.refuses_absent:
                 raise BlrError(f"{fact}. Restore it, or set `read.absent_chunks` to warn.")

@@ -25,10 +25,10 @@ from blr_dask.sources.storage import content, each, retried, version
 _DIRECT = ("bytes", "vlen-utf8", "zstd", "blosc", "gzip")
 
 
-def store_at(location: str) -> LocalStore | FsspecStore:
+def store_at(location: str, *, read_only: bool = True) -> LocalStore | FsspecStore:
     if is_url(location):
-        return FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=True)
-    return LocalStore(location, read_only=True)
+        return FsspecStore.from_url(location, {"use_listings_cache": False}, read_only=read_only)
+    return LocalStore(location, read_only=read_only)
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Chunks:
         document = json.loads(files["zarr.json" if metadata.zarr_format == 3 else ".zarray"].to_bytes())
         document.pop("attributes", None)
         dtype = np.dtype(object) if array.dtype.kind == "T" else array.dtype
+        codecs: list[Any] | None
         if metadata.zarr_format == 2:
             codecs = [step for step in (*(document["filters"] or ()), document["compressor"]) if step][::-1]
         else:

@@ -21,6 +21,8 @@ from blr_dask.sources.values import as_raw
 from blr_dask.sources.zarr_array import DECODING_KEYS, TIME_KEYS, StoredArray
 from blr_dask.sources.zarr_chunks import store_at
 
+WHOLE_ROWS = "blr_whole_rows"
+
 
 @dataclass(frozen=True)
 class ZarrFile(GridFile):
@@ -51,7 +53,7 @@ class ZarrFile(GridFile):
         return replace(plan, arrays={name: self.arrays[name] for name in plan.feeds})
 
 
-def _members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def group_members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The group's attributes and members. Consolidated metadata is ignored: it may predate an append."""
     group = zarr.open_group(store_at(location), mode="r", use_consolidated=False)
     return dict(group.attrs), dict(sorted(group.members()))
@@ -78,6 +80,14 @@ def _sizes(arrays: Mapping[str, zarr.Array[Any]]) -> dict[str, dict[str, int]]:
     return found
 
 
+def _whole(sizes: dict[str, dict[str, int]], attributes: Mapping[str, Any]) -> dict[str, dict[str, int]]:
+    """An ingest killed while it lengthened the arrays left some as they were; those say what counts."""
+    lengths = {own[ROW] for own in sizes.values() if ROW in own}
+    if len(lengths) < 2 or attributes.get(WHOLE_ROWS) != min(lengths):
+        return sizes
+    return {name: own | {ROW: min(lengths)} if ROW in own else own for name, own in sizes.items()}
+
+
 def open_zarr(
     name: str, location: str, request: Request, options: ReadOptions, anchor: Sequence[str]
 ) -> Opened:
@@ -85,7 +95,7 @@ def open_zarr(
         location = f"{location}/{options.group.strip('/')}"
     place = redact(location)
     with reading(location, "a Zarr group"):
-        attributes, members = retried(location, _members, location)
+        attributes, members = retried(location, group_members, location)
         found = {key: member for key, member in members.items() if isinstance(member, zarr.Array)}
         arrays = {key: StoredArray.of(array, f"{location}/{key}", options) for key, array in found.items()}
     if members and not found:
@@ -100,7 +110,7 @@ def open_zarr(
             arrays[key].chunks.chunk,
             key in coordinates or list(sizes) == [key],
         )
-        for key, sizes in _sizes(found).items()
+        for key, sizes in _whole(_sizes(found), attributes).items()
     }
     layout = lay_out(variables, place, request.names, anchor)
     file = ZarrFile(name, place, layout.schema, layout, variables, arrays)

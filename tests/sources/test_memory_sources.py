@@ -1,0 +1,76 @@
+import pickle
+
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_array_equal
+
+from blr_dask.errors import BlrError
+from blr_dask.sources import Request, open_table
+
+
+def test_an_index_is_a_row_coordinate(read):
+    frame = pd.DataFrame({"x": [1.0, 2, 3]}, pd.Index(["c", "a", "b"], name="flight"))
+    for source in frame, dd.from_pandas(frame, npartitions=2, sort=False):
+        found = read(source, ["x"], raw=["flight"], every=2)
+        assert (found.table.sizes, found.table.row_coordinates) == ({"flight": 3}, ("flight",))
+        assert found.raw["flight"].tolist() == ["c", "a", "b"]
+    filtered = read(frame.reset_index(drop=True).iloc[1:], raw=["row"])
+    assert (filtered.table.row_coordinates, filtered.raw["row"].tolist()) == (("row",), [1, 2])
+    both = read(frame.set_index("x", append=True))
+    assert (both.table.sizes, both.table.row_coordinates) == ({"row": 3}, ("flight", "x"))
+
+
+def test_integers_with_gaps_keep_their_values(read):
+    frame = pd.DataFrame({"small": [7, None], "id": pd.array([2**60 + 1, None], "Int64"), 3: [1, "a"]})
+    found = read(frame.astype({"small": "Int64"}), ["small"], ["id", "3"], ["small", "id"])
+    assert_array_equal(found.numbers["small"], [7, np.nan])
+    assert_array_equal(found.raw["small"], [7, np.nan])
+    assert found.raw["id"].tolist() == [str(2**60 + 1), ""]
+    assert found.levels == {"id": [str(2**60 + 1), None], "3": ["1", "a"]}
+
+
+def test_exact_names_win_and_doubtful_ones_are_refused(read):
+    frame = pd.DataFrame([[1, 2, 3, 4, 1j]], columns=["ab", "AB", "c", "c", "z"])
+    assert read(frame, ["AB"]).numbers["AB"] == 2
+    for name, message in ("Ab", "Spell it exactly"), ("c", "more than once"), ("z", "not a number"):
+        with pytest.raises(BlrError, match=message):
+            read(frame, [name])
+    with pytest.raises(BlrError, match="cannot be a ndarray"):
+        read(np.zeros(3))
+
+
+def test_a_reader_carries_only_its_own_rows_and_leaves_the_source_alone():
+    frame = pd.DataFrame({"x": np.arange(1e5), "text": "some words", "other": 1})
+    request = Request(("x",), ("text",))
+    for source in frame, xr.Dataset({name: ("row", frame[name].to_numpy()) for name in frame}):
+        before = source.copy(deep=True)
+        [file] = open_table(source, request).files
+        reader = file.reader(request, 50, 60)
+        assert len(pickle.dumps(reader)) < 5000
+        assert reader.fingerprint() is None
+        assert file.location.startswith("memory:")
+        assert np.shares_memory(next(reader.blocks()).numbers["x"], np.asarray(source["x"]))
+        assert source.equals(before)
+
+
+def test_a_huge_lazy_source_is_not_computed_and_each_range_has_a_small_graph():
+    rows = 2**31 + 10
+    x = da.arange(rows, chunks=2**20, dtype=float)
+    request = Request(("x", "t"))
+
+    def refuse(*arguments, **keys):
+        raise AssertionError("opening computed something")
+
+    with dask.config.set(scheduler=refuse):
+        table = open_table(xr.Dataset({"x": ("row", x), "t": ("row", 2 * x)}), request, anchor=["t"])
+        [file] = table.files
+        delayed = file.reader(request, 2**31 - 2, rows)
+    assert (table.rows, file.cuts(request)[-2]) == (rows, 2**31)
+    assert len(delayed.dask) == 5
+    values = np.concatenate([block.numbers["t"] for block in delayed.compute().blocks()])
+    assert_array_equal(values, 2.0 * np.arange(2**31 - 2, rows))

@@ -1,0 +1,96 @@
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+import s3fs
+import tenacity
+import zarr
+
+from blr_dask.errors import BlrError
+from blr_dask.sources import storage
+from blr_dask.sources.ingest import ingest
+
+FRAME = pd.DataFrame({"x": [1.0, 2, 3, 4, 5], "part": list("aabbb")})
+
+
+def upload(bucket, form, frame=FRAME):
+    if form == "parquet":
+        for part, rows in frame.groupby("part"):
+            with fsspec.open(f"{bucket}/t/part={part}/0.parquet", "wb") as file:
+                rows[["x"]].to_parquet(file, index=False)
+    elif form == "csv":
+        frame.to_csv(f"{bucket}/t/0.csv.gz", index=False)
+    else:
+        group = zarr.open_group(f"{bucket}/t", mode="w")
+        for name in frame:
+            values = np.array(frame[name].tolist(), "f8" if name == "x" else "T")
+            group.create_array(name, data=values, chunks=(2,), shards=(4,) if form == "shards" else None)
+    return f"{bucket}/t"
+
+
+@pytest.fixture
+def faults(monkeypatch):
+    """Errors to raise, one for each of the next requests for an object's bytes."""
+    pending, call = [], s3fs.S3FileSystem._call_s3
+
+    async def flaky(self, method, *arguments, **keys):
+        if method == "get_object" and pending:
+            raise pending.pop()
+        return await call(self, method, *arguments, **keys)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", flaky)
+    monkeypatch.setattr(storage.RETRYING, "wait", tenacity.wait_none())
+    return pending
+
+
+@pytest.mark.parametrize("form", ["zarr", "shards", "parquet", "csv"])
+def test_object_stores(read, bucket, faults, form):
+    url = upload(bucket, form)
+    faults += [OSError(16, "Slow down")] * 2
+    found = read(url, ["x"], ["part"])
+    assert (found.numbers["x"].tolist(), found.levels["part"]) == ([1, 2, 3, 4, 5], list("aabbb"))
+
+    reader = found.reader(0, 2)
+    before = reader.fingerprint()
+    faults += [OSError(16, "Slow down")] * 2
+    assert next(reader.blocks()).numbers["x"].tolist() == [1, 2]
+    assert not faults
+
+    faults += [OSError(16, "Slow down")] * 100
+    with pytest.raises(OSError, match="can be reached"):
+        list(reader.blocks())
+    faults[:] = [PermissionError("Access denied")] * 100
+    with pytest.raises(BlrError, match="credentials"):
+        list(reader.blocks())
+    assert len(faults) > 95
+    faults.clear()
+
+    assert reader.fingerprint() == before
+    upload(bucket, form, FRAME.assign(x=FRAME.x + 1))
+    assert reader.fingerprint() != before
+
+
+def test_globs_lost_chunks_and_ingest(read, bucket):
+    url = upload(bucket, "parquet")
+    assert [file.name for file in read(f"{url}/*/*.parquet").table.files] == [
+        "part=a/0.parquet",
+        "part=b/0.parquet",
+    ]
+    for _ in range(2):
+        ingest(url, f"{bucket}/store", append=True, chunk_rows=3)
+    assert read(f"{bucket}/store", ["x"]).numbers["x"].tolist() == [1, 2, 3, 4, 5] * 2
+    with pytest.raises(BlrError, match="exists already"):
+        ingest(url, f"{bucket}/store")
+    fsspec.filesystem("s3").rm(f"{bucket}/store/x/c/1")
+    assert "no chunk c/1" in read(f"{bucket}/store", ["x"]).notes[0]
+
+
+def test_messages_hold_no_credentials(read):
+    with pytest.raises(BlrError) as caught:
+        read("memory://user:hunter2@place/absent.csv")
+    assert "hunter2" not in str(caught.value)
+    fsspec.filesystem("memory").pipe("memory://user:hunter2@place/t.csv", b"x,y\n1,a\n")
+    assert "hunter2" not in read("memory://user:hunter2@place/t.csv").table.files[0].location
+    with pytest.raises(BlrError, match="must hold numbers") as caught:
+        read("memory://user:hunter2@place/t.csv", ["y"])
+    assert "hunter2" not in str(caught.value)
