@@ -1,1 +1,45 @@
 """Exact Bayesian linear regression on tables far larger than memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from blr_dask.errors import BlrError, BlrWarning, GateError
+
+if TYPE_CHECKING:
+    from blr_dask.core.priors import Evidence, Flat, Normal, Penalty
+    from blr_dask.features import (
+        Categorical,
+        Constant,
+        Custom,
+        Fourier,
+        Gaussian,
+        Linear,
+        Polynomial,
+        Product,
+        RandomFourier,
+        Sigmoid,
+        Spline,
+    )
+    from blr_dask.model import Model, fit, load
+    from blr_dask.noise import Ar1Noise, BlockNoise, ConstantNoise, LearnedNoise, PerRowNoise
+
+__all__ = [
+    "Ar1Noise", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
+    "Evidence", "Flat", "Fourier", "GateError", "Gaussian", "LearnedNoise", "Linear", "Model", "Normal",
+    "Penalty", "PerRowNoise", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "fit", "load",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `blr --help` answers at once."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("blr-dask")
+    if name in __all__:
+        for module in ("core.priors", "features", "noise", "model"):
+            if hasattr(found := import_module(f"blr_dask.{module}"), name):
+                return getattr(found, name)
+    raise AttributeError(f"module 'blr_dask' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -57,7 +57,8 @@ def _as_array(value: Any, info: ValidationInfo) -> Any:
 
 
 Array = Annotated[np.ndarray[Any, Any], PlainValidator(_as_array)]
-Names = Annotated[tuple[str, ...], BeforeValidator(as_sequence), Field(min_length=1)]
+Names = Annotated[tuple[str, ...], BeforeValidator(as_sequence)]
+SomeNames = Annotated[Names, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, lt=1)]
 

@@ -51,7 +51,8 @@ def _sweeps(gram: Floats, slope: Floats, weights: Floats, strength: float, q: fl
             if gram[j, j] > 0.0:
                 free = weights[j] + slope[j] / gram[j, j]
                 new = np.sign(free) * _shrunk(abs(free), strength / (2.0 * gram[j, j]), q)
-            if change := new - weights[j]:
+            change = new - weights[j]
+            if change != 0.0:
                 weights[j] = new
                 for i in range(len(weights)):
                     slope[i] -= change * gram[j, i]

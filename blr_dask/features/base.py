@@ -13,7 +13,7 @@ from scipy import sparse
 from blr_dask.core.block import Block, Floats
 from blr_dask.core.structure import Group, Scales
 from blr_dask.errors import BlrError
-from blr_dask.spec import Names, Spec
+from blr_dask.spec import SomeNames, Spec
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
@@ -137,7 +137,7 @@ class Term(Spec):
 
 
 class ColumnTerm(Term):
-    columns: Names
+    columns: SomeNames
 
     @field_validator("columns")
     @classmethod

@@ -94,7 +94,7 @@ class Gaussian(Placed):
         if len(self.columns) == 1:
             return evenly(*survey.span(self.columns[0], self.kind), self.size)[:, None]
         lows, highs = np.array([survey.ranges[name] for name in self.columns]).T
-        points = (stacked(survey.sample, self.columns).T[:8192] - lows) / spreads
+        points = (stacked(survey.sample, self.columns).T[:: 1 + survey.sample.rows // 8192] - lows) / spreads
         random = np.random.default_rng(0)
         anywhere = random.uniform(0, (highs - lows) / spreads, (self.size, len(lows)))
         centres = np.vstack([random.permutation(np.unique(points, axis=0)), anywhere])[: self.size]

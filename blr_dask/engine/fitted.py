@@ -1,0 +1,42 @@
+"""Everything that a fit produces, as plain values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from blr_dask.core.block import Floats
+from blr_dask.core.posterior import Posterior
+from blr_dask.core.statistic import Statistic
+from blr_dask.engine.plan import Cuts
+from blr_dask.engine.recipe import Recipe
+from blr_dask.engine.tally import Ranges, Tally
+from blr_dask.features.base import State
+from blr_dask.features.map import FeatureMap
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The sequences have one entry for each target.
+
+    `recipe` has its (row, column) variables expanded. `centres` are typical values of the targets.
+    `ranges` are those of the last full fit, and `files` maps each training file's location to its name.
+    `root_reason` says why the square-root form was taken; `sketches` hold the calibration.
+    """
+
+    recipe: Recipe
+    features: FeatureMap
+    noise_state: State
+    centres: Floats
+    statistics: Sequence[Statistic]
+    posteriors: Sequence[Posterior]
+    tally: Tally
+    ranges: Ranges
+    cuts: Cuts
+    files: Mapping[str, str]
+    root_reason: str | None
+    warnings: Sequence[str]
+    generation: str | None = None
+    sketches: Floats | None = None
+
+    @property
+    def target_shifts(self) -> Floats:
+        return self.centres * self.features.intercept

@@ -1,0 +1,74 @@
+"""How far a pass has come, for whoever is watching: a terminal, the Prefect UI, or both."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Of one pass. `rows` includes the `reused` ones, which were not read. `number` tells passes apart."""
+
+    number: str
+    label: str
+    rows: int
+    reused: int
+    total: int
+    seconds: float
+
+
+Watcher = Callable[[Progress], None]
+_watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """The watcher is called on the Dask client's event loop, so it must return at once."""
+    token = _watchers.set((*_watchers.get(), watcher))
+    try:
+        yield
+    finally:
+        _watchers.reset(token)
+
+
+@dataclass(frozen=True)
+class Ticker:
+    """A task's end of the line. It sends totals, so a task that runs twice is counted once."""
+
+    topic: str | None = None
+    partition: int = 0
+
+    def __call__(self, rows: int, reused: bool = False) -> None:
+        if self.topic:
+            from distributed import get_worker
+
+            with suppress(ValueError):  # not on a worker
+                get_worker().log_event(self.topic, (self.partition, rows, reused))
+
+
+class Meter:
+    """The client's end."""
+
+    def __init__(self, label: str, total: int) -> None:
+        self._label, self._total, self._watchers = label, total, _watchers.get()
+        self._number, self._began = uuid.uuid4().hex, time.monotonic()
+        self._seen: dict[int, int] = {}
+        self._rows = self._reused = 0
+        self.topic = f"blr-{self._number}" if self._watchers else None
+
+    def receive(self, event: Any) -> None:
+        partition, rows, reused = event[1]
+        if (more := rows - self._seen.get(partition, 0)) > 0:
+            self._seen[partition] = rows
+            self._reused += more * reused
+            self.show(self._rows + more)
+
+    def show(self, rows: int) -> None:
+        self._rows = rows = min(rows, self._total)
+        seconds = time.monotonic() - self._began
+        for watcher in self._watchers:
+            watcher(Progress(self._number, self._label, rows, self._reused, self._total, seconds))

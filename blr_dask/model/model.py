@@ -1,0 +1,143 @@
+"""The fitted model, as users hold it."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+
+import xarray as xr
+from pydantic import NonNegativeInt, PositiveInt
+
+from blr_dask.engine import fitting, functions
+from blr_dask.engine.evaluation import evaluate
+from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.prediction import Prediction
+from blr_dask.engine.recipe import Recipe
+from blr_dask.engine.settings import EvaluateSettings, PredictSettings
+from blr_dask.errors import BlrError, warn
+from blr_dask.locations import absolute
+from blr_dask.model import stored, views
+from blr_dask.spec import Spec
+from blr_dask.store.models import ModelStore
+from blr_dask.store.packing import pack
+
+
+class _Draws(Spec):
+    draws: PositiveInt
+    seed: NonNegativeInt
+
+
+class Model:
+    """Made by `fit` or `load`. `version` names the stored version, once there is one."""
+
+    def __init__(
+        self, fitted: Fitted, job: str | None, version: str | None = None, source: Any = None
+    ) -> None:
+        self._fitted, self._job, self._source = fitted, job, source
+        self.version = version
+
+    def __repr__(self) -> str:
+        fitted = self._fitted
+        targets = ", ".join(fitted.recipe.target)
+        return f"<blr_dask.Model of {targets}: {fitted.features.size:,} features, {fitted.tally.rows:,} rows>"
+
+    def predict(
+        self, source: Any, interval: float | None = None, keep: Sequence[str] = (), leverage: bool = False
+    ) -> xr.Dataset:
+        """Lazy `T_mean`, `T_variance` and `T_model_variance` for each target T, on the source's own grid.
+
+        `interval` adds `T_lower` and `T_upper`, `leverage` adds `T_leverage`, and `keep` copies columns.
+        """
+        settings = PredictSettings.parse({"interval": interval, "keep": keep or (), "leverage": leverage})
+        dataset = Prediction(self._fitted, source, settings).dataset()
+        return dataset.assign_attrs(model_version=self.version or "unsaved")
+
+    def evaluate(
+        self,
+        source: Any = None,
+        by: Sequence[str] = (),
+        interval: float = 0.9,
+        bins: Mapping[str, Sequence[float]] | None = None,
+    ) -> dict[str, Any]:
+        """Losses and coverage, overall and `by` columns. With no source, on the rows that `fit` held out."""
+        settings = EvaluateSettings.parse({"by": by or (), "interval": interval, "bins": bins or {}})
+        if source is None and (self._source is None or not self._fitted.recipe.holdout):
+            raise BlrError(
+                "Give a source to evaluate on. Only a model just fitted with `holdout` has its own."
+            )
+        figures = evaluate(
+            self._fitted, self._source if source is None else source, source is None, settings
+        ).figures
+        for message in figures["warnings"]:
+            warn(message)
+        return figures
+
+    def predictive_covariance(self, source: Any) -> xr.DataArray:
+        """Of the function h, without the noise: (target, row, row_2)."""
+        return functions.covariance(self._fitted, source)
+
+    def sample(self, source: Any, draws: int = 100, seed: int = 0) -> xr.DataArray:
+        """Lazy draws of the function h: (target, draw, row). A seed gives the same functions on any rows."""
+        checked = _Draws(draws=draws, seed=seed)
+        return functions.sample(self._fitted, source, checked.draws, checked.seed)
+
+    @cached_property
+    def posterior(self) -> xr.Dataset:
+        """`weight_mean` (target, feature) and `weight_covariance` (target, feature, feature_2)."""
+        return views.posterior(self._fitted)
+
+    @cached_property
+    def statistics(self) -> xr.Dataset:
+        """`gram`, ΦᵀΣe⁻¹Φ (target, feature, feature_2), and `moment`, ΦᵀΣe⁻¹t (target, feature)."""
+        return views.statistics(self._fitted)
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
+        return views.summary(self._fitted)
+
+    def summary(self) -> dict[str, Any]:
+        """What `blr show --json` prints."""
+        return deepcopy(self._summary)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Add a version to the model folder at a path or URL, and make it current."""
+        pack(self._fitted.recipe.functions)  # refuses a function that cannot be imported, before any write
+        store = ModelStore(absolute(path))
+        with store.writing():
+            publish(self, store)
+
+
+def fitted_of(model: Model) -> Fitted:
+    """For the rest of the package; no part of the public interface."""
+    return model._fitted
+
+
+def publish(model: Model, store: ModelStore) -> None:
+    fitted = model._fitted
+    header = {"job": model._job, "summary": model._summary, "keys": fitted.tally.keys}
+    public = views.posterior(fitted).merge(views.statistics(fitted), compat="override")
+    model.version = store.publish(public, {"header": header, "fit": stored.as_tree(fitted)})
+
+
+def read(store: ModelStore, allowed: Collection[str] | bool) -> Model:
+    version = store.required()
+    tree = store.read(version)
+    return Model(stored.from_tree(tree["fit"], allowed), tree["header"]["job"], version)
+
+
+def fit(source: Any, **keys: Any) -> Model:
+    """Fit a model to a path, glob, URL, xarray dataset, or pandas or Dask data frame.
+
+    The keys are the job file's: target, features, intercept, prior, noise, missing, holdout, intervals,
+    solver, chunk_rows and read. The work runs on the active Dask client, else on Dask's default scheduler.
+    """
+    fitted = fitting.fit(source, Recipe.parse(keys))
+    for message in fitted.warnings:
+        warn(message)
+    return Model(fitted, None, source=source if fitted.recipe.holdout else None)
+
+
+def load(path: str | os.PathLike[str], *, allow_code: bool = False) -> Model:
+    """The current version of a stored model. One with a `custom` term needs `allow_code`, to import it."""
+    return read(ModelStore(absolute(path)), bool(allow_code))

@@ -1,0 +1,68 @@
+"""A fit in the user's units: the posterior and the statistics as xarray, and the summary."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from blr_dask.engine.fitted import Fitted
+from blr_dask.store.packing import jsonable
+
+_VECTOR, _MATRIX = ("target", "feature"), ("target", "feature", "feature_2")
+
+
+def _labels(fitted: Fitted) -> dict[str, Any]:
+    names = np.array(fitted.features.names, object)
+    return {"target": np.array(fitted.recipe.target, object), "feature": names, "feature_2": names}
+
+
+def posterior(fitted: Fitted) -> xr.Dataset:
+    factors = (fitted.features.structure.unshift @ each.factor for each in fitted.posteriors)
+    variables = {
+        "weight_mean": (_VECTOR, np.array([each.weights for each in fitted.posteriors])),
+        "weight_covariance": (_MATRIX, np.array([factor @ factor.T for factor in factors])),
+    }
+    return xr.Dataset(variables, _labels(fitted))
+
+
+def statistics(fitted: Fitted) -> xr.Dataset:
+    """ΦᵀΣe⁻¹Φ and ΦᵀΣe⁻¹t. Where the noise variance is zero or undefined, Σe is taken without it."""
+    shift, size = fitted.features.structure.shift, fitted.features.size
+    grams, moments = [], []
+    for target, (statistic, each) in enumerate(zip(fitted.statistics, fitted.posteriors, strict=True)):
+        shifted = statistic.gram()[:size] / (each.noise_variance if each.noise_variance > 0 else 1.0)
+        grams.append(shift.T @ shifted[:, :size] @ shift)
+        moments.append(shift.T @ (shifted[:, size + target] + fitted.target_shifts[target] * shifted[:, 0]))
+    return xr.Dataset(
+        {"gram": (_MATRIX, np.array(grams)), "moment": (_VECTOR, np.array(moments))}, _labels(fitted)
+    )
+
+
+def summary(fitted: Fitted) -> dict[str, Any]:
+    tally, targets = fitted.tally, {}
+    for name, each in zip(fitted.recipe.target, fitted.posteriors, strict=True):
+        targets[name] = {
+            "mean": each.weights,
+            "std": np.linalg.norm(fitted.features.structure.unshift @ each.factor, axis=1),
+            "noise_variance": each.noise_variance,
+            "variance_is_approximate": False,
+            **each.figures,
+        }
+    features = fitted.features
+    return jsonable(
+        {
+            "rows": tally.rows,
+            "rows_dropped": tally.dropped,
+            "rows_dropped_by_column": tally.dropped_by,
+            "rows_held_out": tally.set_aside,
+            "features": features.names,
+            "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
+            "prior": fitted.recipe.prior.written()["kind"],
+            "noise": {"kind": fitted.recipe.noise.written()["kind"], **fitted.noise_state.get("figures", {})},
+            "intervals": "normal" if fitted.sketches is None else "calibrated",
+            "solver": "gram" if fitted.root_reason is None else "qr",
+            "solver_reason": fitted.root_reason,
+            "targets": targets,
+            "warnings": fitted.warnings,
+        }
+    )

@@ -1,0 +1,111 @@
+"""A job's model: fitted or updated, judged, and published."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from blr_dask import model as models
+from blr_dask.engine import evaluation, fitting
+from blr_dask.engine.evaluation import Evaluation
+from blr_dask.errors import BlrError, GateError, warn
+from blr_dask.features.custom import import_name
+from blr_dask.job import Job
+from blr_dask.model import Model, fitted_of
+from blr_dask.pipeline.gate import apply_gate
+from blr_dask.pipeline.places import refuse_places
+from blr_dask.store.models import ModelStore
+
+log = logging.getLogger("blr_dask")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """`action` is "fit", "update", or "none" when nothing was new and `model` is the current one."""
+
+    model: Model
+    action: str
+    rows_read: int
+    rows_reused: int
+    seconds: float
+
+    def figures(self) -> dict[str, Any]:
+        """What `blr fit --json` prints."""
+        ours = {name: getattr(self, name) for name in ("action", "rows_read", "rows_reused", "seconds")}
+        return {**self.model.summary(), **ours, "version": self.model.version}
+
+
+@contextmanager
+def writing(job: Job) -> Iterator[ModelStore]:
+    """Hold the model's lock from the fit to its publication."""
+    refuse_places(job)
+    store = ModelStore(job.model)
+    with store.writing():
+        yield store
+
+
+def current(job: Job) -> Model:
+    return models.read(ModelStore(job.model), [import_name(each) for each in job.functions])
+
+
+def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
+    """Update the current model if it is of this job, unless `refit`; else fit, resuming a fit that was cut short."""
+    began, digest, version = time.monotonic(), job.digest(), store.current()
+    earlier = None
+    if version and not refit:
+        if store.header(version)["job"] == digest:
+            earlier = current(job)
+        else:
+            log.info("The job has changed since version %s, so this is a full fit.", version)
+    before = fitted_of(earlier) if earlier else None
+    generation = (before and before.generation) or f"after {store.history()[-1:]}"
+    fitted = fitting.fit(job.source, job.recipe(), store.saved(generation), before)
+    tally, seconds = fitted.tally, time.monotonic() - began
+    if earlier and before and tally.keys == before.tally.keys:
+        log.info("Nothing is new in the source, so version %s stays current.", version)
+        return Candidate(earlier, "none", tally.read, tally.seen - tally.read, seconds)
+    for message in fitted.warnings:
+        warn(message)
+    return Candidate(
+        Model(fitted, digest), "update" if earlier else "fit", tally.read, tally.seen - tally.read, seconds
+    )
+
+
+def evaluate(job: Job, model: Model) -> Evaluation:
+    """On `evaluate.source`, or else on the holdout."""
+    fitted, settings = fitted_of(model), job.evaluation
+    if not settings.source and not fitted.recipe.holdout:
+        raise BlrError(
+            "The model held out no rows. Give `evaluate.source`, or add `holdout: 0.1` and fit again."
+        )
+    result = evaluation.evaluate(fitted, settings.source or job.source, not settings.source, settings)
+    for message in result.figures["warnings"]:
+        warn(message)
+    return result
+
+
+def publish(job: Job, store: ModelStore, found: Candidate, judged: Evaluation | None) -> None:
+    """Apply the gate, then make the candidate current. Saved statistics that nothing can reuse are removed."""
+    keys = fitted_of(found.model).tally.keys
+    if found.action != "none":
+        try:
+            if job.gate:
+                apply_gate(job.gate, (judged := judged or evaluate(job, found.model)).figures)
+        except GateError:
+            version = store.current()
+            store.saved("").keep_only(keys + (store.header(version)["keys"] if version else []))
+            raise
+        models.publish(found.model, store)
+        log.info("Published version %s of %s.", found.model.version, store)
+    store.saved("").keep_only(keys)
+    if judged and found.model.version:
+        store.write_evaluation(found.model.version, asdict(judged))
+
+
+def train(job: Job, refit: bool) -> Candidate:
+    with writing(job) as store:
+        found = candidate(job, store, refit)
+        publish(job, store, found, None)
+    return found

@@ -1,0 +1,1 @@
+"""What is written: model versions, saved statistics and prediction stores."""

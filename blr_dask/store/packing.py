@@ -1,0 +1,70 @@
+"""Trees of plain values and arrays, as strict JSON beside a list of arrays. Nothing is ever pickled."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blr_dask.features.custom import import_name
+
+Arrays = list[NDArray[Any]]
+
+
+def pack(tree: Any) -> tuple[Any, Arrays]:
+    arrays: Arrays = []
+
+    def packed(node: Any) -> Any:
+        if isinstance(node, np.ndarray):
+            if not node.size:
+                return {"$empty": list(node.shape), "type": node.dtype.name}
+            arrays.append(node)
+            return {"$array": len(arrays) - 1}
+        if isinstance(node, np.generic):
+            node = node.item()
+        if isinstance(node, float) and not math.isfinite(node):
+            return {"$float": repr(node)}
+        if isinstance(node, Mapping):
+            # Users' column names are keys too, and may look like our markers.
+            return {"$" * key.startswith("$") + key: packed(value) for key, value in node.items()}
+        if isinstance(node, list | tuple):
+            return [packed(each) for each in node]
+        return import_name(node) if callable(node) else node
+
+    return packed(tree), arrays
+
+
+def unpack(node: Any, arrays: Sequence[NDArray[Any]]) -> Any:
+    if isinstance(node, list):
+        return [unpack(each, arrays) for each in node]
+    if not isinstance(node, dict):
+        return node
+    if "$array" in node:
+        return arrays[node["$array"]]
+    if "$empty" in node:
+        return np.empty(node["$empty"], node["type"])
+    if "$float" in node:
+        return float(node["$float"])
+    return {key.removeprefix("$"): unpack(value, arrays) for key, value in node.items()}
+
+
+def digest(tree: Any) -> str:
+    plain, arrays = pack(tree)
+    hashed = hashlib.sha256(json.dumps([plain, [each.shape for each in arrays]], sort_keys=True).encode())
+    for each in arrays:
+        hashed.update(np.ascontiguousarray(each).data)
+    return hashed.hexdigest()[:32]
+
+
+def jsonable(node: Any) -> Any:
+    """Plain Python values for people and programs to read; a number that is not finite becomes None."""
+    if isinstance(node, np.ndarray | np.generic):
+        node = node.tolist()
+    if isinstance(node, Mapping):
+        return {key: jsonable(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [jsonable(each) for each in node]
+    return None if isinstance(node, float) and not math.isfinite(node) else node
