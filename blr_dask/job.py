@@ -163,11 +163,20 @@ def _override(keys: dict[str, Any], setting: str) -> None:
             if isinstance(node, dict) and not isinstance(node.get(name), dict | list):
                 node[name] = {"kind": node[name]} if name in ("prior", "noise") and node.get(name) else {}
             node = node[int(name) if isinstance(node, list) else name]
-        node[int(last) if isinstance(node, list) else last] = _parsed(text, f"--set {path}")
+        is_sign = len(text) == 1 and not text.isalnum()  # a separator, which YAML would not take bare
+        node[int(last) if isinstance(node, list) else last] = (
+            text if is_sign else _parsed(text, f"--set {path}")
+        )
     except (ValueError, IndexError, TypeError):
         raise BlrError(
             f"The job has no {path} to set. Number a list's items from 0, as features.0.size."
         ) from None
+
+
+def overridden(keys: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
+    for setting in settings:
+        _override(keys, setting)
+    return keys
 
 
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
@@ -183,8 +192,7 @@ def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job
         raise BlrError(
             f"{file} holds no job. It needs the keys source, target and model; `blr init` writes one."
         )
-    for setting in overrides:
-        _override(keys, setting)
+    keys = overridden(keys, overrides)
     try:
         return Job.parse(
             {key: value for key, value in keys.items() if value is not None}, {"folder": file.parent}

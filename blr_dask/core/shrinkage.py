@@ -74,7 +74,9 @@ class Shrinkage:
         if self.q == 1:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # we finish the work
                 alphas = strengths / (2 * len(self.design))
-                path[:] = lasso_path(self.design, self.response, alphas=alphas, precompute=self.gram)[1].T
+                path[:] = lasso_path(
+                    self.design, self.response, alphas=alphas, precompute=self.gram, max_iter=100
+                )[1].T
         for at, strength in enumerate(strengths):
             if self.q < 1:
                 path[at], met = self._local_minimum(strength, tolerance)

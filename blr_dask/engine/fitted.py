@@ -20,6 +20,7 @@ class Fitted:
     `recipe` has its (row, column) variables expanded. `centres` are typical values of the targets.
     `ranges` are those of the last full fit, and `files` maps each training file's location to its name.
     `root_reason` says why the square-root form was taken; `sketches` hold the calibration.
+    `dates` names the columns whose numbers are days since 1970.
     """
 
     recipe: Recipe
@@ -36,6 +37,7 @@ class Fitted:
     warnings: Sequence[str]
     generation: str | None = None
     sketches: Floats | None = None
+    dates: tuple[str, ...] = ()
 
     @property
     def target_shifts(self) -> Floats:

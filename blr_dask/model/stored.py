@@ -34,6 +34,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "warnings": fitted.warnings,
         "generation": fitted.generation,
         "sketches": fitted.sketches,
+        "dates": fitted.dates,
     }
 
 
@@ -85,4 +86,5 @@ def from_tree(tree: dict[str, Any], allowed: Collection[str] | bool) -> Fitted:
         tree["warnings"],
         tree["generation"],
         tree["sketches"],
+        tuple(tree["dates"]),
     )

@@ -1,0 +1,28 @@
+"""The `blr` command. Its modules import the heavy libraries inside functions, so that --help answers at once."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+from blr_dask.errors import BlrError, GateError
+
+_MENDABLE = (BlrError, PermissionError, NotADirectoryError, IsADirectoryError)
+
+
+def _terminated(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)  # so that clusters close and locks are released
+
+
+def main() -> None:
+    """Exit status: 0 done, 2 bad job or data, 3 gate failed, 1 anything else."""
+    os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false")
+    signal.signal(signal.SIGTERM, _terminated)
+    from blr_dask.cli import terminal
+    from blr_dask.cli.commands import app
+
+    try:
+        app(prog_name="blr")
+    except (BlrError, OSError) as error:
+        terminal.say(str(error), "Error: ", "bold red")
+        sys.exit(3 if isinstance(error, GateError) else 2 if isinstance(error, _MENDABLE) else 1)

@@ -1,0 +1,141 @@
+"""Results as tables for people, on standard output."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from blr_dask.cli.terminal import plain
+
+Figures = Mapping[str, Any]
+_MOST_WEIGHTS, _MOST_SEGMENTS = 40, 30
+_FIT = {
+    "r_squared": "R²",
+    "noise_variance": "noise variance",
+    "effective_dof": "effective dof",
+    "log_evidence": "log evidence",
+    "strength": "strength",
+}
+_SCORES = {
+    "rows": "rows",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r_squared": "R²",
+    "nlpd": "NLPD",
+    "crps": "CRPS",
+    "coverage": "coverage",
+    "width": "width",
+}
+
+
+def _cell(value: Any, digits: int) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _console() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=200)
+
+
+def line(text: str, style: str = "") -> None:
+    _console().print(plain(text, style), soft_wrap=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4) -> None:
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, name in enumerate(header):
+        result.add_column(plain(name), justify="right" if place else "left", overflow="fold")
+    for row in rows:
+        result.add_row(*(plain(_cell(each, digits)) for each in row))
+    _console().print(result, "")
+
+
+def fit(summary: Figures) -> None:
+    noise = ", ".join(
+        str(value) if key == "kind" else f"{key} {value}" for key, value in summary["noise"].items()
+    )
+    line(
+        f"{summary['rows']:,} rows fitted, {summary['rows_dropped']:,} dropped, {summary['rows_held_out']:,} held "
+        f"out; {len(summary['features']):,} features",
+        "bold",
+    )
+    line(
+        f"prior {summary['prior']}; noise {noise}; solver {summary['solver']}; intervals {summary['intervals']}"
+    )
+    if "rows_read" in summary:
+        line(
+            f"{summary['rows_read']:,} rows read and {summary['rows_reused']:,} reused in {summary['seconds']:.1f} s"
+        )
+    targets = summary["targets"]
+    names = [name for name in _FIT if name in next(iter(targets.values()))]
+    if summary["noise"]["kind"] == "learned":
+        names.remove("noise_variance")
+    table(
+        ["target", *map(_FIT.__getitem__, names)],
+        ([t, *map(each.get, names)] for t, each in targets.items()),
+        6,
+    )
+
+
+def model(summary: Figures, every_weight: bool) -> None:
+    fit(summary)
+    if dropped := summary["rows_dropped_by_column"]:
+        table(["column", "rows missing"], dropped.items())
+    table(["term", "features"], ([each["term"], each["size"]] for each in summary["terms"]))
+    for target, each in summary["targets"].items():
+        if precisions := each.get("prior_precision"):
+            table(
+                [f"{target}: group", "prior precision"],
+                [*precisions.items()][: None if every_weight else _MOST_WEIGHTS],
+            )
+        weights = list(zip(summary["features"], each["mean"], each["std"], strict=True))
+        spread = "std (approximate)" if each["variance_is_approximate"] else "std"
+        table([f"{target}: weight", "mean", spread], weights[: None if every_weight else _MOST_WEIGHTS], 6)
+        if not every_weight and len(weights) > _MOST_WEIGHTS:
+            line(f"{len(weights) - _MOST_WEIGHTS:,} more weights: add --all to see them.")
+    for message in summary["warnings"]:
+        line(f"Warning: {message}", "yellow")
+
+
+def evaluation(figures: Figures) -> None:
+    rows = {"holdout": "the holdout", "source": "the evaluation source"}.get(
+        figures["on"], "the training rows"
+    )
+    for target, overall in figures["targets"].items():
+        line(
+            f"{target} on {rows}, with {100 * figures['interval']:g}% {figures['intervals']} intervals",
+            "bold",
+        )
+        loss, ours, noise = (
+            _cell(overall[name], 4) for name in ("squared_loss", "model_variance", "noise_variance")
+        )
+        line(f"squared loss {loss}; the model expects {ours} from its weights and {noise} from noise")
+        body: list[Sequence[Any]] = [["all", *map(overall.get, _SCORES)]]
+        for column, segments in overall["by"].items():
+            listed = list(segments.items())
+            body += [
+                [f"{column} {label}", *map(each.get, _SCORES)] for label, each in listed[:_MOST_SEGMENTS]
+            ]
+            if len(listed) > _MOST_SEGMENTS:
+                body.append([f"{len(listed) - _MOST_SEGMENTS} more with --json"])
+        table(["", *_SCORES.values()], body)
+
+
+def check(figures: Figures) -> None:
+    from dask.utils import format_bytes
+
+    rows = [[name, figures[name]] for name in ("rows", "files", "partitions", "features", "passes")]
+    for name in ("memory_per_worker", "memory_on_client"):
+        rows.append(
+            [
+                name.replace("_", " "),
+                f"{format_bytes(figures[name])} of {format_bytes(figures[f'{name}_available'])}",
+            ]
+        )
+    table(["The job is valid", ""], rows)
+    for message in figures["warnings"]:
+        line(f"Warning: {message}", "yellow")
