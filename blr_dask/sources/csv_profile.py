@@ -92,11 +92,12 @@ def _readings(cell: str, numeric: bool, formats: list[str], options: ReadOptions
 
 def _counts(cell: str, readings: Mapping[str, str]) -> dict[str, str]:
     """SQL for what is counted: cells that are not NULL."""
-    is_whole = f"strlen({cell}) > 15 AND ltrim({cell}, '+-0123456789') = ''"
+    round_trip = f"try_cast({cell} AS BIGINT)::VARCHAR"  # the cast alone would round 0.5
+    is_whole = f"strlen({cell}) > 15 AND regexp_full_match({cell}, '[-+]?[0-9]+')"
     return {
         **readings,
         "present": cell,
-        "integer": f"CASE WHEN try_cast({cell} AS BIGINT)::VARCHAR = {cell} THEN 1 END",
+        "integer": f"CASE WHEN contains({cell}, '.') THEN NULL WHEN {round_trip} = {cell} THEN 1 END",
         "padded": f"CASE WHEN {cell} >= '00' AND {cell} < '0:' THEN 1 END",
         "wide": f"CASE WHEN {is_whole} AND abs({readings['number']}) >= {EXACT_INTEGERS} THEN 1 END",
     }

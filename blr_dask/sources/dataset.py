@@ -112,6 +112,8 @@ class DatasetFile(GridFile):
 
 
 def _prepared(variable: xr.Variable) -> tuple[xr.Variable, Column | None]:
+    if isinstance(variable, xr.IndexVariable) and variable.level_names:  # its levels are coordinates too
+        return variable, None
     if variable.chunks is None and not variable._in_memory:  # opened from a file without Dask
         preferred = variable.encoding.get("preferred_chunks")
         variable = variable.chunk(preferred or (BLOCK_ROWS if variable.ndim == 1 else "auto"))

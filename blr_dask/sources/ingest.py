@@ -55,9 +55,9 @@ def _check(table: Table) -> None:
         raise BlrError("Only a flat table can be ingested. Use this source as it is.")
     files: list[Any] = list(table.files)
     for file in files:
+        shared = {file.schema.find(name) for name in table.kinds}
         for name in (*file.schema.refused, *file.schema.columns):
-            file.schema.find(name)
-            if name not in table.kinds and not any(name == file.schema.names.get(own) for own in table.kinds):
+            if file.schema.find(name) not in shared:
                 raise BlrError(
                     f"The column {name!r} of {file.location} is absent from other files of the source, or "
                     "has another type there. Give every file the same columns."

@@ -35,10 +35,10 @@ def _decoding(array: zarr.Array[Any], options: ReadOptions) -> dict[str, Any]:
     elif keys.get("dtype") != "bool":
         keys.pop("dtype", None)
     if kind == "f" and isinstance(fill := keys.get("_FillValue"), str):
-        keys["_FillValue"] = float(fill) if len(fill) != 12 else FillValueCoder.decode(fill, array.dtype)
+        keys["_FillValue"] = FillValueCoder.decode(fill, array.dtype) if fill.endswith("=") else float(fill)
     # Format 2 cannot tell a fill value of 0 that was meant from the one that zarr gives by default.
     fill = array.fill_value if array.metadata.zarr_format == 2 else None
-    if fill is not None and kind in "iufTUO" and (fill or (options.zero_is_missing and kind in "iuf")):
+    if fill is not None and kind in "iufTUO" and (options.zero_is_missing or fill not in (0, "0", "")):
         keys.setdefault("_FillValue", fill.item() if isinstance(fill, np.generic) else fill)
     if kind not in "iuf":
         return {key: keys[key] for key in ("_FillValue", "missing_value") if key in keys and kind in "TUO"}

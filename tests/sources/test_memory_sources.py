@@ -34,6 +34,16 @@ def test_integers_with_gaps_keep_their_values(read):
     assert found.levels == {"id": [str(2**60 + 1), None], "3": ["1", "a"]}
 
 
+def test_pandas_types_inside_a_dataset(read):
+    zoned = pd.date_range("1970-01-02 09:00", periods=2, tz="Asia/Tokyo")
+    data = xr.Dataset({"at": ("row", zoned), "kind": ("row", pd.Categorical(["a", None]))})
+    found = read(data, ["at"], ["kind"])
+    assert (found.numbers["at"].tolist(), found.levels["kind"]) == ([1, 2], ["a", None])
+    stacked = xr.Dataset({"t": (("a", "b"), [[1, 2]])}, {"a": [5], "b": ["u", "v"]}).stack(cell=["a", "b"])
+    found = read(stacked, ["t", "a"], raw=["b"])
+    assert (found.table.row_coordinates, found.raw["b"].tolist()) == (("a", "b"), ["u", "v"])
+
+
 def test_exact_names_win_and_doubtful_ones_are_refused(read):
     frame = pd.DataFrame([[1, 2, 3, 4, 1j]], columns=["ab", "AB", "c", "c", "z"])
     assert read(frame, ["AB"]).numbers["AB"] == 2

@@ -65,6 +65,8 @@ def test_zero_is_data_in_format_2_and_other_fills_are_missing(read, tmp_path):
     assert_array_equal(found.numbers["y"], [1, np.nan, 0, 7])
     assert_array_equal(found.raw["y"], [1, np.nan, 0, 7])
     assert (found.levels["y"], found.table.sizes) == (["1", None, "0", "7"], {"obs": 4})
+    store(tmp_path, 2, {"fill_value": "0"}, code=np.array(["0", "a", "a", "a"], "T"))
+    assert read(tmp_path, levels=["code"]).levels["code"][0] == "0"
     assert_array_equal(read(tmp_path, ["x"], zero_is_missing=True).numbers["x"], [np.nan, 1, 2, 3])
 
 
