@@ -23,8 +23,10 @@ from blr_dask.sources.table import Request
 from blr_dask.sources.values import TEXT, Values
 
 BATCH_ROWS = 2**16
-_HEADER_HINT = "If the header was misread, look for a ragged row or a line of spaces, "
+_HEADER_HINT = (
+    "If the header was misread, look for a ragged row or a line of spaces, "
     "or set `read.separator` and `read.skip_rows`."
+)
 _VALUE_HINT = (
     "If it is a number, a date or a gap in another spelling, set `read.decimal`, `read.date_format` "
     "or `read.missing_values`."
