@@ -18,6 +18,7 @@ from blr_dask.engine.settings import EvaluateSettings, PredictSettings
 from blr_dask.errors import BlrError, warn
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views
+from blr_dask.model.effects import effects
 from blr_dask.spec import Spec
 from blr_dask.store.models import ModelStore
 from blr_dask.store.packing import pack
@@ -91,6 +92,14 @@ class Model:
     def statistics(self) -> xr.Dataset:
         """`gram`, ΦᵀΣe⁻¹Φ (target, feature, feature_2), and `moment`, ΦᵀΣe⁻¹t (target, feature)."""
         return views.statistics(self._fitted)
+
+    def effects(self) -> dict[str, xr.Dataset]:
+        """By term, `effect_mean` and `effect_std` (target, *inputs), over the training range or by level.
+
+        With an intercept each is centred on its mean over the training rows. Labels that start with
+        `noise: ` are effects on the learned log variance.
+        """
+        return effects(self._fitted)
 
     @cached_property
     def _summary(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from blr_dask.pipeline.checking import check, open_sources
 from blr_dask.pipeline.predicting import predict
+from blr_dask.pipeline.reporting import needs_data, report
 from blr_dask.pipeline.training import Candidate, candidate, current, evaluate, publish, train, writing
 
 __all__ = [
@@ -10,9 +11,11 @@ __all__ = [
     "check",
     "current",
     "evaluate",
+    "needs_data",
     "open_sources",
     "predict",
     "publish",
+    "report",
     "train",
     "writing",
 ]

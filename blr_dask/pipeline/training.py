@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from blr_dask import model as models
@@ -92,7 +92,7 @@ def publish(job: Job, store: ModelStore, found: Candidate, judged: Evaluation | 
     if found.action != "none":
         try:
             if job.gate:
-                apply_gate(job.gate, (judged := judged or evaluate(job, found.model)).figures)
+                apply_gate(job.gate, (judged or evaluate(job, found.model)).figures)
         except GateError:
             version = store.current()
             store.saved("").keep_only(keys + (store.header(version)["keys"] if version else []))
@@ -100,8 +100,6 @@ def publish(job: Job, store: ModelStore, found: Candidate, judged: Evaluation | 
         models.publish(found.model, store)
         log.info("Published version %s of %s.", found.model.version, store)
     store.saved("").keep_only(keys)
-    if judged and found.model.version:
-        store.write_evaluation(found.model.version, asdict(judged))
 
 
 def train(job: Job, refit: bool) -> Candidate:

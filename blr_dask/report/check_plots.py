@@ -1,0 +1,192 @@
+"""The plots that judge one target's predictions, from an evaluation's counts."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+
+from blr_dask.core import sketch
+from blr_dask.core.block import Floats
+from blr_dask.engine.evaluation import Evaluation
+from blr_dask.report.canvas import BLUE, GREY, INK, MOST_ROWS, ORANGE, Plot, name_rows, write_ticks
+from blr_dask.report.effect_plots import BAND
+from blr_dask.report.text import level, number, short
+
+Figures = Mapping[str, Any]
+LEVELS = np.concatenate([np.linspace(0.02, 0.98, 49), [0.99, 0.995]])
+_FEWEST_IN_A_BIN = 10
+_DENSITY = LinearSegmentedColormap.from_list("rows", ["#dce8f5", "#5b93cf", "#0e2f57"])
+
+
+def _share(value: float) -> str:
+    return f"{100 * value:.4g}%"
+
+
+def scatter(evaluation: Evaluation, target: int, name: str) -> Plot:
+    edges, counts = evaluation.edges[target], evaluation.scatter[target]
+
+    def draw(axes: Axes) -> None:
+        norm = LogNorm(1, max(counts.max(), 10))
+        mesh = axes.pcolormesh(
+            edges, edges, np.ma.masked_equal(counts.T, 0), cmap=_DENSITY, norm=norm, rasterized=True
+        )
+        axes.plot(edges[[0, -1]], edges[[0, -1]], color=ORANGE, linewidth=0.9)
+        axes.set(xlabel=f"predicted {short(name, 36)}", ylabel=f"observed {short(name, 30)}")
+        axes.figure.subplots_adjust(right=0.9)
+        bar = axes.figure.colorbar(mesh, ax=axes, label="rows", fraction=0.07, pad=0.03)
+        write_ticks(bar.ax.yaxis)
+        bar.minorticks_off()
+
+    caption = "Rows on the line are predicted exactly. Any beyond the training range count in the edge cells."
+    return Plot("Predicted against observed", caption, draw)
+
+
+def residuals(evaluation: Evaluation, target: int, name: str) -> Plot:
+    edges, (counts, *sums) = evaluation.edges[target], evaluation.residuals[target]
+    fewest = _FEWEST_IN_A_BIN if np.sum(counts >= _FEWEST_IN_A_BIN) >= 5 else 1
+    bias, square, variance = np.array(sums) / np.where(counts >= fewest, counts, np.nan)
+    middles = (edges[1:] + edges[:-1]) / 2
+
+    def draw(axes: Axes) -> None:
+        axes.axhline(0, color=GREY, linewidth=0.7)
+        axes.plot(middles, np.sqrt(square), "o", color=BLUE, markersize=3, label="root mean square")
+        if np.isfinite(variance).any():
+            axes.plot(
+                middles, np.sqrt(variance), ".-", color=ORANGE, markersize=2, label="predicted deviation"
+            )
+        axes.plot(middles, bias, "o", color=GREY, markersize=3, label="mean")
+        axes.set(xlabel=f"predicted {short(name, 36)}", ylabel="observed − predicted")
+        _legend_above(axes)
+
+    caption = "The mean should stay near zero, and the root mean square near the predicted deviation."
+    return Plot("Residuals", caption + f" Bins of under {fewest} rows are left out." * (fewest > 1), draw)
+
+
+def _legend_above(axes: Axes) -> None:
+    axes.figure.subplots_adjust(top=0.9)
+    axes.legend(
+        loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.1, columnspacing=1, handlelength=1.2
+    )
+
+
+def shape(evaluation: Evaluation, target: int) -> Plot:
+    counts = evaluation.sketches[target]
+    edges = np.linspace(-5, 5, 81 if counts.sum() > 5000 else 21)
+    shares, points = np.diff(sketch.share_below(counts, edges)), np.linspace(-5, 5, 161)
+
+    def draw(axes: Axes) -> None:
+        axes.stairs(shares / np.diff(edges), edges, fill=True, color=BLUE, alpha=0.55, label="these rows")
+        axes.plot(points, np.exp(-(points**2) / 2) / np.sqrt(2 * np.pi), color=ORANGE, label="normal")
+        axes.set(xlabel="residual ÷ predicted deviation", ylabel="density", xlim=(-5, 5))
+        _legend_above(axes)
+
+    beyond = number(max(round(100 * (1 - shares.sum()), 8), 0), 2)
+    caption = f"Normal intervals assume the curve. {beyond}% of rows lie beyond ±5."
+    return Plot("Standardised residuals", caption, draw)
+
+
+def coverages(counts: Floats, calibration: Floats | None) -> Floats:
+    """The share of the rows that the interval of each of LEVELS holds."""
+    ends = np.array([sketch.interval(calibration, each) for each in LEVELS])
+    return np.diff(sketch.share_below(counts, ends), axis=1)[:, 0]
+
+
+def calibration(evaluation: Evaluation, target: int) -> Plot:
+    counts, own = evaluation.sketches[target], evaluation.calibration
+    curves = [("normal", BLUE if own is None else ORANGE, coverages(counts, None))]
+    if own is not None:
+        curves.append(("calibrated", BLUE, coverages(counts, own[target])))
+    chance = 100 * BAND * np.sqrt(LEVELS * (1 - LEVELS) / counts.sum())
+
+    def draw(axes: Axes) -> None:
+        axes.fill_between(LEVELS, -chance, chance, color=GREY, alpha=0.22, linewidth=0, label="chance")
+        axes.axhline(0, color=INK, linewidth=0.7)
+        for label, colour, covered in curves:
+            axes.plot(LEVELS, 100 * (covered - LEVELS), color=colour, label=label)
+        axes.set(xlabel="level of the interval", ylabel="coverage − level, in points", xlim=(0, 1))
+        write_ticks(axes.xaxis, _share)
+        _legend_above(axes)
+
+    caption = (
+        "Above zero the intervals are too wide, and below it too narrow. Exact intervals would be within the "
+        "grey band 95% of the time, on this many independent rows."
+    )
+    return Plot("Calibration", caption, draw)
+
+
+def _wilson(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    prior = BAND**2 / rows
+    middle, reach = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return (middle - reach) / (1 + prior), (middle + reach) / (1 + prior)
+
+
+def furthest(segments: Mapping[str, Figures], interval: float, most: int) -> list[str]:
+    """The segments whose coverage is the least likely by chance, in their own order."""
+
+    def surprise(label: str) -> float:
+        each = segments[label]
+        return -1 if each["coverage"] is None else abs(each["coverage"] - interval) * np.sqrt(each["rows"])
+
+    chosen = set(sorted(segments, key=surprise, reverse=True)[:most])
+    return [label for label in segments if label in chosen]
+
+
+def _segments(labels: Sequence[str], share: Floats, rows: Floats, interval: float, axes: Axes) -> None:
+    (low, high), places = _wilson(share, rows), np.arange(len(labels))
+    axes.axvline(interval, color=ORANGE, linewidth=1)
+    axes.hlines(places, low, high, BLUE, alpha=0.45)
+    axes.plot(share, places, "o", color=BLUE, markersize=4.5)
+    name_rows(axes, labels)
+    axes.set_xlim(min(low.min(), interval - 0.04) - 0.01, min(max(high.max(), interval + 0.04) + 0.01, 1.005))
+    axes.set_xlabel(f"rows inside their {level(interval)} interval")
+    axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    write_ticks(axes.xaxis, _share)
+
+
+def coverage(column: str, segments: Mapping[str, Figures], interval: float) -> Plot | None:
+    defined = {label: each for label, each in segments.items() if each["coverage"] is not None}
+    if not (labels := furthest(defined, interval, MOST_ROWS)):
+        return None
+    share, rows = (np.array([defined[label][key] for label in labels], float) for key in ("coverage", "rows"))
+    caption = "Bars are 95% ranges for the coverage."
+    if len(labels) < len(defined):
+        caption += f" The {len(labels)} of {len(defined):,} segments that miss the level most clearly."
+    return Plot(f"Coverage by {column}", caption, partial(_segments, labels, share, rows, interval))
+
+
+def loss(figures: Figures) -> Plot:
+    measured, model, noise = (figures[key] for key in ("squared_loss", "model_variance", "noise_variance"))
+
+    def draw(axes: Axes) -> None:
+        axes.barh(0, measured, 0.5, color=GREY)
+        axes.barh(1, noise, 0.5, color=ORANGE, label=f"noise variance {number(noise)}")
+        axes.barh(1, model, 0.5, noise, color=BLUE, label=f"model variance {number(model)}")
+        for place, value in enumerate((measured, model + noise)):
+            axes.annotate(number(value), (value, place), (4, 0), textcoords="offset points", va="center")
+        name_rows(axes, ["measured", "expected"])
+        axes.set(xlabel="mean squared error", xlim=(0, 1.18 * max(measured, model + noise)))
+        axes.grid(False, axis="y")
+        _legend_above(axes)
+
+    caption = (
+        "The loss that was measured, beside the model's own estimate of it. More rows shrink the model "
+        "variance; only better inputs shrink the noise."
+    )
+    return Plot("Squared loss and its two parts", caption, draw)
+
+
+def penalty_path(fit: Figures) -> Plot:
+    path, chosen = fit["cross_validation"], fit["strength"]
+
+    def draw(axes: Axes) -> None:
+        axes.plot(path["strength"], np.array(path["squared_error"], float), ".-", color=BLUE, markersize=3)
+        axes.axvline(chosen, color=ORANGE, linewidth=1, label=f"chosen: {number(chosen)}")
+        axes.set(xscale="log", xlabel="strength λ", ylabel="cross-validated squared error")
+        write_ticks(axes.xaxis, lambda value: f"{value:g}")
+        axes.minorticks_off()
+        _legend_above(axes)
+
+    return Plot("Penalty path", "Each fold of the training rows is predicted from the others.", draw)

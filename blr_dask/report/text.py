@@ -1,0 +1,42 @@
+"""Numbers and names, as the page and the plots write them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+UNDEFINED = "–"
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    if value is None or not math.isfinite(value):
+        return UNDEFINED
+    if 10**digits <= abs(value) + 0.5 < 1e12:
+        return f"{value:,.0f}".replace("-", "−")
+    return f"{value + 0.0:.{digits}g}".replace("-", "−")
+
+
+def percent(share: float | None) -> str:
+    return UNDEFINED if share is None else f"{share:.1%}"
+
+
+def level(share: float) -> str:
+    """An interval's level, unrounded: 0.9995 is not 100%."""
+    return f"{100 * share:.10g}%"
+
+
+def plain(value: Any) -> str:
+    """Any single value."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value.astype("datetime64[s]"), unit="auto"))
+    return number(value) if value is None or isinstance(value, float) else str(value)
+
+
+def short(name: object, most: int = 22) -> str:
+    """On one line, and cut in the middle, since long names tend to differ at one end."""
+    text = "".join(each if each.isprintable() else " " for each in str(name))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
