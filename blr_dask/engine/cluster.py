@@ -5,7 +5,7 @@ import os
 import pkgutil
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
@@ -54,13 +54,27 @@ def connected(
         if address or class_name:
             wait_for_a_worker(client, _WAIT_AT_ADDRESS if address else _WAIT_IN_QUEUE)
             refuse_other_releases(client)
-        try:
+        with explained(client):
             yield client
-        except KilledWorker as error:
-            raise BlrError(
-                f"{error.allowed_failures + 1} workers died in turn on the same task, most likely for want of "
-                "memory. Give each worker more, and run again: the finished partitions are saved."
+
+
+@contextmanager
+def explained(client: Client) -> Iterator[None]:
+    """Names the cause of a failure that Dask reports only as a dead worker or an unreadable task."""
+    try:
+        yield
+    except BlrError:
+        raise
+    except Exception as error:
+        if client.status == "running":
+            with suppress(OSError):
+                refuse_other_releases(client)  # a worker may have joined since the start
+        if isinstance(error, KilledWorker):
+            raise OSError(
+                f"{error.allowed_failures + 1} workers died in turn on the same task, most likely for want "
+                "of memory. Give each worker more, and run again: the finished partitions are saved."
             ) from error
+        raise
 
 
 @contextmanager
@@ -99,7 +113,7 @@ def _local(workers: int | None, memory: str | None) -> Iterator[LocalCluster]:
     count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (wanted or _LEAST_WORKER_MEMORY)))
     if (each := wanted or MEMORY_LIMIT // count) < _SMALLEST_WORKER:
         raise BlrError(
-            f"Each worker would have {format_bytes(each)}, and needs {format_bytes(_SMALLEST_WORKER)} to start. "
+            f"Each worker would have {format_bytes(each)}, and needs {format_bytes(_SMALLEST_WORKER)}. "
             + ("Raise `cluster.memory`." if wanted else "Lower `cluster.workers`.")
         )
     settings = {
@@ -153,8 +167,8 @@ def _client(where: Any) -> Iterator[Client]:
         shown = getattr(where, "scheduler_address", where)
         raise BlrError(
             redact(
-                f"Cannot reach a Dask scheduler at {shown}: {error}. Check `cluster.address`, which looks like "
-                "tcp://host:8786, and that the scheduler is running."
+                f"Cannot reach a Dask scheduler at {shown}: {error}. Check `cluster.address`, which looks "
+                "like tcp://host:8786, and that the scheduler is running."
             )
         ) from None
     with client:

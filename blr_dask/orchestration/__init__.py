@@ -1,0 +1,15 @@
+"""A job as a Prefect flow: run now, served on a schedule, or deployed.
+
+The flows are in `blr_dask.orchestration.flows`, and their steps in `blr_dask.orchestration.tasks`.
+Importing this module does not import Prefect, so that a bad job is refused at once.
+"""
+
+import os
+
+from blr_dask.orchestration.launch import run, serve
+from blr_dask.orchestration.result import RunResult
+
+__all__ = ["RunResult", "run", "serve"]
+
+os.environ.setdefault("DO_NOT_TRACK", "1")
+os.environ.setdefault("PREFECT_SERVER_ANALYTICS_ENABLED", "false")

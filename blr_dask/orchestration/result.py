@@ -1,0 +1,14 @@
+"""What a run leaves behind."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """`fit` and `evaluation` are what the commands print with `--json`; the other two are locations."""
+
+    fit: dict[str, Any]
+    evaluation: dict[str, Any] | None = None
+    predictions: str | None = None
+    report: str | None = None

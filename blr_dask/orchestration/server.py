@@ -1,0 +1,114 @@
+"""The Prefect server that a command talks to: the configured one, or else its own."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import httpx
+from prefect import get_client, settings
+from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.events.clients import PrefectEventsClient
+from prefect.events.worker import EventsWorker, emit_events_to_cloud
+from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
+
+from blr_dask.errors import BlrError
+from blr_dask.locations import redact
+from blr_dask.orchestration.embedded import embedded
+from blr_dask.orchestration.session import Ending
+
+log = logging.getLogger("blr_dask")
+
+_FLUSH_SECONDS = 5
+# Prefect's defaults wait over a minute for each request to a dead server. The user's own settings win.
+_IMPATIENT = {settings.PREFECT_CLIENT_MAX_RETRIES: 1, settings.PREFECT_API_REQUEST_TIMEOUT: 20}
+_RECONNECTIONS = 3  # the most that Prefect tries without sleeping, for each event in its queue
+
+
+def _refuse_unreachable(url: str) -> None:
+    quick = {settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 10}
+    try:
+        with settings.temporary_settings(quick), get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+        raise BlrError(
+            redact(
+                f"Cannot use the Prefect server at {url} ({cause}). Start it, mend PREFECT_API_URL, which "
+                "ends in /api, or unset that to use an embedded server."
+            )
+        ) from None
+
+
+@contextmanager
+def _reached(lasting: bool) -> Iterator[None]:
+    current = settings.get_current_settings()
+    if current.api.url:
+        _refuse_unreachable(current.api.url)
+        yield
+        return
+    log.info("Starting an embedded Prefect server. Set PREFECT_API_URL to use a running one.")
+    with embedded(current.home, lasting) as url:
+        ours = {settings.PREFECT_API_URL: url, settings.PREFECT_UI_URL: url.removesuffix("/api")}
+        with settings.temporary_settings(ours):
+            yield
+
+
+@contextmanager
+def _console_silenced() -> Iterator[None]:
+    """The command prints its own progress and its one message. Prefect's log still reaches the server."""
+    handlers = [
+        *(each for each in logging.getLogger().handlers if isinstance(each, PrefectConsoleHandler)),
+        *logging.getLogger("prefect._internal").handlers,
+    ]
+
+    def nothing(record: logging.LogRecord) -> bool:
+        return False
+
+    with ExitStack() as stack:
+        for handler in handlers:
+            handler.addFilter(nothing)
+            stack.callback(handler.removeFilter, nothing)
+        stack.callback(setattr, logging, "raiseExceptions", logging.raiseExceptions)
+        logging.raiseExceptions = False  # or the log's sender prints each failed request
+        yield
+
+
+def _flush(ending: Ending) -> None:
+    """The server learns of tasks through events, and stores them a moment after it gets them."""
+    EventsWorker.drain_all(timeout=_FLUSH_SECONDS)
+    APILogWorker.drain_all(timeout=_FLUSH_SECONDS)
+    if ending.flow_run is None:
+        return
+    ours = FlowRunFilter(id=FlowRunFilterId(any_=[ending.flow_run]))
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        while time.monotonic() < deadline:
+            stored = client.read_task_runs(flow_run_filter=ours)
+            if ending.task_runs <= {each.id for each in stored if each.state and each.state.is_final()}:
+                return
+            time.sleep(0.1)
+
+
+@contextmanager
+def recording(ending: Ending) -> Iterator[None]:
+    """For one run in this process, which must end promptly even if the server does not answer."""
+    with ExitStack() as stack:
+        stack.enter_context(_console_silenced())
+        stack.enter_context(settings.temporary_settings(set_defaults=_IMPATIENT))
+        stack.enter_context(_reached(lasting=False))
+        if not emit_events_to_cloud():
+            url = settings.get_current_settings().api.url
+            EventsWorker.set_client_override(
+                PrefectEventsClient, api_url=url, reconnection_attempts=_RECONNECTIONS
+            )
+            stack.callback(EventsWorker.set_client_override, None)
+        stack.callback(_flush, ending)
+        yield
+
+
+@contextmanager
+def scheduling() -> Iterator[str]:
+    """Yields the address of the UI."""
+    with _reached(lasting=True):
+        yield redact(settings.get_current_settings().ui_url or "the Prefect UI")
