@@ -4,7 +4,7 @@ import os
 import reprlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
 
 import numpy as np
 from pydantic import (
@@ -75,7 +75,13 @@ def _explained(error: ValidationError) -> BlrError:
     return BlrError(f"{path}: {reason}" if path else reason)
 
 
-class _Explaining(type(BaseModel)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+else:
+    ModelMetaclass = type(BaseModel)
+
+
+class _Explaining(ModelMetaclass):
     # Overriding __init__ would also catch nested validation, and lose the path to the faulty key.
     def __call__(cls, **keys: Any) -> Any:
         try:

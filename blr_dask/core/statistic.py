@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import lapack, qr
 
 from blr_dask.core.block import Floats, Integers
 
@@ -51,5 +51,5 @@ class Statistic:
         matrix = np.zeros((size, size))
         matrix[np.ix_(places, places)] = self.matrix
         if self.is_root and (np.diff(places) < 0).any():
-            matrix = np.linalg.qr(matrix, mode="r")
+            matrix = qr(matrix, mode="r")[0]
         return replace(self, matrix=matrix)

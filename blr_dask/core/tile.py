@@ -37,8 +37,8 @@ class Tile:
         return len(self.index)
 
     def __getitem__(self, rows: slice | Integers) -> "Tile":
-        dense, index, value = (np.ascontiguousarray(a[:, rows]) for a in (self.dense, self.index, self.value))
-        return Tile(self.size, self.columns, dense, index, value)
+        dense, value = np.ascontiguousarray(self.dense[:, rows]), np.ascontiguousarray(self.value[:, rows])
+        return Tile(self.size, self.columns, dense, np.ascontiguousarray(self.index[:, rows]), value)
 
     def then(self, other: "Tile") -> "Tile":
         """These rows followed by the other's."""

@@ -55,7 +55,7 @@ def summed(pieces: Iterable[Whitened], is_root: bool) -> Partial:
         tile, folds, logs = piece.tile, piece.folds, piece.log_variances
         if logs is not None:
             reached = widened(reached, {piece.key: (float(logs.min()), float(logs.max()))})
-        changes = [] if folds is None else np.flatnonzero(np.diff(folds)) + 1
+        changes = [] if folds is None else (np.flatnonzero(np.diff(folds)) + 1).tolist()
         for start, stop in pairwise([0, *changes, tile.rows]):
             key = (piece.key, 0 if folds is None else int(folds[start]))
             if key not in sums:

@@ -82,7 +82,7 @@ class _Judge:
                     levels = segmenter(block)
                     used, codes = np.unique(levels.codes, return_inverse=True)
                     _refuse_many(segmenter.column, len(used))
-                    totals = np.apply_along_axis(lambda each, codes=codes: np.bincount(codes, each), 2, terms)  # type: ignore[misc]
+                    totals = np.array([[np.bincount(codes, each) for each in term] for term in terms])
                     for place, code in enumerate(used):
                         sums.add((segmenter.column, levels.labels[code]), totals[:, :, place])
         return sums
@@ -197,7 +197,9 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
     if not tally.rows:
         raise BlrError(f"No rows are left to evaluate. {tally.why_empty()}.")
 
-    targets = {name: _figures(arrays["all"][:, t]) | {"by": {}} for t, name in enumerate(recipe.target)}
+    targets: dict[str, Any] = {
+        name: _figures(arrays["all"][:, t]) | {"by": {}} for t, name in enumerate(recipe.target)
+    }
     for segmenter in judge.by:
         column = segmenter.column
         labels = [key[1] for key in arrays if isinstance(key, tuple) and key[0] == column]

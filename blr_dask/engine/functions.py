@@ -41,7 +41,8 @@ def _projection(scorer: Scorer, encoded: Block, matrix: Floats) -> Floats:
 
 def _same_level(novelty: Novelty, block: Block) -> dict[tuple[str, ...], list[int]]:
     """The novel rows by their levels. Rows with the same unseen level share its weight."""
-    columns, members = [block.levels[name] for name in novelty.columns], {}
+    columns = [block.levels[name] for name in novelty.columns]
+    members: dict[tuple[str, ...], list[int]] = {}
     for place, row in enumerate(novelty.rows):
         members.setdefault(tuple(each.labels[each.codes[row]] for each in columns), []).append(place)
     return members

@@ -152,7 +152,8 @@ class Prediction:
     def _lazy(self, label: str, work: Any, request: Request, types: Mapping[str, Any]) -> dict[str, Any]:
         import dask.array as da
 
-        results, sizes = graph.tasks(label, work, self.table, request, self.partitions), self.table.sizes
+        results: list[Any] = graph.tasks(label, work, self.table, request, self.partitions)
+        sizes = self.table.sizes
         lengths, variables = list(map(plan.rows_of, self.partitions)), {}
         for name, dtype in types.items():
             meta = np.empty(0, dtype)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Segmenter:
             names = [str(each) for each in np.datetime_as_string(moments, unit="auto")]
         else:
             names = [f"{each:.15g}" for each in self.edges]
-        inner = (f"{low} to {high}" for low, high in zip(names, names[1:], strict=False))
+        inner = (f"{low} to {high}" for low, high in pairwise(names))
         return (f"up to {names[0]}", *inner, f"above {names[-1]}")
 
     def __call__(self, block: Block) -> Levels:

@@ -3,7 +3,7 @@
 from typing import ClassVar, Literal
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import qr, solve_triangular
 
 from blr_dask.core.block import Floats
 from blr_dask.core.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
@@ -38,7 +38,7 @@ class Flat(Prior):
         warnings = []
 
         if rank == size:
-            root = np.linalg.qr(np.column_stack([design, response]), mode="r")
+            root = qr(np.column_stack([design, response]), mode="r")[0]
             mean = solve_triangular(root[:, :size], root[:, size]) + shift
             factor, rss = triangular_inverse(root[:, :size]), problem.rest
             log_det = 2 * np.log(np.abs(np.diag(root))).sum()
