@@ -13,6 +13,7 @@ import dask
 from dask.delayed import Delayed, delayed
 
 from blr_dask.core.threads import single_threaded
+from blr_dask.engine.cluster_release import pinned
 from blr_dask.engine.plan import Partition, rows_of
 from blr_dask.engine.progress import Meter, Ticker
 from blr_dask.sources import Reader, Request, Table
@@ -74,7 +75,7 @@ def tasks(
     partitions: Sequence[Partition],
     topic: str | None = None,
 ) -> list[Delayed]:
-    settings, token, result = shared(work), uuid.uuid4().hex, []
+    settings, token, result = shared(pinned(work)), uuid.uuid4().hex, []
     for number, spans in enumerate(partitions):
         readers: list[Any] = [table.files[span.file].reader(request, span.start, span.stop) for span in spans]
         made = readers if isinstance(readers[0], Delayed) else []
