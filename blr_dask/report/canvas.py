@@ -4,7 +4,7 @@ import io
 import re
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -16,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from blr_dask.report.text import number, short
+from blr_dask.report.text import short
 
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d9711c", "#8793a1", "#3b4654"
 SERIES = (BLUE, ORANGE, "#2a9d78", "#b5478f", "#6f5bc4", "#b39b1e", "#46b1d6", INK)
@@ -47,7 +47,9 @@ class Plot:
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
             figure = Figure((_WIDTH, _HEIGHT))
             figure.subplots_adjust(_LEFT / _WIDTH, 0.15, 0.965, 0.945)
-            self.draw(figure.add_subplot())
+            axes = figure.add_subplot()
+            axes.locator_params(axis="x", nbins=7, steps=[1, 2, 5, 10])
+            self.draw(axes)
             figure.savefig(buffer := io.BytesIO(), format=kind, dpi=dpi, metadata=metadata)
         return buffer.getvalue()
 
@@ -77,7 +79,7 @@ def _style() -> dict[str, Any]:
     }
 
 
-def name_rows(axes: Axes, labels: Sequence[object]) -> None:
+def name_rows(axes: Axes, labels: Iterable[object]) -> None:
     """Label rows 0, 1, … from the top, and make room for the labels."""
     names = [short(each) for each in labels]
     axes.set_yticks(range(len(names)), names)
@@ -88,6 +90,6 @@ def name_rows(axes: Axes, labels: Sequence[object]) -> None:
     axes.figure.subplots_adjust(left=min(max(ems * 8.5 / 72 + 0.2, _LEFT) / _WIDTH, 0.55))
 
 
-def write_ticks(axis: Axis, write: Callable[[float], str] = number) -> None:
+def write_ticks(axis: Axis, write: Callable[[float], str]) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: write(value)))
     axis.set_minor_formatter(FuncFormatter(lambda value, _: ""))

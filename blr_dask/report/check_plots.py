@@ -37,7 +37,7 @@ def scatter(evaluation: Evaluation, target: int, name: str) -> Plot:
         axes.set(xlabel=f"predicted {short(name, 36)}", ylabel=f"observed {short(name, 30)}")
         axes.figure.subplots_adjust(right=0.9)
         bar = axes.figure.colorbar(mesh, ax=axes, label="rows", fraction=0.07, pad=0.03)
-        write_ticks(bar.ax.yaxis)
+        write_ticks(bar.ax.yaxis, lambda rows: f"{rows:,.0f}" if rows < 1e5 else f"{rows:.0e}")
         bar.minorticks_off()
 
     caption = "Rows on the line are predicted exactly. Any beyond the training range count in the edge cells."
@@ -68,7 +68,12 @@ def residuals(evaluation: Evaluation, target: int, name: str) -> Plot:
 def _legend_above(axes: Axes) -> None:
     axes.figure.subplots_adjust(top=0.9)
     axes.legend(
-        loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.1, columnspacing=1, handlelength=1.2
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=3,
+        borderaxespad=0.1,
+        columnspacing=1,
+        handlelength=1.2,
     )
 
 
@@ -142,7 +147,7 @@ def _segments(labels: Sequence[str], share: Floats, rows: Floats, interval: floa
     name_rows(axes, labels)
     axes.set_xlim(min(low.min(), interval - 0.04) - 0.01, min(max(high.max(), interval + 0.04) + 0.01, 1.005))
     axes.set_xlabel(f"rows inside their {level(interval)} interval")
-    axes.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+    axes.locator_params(axis="x", nbins=6)
     write_ticks(axes.xaxis, _share)
 
 
@@ -167,7 +172,7 @@ def loss(figures: Figures) -> Plot:
         for place, value in enumerate((measured, model + noise)):
             axes.annotate(number(value), (value, place), (4, 0), textcoords="offset points", va="center")
         name_rows(axes, ["measured", "expected"])
-        axes.set(xlabel="mean squared error", xlim=(0, 1.18 * max(measured, model + noise)))
+        axes.set(xlabel="mean squared error", xlim=(0, 1.3 * max(measured, model + noise)))
         axes.grid(False, axis="y")
         _legend_above(axes)
 
@@ -187,6 +192,10 @@ def penalty_path(fit: Figures) -> Plot:
         axes.set(xscale="log", xlabel="strength λ", ylabel="cross-validated squared error")
         write_ticks(axes.xaxis, lambda value: f"{value:g}")
         axes.minorticks_off()
+        axes.locator_params(axis="x", numticks=7)
         _legend_above(axes)
 
-    return Plot("Penalty path", "Each fold of the training rows is predicted from the others.", draw)
+    caption = "Each fold of the training rows is predicted from the others."
+    if chosen == min(path["strength"]):
+        caption += " The smallest strength tried was the best, so a smaller one may do better still."
+    return Plot("Penalty path", caption, draw)

@@ -58,7 +58,7 @@ def _effects(model: Model, effects: Mapping[str, xr.Dataset], target: int) -> li
     if ranked := _ranked(effects, target, False):
         plots, note = _drawn(ranked, most)
         text = "What each term adds to the prediction"
-        text += ", relative to its mean over the training rows" * fitted.features.intercept
+        text += ", relative to its weighted mean over the training rows" * fitted.features.intercept
         text += ", with a 95% band for the effect itself, not for a new row. Each plot has its own scale."
         if fitted.posteriors[target].figures.get("variance_is_approximate"):
             text += " Under this penalty the bands are approximate."

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
-from matplotlib.ticker import MaxNLocator
 
 from blr_dask.core.block import Floats, Integers
 from blr_dask.report.canvas import BLUE, GREY, MOST_ROWS, ORANGE, SERIES, Plot, name_rows
@@ -83,16 +82,15 @@ def _largest(values: Floats, most: int) -> Integers:
 
 def _line(axes: Axes, effect: Effect, along: xr.DataArray, row: int | slice, colour: str) -> None:
     mean, reach = effect.mean[row], effect.reach[row]
+    alpha = 0.2 if effect.mean.ndim == 1 else 0.08  # several bands overlap
     if reach.any():
-        axes.fill_between(along.values, mean - reach, mean + reach, color=colour, alpha=0.2, linewidth=0)
+        axes.fill_between(along.values, mean - reach, mean + reach, color=colour, alpha=alpha, linewidth=0)
     axes.plot(along.values, effect.shown(mean), color=colour, marker="o" if along.size == 1 else "")
 
 
 def _frame(axes: Axes, effect: Effect, along: xr.DataArray) -> None:
     axes.axhline(effect.neutral, color=GREY, linewidth=0.7, zorder=1)
     axes.set(xlabel=short(along.name, 50), ylabel=effect.quantity)
-    if along.dtype.kind == "f":
-        axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
 def _curve(effect: Effect, axes: Axes) -> None:
@@ -138,6 +136,7 @@ def _levels_down(effect: Effect, chosen: Integers, axes: Axes) -> None:
     if len(chosen) < levels.size:
         axes.axhline(len(chosen) / 2 - 0.5, color=GREY, linewidth=0.7, linestyle=":")
     name_rows(axes, levels.values[chosen])
+    axes.locator_params(axis="x", nbins=6)
     axes.set(xlabel=effect.quantity, xlim=_padded(effect, chosen))
 
 
@@ -148,7 +147,7 @@ def _colours(axes: Axes, effect: Effect, across: np.ndarray, up: np.ndarray, val
     axes.figure.subplots_adjust(right=0.92)
     bar = axes.figure.colorbar(mesh, ax=axes, label=effect.quantity, fraction=0.07, pad=0.03)
     if effect.is_noise:
-        bar.ax.yaxis.set_major_formatter(lambda value, _: number(float(effect.shown(value)), 3))
+        bar.ax.yaxis.set_major_formatter(lambda value, _: number(float(effect.shown(np.array(value))), 3))
 
 
 def _surface(effect: Effect, axes: Axes) -> None:
@@ -165,18 +164,18 @@ def _surface(effect: Effect, axes: Axes) -> None:
 def _table(effect: Effect, rows: Integers, columns: Integers, axes: Axes) -> None:
     down, across = effect.inputs
     name_rows(axes, down.values[rows])
-    axes.figure.subplots_adjust(bottom=0.24)
+    axes.figure.subplots_adjust(bottom=0.25)
     _colours(axes, effect, np.arange(len(columns)), np.arange(len(rows)), effect.mean[np.ix_(rows, columns)])
     names = [short(each, 10) for each in across.values[columns]]
     axes.set_xticks(
-        range(len(names)), names, rotation=45, horizontalalignment="right", rotation_mode="anchor"
+        range(len(names)), names, rotation=60, horizontalalignment="right", rotation_mode="anchor"
     )
 
 
 def _notes(effect: Effect) -> list[str]:
     notes = [
-        f"It repeats every {number(each.attrs['period'], 6)}{' days' * (each.dtype.kind == 'M')} "
-        f"in {each.name}, and one cycle is shown."
+        f"One cycle of {each.name} is shown: it repeats every {each.attrs['period']:g}"
+        f"{' days' * (each.dtype.kind == 'M')}."
         for each in effect.inputs
         if "period" in each.attrs
     ]

@@ -36,7 +36,7 @@ def headline(figures: Figures, interval: float) -> list[tuple[str, str, str]]:
         ("RMSE", number(figures["rmse"]), f"MAE {number(figures['mae'])}"),
         ("R²", number(figures["r_squared"]), "variance explained"),
         ("Coverage", percent(figures["coverage"]), f"of {level(interval)} intervals"),
-        ("Width", number(figures["width"]), "of the mean interval"),
+        ("Mean width", number(figures["width"]), "of those intervals"),
         ("NLPD", number(figures["nlpd"]), "lower is better"),
         ("CRPS", number(figures["crps"]), "lower is better"),
     ]

@@ -13,7 +13,7 @@ def number(value: float | None, digits: int = 4) -> str:
         return UNDEFINED
     if 10**digits <= abs(value) + 0.5 < 1e12:
         return f"{value:,.0f}".replace("-", "−")
-    return f"{value + 0.0:.{digits}g}".replace("-", "−")
+    return f"{value:#.{digits}g}".removesuffix(".").replace("-", "−") if value else "0"
 
 
 def percent(share: float | None) -> str:
