@@ -125,6 +125,7 @@ def report(run: Session) -> str:
 
     with run.step("report"):
         _published(run)
-        location = reporting.report(run.job, run.model, run.evaluation)
+        figures = run.candidate.figures() if run.candidate else None
+        location = reporting.report(run.job, run.model, run.evaluation, figures)
     run.board.page("report", "Key plots", pages.report(location, key_plots(run.model, run.evaluation)))
     return location
