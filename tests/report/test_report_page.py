@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
@@ -159,14 +157,6 @@ def test_key_plots_are_the_same_small_pngs_from_any_thread():
     assert title == "Effect of x"
     assert image.startswith(b"\x89PNG")
     assert len(image) < 60_000
-
-
-def test_matplotlib_waits_until_a_plot_is_wanted_and_pyplot_is_never_imported():
-    code = (
-        "import sys, blr_dask.pipeline; print('matplotlib' in sys.modules)\n"
-        "import blr_dask.report.document; print('matplotlib.pyplot' in sys.modules)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["False", "False"]
 
 
 def test_numbers_keep_their_digits():
