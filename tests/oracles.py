@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.interpolate import BSpline
 
 
@@ -82,3 +83,13 @@ def close(actual, expected, tolerance=1e-8):
     np.testing.assert_allclose(
         np.asarray(actual, float), expected, rtol=tolerance, atol=tolerance * scale / 10
     )
+
+
+def store(frame, path, chunk_rows=50, **keys):
+    """A frame as a Zarr store, or with `append_dim` more rows for one."""
+    columns = {
+        name: ("row", each.to_numpy(object if each.dtype.kind in "OUT" else None))
+        for name, each in frame.items()
+    }
+    encoding = None if "append_dim" in keys else {name: {"chunks": chunk_rows} for name in columns}
+    xr.Dataset(columns).to_zarr(path, consolidated=False, encoding=encoding, **keys)

@@ -48,6 +48,7 @@ class Partial:
         return [self.statistics[each] for each in sorted(self.statistics) if each[0] == key]
 
 
+@np.errstate(over="ignore", invalid="ignore")  # the merged statistic is checked
 def summed(pieces: Iterable[Whitened], is_root: bool) -> Partial:
     sums: dict[tuple[str, int], Accumulator] = {}
     reached: Ranges = {}

@@ -19,7 +19,7 @@ from blr_dask.engine.segments import MOST_SEGMENTS, Segmenter, segmenters
 from blr_dask.engine.settings import EvaluateSettings
 from blr_dask.engine.tally import Tally
 from blr_dask.errors import BlrError
-from blr_dask.sources import Request, Table, open_table
+from blr_dask.sources import Request, Table
 from blr_dask.store.packing import jsonable
 
 GRID = 60
@@ -185,9 +185,7 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
     request = recipe.inputs() | Request(recipe.target)
     categorical = recipe.request().levels
     numeric = Request(tuple(bins), tuple(name for name in by if name not in bins))
-    table = open_table(source, request | numeric, recipe.read, anchor=recipe.target)
-    if not table.rows:
-        raise BlrError("The source to evaluate on has no rows. Check the path.")
+    table = fitted.opened(source, request | numeric)
     partitions = _unspoilt(fitted, plan.plan(table, request | numeric, recipe.chunk_rows), held_out)
     judge = _judge(fitted, level, segmenters(by, bins, categorical, table, partitions))
     for segmenter in judge.by:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from blr_dask.core.block import Floats
 from blr_dask.core.posterior import Posterior
@@ -9,8 +10,10 @@ from blr_dask.core.statistic import Statistic
 from blr_dask.engine.plan import Cuts
 from blr_dask.engine.recipe import Recipe
 from blr_dask.engine.tally import Ranges, Tally
+from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
+from blr_dask.sources import Request, Table, open_table
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,22 @@ class Fitted:
     generation: str | None = None
     sketches: Floats | None = None
     dates: tuple[str, ...] = ()
+
+    def opened(self, source: Any, request: Request) -> Table:
+        """Other rows for this model."""
+        table = open_table(source, request, self.recipe.read, anchor=self.recipe.target)
+        if not table.rows:
+            raise BlrError("The source has no rows. Check the path, and that the table has been written.")
+        self.refuse_other_kinds(table, request)
+        return table
+
+    def refuse_other_kinds(self, table: Table, request: Request) -> None:
+        """A spreadsheet's serial numbers, say, would pass for days since 1970."""
+        for name in self.recipe.request().numbers:
+            is_date = table.kinds.get(name) == "date"
+            if name in request.numbers and is_date != (name in self.dates):
+                then, now = ("numbers", "dates") if is_date else ("dates", "no dates")
+                raise BlrError(f"Column {name!r} held {then} in the fit, and holds {now} here. Convert it.")
 
     @property
     def target_shifts(self) -> Floats:

@@ -12,7 +12,6 @@ from blr_dask.engine.evaluation import residual_sketches
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.preparation import Prepared, prepare
 from blr_dask.engine.recipe import Recipe
-from blr_dask.engine.segments import kind_of
 from blr_dask.engine.tally import Ranges
 from blr_dask.engine.trial import Trials
 from blr_dask.store.saved import Saved
@@ -58,7 +57,7 @@ def fit(source: Any, recipe: Recipe, saved: Saved | None = None, earlier: Fitted
         trials.reason,
         warnings,
         saved.generation if saved else None,
-        dates=tuple(name for name in recipe.request().numbers if kind_of(table, name) == "date"),
+        dates=tuple(name for name in recipe.request().numbers if table.kinds[name] == "date"),
     )
     if earlier and tally.keys and tally.keys == earlier.tally.keys:
         return replace(fitted, sketches=earlier.sketches, warnings=earlier.warnings)

@@ -16,7 +16,7 @@ from blr_dask.engine.scoring import Novelty, Scorer, complete
 from blr_dask.errors import BlrError
 from blr_dask.features.tiler import Tiler
 from blr_dask.noise import ConstantNoise
-from blr_dask.sources import Table, open_table
+from blr_dask.sources import Table
 from blr_dask.store.packing import digest
 
 MOST_JOINT_ROWS = 10_000
@@ -26,10 +26,7 @@ _TASK_VALUES = 2**24
 
 def _opened(fitted: Fitted, source: Any) -> tuple[Table, Selection]:
     request = fitted.recipe.feature_inputs()
-    table = open_table(source, request, fitted.recipe.read)
-    if not table.rows:
-        raise BlrError("The source has no rows. Check the path.")
-    return table, Selection(request, ConstantNoise())
+    return fitted.opened(source, request), Selection(request, ConstantNoise())
 
 
 def _projection(scorer: Scorer, encoded: Block, matrix: Floats) -> Floats:

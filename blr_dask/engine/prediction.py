@@ -21,7 +21,7 @@ from blr_dask.engine.scoring import Scorer, unpredicted_warning
 from blr_dask.engine.settings import PredictSettings
 from blr_dask.engine.tally import MOST_NOTES
 from blr_dask.errors import BlrError, BlrWarning
-from blr_dask.sources import Request, Table, open_table
+from blr_dask.sources import Request
 from blr_dask.store import outputs
 from blr_dask.store.packing import digest
 from blr_dask.store.predictions import PredictionStore
@@ -108,9 +108,7 @@ class Prediction:
         interval, keep, leverage = settings.interval, settings.keep, settings.leverage
         recipe, scorer = fitted.recipe, Scorer(fitted)
         self.inputs = recipe.inputs()
-        self.table: Table = open_table(source, self.inputs | Request(raw=tuple(keep)), recipe.read)
-        if not self.table.rows:
-            raise BlrError("The source to predict for has no rows. Check the path.")
+        self.table = fitted.opened(source, self.inputs | Request(raw=tuple(keep)))
         self.coordinates = self.table.row_coordinates
         kept = [name for name in keep if name not in self.table.grid_coordinates]
         self.raw = Request() | Request(raw=(*self.coordinates, *kept))

@@ -72,6 +72,8 @@ def prepare(
     source: Any, recipe: Recipe, saved: Saved | None = None, earlier: Fitted | None = None
 ) -> Prepared:
     table = open_table(source, recipe.request(), recipe.read, anchor=recipe.target)
+    if earlier:
+        earlier.refuse_other_kinds(table, earlier.recipe.request())
     if not table.rows:
         raise BlrError("The source has no rows. Check the path, and that the table has been written.")
     recipe = recipe.expanded(table.groups)

@@ -58,12 +58,6 @@ class Segmenter:
         return [label for label in (*named, MISSING) if label in found]
 
 
-def kind_of(table: Table, name: str) -> str | None:
-    """Of a column as the job spells it."""
-    loosely = {each.strip().casefold(): kind for each, kind in table.kinds.items()}
-    return table.kinds.get(name) or loosely.get(name.strip().casefold())
-
-
 def _sampled(positions: Integers, part: Part) -> list[Block]:
     return [block[np.flatnonzero(np.isin(block.numbers[POSITION], positions))] for block in numbered(part)]
 
@@ -89,7 +83,7 @@ def segmenters(
     partitions: Sequence[Partition],
 ) -> list[Segmenter]:
     """A number with more than a few values is cut at the quintiles of a seeded sample, unless `bins` says where."""
-    kind = {name: kind_of(table, name) for name in columns}
+    kind = table.kinds
     edges: dict[str, Floats | None] = {name: np.unique(np.array(each, float)) for name, each in bins.items()}
     open_columns = tuple(
         name

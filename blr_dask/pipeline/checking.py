@@ -16,7 +16,8 @@ def open_sources(job: Job) -> None:
         request = job.inputs() | Request(job.target, job.evaluation.columns)
         open_table(job.evaluation.source or job.source, request, job.read, anchor=job.target)
     if job.predict:
-        open_table(job.predict.source or job.source, job.inputs() | Request(raw=job.predict.keep), job.read)
+        request = job.inputs() | Request(raw=job.predict.keep)
+        open_table(job.predict.source or job.source, request, job.read, anchor=job.target)
 
 
 def check(job: Job) -> dict[str, Any]:

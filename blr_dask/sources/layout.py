@@ -41,6 +41,7 @@ def lay_out(
     variables: Mapping[str, Variable], place: str, requested: Sequence[str], anchor: Sequence[str]
 ) -> Layout:
     names = Names(variables, place)
+    anchor = [name for name in anchor if names.get(name) is not None or name in requested]
     sizes = _grid(variables, names, anchor or requested)
     asked = {_variable_of(name, names)[0] for name in (*requested, *anchor)}
     grid = Variable(sizes, None, 0).describe()

@@ -24,7 +24,7 @@ class Opened:
 def joined(parts: Sequence[Opened], request: Request, anchor: Sequence[str]) -> Table:
     schemas: list[Schema] = [part.file.schema for part in parts]
     first = schemas[0]
-    asked = (*anchor, *request.names)
+    asked = (*(name for name in anchor if _stored(first, name)), *request.names)
     needed = first.expanded(asked)
     for schema in schemas[1:]:
         if schema.expanded(asked) != needed:

@@ -24,7 +24,8 @@ def open_table(
 ) -> Table:
     """Open a path, glob, folder or URL, a list of those, an xarray.Dataset, or a pandas or Dask frame.
 
-    The dimensions of the `anchor` columns are the grid of rows. Without any, the requested columns decide.
+    The dimensions of the `anchor` columns are the grid of rows. If the source has none of them, the
+    requested columns decide.
     """
     entries = source if isinstance(source, list | tuple) else [source]
     if isinstance(source, xr.Dataset):

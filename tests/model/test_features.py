@@ -125,6 +125,8 @@ def test_dates_and_durations_count_days(unit):
         data, target="t", features=[term("linear", "dw")], prior="flat", noise=KNOWN["noise"]
     )
     np.testing.assert_allclose(model.posterior.weight_mean[0], [0, 2, 5], atol=1e-7)
+    with pytest.raises(BlrError, match="'d' held dates in the fit"):
+        model.predict(data.assign(d=45_000))
 
 
 def test_numeric_levels_sort_by_value():

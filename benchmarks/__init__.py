@@ -1,0 +1,1 @@
+"""Timings of blr-dask beside its peers. `make bench` runs them."""
