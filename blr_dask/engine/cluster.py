@@ -43,6 +43,8 @@ def connected(
     """Yields the default client. A cluster that is started here is also closed here."""
     with ExitStack() as stack:
         stack.enter_context(_quiet())
+        # A client that fails to connect still makes itself Dask's scheduler.
+        stack.enter_context(dask.config.set(scheduler=dask.config.get("scheduler", None)))
         if address:
             client = stack.enter_context(_client(address))
         elif class_name:

@@ -38,10 +38,10 @@ def forwarded() -> Iterator[None]:
     handler.addFilter(_in_a_run)
     handler.setFormatter(_Redacting())
 
-    def show_and_log(message: Warning | str, category: type[Warning], *where: Any) -> None:
+    def show_and_log(message: Warning | str, category: type[Warning], *where: Any, **keys: Any) -> None:
         if issubclass(category, BlrWarning):
             handler.handle(log.makeRecord(log.name, logging.WARNING, "", 0, str(message), (), None))
-        show(message, category, *where)
+        show(message, category, *where, **keys)
 
     for name in ("prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_plain)  # for good: Prefect logs a failure after the flow's body

@@ -42,10 +42,16 @@ def locked(location: str, what: str) -> Iterator[Callable[[], None]]:
         lock.release()
 
 
+def machine() -> str:
+    """Where a process id has its meaning. Containers may share a host name, and not their processes."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
+
+
 def _is_live(lease: dict | None) -> bool:
     if not lease or lease["until"] < time.time():
         return False
-    if lease["host"] != socket.gethostname():
+    if lease["host"] != machine():
         return True
     try:
         return psutil.Process(lease["pid"]).status() != psutil.STATUS_ZOMBIE
@@ -58,7 +64,7 @@ def _leased(location: str, what: str) -> Iterator[Callable[[], None]]:
     """Leases are numbered, and created only if absent, so that of two runs taking over just one succeeds."""
 
     def lease(seconds: float) -> dict:
-        return {"host": socket.gethostname(), "pid": os.getpid(), "until": time.time() + seconds}
+        return {"host": machine(), "pid": os.getpid(), "until": time.time() + seconds}
 
     earlier = entries(location)
     if earlier and _is_live(read_json(f"{location}/{earlier[-1]}")):
