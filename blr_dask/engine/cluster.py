@@ -121,6 +121,8 @@ def _local(workers: int | None, memory: str | None) -> Iterator[LocalCluster]:
     settings = {
         _WORKER_ENVIRONMENT: {**dask.config.get(_WORKER_ENVIRONMENT), **_ALLOCATOR},
         "distributed.worker.profile.enabled": False,
+        # A second task queued on a busy worker would wait there while another worker idles at the end.
+        "distributed.scheduler.worker-saturation": 1.0,
     }
     with dask.config.set(settings), _environment_kept():
         with _environment_kept():
