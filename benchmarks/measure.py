@@ -18,9 +18,16 @@ class Peaks:
 
 
 @contextmanager
-def peak_memory() -> Iterator[Peaks]:
-    peaks, ended, me = Peaks(), threading.Event(), psutil.Process()
+def suppress_ended() -> Iterator[None]:
+    with suppress(psutil.NoSuchProcess):
+        yield
 
+
+@contextmanager
+def peak_memory(pid: int | None = None) -> Iterator[Peaks]:
+    peaks, ended, me = Peaks(), threading.Event(), psutil.Process(pid)
+
+    @suppress_ended()
     def watch() -> None:
         ticks = 0
         while True:
@@ -28,7 +35,7 @@ def peak_memory() -> Iterator[Peaks]:
                 children = me.children(recursive=True)
             own, others = me.memory_info().rss, [0]
             for child in children:
-                with suppress(psutil.Error):
+                with suppress_ended():
                     others.append(child.memory_info().rss)
             peaks.total = max(peaks.total, own + sum(others))
             peaks.own, peaks.child = max(peaks.own, own), max(peaks.child, *others)

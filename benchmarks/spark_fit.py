@@ -13,6 +13,7 @@ settings = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
 }
 session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
 seconds = []
@@ -23,5 +24,5 @@ for _ in range(3):
     )
     model = LinearRegression(labelCol="t", solver="normal").fit(table)
     seconds.append(time.perf_counter() - began)
-session.stop()
 print(json.dumps({"seconds": min(seconds), "weights": [model.intercept, *model.coefficients]}))
+session.stop()

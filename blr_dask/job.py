@@ -125,8 +125,8 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         names = [key.value for key, _ in node.value]
-        for key, _ in node.value:
-            if names.count(key.value) > 1:
+        for place, (key, _) in enumerate(node.value):
+            if key.value in names[:place]:
                 raise yaml.MarkedYAMLError(
                     problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
                 )
@@ -136,7 +136,10 @@ class _Loader(yaml.SafeLoader):
         tag = super().resolve(kind, value, implicit)
         name = tag.rpartition(":")[2]
         is_word = name == "bool" and value.lower() not in ("true", "false")
-        is_code = name == "int" and not re.fullmatch(r"[-+]?(0|[1-9][0-9]*)", value)
+        # A number that would not print as typed stays text, which a numeric key still takes.
+        is_code = name in ("int", "float") and not re.fullmatch(
+            r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9]|\.0)?", value
+        )
         return self.DEFAULT_SCALAR_TAG if is_word or is_code or name in ("timestamp", "value") else tag
 
 

@@ -24,7 +24,11 @@ class GramKernel:
             from blr_dask.core import sparse
 
             sparse.add_pairs(tile.index, tile.value, self._half)
-            sparse.add_cross(tile.index, tile.value, np.ascontiguousarray(tile.dense.T), self._cross)
+            if len(self._columns) > sparse.FEW_DENSE:
+                sparse.add_cross(tile.index, tile.value, np.ascontiguousarray(tile.dense.T), self._cross)
+            else:
+                for factors, sums in zip(tile.dense, self._cross.T, strict=True):
+                    sparse.add_sums(tile.index, tile.value, factors, sums)
 
     def statistic(self, rows: int, log_det: float) -> Statistic:
         matrix = self._dense

@@ -34,9 +34,15 @@ class Predictor:
         cross = np.ascontiguousarray(self._matrix[:, tile.columns])
         variance = np.einsum("ij,ij->j", cross[tile.columns] @ tile.dense, tile.dense)
         sparse.add_quadratic(tile.index, tile.value, self._matrix, variance)
-        sparse.add_cross_quadratic(
-            tile.index, tile.value, np.ascontiguousarray(tile.dense.T), cross, variance
-        )
+        if len(tile.columns) > sparse.FEW_DENSE:
+            dense = np.ascontiguousarray(tile.dense.T)
+            sparse.add_cross_quadratic(tile.index, tile.value, dense, cross, variance)
+        else:
+            for column, values in zip(tile.columns, tile.dense, strict=True):
+                if self._matrix[column, column]:
+                    mixed = np.zeros(tile.rows)
+                    sparse.add_products(tile.index, tile.value, self._matrix[column], mixed)
+                    variance += 2 * mixed * values
         return np.maximum(variance, 0.0)
 
 

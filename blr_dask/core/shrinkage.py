@@ -5,6 +5,7 @@ Newton steps on the non-zero weights finish both, since sweeps crawl when the co
 """
 
 import warnings
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack
@@ -81,7 +82,7 @@ class Shrinkage:
             if self.q < 1:
                 path[at], met = self._local_minimum(strength, tolerance)
             else:
-                start = path[at] if self.q == 1 else path[max(at - 1, 0)]
+                start = min(path[max(at - 1, 0)], path[at], key=partial(self._cost, strength=strength))
                 path[at], met = self._finished(start.copy(), strength, tolerance)
             converged &= met
         return path, converged

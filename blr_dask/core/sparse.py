@@ -7,6 +7,7 @@ from blr_dask.core.block import Floats
 from blr_dask.core.compiled import compiled
 
 Index = NDArray[np.uint32]
+FEW_DENSE = 4  # up to this many dense columns, one at a time beats a vector loop across them
 
 
 @compiled
@@ -40,6 +41,15 @@ def add_cross(index: Index, value: Floats, dense: Floats, cross: Floats) -> None
             i, v = index[a, row], value[a, row]
             for column in range(dense.shape[1]):
                 cross[i, column] += v * dense[row, column]
+
+
+@compiled
+def add_sums(index: Index, value: Floats, factors: Floats, out: Floats) -> None:
+    """As add_cross, for one dense column."""
+    slots, rows = index.shape
+    for row in range(rows):
+        for a in range(slots):
+            out[index[a, row]] += value[a, row] * factors[row]
 
 
 @compiled

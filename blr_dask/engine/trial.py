@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from dask.delayed import Delayed
@@ -62,7 +62,7 @@ class Trials:
             findings,
         )
         self.reason = reason  # for the square-root form, which once taken is kept
-        self._last: tuple[Whitener, float | None, Solved] | None = None
+        self._latest: Sequence[Posterior] = ()  # where the next search starts
 
     @property
     def features(self) -> FeatureMap:
@@ -88,8 +88,6 @@ class Trials:
         return self.solved(whitener, variance).posteriors
 
     def solved(self, whitener: Whitener, variance: float | None) -> Solved:
-        if self._last and self._last[1] == variance and _same(self._last[0].identity(), whitener.identity()):
-            return self._last[2]
         result = self._partial(whitener, self.reason is not None, "Fitting")
         with nullcontext() if self.features.size >= _THREADED_FROM else single_threaded():
             solved, (loss, cause) = self._solve(result, whitener, variance)
@@ -103,7 +101,7 @@ class Trials:
                 solved.warnings.append(
                     f"With `solver: gram` the answer is in doubt: {why}. Use `solver: auto`."
                 )
-        self._last = (whitener, variance, solved)
+        self._latest = solved.posteriors
         return solved
 
     def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
@@ -120,7 +118,7 @@ class Trials:
                 folds = result.folds(key)
                 whole = reduce(add, folds)
                 wholes, splits = self._problems(whole, variance), self._splits(folds, variance)
-            earlier = self._last[2].posteriors[target] if self._last else None
+            earlier = self._latest[target] if self._latest else None
             pairs = [(others[target], own[target]) for others, own in splits]
             posterior = prior.solve(wholes[target], structure, pairs, earlier)
             typical = posterior.noise_variance * np.exp(whole.log_det / whole.rows)
@@ -175,11 +173,3 @@ def _on_sample(
         return summed(each.pieces([sample], copy(each.whitener)), each.is_root)
 
     return work(Trials(recipe, settings, accumulated, None, reason))
-
-
-def _same(first: Any, second: Any) -> bool:
-    if isinstance(first, dict) and isinstance(second, dict):
-        return _same([*first.items()], [*second.items()])
-    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
-        return len(first) == len(second) and all(map(_same, first, second))
-    return bool(np.array_equal(first, second))

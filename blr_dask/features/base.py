@@ -19,6 +19,9 @@ MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve a
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
 State = dict[str, Any]  # JSON values and arrays, stored with the model
 Index = NDArray[np.uint32]
+Entries = list[
+    tuple[int, int, float]
+]  # (i, j, c): feature j holds c times feature i, where i = −1 is a constant 1
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,8 @@ class Basis:
         """The evidence prior's groups over this basis. There are no `scales` inside a product."""
         return [Group(self.label, sparse.eye_array(self.size, format="csc"))]
 
-    def shift(self, sign: int) -> sparse.sparray | None:
-        """(1 + size, size): the user's features from [1, shifted ones], or with sign −1 the reverse."""
+    def shift(self, sign: int) -> Entries | None:
+        """The user's features as sums of the shifted ones, or with sign −1 the reverse."""
         return None
 
     def entries(self, block: Block) -> tuple[Index, Floats]:

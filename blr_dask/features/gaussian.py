@@ -23,19 +23,21 @@ class Bumps(Basis):
         self.origin, self.widths = centres.mean(axis=0)[:, None], widths[:, None]
         self.centres = (centres - self.origin.T) / widths
         squares = np.sum(self.centres**2, axis=1)
-        self.by_product = squares.max() < _EXPANSION_LIMIT
+        self.radius = np.sqrt(squares.max())
         self.coefficients = np.column_stack([self.centres, -squares / 2, np.full(self.size, -0.5)])
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         points = (stacked(block, self.numbers) - self.origin) / self.widths
-        if self.by_product:
-            extended = np.vstack([points, np.ones(block.rows), np.einsum("ij,ij->j", points, points)])
-            np.matmul(self.coefficients, extended, out=value)
+        squares = np.einsum("ij,ij->j", points, points)
+        if self.radius**2 < _EXPANSION_LIMIT:
+            np.matmul(self.coefficients, np.vstack([points, np.ones(block.rows), squares]), out=value)
         else:
             value[:] = 0.0
             for centres, coordinate in zip(self.centres.T, points, strict=True):
                 value -= 0.5 * np.subtract.outer(centres, coordinate) ** 2
-        np.exp(np.maximum(value, _LOWEST_EXPONENT, out=value), out=value)
+        if -0.5 * (self.radius + np.sqrt(squares.max())) ** 2 < _LOWEST_EXPONENT:
+            np.maximum(value, _LOWEST_EXPONENT, out=value)
+        np.exp(value, out=value)
 
 
 class Placed(ColumnTerm):

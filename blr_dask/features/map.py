@@ -75,7 +75,7 @@ class FeatureMap:
         ours = {
             name: Levels(block.levels[name].recoded(numbering), self.levels[name])
             for name, numbering in self._numberings.items()
-            if name in block.levels
+            if name in block.levels and block.levels[name].labels != self.levels[name]
         }
         return replace(block, levels={**block.levels, **ours})
 
@@ -87,16 +87,12 @@ class FeatureMap:
         )
 
     def _shift(self, sign: int) -> sparse.csr_array:
-        blocks, first = [], np.zeros(self.size)
+        entries = []
         for basis, place in zip(self.bases, self.places, strict=True):
-            if (shift := basis.shift(sign)) is None:
-                blocks.append(sparse.eye_array(basis.size))
-            else:
-                first[place] = shift[[0]].toarray()[0]
-                blocks.append(shift[1:])
-        offsets = sparse.csr_array(first[None, :])
-        offsets.resize(self.size, self.size)
-        return sparse.csr_array(sparse.block_diag(blocks)) + offsets
+            own = basis.shift(sign) or [(j, j, 1.0) for j in range(basis.size)]
+            entries += [(0 if i < 0 else place.start + i, place.start + j, each) for i, j, each in own]
+        rows, columns, values = zip(*entries, strict=True)
+        return sparse.csr_array((values, (rows, columns)), (self.size, self.size))
 
     def _groups(self, scales: Scales) -> list[Group]:
         first, groups = int(self.intercept), []

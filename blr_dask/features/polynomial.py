@@ -13,7 +13,7 @@ from scipy import sparse
 from blr_dask.core.block import Block, Floats
 from blr_dask.core.structure import Group, Scales
 from blr_dask.errors import BlrError
-from blr_dask.features.base import MOST_FEATURES, Basis, ColumnTerm, Index, State, Survey
+from blr_dask.features.base import MOST_FEATURES, Basis, ColumnTerm, Entries, Index, State, Survey
 
 
 class Monomials(Basis):
@@ -46,27 +46,27 @@ class Monomials(Basis):
             else:
                 np.multiply(value[self.places[factors[:-1]]], value[factors[-1]], out=value[place])
 
-    def _expansion(self, offsets: Sequence[float] | Floats) -> sparse.csc_array:
-        """(1 + size, size): the monomials of y + offsets, in terms of 1 and the monomials of y."""
+    def _expansion(self, offsets: Sequence[float] | Floats) -> Entries:
+        """The monomials of y + offsets, in terms of 1 and the monomials of y."""
         expanded: dict[tuple[int, ...], dict[tuple[int, ...], float]] = {(): {(): 1.0}}
-        matrix = sparse.dok_array((1 + self.size, self.size))
+        entries = []
         for place, factors in enumerate(self.factors):
             terms = expanded[factors] = {}
             for lower, coefficient in expanded[factors[:-1]].items():
                 higher = (*lower, factors[-1])
                 terms[higher] = terms.get(higher, 0.0) + coefficient
                 terms[lower] = terms.get(lower, 0.0) + coefficient * offsets[factors[-1]]
-            for monomial, coefficient in terms.items():
-                matrix[1 + self.places.get(monomial, -1), place] = coefficient
-        return matrix.tocsc()
+            entries += [(self.places.get(monomial, -1), place, each) for monomial, each in terms.items()]
+        return entries
 
-    def shift(self, sign: int) -> sparse.sparray | None:
+    def shift(self, sign: int) -> Entries | None:
         return self._expansion([sign * each for each in self.centres]) if any(self.centres) else None
 
     def groups(self, scales: Scales | None) -> list[Group]:
         """Each monomial about the mean has its own precision, so neither units nor origin matter."""
         means = scales.means[: len(self.numbers)] if scales else np.zeros(len(self.numbers))
-        centred = self._expansion(-means)[1:]
+        rows, columns, values = zip(*(each for each in self._expansion(-means) if each[0] >= 0), strict=True)
+        centred = sparse.csc_array((values, (rows, columns)), (self.size, self.size))
         return [Group(name, centred[:, [place]]) for place, name in enumerate(self.names())]
 
 

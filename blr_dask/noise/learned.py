@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.core.block import FOLD, Block, Floats
 from blr_dask.core.posterior import Posterior
 from blr_dask.core.predictor import Predictor
 from blr_dask.core.priors import Evidence
@@ -24,12 +24,12 @@ from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.registry import Terms
 from blr_dask.features.tiler import Tiler, tile_rows
-from blr_dask.noise.base import Noise, Trial, Variances, Whitened, Whitener
-from blr_dask.noise.per_row import Weighing
+from blr_dask.noise.base import Noise, Trial, Whitened, Whitener
 
 MOST_ROUNDS = 12
 _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one outlier cannot widen a region
 _MARGIN = 2.0  # how far η may go beyond the range that it took on the training rows
+_SETTLED = 0.1  # a scoring step of this size leaves an error near its square
 _MEAN_LOG_CHI_SQUARE = -1.2704
 
 
@@ -59,33 +59,47 @@ class LogVariance:
         return [self.features.states, self.features.identity(), self.weights, self.bounds]
 
 
-class _PerTarget(Weighing):
-    variances: LogVariance
+class _PerTarget(Whitener):
+    """Each target has its own weights, and so its own statistic."""
+
+    def __init__(self, current: LogVariance) -> None:
+        self.current = current
+        self.tiler: Tiler | None = None
 
     def identity(self) -> Any:
-        return self.variances.identity()
+        return self.current.identity()
 
     def key_for(self, target: int) -> str:
         return str(target)
 
+    def own_tile(self, block: Block) -> Tile:
+        """[ψ | a spare column]."""
+        self.tiler = self.tiler or Tiler(self.current.features, 1)
+        return self.tiler(self.current.features.encoded(block), [np.zeros(block.rows)])
 
-class _Scoring(Whitener):
+    def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
+        own = self.own_tile(block)
+        for target in range(len(self.current.weights)):
+            logs = self.current.of_tile(own, target)
+            yield Whitened(tile.scaled(np.exp(-logs / 2)), block.numbers.get(FOLD), logs, str(target))
+
+
+class _Scoring(_PerTarget):
     """Yields [ψ | working response]. A `rough` step regresses log r², which is right from any start."""
 
     def __init__(
         self, current: LogVariance, trial: Trial, fits: Sequence[Posterior], floors: Floats, rough: bool
     ) -> None:
-        self.current, self.shifts, self.floors, self.rough = current, trial.target_shifts, floors, rough
+        super().__init__(current)
+        self.shifts, self.floors, self.rough = trial.target_shifts, floors, rough
         self.predictors = [Predictor(fit, trial.features.slots > 0, len(fits)) for fit in fits]
         self.means = [fit.mean for fit in fits]
-        self.tiler: Tiler | None = None
 
     def identity(self) -> Any:
         return ["scoring", self.current.identity(), self.means, self.floors, self.rough]
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        self.tiler = self.tiler or Tiler(self.current.features, 1)
-        own = self.tiler(self.current.features.encoded(block), [np.zeros(block.rows)])
+        own = self.own_tile(block)
         for target, predictor in enumerate(self.predictors):
             residual = tile.dense[target - len(self.predictors)] - (
                 predictor.mean(tile) - self.shifts[target]
@@ -109,20 +123,18 @@ class _Learner:
         self.current = LogVariance(features, weights, np.column_stack([start, start]))
         self.searches: list[Posterior | None] = [None] * len(variances)
 
-    def rounds(self, trial: Trial, tolerance: float, rough: bool = False, apply_last: bool = True) -> bool:
-        """Step until η would move by less than `tolerance`, as a root mean square; False if it never does."""
+    def rounds(self, trial: Trial, tolerance: float, rough: bool = False) -> bool:
+        """Step until η moves by less than `tolerance`, as a root mean square; False if it never does."""
         for _ in range(MOST_ROUNDS):
             fits = trial.fit(_PerTarget(self.current), 1.0)
             statistics, reached = trial.run(_Scoring(self.current, trial, fits, self.floors, rough))
             steps, sizes = zip(
                 *(self._step(statistics[str(t)], t, rough) for t in range(len(fits))), strict=True
             )
-            settled = max(sizes) < tolerance
-            if not settled or apply_last:
-                bounds = np.array([reached[str(t)] for t in range(len(fits))]) + np.array([-_MARGIN, _MARGIN])
-                bounds = np.maximum(bounds, np.log(self.floors)[:, None])
-                self.current = replace(self.current, weights=self.current.weights + steps, bounds=bounds)
-            if settled:
+            bounds = np.array([reached[str(t)] for t in range(len(fits))]) + np.array([-_MARGIN, _MARGIN])
+            bounds = np.maximum(bounds, np.log(self.floors)[:, None])
+            self.current = replace(self.current, weights=self.current.weights + steps, bounds=bounds)
+            if max(sizes) < tolerance:
                 return True
         return False
 
@@ -173,7 +185,7 @@ class LearnedNoise(Noise):
 
     @property
     def passes(self) -> int:
-        return 3
+        return 2
 
     def copies(self, targets: int) -> int:
         return 2 * targets
@@ -184,7 +196,7 @@ class LearnedNoise(Noise):
     def learn(self, trial: Trial, term_states: list[State]) -> State:
         learner = trial.on_sample(partial(_started, FeatureMap(self.features, term_states, True)))
         warnings = []
-        if not learner.rounds(trial, 0.03, apply_last=False):
+        if not learner.rounds(trial, _SETTLED):
             warnings.append(
                 f"The learned noise had not settled after {MOST_ROUNDS} rounds. Check the coverage by "
                 "segment, and give `noise.features` fewer or smoother terms."
@@ -195,5 +207,5 @@ class LearnedNoise(Noise):
     def whitener(self, state: State) -> Whitener:
         return _PerTarget(self.variances(state))
 
-    def variances(self, state: State) -> Variances:
+    def variances(self, state: State) -> LogVariance:
         return LogVariance(FeatureMap(self.features, state["terms"], True), state["weights"], state["bounds"])

@@ -12,16 +12,13 @@ from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Variances, Whitened, Whitener
 
 
-class Weighing(Whitener):
-    """Divides each row by its deviation. With several rows of variances, each target has its own statistic."""
-
+class _Weighing(Whitener):
     def __init__(self, variances: Variances) -> None:
         self.variances = variances
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        for target, variances in enumerate(self.variances(block)):
-            scaled = tile.scaled(1 / np.sqrt(variances))
-            yield Whitened(scaled, block.numbers.get(FOLD), np.log(variances), self.key_for(target))
+        (variances,) = self.variances(block)
+        yield Whitened(tile.scaled(1 / np.sqrt(variances)), block.numbers.get(FOLD), np.log(variances))
 
 
 class PerRowNoise(Noise):
@@ -61,7 +58,7 @@ class PerRowNoise(Noise):
             return values if self.weight is None else 1 / np.abs(values)
 
     def whitener(self, state: State) -> Whitener:
-        return Weighing(self._of_rows)
+        return _Weighing(self._of_rows)
 
     def variances(self, state: State) -> Variances:
         return self._of_rows

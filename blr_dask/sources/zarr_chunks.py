@@ -12,6 +12,7 @@ from typing import Any
 
 import numcodecs
 import numpy as np
+import pyarrow as pa
 import zarr
 from numcodecs.compat import ensure_ndarray
 from numpy.typing import NDArray
@@ -97,10 +98,18 @@ class Chunks:
         indices = list(chunks_met(box, self.chunk))
         keys = [self.key.format(*index) for index in indices]
         contents = each(self.location, content, [f"{self.location}/{key}" for key in keys])
+        # A look at a table's first rows need not wait for whole chunks to be decoded.
+        is_glance = len(box) == 1 and 16 * box[0].stop < self.chunk[0] and self.dtype.kind != "O"
+        is_glance &= [step.codec_id for step in steps] == ["zstd"]
         for index, key, data in zip(indices, keys, contents, strict=True):
             if data is None:
                 absent.append(key)
                 values = np.broadcast_to(np.array(self.fill, self.dtype), self.chunk)
+            elif is_glance:
+                stream = pa.input_stream(pa.py_buffer(data), compression="zstd")
+                head = stream.read(box[0].stop * self.dtype.itemsize)
+                yield (range(box[0].stop),), np.frombuffer(head, self.dtype, box[0].stop)
+                continue
             else:
                 for step in steps:
                     data = step.decode(data)

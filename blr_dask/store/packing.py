@@ -12,15 +12,22 @@ from numpy.typing import NDArray
 from blr_dask.features.custom import import_name
 
 Arrays = list[NDArray[Any]]
+_SMALL = 128  # an array this small goes into the JSON, which keeps every bit and spares a file
 
 
 def pack(tree: Any) -> tuple[Any, Arrays]:
     arrays: Arrays = []
 
     def packed(node: Any) -> Any:
+        if type(node) in (str, int):
+            return node
         if isinstance(node, np.ndarray):
-            if not node.size:
-                return {"$empty": list(node.shape), "type": node.dtype.name}
+            if node.size <= _SMALL:
+                return {
+                    "$values": packed(node.ravel().tolist()),
+                    "shape": [*node.shape],
+                    "type": node.dtype.name,
+                }
             arrays.append(node)
             return {"$array": len(arrays) - 1}
         if isinstance(node, np.generic):
@@ -44,8 +51,8 @@ def unpack(node: Any, arrays: Sequence[NDArray[Any]]) -> Any:
         return node
     if "$array" in node:
         return arrays[node["$array"]]
-    if "$empty" in node:
-        return np.empty(node["$empty"], node["type"])
+    if "$values" in node:
+        return np.array(unpack(node["$values"], arrays), node["type"]).reshape(node["shape"])
     if "$float" in node:
         return float(node["$float"])
     return {key.removeprefix("$"): unpack(value, arrays) for key, value in node.items()}

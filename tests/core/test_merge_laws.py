@@ -19,7 +19,7 @@ SIZE = 60
 @st.composite
 def tiles(draw):
     """A mixed tile whose slots may repeat a column, and the same rows as a plain matrix."""
-    rows, slots, width = draw(st.integers(1, 40)), draw(st.integers(1, 11)), draw(st.integers(0, 5))
+    rows, slots, width = draw(st.integers(1, 40)), draw(st.integers(1, 11)), draw(st.integers(0, 8))
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
     order = random.permutation(SIZE)
     columns, dense = np.sort(order[:width]), random.normal(size=(width, rows))

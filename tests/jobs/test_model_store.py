@@ -71,7 +71,7 @@ def test_a_later_format_and_a_lost_chunk_are_refused(tmp_path):
     model = blr_dask.fit(table(), target="t", features=TERMS)
     model.save(tmp_path)
     version = tmp_path / "versions" / model.version
-    shutil.rmtree(version / "array_1" / "c")
+    shutil.rmtree(version / "array_0" / "c")
     with pytest.raises(BlrError, match=r"damaged.*lacks a chunk"):
         blr_dask.load(tmp_path)
     root = version / "zarr.json"

@@ -195,3 +195,13 @@ def test_old_versions_are_bounded_and_can_be_made_current(tmp_path):
     assert mean() == pytest.approx(2)
     with pytest.raises(BlrError, match="no version before"):
         models.rollback()
+
+
+def test_a_glance_at_the_head_of_a_chunk_equals_the_whole_of_it(tmp_path):
+    data = table(20_000)
+    store(data, tmp_path / "rows.zarr", 20_000)
+    terms = [{"kind": "polynomial", "columns": ["x", "z"], "degree": 2}]
+    stored, plain = (
+        blr_dask.fit(each, target="t", features=terms) for each in (tmp_path / "rows.zarr", data)
+    )
+    assert stored.summary() == plain.summary()

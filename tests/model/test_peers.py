@@ -135,3 +135,10 @@ def test_slopes_per_level_on_timestamps():
     model = blr_dask.fit(data, target="y", features=terms, prior="flat", intercept=False)
     slopes = [np.polyfit(each.when - 1.7e9, each.y, 1)[0] for _, each in data.groupby("g")]
     close(model.posterior.weight_mean[0, 2:], slopes, 1e-6)
+
+
+@pytest.mark.parametrize("q", [1, 2])
+def test_the_path_reaches_small_columns_beside_huge_ones(q):
+    data = DATA.assign(x7=DATA.x7 * 1e13)
+    found = fit({"kind": "penalty", "strength": "cv", "q": q}, data).summary()["targets"]["y"]
+    assert found["r_squared"] == pytest.approx(sm.OLS(Y, sm.add_constant(X)).fit().rsquared, abs=0.02)

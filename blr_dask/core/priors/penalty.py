@@ -23,7 +23,7 @@ from blr_dask.core.problem import Problem
 from blr_dask.core.structure import Structure
 from blr_dask.spec import Positive
 
-_PATH_POINTS = 81
+_FEWEST_STRENGTHS, _MOST_STRENGTHS = 60, 200
 
 
 def _strength(value: Any) -> float | str:
@@ -112,6 +112,13 @@ class Penalty(Prior):
     ) -> tuple[Floats, bool]:
         design = problem.design @ structure.shrunk_shift
         if self.q == 2:
+            norms = np.linalg.norm(design, axis=0)
+            if (
+                norms.any() and norms.max() > 1e6 * norms[norms > 0].min()
+            ):  # an SVD would lose the small columns
+                return np.array(
+                    [regularised(design / each, problem.response)[1] / each for each in strengths**0.5]
+                ), True
             left, values, right = np.linalg.svd(design, full_matrices=False)
             return values / (values**2 + strengths[:, None]) * (problem.response @ left) @ right, True
         from blr_dask.core.shrinkage import Shrinkage
@@ -131,7 +138,8 @@ class Penalty(Prior):
         highest = np.max(2 * squares * alone ** (2 - self.q)) * 50.0 ** max(self.q - 1, 0)
         lowest = 1e-6 * np.min(squares * (problem.total / squares) ** (1 - self.q / 2))
         lowest = min(lowest, highest * 1e-4) * min(1.0, 1e4 / problem.rows)
-        return np.geomspace(highest, max(lowest, highest * 1e-24), _PATH_POINTS)
+        decades = np.log10(highest / lowest)
+        return np.geomspace(highest, lowest, int(np.clip(3 * decades, _FEWEST_STRENGTHS, _MOST_STRENGTHS)))
 
     def _cross_validated(self, problem: Problem, structure: Structure, folds: Folds) -> dict[str, Any]:
         strengths = self._strengths(problem, structure)
