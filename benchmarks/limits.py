@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import zarr
 from distributed import Client
 from numcodecs import Zstd
 from scipy.linalg.blas import dsyrk
@@ -16,9 +17,15 @@ def _decode(store: Path, columns: list[str], chunk: int) -> None:
         codec.decode((store / name / "c" / str(chunk)).read_bytes(), buffer)
 
 
-def reading(client: Client, store: Path, columns: list[str], rows: int) -> None:
-    """Straight from the chunk files into one buffer, which is faster than zarr-python."""
-    client.gather([client.submit(_decode, store, columns, n, pure=False) for n in range(-(-rows // CHUNK))])
+def _read(store: Path, columns: list[str], chunk: int) -> None:
+    for name in columns:
+        zarr.open_array(store / name, mode="r")[chunk * CHUNK : (chunk + 1) * CHUNK]
+
+
+def reading(client: Client, store: Path, columns: list[str], rows: int, raw: bool) -> None:
+    """With zarr-python, or if `raw` straight from the chunk files into one buffer that stays in cache."""
+    work = _decode if raw else _read
+    client.gather([client.submit(work, store, columns, n, pure=False) for n in range(-(-rows // CHUNK))])
 
 
 def _syrk(size: int, rows: int) -> None:

@@ -92,7 +92,8 @@ def _python_peers(
 def linear(workload: Workload, folder: Path) -> None:
     ours, names, rows = _ours(workload, folder), inputs(32), workload.rows
     reading = partial(limits.reading, store=workload.store(folder), columns=[*names, "t"], rows=rows)
-    ratio(ours, _on_dask("only decoding the store", rows, reading), 0.65)
+    ratio(ours, _on_dask("only reading the store, with zarr", rows, partial(reading, raw=False)), 0.65)
+    ratio(ours, _on_dask("only decompressing its chunk files", rows, partial(reading, raw=True)), 0.65)
     job = workload.job(folder, source=workload.parquet(folder))
     parquet = _on_dask("blr-dask, Parquet", rows, lambda _: _fit(job))
     _agree(parquet.name, _sums(parquet.answer), _sums(ours.answer), 1e-10)

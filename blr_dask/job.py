@@ -15,6 +15,7 @@ from blr_dask.engine.settings import EvaluateSettings, PredictSettings
 from blr_dask.errors import BlrError
 from blr_dask.locations import absolute, redact
 from blr_dask.spec import Fraction, Positive, Spec, folder_of
+from blr_dask.store.packing import digest
 
 
 def _location(value: Any, info: ValidationInfo) -> str:
@@ -106,6 +107,10 @@ class Job(Recipe):
         if self.gate and self.gate.segment_coverage_within and not self.evaluation.columns:
             raise ValueError("`gate.segment_coverage_within` needs segments. Add `evaluate.by`.")
         return self
+
+    def digest(self) -> str:
+        """Another path is another job. A list may gain and lose entries, as a glob may."""
+        return digest([super().digest(), redact(self.source) if isinstance(self.source, str) else None])
 
     @property
     def evaluation(self) -> Evaluate:

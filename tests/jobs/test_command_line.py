@@ -84,8 +84,8 @@ def test_the_projected_memory_bounds_what_is_used(blr, job, tmp_path, rows, colu
     )
     checked = json.loads(blr("check", "job.yaml", "--json").stdout)
     assert (checked["rows"], checked["features"], checked["passes"]) == (rows, 1 + columns + levels, 2)
-    with subprocess.Popen([sys.executable, "-m", "blr_dask", "fit", "job.yaml"], cwd=tmp_path) as process:
-        with peak_memory(process.pid) as peaks:
-            assert process.wait(120) == 0
+    command = [sys.executable, "-m", "blr_dask", "fit", "job.yaml"]
+    with subprocess.Popen(command, cwd=tmp_path) as process, peak_memory(process.pid) as peaks:
+        assert process.wait(120) == 0
     assert checked["memory_per_worker"] / 3 < peaks.child < checked["memory_per_worker"]
     assert checked["memory_on_client"] / 3 < peaks.own < checked["memory_on_client"]

@@ -147,6 +147,15 @@ def test_a_changed_job_or_matrix_file_reuses_nothing(job, tmp_path):
         equals_full_fit(changed, found.model)
 
 
+def test_another_source_is_another_job_but_a_longer_list_is_not(job, tmp_path):
+    for name, level in (("a", "x"), ("b", "y")):
+        table(50).assign(g=level).to_parquet(tmp_path / f"{name}.parquet")
+    sources = ["a.parquet", "b.parquet", ["a.parquet"], ["a.parquet", "b.parquet"]]
+    found = [update(job(source=source, features=TERMS)) for source in sources]
+    assert [(each.action, each.rows_read) for each in found] == [("fit", 50)] * 3 + [("update", 50)]
+    assert "g[x]" not in found[1].model.summary()["features"]
+
+
 def test_a_damaged_saved_statistic_is_made_again(job, tmp_path):
     store(table(100), tmp_path / "rows.zarr")
     job = job(features=TERMS, chunk_rows=50)
