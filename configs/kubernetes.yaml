@@ -15,7 +15,6 @@ cluster:
   class: dask_kubernetes.operator.KubeCluster
   workers: 20
   options:
-    name: blr-flights
     namespace: default
     image: example.com/blr-dask:0.1.0
     worker_command: [dask, worker, --nthreads, "1"]
@@ -23,6 +22,6 @@ cluster:
       requests: {cpu: "1", memory: 4Gi}
       limits: {memory: 4Gi}
     env:  # with Dask's own threshold, every chunk's buffer is paged in afresh
-      DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_: "1073741824"
+      MALLOC_TRIM_THRESHOLD_: "1073741824"
       MALLOC_MMAP_THRESHOLD_: "33554432"
     quiet: true

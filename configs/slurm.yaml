@@ -21,5 +21,5 @@ cluster:
     walltime: "02:00:00"
     scheduler_options: {dashboard_address: "127.0.0.1:0"}
     job_script_prologue:  # with Dask's own threshold, every chunk's buffer is paged in afresh
-      - export DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_=1073741824
+      - export MALLOC_TRIM_THRESHOLD_=1073741824
       - export MALLOC_MMAP_THRESHOLD_=33554432

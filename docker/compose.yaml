@@ -81,7 +81,7 @@ services:
       --dashboard-address 127.0.0.1:8790
     environment:
       # With Dask's own threshold, every chunk's buffer is paged in afresh.
-      DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_: "1073741824"
+      MALLOC_TRIM_THRESHOLD_: "1073741824"
       MALLOC_MMAP_THRESHOLD_: "33554432"
     scale: 2
     depends_on:

@@ -67,8 +67,9 @@ class Board:
                 except Exception:
                     log.debug("Could not send the artifact %s.", key, exc_info=True)
                     self._waiting[key] = self._waiting.pop(key, send)  # last, so that it blocks no other
-                    if is_last:
+                    if self._closed.is_set():
                         return
+                    break
 
     def close(self) -> None:
         self._closed.set()

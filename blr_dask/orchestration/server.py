@@ -25,19 +25,31 @@ _IMPATIENT = {settings.PREFECT_CLIENT_MAX_RETRIES: 1, settings.PREFECT_API_REQUE
 _RECONNECTIONS = 3  # the most that Prefect tries without sleeping, for each event in its queue
 
 
-def _refuse_unreachable(url: str) -> None:
+def _fault() -> str | None:
+    """Why the server does not answer, if it does not."""
     quick = {settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 10}
     try:
         with settings.temporary_settings(quick), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        cause = (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+        return (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+    return None
+
+
+def _stop_retrying_if_lost() -> None:
+    """Prefect would try in turn to record a completion and a crash, waiting on each. The copy is our own."""
+    if _fault():
+        settings.get_current_settings().client.max_retries = 0
+
+
+def _refuse_unreachable(url: str) -> None:
+    if cause := _fault():
         raise BlrError(
             redact(
                 f"Cannot use the Prefect server at {url} ({cause}). Start it, mend PREFECT_API_URL, which "
                 "ends in /api, or unset that to use an embedded server."
             )
-        ) from None
+        )
 
 
 @contextmanager
@@ -103,6 +115,7 @@ def recording(ending: Ending) -> Iterator[None]:
                 PrefectEventsClient, api_url=url, reconnection_attempts=_RECONNECTIONS
             )
             stack.callback(EventsWorker.set_client_override, None)
+        ending.when_work_ends = _stop_retrying_if_lost
         stack.callback(_flush, ending)
         yield
 

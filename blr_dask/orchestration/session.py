@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -35,6 +35,7 @@ class Ending:
     error: Exception | None = None
     flow_run: UUID | None = None
     task_runs: set[UUID] = field(default_factory=set)
+    when_work_ends: Callable[[], None] = lambda: None
 
 
 _ending: ContextVar[Ending | None] = ContextVar("ending", default=None)
@@ -101,6 +102,7 @@ def session(
             stack.enter_context(logs.forwarded())
             loaded = load_job(job, restored(overrides))
             board = stack.enter_context(closing(Board(name_of(absolute(job)))))
+            stack.callback(ending().when_work_ends)
             if writing:
                 pipeline.open_sources(loaded)
             store = stack.enter_context(pipeline.writing(loaded)) if writing else None
