@@ -13,6 +13,7 @@ from pydantic import Field, PlainValidator, PositiveInt, ValidationInfo, field_v
 from blr_dask.engine.recipe import Recipe
 from blr_dask.engine.settings import EvaluateSettings, PredictSettings
 from blr_dask.errors import BlrError
+from blr_dask.features.custom import source_digest
 from blr_dask.locations import absolute, redact
 from blr_dask.spec import Fraction, Positive, Spec, folder_of
 from blr_dask.store.packing import digest
@@ -108,9 +109,17 @@ class Job(Recipe):
             raise ValueError("`gate.segment_coverage_within` needs segments. Add `evaluate.by`.")
         return self
 
-    def digest(self) -> str:
-        """Another path is another job. A list may gain and lose entries, as a glob may."""
-        return digest([super().digest(), redact(self.source) if isinstance(self.source, str) else None])
+    def digests(self) -> dict[str, str]:
+        """Equal for jobs whose models may update one another.
+
+        Another path is another job. A list may gain and lose entries, as a glob may.
+        """
+        keys = self.recipe().written()
+        reading = [keys.pop("read", None), keys.pop("chunk_rows", None)]
+        return {
+            "model": digest([keys, [source_digest(each) for each in self.functions]]),
+            "rows": digest([*reading, redact(self.source) if isinstance(self.source, str) else None]),
+        }
 
     @property
     def evaluation(self) -> Evaluate:

@@ -9,7 +9,9 @@ import fsspec
 from blr_dask.errors import BlrError
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s@]*:[^\s@]*@|(?<=://)[^/\s@]+@")
-_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*")
+_QUERY = re.compile(
+    r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?'\"]*)\?[^\s'\"]+"
+)  # else it is a glob
 
 
 def is_url(location: str) -> bool:
@@ -26,7 +28,7 @@ def absolute(location: str | os.PathLike[str], start: Path | None = None) -> str
 
 def redact(text: str) -> str:
     """The text without the user, password or signed query of any URL in it."""
-    return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+    return _QUERY.sub(r"\1\2", _USER_INFO.sub("", text))
 
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:

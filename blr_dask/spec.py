@@ -83,7 +83,10 @@ else:
 
 class _Explaining(ModelMetaclass):
     # Overriding __init__ would also catch nested validation, and lose the path to the faulty key.
-    def __call__(cls, **keys: Any) -> Any:
+    def __call__(cls, *unnamed: Any, **keys: Any) -> Any:
+        if unnamed:
+            names = ", ".join(name for name in cls.__pydantic_fields__ if name != "kind")  # type: ignore[attr-defined]
+            raise BlrError(f"{cls.__name__} takes its arguments by name: {names}.")
         try:
             return super().__call__(**keys)
         except ValidationError as error:

@@ -44,6 +44,10 @@ class Posterior:
     warnings: tuple[str, ...] = ()
     amplification: float = 1.0
     is_delicate: bool = False
+    weight_factor: Floats | None = None  # of the covariance of `weights`, where `factor` does not give it
+
+    def factor_of_weights(self, structure: Structure) -> Floats:
+        return structure.unshift @ self.factor if self.weight_factor is None else self.weight_factor
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from blr_dask.core.problem import Problem
 
 MOST_STEPS = 200
 _SMALLEST, _LARGEST = 1e-10, 1e40  # a group's prior variance, over the variance of its estimate
+_UNSHRUNK = 1e24
 _CHOLESKY_LIMIT = 1e11  # past this ratio, forming I + DAᵀAD would round the prior away
 
 
@@ -56,6 +57,21 @@ class _Surface:
         noise = self.problem.variance or (self.rest / spare if spare > 0 else self.problem.total / self.rows)
         ratio = self.problem.total / max(noise, self.problem.resolution / self.rows) / len(self.sizes)
         return np.full(len(self.sizes), np.clip(ratio, 1.0, _LARGEST))
+
+    def second_guess(self, found: _Point) -> Floats | None:
+        """From the least-squares weights, if they fit better than `found` by more than chance allows.
+
+        Groups that matter only together, such as a start and an end, can all vanish in a local optimum.
+        """
+        count = len(self.design)
+        if (spare := self.rows - count) <= 0 and not self.problem.variance:
+            return None
+        noise = self.problem.variance or self.rest / spare
+        if (found.misfit - self.rest) / noise < count + 3 * np.sqrt(2 * count) + 5:
+            return None
+        draws = self.at(np.full(len(self.sizes), _UNSHRUNK)).draws
+        squares = np.add.reduceat(draws**2, self.starts) / self.sizes * _UNSHRUNK
+        return np.clip(squares / noise, 1.0, _LARGEST)
 
     def at(self, ratios: Floats) -> _Point:
         deviations = np.repeat(np.sqrt(ratios), self.sizes)
@@ -131,25 +147,34 @@ def _step(surface: _Surface, point: _Point, near: bool) -> tuple[Floats, float]:
     return step, float(-slope @ step)
 
 
-def search(problem: Problem, design: Floats, sizes: Integers, start: Floats | None = None) -> Found:
-    """`design` has the groups' columns side by side. `start` is an earlier search's variances over σ²."""
-    surface = _Surface(problem, design, sizes)
-    first = surface.first_guess() if start is None else np.clip(start * surface.units, _SMALLEST, _LARGEST)
+def _descended(surface: _Surface, first: Floats, near: bool) -> tuple[_Point, bool]:
+    """The local optimum, and whether the steps converged to it."""
     point = surface.at(first)
-    rounding = 1e-10 + 1e-14 * surface.rows * np.sqrt(max(problem.total / point.misfit, 1.0))
-    promised, polished, converged = np.inf if start is None else 0.0, 0, False
+    rounding = 1e-10 + 1e-14 * surface.rows * np.sqrt(max(surface.problem.total / point.misfit, 1.0))
+    promised, polished = 0.0 if near else np.inf, 0
     for _ in range(MOST_STEPS):
         step, promised = _step(surface, point, near=promised < 3.0)
         polished += promised < 1e-7 + rounding
-        if converged := promised < 1e-13 or polished > 2:
-            break
+        if promised < 1e-13 or polished > 2:
+            return point, True
         for length in 0.5 ** np.arange(12):
             trial = surface.at(np.clip(point.ratios * (1 + length * step), _SMALLEST, _LARGEST))
             if surface.rise(point, trial) <= rounding - 0.1 * length * promised:
                 point = trial
                 break
         else:
-            converged = promised < 1e-2
-            break
+            return point, promised < 1e-2
+    return point, False
+
+
+def search(problem: Problem, design: Floats, sizes: Integers, start: Floats | None = None) -> Found:
+    """`design` has the groups' columns side by side. `start` is an earlier search's variances over σ²."""
+    surface = _Surface(problem, design, sizes)
+    first = surface.first_guess() if start is None else np.clip(start * surface.units, _SMALLEST, _LARGEST)
+    point, converged = _descended(surface, first, near=start is not None)
+    if (second := surface.second_guess(point)) is not None:
+        other = _descended(surface, second, near=False)
+        if surface.rise(point, other[0]) < -0.01:
+            point, converged = other
     noise_variance = surface.noise_variance(point)
     return Found(point.ratios / surface.units * noise_variance, noise_variance, converged)

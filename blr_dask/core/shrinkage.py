@@ -14,8 +14,10 @@ from sklearn.linear_model import lasso_path
 
 from blr_dask.core.block import Floats
 from blr_dask.core.compiled import compiled
+from blr_dask.core.posterior import regularised
 
 _MOST_ROUNDS = 300
+_MOST_RIDGES = 30
 
 
 @compiled
@@ -93,6 +95,17 @@ class Shrinkage:
         starts = (lapack.dposv(ridge, self.response @ self.design)[1], np.zeros(len(ridge)))
         ends = [self._finished(start, strength, tolerance) for start in starts]
         return min(ends, key=lambda end: self._cost(end[0], strength))
+
+    def reweighted(self, weights: Floats, strength: float) -> Floats:
+        """These weights, or better ones from reweighted ridges by QR, which see what XᵀX rounds away."""
+        norms = np.sqrt(np.diag(self.gram))
+        reach, tried = 1e12 / np.where(norms > 0, norms, np.inf), [weights]
+        for _ in range(_MOST_RIDGES):
+            tried.append(reach * regularised(self.design * reach, self.response)[1])
+            sizes = np.maximum(np.abs(tried[-1]), 1e-30)
+            reach = np.minimum(np.sqrt(2 / (strength * self.q)) * sizes ** (1 - self.q / 2), 1e30)
+        best = min(tried, key=partial(self._cost, strength=strength))
+        return best if self._cost(best, strength) < self._cost(weights, strength) * (1 - 1e-6) else weights
 
     def _cost(self, weights: Floats, strength: float) -> float:
         with np.errstate(over="ignore"):

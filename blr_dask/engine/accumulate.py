@@ -102,13 +102,26 @@ class Accumulation:
             part.tick(part.rows, reused=True)
             return partial
         tally, whitener = Tally(keys=[key] if key else []), copy(self.whitener)
-        partial = summed(
-            self.pieces(self.selection.kept(part, tally, whitener.marked), whitener), self.is_root
-        )
+        levels: dict[str, set[str]] = {name: set() for name in self.features.levels if key}
+
+        def noted(block: Block) -> Block:
+            for name, labels in levels.items():
+                labels |= block.levels[name].present()
+            return block
+
+        blocks = map(noted, self.selection.kept(part, tally, whitener.marked))
+        partial = summed(self.pieces(blocks, whitener), self.is_root)
         partial = replace(partial, edges=whitener.edges(), tally=tally)
         if self.saved and key:
-            self.saved.put(key, self._as_tree(partial))
+            present = {name: sorted(labels) for name, labels in levels.items()}
+            self.saved.put(key, self._as_tree(partial) | {"levels": present})
         return partial
+
+    def saved_levels(self, part: Part) -> dict[str, list[str]] | None:
+        """The levels in a partition's rows, if its statistic is saved."""
+        key = self.key(part)
+        tree = self.saved.get(key) if self.saved and key else None
+        return tree and tree["levels"]
 
     def pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
         tiler, stride = Tiler(self.features, len(self.targets)), whitener.stride

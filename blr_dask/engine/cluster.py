@@ -11,7 +11,7 @@ from typing import Any
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster, default_client
 from distributed.system import MEMORY_LIMIT
 from distributed.versions import VersionMismatchWarning
 
@@ -43,8 +43,6 @@ def connected(
     """Yields the default client. A cluster that is started here is also closed here."""
     with ExitStack() as stack:
         stack.enter_context(_quiet())
-        # A client that fails to connect still makes itself Dask's scheduler.
-        stack.enter_context(dask.config.set(scheduler=dask.config.get("scheduler", None)))
         if address:
             client = stack.enter_context(_client(address))
         elif class_name:
@@ -168,6 +166,9 @@ def _client(where: Any) -> Iterator[Client]:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):  # we check our own
             client = Client(where, timeout=CONNECT_SECONDS if isinstance(where, str) else 60)
     except (OSError, ValueError) as error:
+        with suppress(ValueError):
+            if (failed := default_client()).status == "connecting":  # it made itself the default regardless
+                failed.close()
         shown = getattr(where, "scheduler_address", where)
         raise BlrError(
             redact(

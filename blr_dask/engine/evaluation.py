@@ -12,13 +12,13 @@ from blr_dask.core.block import Floats
 from blr_dask.engine import graph, plan
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.graph import Part
-from blr_dask.engine.plan import Partition
+from blr_dask.engine.plan import Partition, Span
 from blr_dask.engine.rows import Selection
 from blr_dask.engine.scoring import Scorer, Scores, unpredicted_warning
 from blr_dask.engine.segments import MOST_SEGMENTS, Segmenter, segmenters
 from blr_dask.engine.settings import EvaluateSettings
 from blr_dask.engine.tally import Tally
-from blr_dask.errors import BlrError
+from blr_dask.errors import BlrError, listing
 from blr_dask.sources import Request, Table
 from blr_dask.store.packing import jsonable
 
@@ -167,17 +167,26 @@ def _unspoilt(fitted: Fitted, partitions: Sequence[Partition], held_out: bool) -
     """The held-out rows, or else all; but never those that calibrated the intervals."""
     holdout = fitted.recipe.holdout or 0.0
     low = 0.0 if fitted.sketches is None else holdout / 2
-    if held_out:
-        return plan.within(partitions, low, holdout)
-    return [
-        tuple(
-            replace(span, name=fitted.files[span.location], band=(low, 1.0))
-            if span.location in fitted.files
-            else span
-            for span in partition
-        )
-        for partition in partitions
+
+    def chosen(span: Span) -> Span:
+        name = fitted.files.get(span.location)  # the one that decided its draws, whatever it is called here
+        if name is None and not held_out:
+            return span
+        return replace(span, name=name or span.name, band=(low, holdout if held_out else 1.0))
+
+    return [tuple(map(chosen, partition)) for partition in partitions]
+
+
+def _strangers(fitted: Fitted, table: Table) -> list[str]:
+    names = set(fitted.files.values())
+    unknown = [
+        each.name for each in table.files if each.location not in fitted.files and each.name not in names
     ]
+    warning = (
+        f"The fit did not read {listing(unknown)}. If that is training data under a new name, its held-out "
+        "rows cannot be told apart, and these figures flatter the model. Run `blr update` first."
+    )
+    return [warning] * bool(unknown)
 
 
 def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSettings) -> Evaluation:
@@ -209,6 +218,7 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
     warnings = tally.warnings() + [unpredicted_warning(arrays["unpredicted"])] * bool(arrays["unpredicted"])
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
         warnings.append("The predictive variance is zero or undefined, so some figures are undefined too.")
+    warnings += _strangers(fitted, table) if held_out else []
     trained = not held_out and any(file.location in fitted.files for file in table.files)
     figures = {
         "on": "holdout" if held_out else "training rows" if trained else "source",

@@ -40,7 +40,8 @@ def fit(source: Any, recipe: Recipe, saved: Saved | None = None, earlier: Fitted
         log.info("Dropped %s rows that lack a value: %s.", f"{tally.dropped:,}", tally.drops())
     warnings = [*prepared.warnings, *tally.warnings(), *noise_state.get("warnings", ()), *solved.warnings]
     for target, posterior in zip(recipe.target, solved.posteriors, strict=True):
-        warnings += [each if is_single else f"{target}: {each}" for each in posterior.warnings]
+        found = posterior.warnings + noise.doubts(posterior)
+        warnings += [each if is_single else f"{target}: {each}" for each in found]
     if earlier:
         warnings += _drift(earlier.ranges, tally.ranges, recipe)
     fitted = Fitted(

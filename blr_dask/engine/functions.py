@@ -12,8 +12,9 @@ from blr_dask.engine import graph, plan
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.graph import Part
 from blr_dask.engine.rows import Selection, numbered
-from blr_dask.engine.scoring import Novelty, Scorer, complete
+from blr_dask.engine.scoring import Scorer, complete
 from blr_dask.errors import BlrError
+from blr_dask.features.novelty import Novelty, novelties
 from blr_dask.features.tiler import Tiler
 from blr_dask.noise import ConstantNoise
 from blr_dask.sources import Table
@@ -70,7 +71,7 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
     for target, posterior in enumerate(fitted.posteriors):
         spread = _projection(scorer, encoded, posterior.factor)
         joint = spread @ spread.T
-        for novelty in scorer.novelties(encoded):
+        for novelty in novelties(scorer.features, encoded):
             if posterior.level_prior is None:
                 joint[novelty.rows] = joint[:, novelty.rows] = np.nan
                 continue
@@ -101,7 +102,7 @@ class _Sampler:
         result = np.full((len(self.weights), draws, len(whole)), np.nan)
         for target, (weights, prior) in enumerate(zip(self.weights, self.scorer.level_priors, strict=True)):
             values = _projection(self.scorer, encoded, weights)
-            for novelty in self.scorer.novelties(encoded):
+            for novelty in novelties(self.scorer.features, encoded):
                 if prior is None:
                     values[novelty.rows] = np.nan
                     continue

@@ -50,7 +50,15 @@ class Outcome:
         return self.rows, self.reused, self.incomplete, self.unseen, self.unpredicted
 
     def warnings(self) -> list[str]:
-        return [*self.notes, *[unpredicted_warning(self.unpredicted)] * bool(self.unpredicted)]
+        if self.unpredicted:
+            return [*self.notes, unpredicted_warning(self.unpredicted)]
+        if self.rows < 100 or 2 * self.unseen <= self.rows:
+            return [*self.notes]
+        return [
+            *self.notes,
+            f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw. Check that the levels "
+            "are spelt as they were then.",
+        ]
 
 
 @dataclass(frozen=True)

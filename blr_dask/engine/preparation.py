@@ -12,7 +12,6 @@ from blr_dask.core.block import Floats
 from blr_dask.engine import graph, plan
 from blr_dask.engine.accumulate import Accumulation
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.graph import Part
 from blr_dask.engine.memory import Limits, Projection, projected
 from blr_dask.engine.plan import Partition
 from blr_dask.engine.recipe import Recipe
@@ -138,12 +137,8 @@ def _learned(
     return findings, True, result
 
 
-def _is_among(settings: Accumulation, keys: frozenset[str], part: Part) -> bool:
-    return settings.key(part) in keys
-
-
 def _extended(earlier: Fitted, table: Table, partitions: list[Partition], surveyor: Surveyor) -> FeatureMap:
-    """The earlier map, with any levels that the new and the changed partitions bring."""
+    """The earlier map, on the levels that the source holds now. A prior of fixed size keeps those that left."""
     features, recipe = earlier.features, earlier.recipe
     if not features.levels:
         return features
@@ -152,7 +147,13 @@ def _extended(earlier: Fitted, table: Table, partitions: list[Partition], survey
         whitener=recipe.noise.whitener(earlier.noise_state),
         is_root=earlier.root_reason is not None,
     )
-    surveyor = replace(surveyor, is_known=partial(_is_among, settings, frozenset(earlier.tally.keys)))
+    surveyor = replace(surveyor, known=settings.saved_levels)
     with graph.metered("Surveying", partitions) as topic:
         found = graph.computed(surveyor.started(table, partitions, topic))
-    return features.extended(found.survey(surveyor.selection))
+    survey = found.survey(surveyor.selection)
+    kept = {
+        name: survey.levels[name].union(labels)
+        for name, labels in features.levels.items()
+        if recipe.prior.has_fixed_size or not survey.levels[name]
+    }
+    return features.extended(replace(survey, levels={**survey.levels, **kept}))

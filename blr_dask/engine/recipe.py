@@ -6,12 +6,10 @@ from pydantic import PositiveInt, model_validator
 
 from blr_dask.core.priors import AnyPrior, Evidence
 from blr_dask.features.base import Term
-from blr_dask.features.custom import source_digest
 from blr_dask.features.registry import Terms
 from blr_dask.noise import AnyNoise, ConstantNoise
 from blr_dask.sources import ReadOptions, Request
 from blr_dask.spec import Fraction, SomeNames, Spec
-from blr_dask.store.packing import digest
 
 
 class Recipe(Spec):
@@ -72,7 +70,3 @@ class Recipe(Spec):
     def recipe(self) -> "Recipe":
         """Without the keys that a subclass adds."""
         return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})
-
-    def digest(self) -> str:
-        """Equal for jobs whose models may update one another."""
-        return digest([self.recipe().written(), [source_digest(each) for each in self.functions]])

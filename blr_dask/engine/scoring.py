@@ -1,17 +1,16 @@
 """A fitted model applied to a block of rows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from blr_dask.core import sketch
-from blr_dask.core.block import Block, Flags, Floats, Integers, Levels
+from blr_dask.core.block import Block, Flags, Floats
 from blr_dask.core.posterior import LevelPrior
 from blr_dask.core.predictor import Predictor
 from blr_dask.engine.fitted import Fitted
+from blr_dask.features.novelty import novelties
 from blr_dask.features.tiler import Tiler, tile_rows
 
 
@@ -31,19 +30,6 @@ class Scores:
     @property
     def unpredicted(self) -> int:
         return int(np.count_nonzero(self.unseen & np.isnan(self.mean).any(axis=0)))
-
-
-@dataclass(frozen=True)
-class Novelty:
-    """The `rows` with an unseen level in one basis, and their `features` (rows, shrunk weights).
-
-    A seen level stands in for the unseen one: before the data, every level has the same prior.
-    """
-
-    label: str
-    columns: tuple[str, ...]
-    rows: Integers
-    features: sparse.csr_array
 
 
 def unpredicted_warning(count: int) -> str:
@@ -92,30 +78,12 @@ class Scorer:
             for target, predictor in enumerate(self.predictors):
                 mean[target, rows], variance[target, rows] = predictor.mean(tile), predictor.variance(tile)
         unseen = np.zeros(encoded.rows, bool)
-        for novelty in self.novelties(encoded):
+        for novelty in novelties(self.features, encoded):
             unseen[novelty.rows] = True
             for target, prior in enumerate(self.level_priors):
                 mean[target, novelty.rows] += prior.mean * novelty.features.sum(axis=1) if prior else np.nan
-                spread = (novelty.features @ prior.factor).power(2).sum(axis=1) if prior else np.nan
-                variance[target, novelty.rows] += spread
+                variance[target, novelty.rows] += novelty.variance(prior.factor) if prior else np.nan
         return mean, variance, unseen
-
-    def novelties(self, encoded: Block) -> Iterator[Novelty]:
-        features = self.features
-        for basis, place in zip(features.bases, features.places, strict=True):
-            if not basis.levels:
-                continue
-            rows = np.flatnonzero(np.any([encoded.levels[name].codes < 0 for name in basis.levels], axis=0))
-            if len(rows):
-                novel = encoded[rows]
-                levels = {
-                    name: Levels(np.maximum(each.codes, 0), each.labels)
-                    for name, each in novel.levels.items()
-                }
-                own = basis.matrix(replace(novel, levels=levels))
-                entries = (own.data, own.indices + (place.start - features.intercept), own.indptr)
-                shape = (len(rows), features.size - features.intercept)
-                yield Novelty(basis.label, tuple(basis.levels), rows, sparse.csr_array(entries, shape))
 
 
 def complete(block: Block, numbers: tuple[str, ...], levels: tuple[str, ...]) -> Flags:

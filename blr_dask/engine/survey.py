@@ -37,7 +37,7 @@ class Findings:
 class Surveyor:
     """Finds the levels of `columns`, and samples the table's rows at `positions`.
 
-    `is_known` picks out the partitions that an earlier model has seen already.
+    `known` gives the levels of a partition that an earlier pass has read, and None for any other.
     """
 
     selection: Selection
@@ -45,12 +45,12 @@ class Surveyor:
     positions: Integers
     limits: Limits
     saved: Saved | None = None
-    is_known: Callable[[Part], bool] | None = None
+    known: Callable[[Part], dict[str, list[str]] | None] | None = None
 
     def __call__(self, part: Part) -> Findings:
-        if self.is_known and self.is_known(part):
+        if self.known and (levels := self.known(part)):
             part.tick(part.rows, reused=True)
-            return Findings()
+            return Findings(levels={name: frozenset(each) for name, each in levels.items()})
         first = part.spans[0].offset
         ours = self.positions[slice(*np.searchsorted(self.positions, [first, first + part.rows]))]
         key = None

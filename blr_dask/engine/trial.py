@@ -72,6 +72,10 @@ class Trials:
     def target_shifts(self) -> Floats:
         return self._settings.target_shifts
 
+    @property
+    def is_root(self) -> bool:
+        return self.reason is not None
+
     def _partial(self, whitener: Whitener, is_root: bool, label: str) -> Partial:
         result = self._accumulated(replace(self._settings, whitener=whitener, is_root=is_root), label)
         if not result.statistics:
@@ -80,29 +84,34 @@ class Trials:
             raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
         return result
 
-    def run(self, whitener: Whitener) -> tuple[Mapping[str, Statistic], Mapping[str, Sequence[float]]]:
-        result = self._partial(whitener, False, "Estimating the noise")
+    def run(
+        self, whitener: Whitener, is_root: bool = False
+    ) -> tuple[Mapping[str, Statistic], Mapping[str, Sequence[float]]]:
+        result = self._partial(whitener, is_root, "Estimating the noise")
         return {key: reduce(add, result.folds(key)) for key, _ in result.statistics}, result.reached
 
     def fit(self, whitener: Whitener, variance: float | None) -> Sequence[Posterior]:
         return self.solved(whitener, variance).posteriors
 
     def solved(self, whitener: Whitener, variance: float | None) -> Solved:
-        result = self._partial(whitener, self.reason is not None, "Fitting")
+        result = self._partial(whitener, self.is_root, "Fitting")
         with nullcontext() if self.features.size >= _THREADED_FROM else single_threaded():
             solved, (loss, cause) = self._solve(result, whitener, variance)
-        if loss > self._recipe.prior.tolerated:
-            why = f"the Gram form loses about {min(np.log10(loss), 16):.0f} of 16 digits, since {cause}"
-            if self._recipe.solver == "auto":
-                self.reason = why
-                log.info("Reading every row again in the square-root form (QR): %s.", why)
-                return self.solved(whitener, variance)
-            if loss > 1e10:
-                solved.warnings.append(
-                    f"With `solver: gram` the answer is in doubt: {why}. Use `solver: auto`."
-                )
+        if self._switched(loss, cause):
+            return self.solved(whitener, variance)
+        if loss > 1e10:
+            solved.warnings.append(
+                f"With `solver: gram` the answer is in doubt: {_why(loss, cause)}. Use `solver: auto`."
+            )
         self._latest = solved.posteriors
         return solved
+
+    def _switched(self, loss: float, cause: str) -> bool:
+        if loss <= self._recipe.prior.tolerated or self._recipe.solver != "auto":
+            return False
+        self.reason = _why(loss, cause)
+        log.info("Reading every row again in the square-root form (QR): %s.", self.reason)
+        return True
 
     def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
         return problems(statistic, self.features.intercept, variance, self.target_shifts)
@@ -138,7 +147,8 @@ class Trials:
             return []
         if len(folds) < 2:
             raise BlrError(
-                "Cross-validation needs rows in two folds at least. Give `prior.strength` a number."
+                "Cross-validation needs rows in two folds at least, and it divides each file on its own. "
+                "Join very small files, or give `prior.strength` a number."
             )
         return [
             (
@@ -148,18 +158,30 @@ class Trials:
             for at, own in enumerate(folds)
         ]
 
-    def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
+    def _fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Problem, Posterior]]:
         prior = self._recipe.prior if self._recipe.prior.has_evidence else Evidence()
         with single_threaded():
-            fits = [
-                prior.solve(each, self.features.structure) for each in self._problems(statistic, variance)
+            return [
+                (each, prior.solve(each, self.features.structure))
+                for each in self._problems(statistic, variance)
             ]
-        return sum(fit.figures["log_evidence"] or 0.0 for fit in fits)
+
+    def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
+        return sum(fit.figures["log_evidence"] or 0.0 for _, fit in self._fits(statistic, variance))
+
+    def leaves_gram(self, statistic: Statistic, variance: float | None) -> bool:
+        gram, structure = statistic.matrix, self.features.structure
+        losses = (amplification(gram, each, structure, fit) for each, fit in self._fits(statistic, variance))
+        return self._switched(*max(losses))
 
     def on_sample(self, work: Callable[["Trials"], T]) -> T:
         assert self._findings is not None
         job = partial(_on_sample, work, self._recipe, replace(self._settings, saved=None), self.reason)
         return graph.applied(job, self._findings, "sample")
+
+
+def _why(loss: float, cause: str) -> str:
+    return f"the Gram form loses about {min(np.log10(loss), 16):.0f} of 16 digits, since {cause}"
 
 
 def _on_sample(

@@ -127,7 +127,7 @@ class Term(Spec):
         return {}
 
     def extended(self, state: State, survey: Survey) -> State:
-        """The state after an update. It may add features, but must leave the existing ones as they are."""
+        """The state after an update. It may add and drop features, but must leave the others as they are."""
         return state
 
     def identity(self, state: State) -> Any:

@@ -56,8 +56,7 @@ class Categorical(ColumnTerm):
         return {"levels": [in_order(survey.levels[name]) for name in self.columns]}
 
     def extended(self, state: State, survey: Survey) -> State:
-        known = zip(self.columns, state["levels"], strict=True)
-        return {"levels": [in_order(survey.levels[name].union(labels)) for name, labels in known]}
+        return self.learn(survey)
 
     def identity(self, state: State) -> Any:
         return None

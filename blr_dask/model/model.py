@@ -33,7 +33,7 @@ class Model:
     """Made by `fit` or `load`. `version` names the stored version, once there is one."""
 
     def __init__(
-        self, fitted: Fitted, job: str | None, version: str | None = None, source: Any = None
+        self, fitted: Fitted, job: dict[str, str] | None, version: str | None = None, source: Any = None
     ) -> None:
         self._fitted, self._job, self._source = fitted, job, source
         self.version = version
@@ -50,7 +50,9 @@ class Model:
 
         `interval` adds `T_lower` and `T_upper`, `leverage` adds `T_leverage`, and `keep` copies columns.
         """
-        settings = PredictSettings.parse({"interval": interval, "keep": keep or (), "leverage": leverage})
+        settings = PredictSettings.parse(
+            {"interval": interval, "keep": () if keep is None else keep, "leverage": leverage}
+        )
         dataset = Prediction(self._fitted, source, settings).dataset()
         return dataset.assign_attrs(model_version=self.version or "unsaved")
 
@@ -62,7 +64,9 @@ class Model:
         bins: Mapping[str, Sequence[float]] | None = None,
     ) -> dict[str, Any]:
         """Losses and coverage, overall and `by` columns. With no source, on the rows that `fit` held out."""
-        settings = EvaluateSettings.parse({"by": by or (), "interval": interval, "bins": bins or {}})
+        settings = EvaluateSettings.parse(
+            {"by": () if by is None else by, "interval": interval, "bins": bins or {}}
+        )
         if source is None and (self._source is None or not self._fitted.recipe.holdout):
             raise BlrError(
                 "Give a source to evaluate on. Only a model just fitted with `holdout` has its own."
@@ -120,6 +124,11 @@ class Model:
 def fitted_of(model: Model) -> Fitted:
     """For the rest of the package; no part of the public interface."""
     return model._fitted
+
+
+def job_of(model: Model) -> dict[str, str] | None:
+    """The digests of the job that fitted it, if a job did."""
+    return model._job
 
 
 def publish(model: Model, store: ModelStore) -> None:

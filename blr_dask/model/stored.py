@@ -4,8 +4,6 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from scipy import sparse
-
 from blr_dask.core.posterior import LevelPrior, Posterior
 from blr_dask.core.statistic import Statistic
 from blr_dask.engine.fitted import Fitted
@@ -44,19 +42,17 @@ def _posterior_tree(posterior: Posterior) -> dict[str, Any]:
         "mean": posterior.mean,
         "factor": posterior.factor,
         "weights": posterior.weights,
+        "weight_factor": posterior.weight_factor,
         "noise_variance": posterior.noise_variance,
         "figures": posterior.figures,
         "is_delicate": posterior.is_delicate,
-        "level_prior": prior
-        and [prior.mean, prior.factor.shape, prior.factor.data, prior.factor.indices, prior.factor.indptr],
+        "level_prior": prior and [prior.mean, prior.factor],
     }
 
 
 def _posterior(tree: dict[str, Any]) -> Posterior:
-    if prior := tree["level_prior"]:
-        mean, shape, *entries = prior
-        prior = LevelPrior(mean, sparse.csr_array(tuple(entries), tuple(shape)))
-    return Posterior(**{**tree, "level_prior": prior})
+    prior = tree["level_prior"]
+    return Posterior(**{**tree, "level_prior": prior and LevelPrior(*prior)})
 
 
 def from_tree(tree: dict[str, Any], allowed: Collection[str] | bool) -> Fitted:

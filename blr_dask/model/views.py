@@ -17,7 +17,7 @@ def _labels(fitted: Fitted) -> dict[str, Any]:
 
 
 def posterior(fitted: Fitted) -> xr.Dataset:
-    factors = (fitted.features.structure.unshift @ each.factor for each in fitted.posteriors)
+    factors = (each.factor_of_weights(fitted.features.structure) for each in fitted.posteriors)
     variables = {
         "weight_mean": (_VECTOR, np.array([each.weights for each in fitted.posteriors])),
         "weight_covariance": (_MATRIX, np.array([factor @ factor.T for factor in factors])),
@@ -43,7 +43,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     for name, each in zip(fitted.recipe.target, fitted.posteriors, strict=True):
         targets[name] = {
             "mean": each.weights,
-            "std": np.linalg.norm(fitted.features.structure.unshift @ each.factor, axis=1),
+            "std": np.linalg.norm(each.factor_of_weights(fitted.features.structure), axis=1),
             "noise_variance": each.noise_variance,
             "variance_is_approximate": False,
             **each.figures,

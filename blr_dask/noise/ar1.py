@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
+from scipy.linalg import qr
 from scipy.optimize import minimize_scalar
 
 from blr_dask.core.block import Floats
@@ -38,7 +39,11 @@ class _Differencing(Pairing):
 
 
 class _Lagging(Pairing):
-    """For each gap, the statistics of z, z′ and z − z′, which together give the statistic at any rho."""
+    """For each gap, statistics that give the one at any rho: of z, z′ and z − z′, or the root of [z | z′]."""
+
+    def __init__(self, series: str | None, is_root: bool) -> None:
+        super().__init__(series)
+        self.is_root = is_root
 
     def identity(self) -> Any:
         return "lags"
@@ -48,6 +53,9 @@ class _Lagging(Pairing):
         for gap in np.unique(gaps):
             chosen = np.flatnonzero(gaps == gap)
             now, earlier = rows[chosen], before[chosen]
+            if gap and self.is_root:
+                yield Whitened(Tile.of(np.vstack([now.full(), earlier.full()])), None, key=f"{gap} both")
+                continue
             yield Whitened(now, None, key=f"{gap} now")
             if gap:
                 yield Whitened(earlier, None, key=f"{gap} before")
@@ -55,14 +63,19 @@ class _Lagging(Pairing):
 
 
 def _at(rho: float, lags: Mapping[str, Statistic]) -> Statistic:
-    """(z − az′)² = (1 − a)z² − a(1 − a)z′² + a(z − z′)²."""
+    """In the Gram form, (z − az′)² = (1 − a)z² − a(1 − a)z′² + a(z − z′)²."""
     total = lags["0 now"]
     for gap in range(1, _LONGEST_GAP + 1):
-        if now := lags.get(f"{gap} now"):
-            a = rho**gap
-            ends = (now.matrix - a * lags[f"{gap} before"].matrix) / (1 + a)
+        a = rho**gap
+        if pairs := lags.get(f"{gap} both"):
+            now, before = np.hsplit(pairs.matrix, 2)
+            matrix = qr((now - a * before) / np.sqrt(1 - a * a), mode="r")[0][: now.shape[1]]
+        elif pairs := lags.get(f"{gap} now"):
+            ends = (pairs.matrix - a * lags[f"{gap} before"].matrix) / (1 + a)
             matrix = ends + a / (1 - a * a) * lags[f"{gap} change"].matrix
-            total += Statistic(matrix, False, now.rows, now.rows * np.log1p(-a * a))
+        else:
+            continue
+        total += Statistic(matrix, total.is_root, pairs.rows, pairs.rows * np.log1p(-a * a))
     return total
 
 
@@ -87,17 +100,19 @@ class Ar1Noise(Noise):
         return int(self.rho is None)
 
     def copies(self, targets: int) -> int:
-        return 1 if self.rho is not None else 3 * _LONGEST_GAP + 1
+        return 1 if self.rho is not None else 4 * _LONGEST_GAP + 1
 
     def learn(self, trial: Trial, term_states: list[State]) -> State:
         if self.rho is not None:
             return {"figures": {"rho": self.rho}}
-        lags = trial.run(_Lagging(self.series))[0]
+        lags = trial.run(_Lagging(self.series, trial.is_root), trial.is_root)[0]
         if len(lags) == 1:
             raise BlrError(
-                "rho cannot be estimated, because no two neighbouring rows are of the same series. "
+                f"rho cannot be estimated, because no two kept rows of a series lie within {_LONGEST_GAP} rows. "
                 "Sort the table by series and then by time, or give `noise.rho`."
             )
+        if not trial.is_root and trial.leaves_gram(_at(0.0, lags), self.variance):
+            return self.learn(trial, term_states)
 
         def cost(stretched: float) -> float:
             return -trial.log_evidence(_at(np.tanh(stretched), lags), self.variance)

@@ -73,8 +73,17 @@ class Trial(Protocol):
     @property
     def target_shifts(self) -> Floats: ...
 
-    def run(self, whitener: Whitener) -> tuple[Mapping[str, Statistic], Mapping[str, Sequence[float]]]:
-        """By key: the Gram statistic of all folds, and the range of the log variances."""
+    @property
+    def is_root(self) -> bool:
+        """Whether the fit has taken the square-root form."""
+
+    def run(
+        self, whitener: Whitener, is_root: bool = False
+    ) -> tuple[Mapping[str, Statistic], Mapping[str, Sequence[float]]]:
+        """By key: the statistic of all folds, and the range of the log variances."""
+
+    def leaves_gram(self, statistic: Statistic, variance: float | None) -> bool:
+        """Take the square-root form from now on, if this Gram statistic loses the answer."""
 
     def fit(self, whitener: Whitener, variance: float | None) -> Sequence[Posterior]:
         """Each target's posterior, given σ² or estimating it."""
@@ -144,6 +153,10 @@ class Noise(Spec):
     def learn(self, trial: Trial, term_states: list[State]) -> State:
         """The state's "figures" go to the summary, and its "warnings" to the user."""
         return {}
+
+    def doubts(self, posterior: Posterior) -> tuple[str, ...]:
+        """Warnings that the final fit raises about this noise."""
+        return ()
 
     def whitener(self, state: State) -> Whitener:
         return Whitener()

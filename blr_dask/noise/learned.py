@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
+from scipy.sparse import csr_array
 
 from blr_dask.core.block import FOLD, Block, Floats
 from blr_dask.core.posterior import Posterior
@@ -22,6 +23,7 @@ from blr_dask.core.statistic import Statistic
 from blr_dask.core.tile import Tile
 from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
+from blr_dask.features.novelty import novelties
 from blr_dask.features.registry import Terms
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.noise.base import Noise, Trial, Whitened, Whitener
@@ -30,33 +32,40 @@ MOST_ROUNDS = 12
 _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one outlier cannot widen a region
 _MARGIN = 2.0  # how far η may go beyond the range that it took on the training rows
 _SETTLED = 0.1  # a scoring step of this size leaves an error near its square
+_HEAVY_TAILED = 1.5  # mean r²/σ²
 _MEAN_LOG_CHI_SQUARE = -1.2704
 
 
 @dataclass(frozen=True)
 class LogVariance:
-    """`weights` is (targets, features), and `bounds` (targets, 2) holds the lowest and highest η."""
+    """`weights` is (targets, features), and `bounds` (targets, 2) holds the lowest and highest η.
+
+    `priors` are each target's prior factor of the weights, once they are final.
+    """
 
     features: FeatureMap
     weights: Floats
     bounds: Floats
+    priors: Sequence[csr_array] = ()
 
-    def of_tile(self, tile: Tile, target: int) -> Floats:
-        weights = np.pad(self.weights[target], (0, tile.size - self.features.size))
-        return np.clip(tile.times(weights), *self.bounds[target])
+    def of_tile(self, tile: Tile, encoded: Block, target: int) -> Floats:
+        logs = tile.times(np.pad(self.weights[target], (0, tile.size - self.features.size)))
+        for novelty in novelties(self.features, encoded) if self.priors else ():
+            logs[novelty.rows] += novelty.variance(self.priors[target]) / 2  # the mean of a lognormal
+        return np.clip(logs, *self.bounds[target])
 
     def __call__(self, block: Block) -> Floats:
         """The variances, (targets, rows)."""
         tiler, encoded = Tiler(self.features), self.features.encoded(block)
         result, step = np.empty((len(self.weights), block.rows)), tile_rows(tiler.width)
         for start in range(0, block.rows, step):
-            tile = tiler(encoded[start : start + step])
+            tile = tiler(rows := encoded[start : start + step])
             for target, row in enumerate(result):
-                row[start : start + step] = self.of_tile(tile, target)
+                row[start : start + step] = self.of_tile(tile, rows, target)
         return np.exp(result)
 
     def identity(self) -> Any:
-        return [self.features.states, self.features.identity(), self.weights, self.bounds]
+        return [self.features.states, self.features.identity(), self.weights, self.bounds, self.priors]
 
 
 class _PerTarget(Whitener):
@@ -72,15 +81,16 @@ class _PerTarget(Whitener):
     def key_for(self, target: int) -> str:
         return str(target)
 
-    def own_tile(self, block: Block) -> Tile:
-        """[ψ | a spare column]."""
+    def own_tile(self, block: Block) -> tuple[Tile, Block]:
+        """[ψ | a spare column], and the rows in ψ's numbering of levels."""
         self.tiler = self.tiler or Tiler(self.current.features, 1)
-        return self.tiler(self.current.features.encoded(block), [np.zeros(block.rows)])
+        encoded = self.current.features.encoded(block)
+        return self.tiler(encoded, [np.zeros(block.rows)]), encoded
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        own = self.own_tile(block)
+        own, encoded = self.own_tile(block)
         for target in range(len(self.current.weights)):
-            logs = self.current.of_tile(own, target)
+            logs = self.current.of_tile(own, encoded, target)
             yield Whitened(tile.scaled(np.exp(-logs / 2)), block.numbers.get(FOLD), logs, str(target))
 
 
@@ -99,7 +109,7 @@ class _Scoring(_PerTarget):
         return ["scoring", self.current.identity(), self.means, self.floors, self.rough]
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        own = self.own_tile(block)
+        own, encoded = self.own_tile(block)
         for target, predictor in enumerate(self.predictors):
             residual = tile.dense[target - len(self.predictors)] - (
                 predictor.mean(tile) - self.shifts[target]
@@ -108,7 +118,7 @@ class _Scoring(_PerTarget):
             if self.rough:
                 reached = own.dense[-1] = np.log(squares) - _MEAN_LOG_CHI_SQUARE
             else:
-                reached = self.current.of_tile(own, target)
+                reached = self.current.of_tile(own, encoded, target)
                 own.dense[-1] = reached + np.minimum(squares * np.exp(-reached), _LARGEST_RATIO) - 1
             yield Whitened(own, None, reached, str(target))
 
@@ -202,10 +212,22 @@ class LearnedNoise(Noise):
                 "segment, and give `noise.features` fewer or smoother terms."
             )
         found = learner.current
-        return {"terms": term_states, "weights": found.weights, "bounds": found.bounds, "warnings": warnings}
+        priors = [each.level_prior.factor for each in learner.searches if each and each.level_prior]
+        kept = {"weights": found.weights, "bounds": found.bounds, "priors": priors}
+        return {"terms": term_states, **kept, "warnings": warnings}
+
+    def doubts(self, posterior: Posterior) -> tuple[str, ...]:
+        if (ratio := posterior.figures["noise_variance_ml"]) < _HEAVY_TAILED:
+            return ()
+        return (
+            f"Squared residuals average {ratio:.3g} times the learned variance, which discounts outliers and "
+            "heavy tails, and which an update keeps. Remove the outliers, use `intervals: calibrated`, or "
+            "after an update run `blr fit`.",
+        )
 
     def whitener(self, state: State) -> Whitener:
         return _PerTarget(self.variances(state))
 
     def variances(self, state: State) -> LogVariance:
-        return LogVariance(FeatureMap(self.features, state["terms"], True), state["weights"], state["bounds"])
+        features = FeatureMap(self.features, state["terms"], True)
+        return LogVariance(features, state["weights"], state["bounds"], state["priors"])

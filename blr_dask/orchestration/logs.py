@@ -53,5 +53,5 @@ def forwarded() -> Iterator[None]:
             log.addHandler(handler)
             stack.callback(log.removeHandler, handler)
         stack.callback(setattr, warnings, "showwarning", show)
-        warnings.showwarning = show_and_log  # type: ignore[assignment]
+        warnings.showwarning = show_and_log
         yield

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import httpx
 from prefect import get_client, settings
@@ -21,13 +22,16 @@ log = logging.getLogger("blr_dask")
 
 _FLUSH_SECONDS = 5
 # Prefect's defaults wait over a minute for each request to a dead server. The user's own settings win.
-_IMPATIENT = {settings.PREFECT_CLIENT_MAX_RETRIES: 1, settings.PREFECT_API_REQUEST_TIMEOUT: 20}
+_IMPATIENT: dict[Any, int] = {
+    settings.PREFECT_CLIENT_MAX_RETRIES: 1,
+    settings.PREFECT_API_REQUEST_TIMEOUT: 20,
+}
 _RECONNECTIONS = 3  # the most that Prefect tries without sleeping, for each event in its queue
 
 
 def _fault() -> str | None:
     """Why the server does not answer, if it does not."""
-    quick = {settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 10}
+    quick: dict[Any, int] = {settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 10}
     try:
         with settings.temporary_settings(quick), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
@@ -61,7 +65,10 @@ def _reached(lasting: bool) -> Iterator[None]:
         return
     log.info("Starting an embedded Prefect server. Set PREFECT_API_URL to use a running one.")
     with embedded(current.home, lasting) as url:
-        ours = {settings.PREFECT_API_URL: url, settings.PREFECT_UI_URL: url.removesuffix("/api")}
+        ours: dict[Any, str] = {
+            settings.PREFECT_API_URL: url,
+            settings.PREFECT_UI_URL: url.removesuffix("/api"),
+        }
         with settings.temporary_settings(ours):
             yield
 

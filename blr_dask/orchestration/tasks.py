@@ -35,7 +35,7 @@ def _may_pass(task: Any, run: Any, state: Any) -> bool:
 
 
 _ONCE: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
-_RETRIED = _ONCE | {"retries": 3, "retry_delay_seconds": [2, 15, 60], "retry_condition_fn": _may_pass}
+_RETRIED = dict[str, Any](_ONCE, retries=3, retry_delay_seconds=[2, 15, 60], retry_condition_fn=_may_pass)
 
 
 def _store(run: Session) -> ModelStore:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import sqrt
 from typing import Any
 
-from blr_dask.errors import GateError
+from blr_dask.errors import BlrError, GateError
 from blr_dask.job import Gate
 
 _FEWEST_ROWS = 30
@@ -39,6 +39,10 @@ def _shown(value: float | None) -> str:
 
 
 def apply_gate(gate: Gate, evaluation: Mapping[str, Any]) -> None:
+    if evaluation["on"] == "training rows":
+        raise BlrError(
+            "A gate needs held-out rows, but `evaluate.source` has files that were fitted. Leave them out."
+        )
     failures = [
         f"for {target}, {failure}"
         for target, figures in evaluation["targets"].items()

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from blr_dask import model as models
@@ -13,7 +13,7 @@ from blr_dask.engine.evaluation import Evaluation
 from blr_dask.errors import BlrError, GateError, warn
 from blr_dask.features.custom import import_name
 from blr_dask.job import Job
-from blr_dask.model import Model, fitted_of
+from blr_dask.model import Model, fitted_of, job_of
 from blr_dask.pipeline.gate import apply_gate
 from blr_dask.pipeline.places import refuse_places
 from blr_dask.store.models import ModelStore
@@ -47,18 +47,28 @@ def writing(job: Job) -> Iterator[ModelStore]:
 
 
 def current(job: Job) -> Model:
-    return models.read(ModelStore(job.model), [import_name(each) for each in job.functions])
+    """The stored model, reading new rows as the job now says."""
+    store = ModelStore(job.model)
+    model = models.read(store, [import_name(each) for each in job.functions])
+    fitted, then = fitted_of(model), job_of(model)
+    if then and then["model"] != job.digests()["model"]:
+        warn(
+            f"The job's model keys have changed since version {model.version}, which is used as it was fitted. "
+            "Run `blr fit` to apply them."
+        )
+    recipe = fitted.recipe.model_copy(update={"read": job.read, "chunk_rows": job.chunk_rows})
+    return Model(replace(fitted, recipe=recipe), then, model.version)
 
 
 def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
     """Update the current model if it is of this job, unless `refit`; else fit, resuming a fit that was cut short."""
-    began, digest, version = time.monotonic(), job.digest(), store.current()
+    began, digests, version = time.monotonic(), job.digests(), store.current()
     earlier = None
     if version and not refit:
-        if store.header(version)["job"] == digest:
+        if store.header(version)["job"] == digests:
             earlier = current(job)
         else:
-            log.info("The job has changed since version %s, so this is a full fit.", version)
+            log.info("Version %s was not fitted by the job as it is now, so this is a full fit.", version)
     before = fitted_of(earlier) if earlier else None
     generation = (before and before.generation) or f"after {store.history()[-1:]}"
     fitted = fitting.fit(job.source, job.recipe(), store.saved(generation), before)
@@ -69,7 +79,7 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
     for message in fitted.warnings:
         warn(message)
     return Candidate(
-        Model(fitted, digest), "update" if earlier else "fit", tally.read, tally.seen - tally.read, seconds
+        Model(fitted, digests), "update" if earlier else "fit", tally.read, tally.seen - tally.read, seconds
     )
 
 

@@ -29,7 +29,7 @@ def entries(location: str) -> list[str]:
     files, path = filesystem(location)
     try:
         listed = [each.rstrip("/") for each in files.ls(path, detail=False)]
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted(
         each.rpartition("/")[2] for each in listed if each != path.rstrip("/") or files.isfile(each)

@@ -30,7 +30,12 @@ def locked(location: str, what: str) -> Iterator[Callable[[], None]]:
         with _leased(location, what) as check:
             yield check
         return
-    Path(location).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        Path(location).parent.mkdir(parents=True, exist_ok=True)
+    except (NotADirectoryError, FileExistsError):
+        raise BlrError(
+            f"Cannot write {what}, because part of that path is a file. Give another path."
+        ) from None
     lock = FileLock(location, blocking=False, thread_local=False)  # the kernel frees it if the process dies
     try:
         lock.acquire()

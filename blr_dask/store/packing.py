@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from blr_dask.features.custom import import_name
 
@@ -30,6 +31,8 @@ def pack(tree: Any) -> tuple[Any, Arrays]:
                 }
             arrays.append(node)
             return {"$array": len(arrays) - 1}
+        if isinstance(node, csr_array):
+            return {"$sparse": packed([node.data, node.indices, node.indptr]), "shape": packed(node.shape)}
         if isinstance(node, np.generic):
             node = node.item()
         if isinstance(node, float) and not math.isfinite(node):
@@ -53,6 +56,8 @@ def unpack(node: Any, arrays: Sequence[NDArray[Any]]) -> Any:
         return arrays[node["$array"]]
     if "$values" in node:
         return np.array(unpack(node["$values"], arrays), node["type"]).reshape(node["shape"])
+    if "$sparse" in node:
+        return csr_array(tuple(unpack(node["$sparse"], arrays)), tuple(node["shape"]))
     if "$float" in node:
         return float(node["$float"])
     return {key.removeprefix("$"): unpack(value, arrays) for key, value in node.items()}

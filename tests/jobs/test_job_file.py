@@ -31,7 +31,7 @@ def loaded(tmp_path, text, *settings, encoding="utf-8"):
     ],
 )
 def test_other_spellings_are_the_same_job(tmp_path, text, encoding):
-    assert loaded(tmp_path, text, encoding=encoding).digest() == loaded(tmp_path, CLEAN).digest()
+    assert loaded(tmp_path, text, encoding=encoding).digests() == loaded(tmp_path, CLEAN).digests()
 
 
 def test_names_that_yaml_would_convert_stay_as_typed(tmp_path):

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 
 import blr_dask
@@ -86,6 +87,62 @@ def test_a_glob_of_daily_files_is_a_rolling_window(job, tmp_path, keys):
     equals_full_fit(job, found.model)
 
 
+@pytest.mark.parametrize(
+    ("keys", "levels"),
+    [
+        ({"prior": "flat", "intercept": False}, "abc"),
+        ({"noise": {"kind": "ar1", "rho": 0.3}, "solver": "qr"}, "abc"),
+        ({"prior": {"kind": "normal", "precision": [1, 2, 3, 4]}}, "Aabc"),
+    ],
+)
+def test_a_level_leaves_with_its_last_rows_unless_the_prior_names_it(job, tmp_path, keys, levels):
+    (days := tmp_path / "days").mkdir()
+    table(60).replace({"g": {"a": "A"}}).to_parquet(days / "1.parquet")
+    table(60, seed=1).to_parquet(days / "2.parquet")
+    job = job(source="days/*.parquet", features=TERMS[2:], **keys)
+    update(job)
+    (days / "1.parquet").unlink()
+    found = update(job)
+    assert found.rows_read == 0
+    assert [name for name in found.model.summary()["features"] if name != "intercept"] == [
+        f"g[{each}]" for each in levels
+    ]
+    if levels == "abc":
+        equals_full_fit(job, found.model)
+
+
+def test_the_holdout_stays_the_same_rows_when_files_are_named_otherwise(job, tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+        table(300).to_parquet(tmp_path / name / "rows.parquet")
+    keys = {"features": TERMS, "holdout": 0.3}
+    model = update(both := job(source=["a/rows.parquet", "b/rows.parquet"], **keys)).model
+    parts = [pipeline.evaluate(job(source=f"{name}/rows.parquet", **keys), model) for name in "ab"]
+    close(sum(each.residuals for each in parts), pipeline.evaluate(both, model).residuals)
+    (tmp_path / "a").rename(tmp_path / "c")
+    with pytest.warns(BlrWarning, match="did not read .*c/rows.parquet.*flatter"):
+        pipeline.evaluate(job(source=["c/rows.parquet", "b/rows.parquet"], **keys), model)
+
+
+def test_a_gate_refuses_rows_that_were_fitted(job, tmp_path):
+    for name in ("a", "b"):
+        table(50).to_parquet(tmp_path / f"{name}.parquet")
+    with pytest.raises(BlrError, match="files that were fitted"):
+        update(job(source="*.parquet", evaluate={"source": "b.parquet"}, gate={"max_rmse": 100}))
+    assert ModelStore(str(tmp_path / "model")).current() is None
+
+
+def test_predicting_reads_as_the_job_says_now_and_warns_of_other_changes(job, tmp_path):
+    table().to_csv(tmp_path / "rows.csv", index=False)
+    NEW.to_csv(tmp_path / "new.csv", index=False, sep=";", decimal=",")
+    keys = {"source": "rows.csv", "predict": {"source": "new.csv", "output": "out.zarr"}}
+    expected = update(job(features=TERMS, **keys)).model.predict(NEW).t_mean
+    later = job(features=TERMS, read={"separator": ";", "decimal": ","}, **keys)
+    close(xr.open_zarr(pipeline.predict(later, pipeline.current(later)).location).t_mean, expected)
+    with pytest.warns(BlrWarning, match="model keys have changed"):
+        pipeline.current(job(features=TERMS[1:], **keys))
+
+
 def test_knots_and_rho_stay_fixed_and_drift_warns(job, tmp_path):
     data = table(200)
     store(data, tmp_path / "rows.zarr")
@@ -109,7 +166,8 @@ def test_update_keeps_the_learned_noise_and_fit_renews_it(job, tmp_path):
 
     first = noise(update(job))
     store(table(1000, seed=1).assign(t=lambda frame: frame.t + 5 * frame.v), job.source, append_dim="row")
-    updated = update(job)
+    with pytest.warns(BlrWarning, match="times the learned variance"):
+        updated = update(job)
     assert updated.rows_read == 1000
     close(noise(updated), first)
     assert (noise(pipeline.train(job, refit=True)) > 3 * first).all()

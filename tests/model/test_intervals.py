@@ -64,10 +64,21 @@ def test_outliers_rare_levels_and_far_inputs_leave_the_noise_sane():
     data = made(lambda d: 0.2 + d.x)
     data.loc[:9, "t"] += 30
     data.loc[10:29, "g"] = np.arange(100, 120)
-    model = learned(data)
+    with pytest.warns(BlrWarning, match="discounts outliers"):
+        model = learned(data)
     np.testing.assert_allclose(deviations(model), 0.2 + GRID.x, rtol=0.25)
     odd = deviations(model, pd.DataFrame({"x": [0.5, 0.5, -1e6, 1e6], "g": [105, 999, 0, 0]}))
     assert (odd > 0.03).all() and (odd < 10).all()
+
+
+def test_an_unseen_level_gets_the_mean_noise_of_the_levels_not_the_median():
+    random = np.random.default_rng(0)
+    logs = stats.norm.ppf((np.arange(60) + 0.5) / 60)
+    data = pd.DataFrame(
+        {"g": (g := random.integers(60, size=30_000)), "t": random.normal(0, np.exp(logs[g] / 2))}
+    )
+    model = blr_dask.fit(data, target="t", noise={"kind": "learned", "features": [LEVELS]})
+    assert deviations(model, pd.DataFrame({"g": [99]})) ** 2 == pytest.approx(np.exp(logs).mean(), rel=0.1)
 
 
 def test_a_level_without_any_residual():

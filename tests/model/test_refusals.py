@@ -7,6 +7,7 @@ import xarray as xr
 
 import blr_dask
 from blr_dask import BlrError, BlrWarning
+from blr_dask.locations import redact
 from tests.oracles import TERMS, table
 
 X = [{"kind": "linear", "columns": ["x"]}]
@@ -109,3 +110,25 @@ def test_a_source_is_never_modified():
         data, interval=0.5
     ).compute()
     xr.testing.assert_identical(data, before)
+
+
+def test_arguments_without_names_and_a_path_through_a_file(tmp_path):
+    with pytest.raises(BlrError, match="by name: columns"):
+        blr_dask.Spline("x")
+    (tmp_path / "file").touch()
+    with pytest.raises(BlrError, match="is a file"):
+        blr_dask.fit(table(), target="t").save(tmp_path / "file" / "model")
+
+
+def test_levels_in_another_spelling_are_a_warning():
+    data = table(200)
+    model = blr_dask.fit(data, target="t", features=[blr_dask.Categorical(columns="g")])
+    with pytest.warns(BlrWarning, match="200 of 200 rows have a level"):
+        predicted = model.predict(data.assign(g=data.g.str.upper()), keep=data.columns[:2]).compute()
+    assert {"x", "z"} < set(predicted)
+
+
+def test_a_query_without_keys_is_a_secret_too():
+    assert (
+        redact("at https://host/a.csv?TOKEN or s3://b/day?.csv") == "at https://host/a.csv or s3://b/day?.csv"
+    )

@@ -3,6 +3,7 @@
 import os
 from importlib import metadata
 
+import dask
 import psutil
 import pytest
 import yaml
@@ -21,6 +22,7 @@ IN_THIS_PROCESS |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"da
 def refusal(**keys):
     with pytest.raises(BlrError) as caught, connected(**keys):
         pass
+    assert dask.delayed(abs)(-1).compute() == 1  # no dead client stays behind as the scheduler
     return str(caught.value)
 
 

@@ -21,6 +21,10 @@ class Prior(Spec):
     def fold_count(self) -> int:
         return 1
 
+    @property
+    def has_fixed_size(self) -> bool:
+        return False
+
     def check(self, count: int) -> None:
         """Refuse a prior that does not fit `count` weights, the intercept aside."""
 

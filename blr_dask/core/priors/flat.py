@@ -8,12 +8,15 @@ from scipy.linalg import qr, solve_triangular
 from blr_dask.core.block import Floats
 from blr_dask.core.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
 from blr_dask.core.priors.base import Folds, Prior
-from blr_dask.core.problem import Problem
+from blr_dask.core.problem import EPSILON, Problem
 from blr_dask.core.structure import Structure
 from blr_dask.errors import listing
 
 # Singular values of the scaled columns: below these a direction is absent, or is only rounding in ΦᵀΦ.
 _ABSENT_IN_ROOT, _ABSENT_IN_GRAM, _ROUNDING_IN_GRAM = 1e-12, 3e-6, 3e-7
+_CANCELLING = (
+    " The inputs lie so far from zero that these weights have few digits; predictions do not use them."
+)
 
 
 class Flat(Prior):
@@ -41,15 +44,22 @@ class Flat(Prior):
             root = qr(np.column_stack([design, response]), mode="r")[0]
             mean = solve_triangular(root[:, :size], root[:, size]) + shift
             factor, rss = triangular_inverse(root[:, :size]), problem.rest
+            weights, weight_factor = structure.unshift @ mean, None
             log_det = 2 * np.log(np.abs(np.diag(root))).sum()
         else:
             factor = right[:rank].T / values[:rank] / norms[:, None]
             mean = factor @ (response @ left[:, :rank]) + shift
             rss = problem.rest + float(np.sum((response @ left[:, rank:]) ** 2))
             null = np.where(np.linalg.norm(right[rank:], axis=0) > 1e-7, right[rank:], 0.0).T / norms[:, None]
-            mean, factor = (_of_least_norm(each, null, structure) for each in (mean, factor))
-            log_det = -2 * np.log(np.abs(np.diag(np.linalg.qr(structure.unshift @ factor, mode="r")))).sum()
-            warnings.append(_dependence(structure, null, rank))
+            least = _of_least_norm(both := np.column_stack([mean, factor]), null, structure)
+            weights, weight_factor = np.hsplit(structure.unshift @ least, [1])
+            weights = weights[:, 0]
+            log_det = -2 * np.log(np.abs(np.diag(np.linalg.qr(weight_factor, mode="r")))).sum()
+            # Far from zero, the least-norm weights cancel so badly that only the others can predict.
+            harm = np.linalg.norm(design @ (least - both), axis=0) + EPSILON * (norms @ np.abs(least))
+            if (harm <= 1e-10 * (norms @ np.abs(both))).all():
+                mean, factor, weight_factor = least[:, 0], least[:, 1:], None
+            warnings.append(_dependence(structure, null, rank) + _CANCELLING * (weight_factor is not None))
 
         spare = problem.rows - rank
         if problem.variance:
@@ -74,11 +84,12 @@ class Flat(Prior):
         return Posterior(
             mean,
             factor * np.sqrt(variance),
-            structure.unshift @ mean,
+            weights,
             variance,
             fit_figures(problem, rss, rank, evidence),
             warnings=tuple(warnings),
             amplification=float(seen.min(initial=1.0) ** -2),
+            weight_factor=None if weight_factor is None else weight_factor * np.sqrt(variance),
         )
 
 

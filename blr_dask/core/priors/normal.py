@@ -53,6 +53,10 @@ class Normal(Prior):
             raise ValueError(f"{name} holds {given.min():g}, but it must {remedy}.")
         return given**power
 
+    @property
+    def has_fixed_size(self) -> bool:
+        return any(each is not None and each.ndim for each in (self.precision, self.covariance, self.mean))
+
     def check(self, count: int) -> None:
         for name in ("precision", "covariance", "mean"):
             if (given := getattr(self, name)) is not None and given.ndim and len(given) != count:

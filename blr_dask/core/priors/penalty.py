@@ -76,10 +76,11 @@ class Penalty(Prior):
                 problem, structure, shrunk, variance, self._level_prior(strength, variance, shift), figures
             )
 
-        path, converged = self._path(problem, structure, np.array([strength]), 1e-12)
-        weights = path[0]
+        weights, converged = self._minimum(problem, structure, strength)
         if not converged:
-            warnings += ("The penalised fit did not converge. Rescale the inputs, or raise `strength`.",)
+            warnings += (
+                "The penalised fit did not converge. Centre and rescale the inputs, or raise `strength`.",
+            )
         # The variance is that of the ridge whose penalty has the same slope at the solution.
         reach = np.sqrt(2 / (strength * self.q)) * np.maximum(np.abs(weights), 1e-30) ** (1 - self.q / 2)
         reach = np.where(weights == 0, 0.0, reach) if self.q < 2 else np.minimum(reach, 1e8)
@@ -98,6 +99,19 @@ class Penalty(Prior):
         level_prior = self._level_prior(strength, variance, shift)
         posterior = completed(problem, structure, shrunk, variance, level_prior, figures, warnings)
         return replace(posterior, weights=np.concatenate([posterior.weights[: len(problem.lead)], weights]))
+
+    def _minimum(self, problem: Problem, structure: Structure, strength: float) -> tuple[Floats, bool]:
+        from blr_dask.core.shrinkage import Shrinkage
+
+        design = np.ascontiguousarray(problem.design @ structure.shrunk_shift)
+        solver = Shrinkage(design, problem.response.copy(), self.q)
+        (weights,), converged = solver.path(np.array([strength]), 1e-12)
+        # Powers of a distant input are so alike that sweeps over them stall, and seem to have converged.
+        unbounded = design[:, structure.unbounded[structure.shrunk] & design.any(axis=0)]
+        if not unbounded.size or np.linalg.cond(unbounded / np.linalg.norm(unbounded, axis=0)) < 1e5:
+            return weights, converged
+        better = solver.reweighted(weights, strength)
+        return better, converged and better is weights
 
     def _level_prior(self, strength: float, variance: float, shift: sparse.csr_array) -> LevelPrior | None:
         """With the variance of the density exp(−λ|w|^q / 2σ²), where that can be represented."""
