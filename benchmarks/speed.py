@@ -3,6 +3,7 @@
 Every contestant on Dask gets a fresh cluster of two single-threaded workers, with our allocator settings.
 """
 
+import shutil
 import subprocess
 import sys
 import uuid
@@ -24,7 +25,7 @@ from blr_dask.engine import fitting
 from blr_dask.engine.cluster import connected
 from blr_dask.job import Job
 from blr_dask.model import Model, fitted_of
-from blr_dask.store.models import ModelStore
+from blr_dask.store.saved import Saved
 
 _IN_MEMORY_ROWS = 500_000
 
@@ -34,7 +35,7 @@ def _fit(job: Job) -> Model:
 
 
 def _fit_and_save(job: Job) -> None:
-    fitting.fit(job.source, job.recipe(), ModelStore(job.model).saved(uuid.uuid4().hex))
+    fitting.fit(job.source, job.recipe(), Saved(f"{job.model}-saved", uuid.uuid4().hex))
 
 
 def _ours(workload: Workload, folder: Path) -> Timing:
@@ -43,6 +44,7 @@ def _ours(workload: Workload, folder: Path) -> Timing:
         ours = timed("blr-dask", rows, partial(_fit, job))
         saving = timed("blr-dask, saving each partition", rows, partial(_fit_and_save, job))
         timed("blr-dask, and publishing the model", rows, partial(pipeline.train, job, True))
+    shutil.rmtree(f"{job.model}-saved")
     print(f"  => saving adds {saving.seconds / ours.seconds - 1:.1%} (target: under 10%)")
     (path := folder / "job.yaml").write_text(yaml.safe_dump(workload.keys(folder, cluster={"workers": 2})))
     command = partial(

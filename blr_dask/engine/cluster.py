@@ -121,6 +121,8 @@ def _local(workers: int | None, memory: str | None) -> Iterator[LocalCluster]:
         "distributed.worker.profile.enabled": False,
         # A second task queued on a busy worker would wait there while another worker idles at the end.
         "distributed.scheduler.worker-saturation": 1.0,
+        # A pass of only a few tasks starts on one worker, and spreads by stealing.
+        "distributed.scheduler.work-stealing-interval": "100ms",
     }
     with dask.config.set(settings), _environment_kept():
         with _environment_kept():

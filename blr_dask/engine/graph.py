@@ -53,8 +53,13 @@ def active_client() -> Any:
 
 
 def shared(value: Any) -> Delayed:
-    """A value that travels to each worker once, and that Dask does not look into."""
-    return delayed(value, name=f"settings-{uuid.uuid4().hex}", traverse=False)
+    """A value that travels to each worker once, and that Dask does not look into.
+
+    A tuple key makes it a task group of its own. Tasks that depend on a larger group are not queued for the
+    next free worker, but all sent to the one that holds the value.
+    """
+    key: Any = (f"settings-{uuid.uuid4().hex}", 0)
+    return delayed(value, name=key, traverse=False)
 
 
 def _run(part: Part, work: Callable[[Part], Any], *made: Reader) -> Any:

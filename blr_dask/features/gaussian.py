@@ -13,31 +13,16 @@ from blr_dask.errors import BlrError
 from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State, Survey, stacked
 from blr_dask.spec import Array, Positive
 
-_LOWEST_EXPONENT = -300.0  # zero for every purpose, and its square is no denormal, which would stall BLAS
-_EXPANSION_LIMIT = 1e4  # in squared widths; past it, expanding ‖a − μ‖² into a product loses digits
-
 
 class Bumps(Basis):
     def __init__(self, columns: tuple[str, ...], centres: Floats, widths: Floats) -> None:
         self.label, self.numbers, self.size = f"gaussian({','.join(columns)})", columns, len(centres)
-        self.origin, self.widths = centres.mean(axis=0)[:, None], widths[:, None]
-        self.centres = (centres - self.origin.T) / widths
-        squares = np.sum(self.centres**2, axis=1)
-        self.radius = np.sqrt(squares.max())
-        self.coefficients = np.column_stack([self.centres, -squares / 2, np.full(self.size, -0.5)])
+        self.centres, self.scales = np.ascontiguousarray(centres), 1 / widths
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
-        points = (stacked(block, self.numbers) - self.origin) / self.widths
-        squares = np.einsum("ij,ij->j", points, points)
-        if self.radius**2 < _EXPANSION_LIMIT:
-            np.matmul(self.coefficients, np.vstack([points, np.ones(block.rows), squares]), out=value)
-        else:
-            value[:] = 0.0
-            for centres, coordinate in zip(self.centres.T, points, strict=True):
-                value -= 0.5 * np.subtract.outer(centres, coordinate) ** 2
-        if -0.5 * (self.radius + np.sqrt(squares.max())) ** 2 < _LOWEST_EXPONENT:
-            np.maximum(value, _LOWEST_EXPONENT, out=value)
-        np.exp(value, out=value)
+        from blr_dask.features.gaussian_loop import fill_bumps
+
+        fill_bumps(stacked(block, self.numbers), self.centres, self.scales, value)
 
 
 class Placed(ColumnTerm):

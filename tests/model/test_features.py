@@ -7,6 +7,7 @@ from scipy.interpolate import BSpline
 
 import blr_dask
 from blr_dask import BlrError, BlrWarning
+from blr_dask.features.gaussian_loop import fill_bumps
 from tests.oracles import TERMS, close, design, function_space, indicators, splines, table
 
 DATA = table(150)
@@ -195,3 +196,9 @@ def test_a_draw_is_the_same_function_in_every_chunk_and_call():
 def test_a_faulty_custom_function_is_refused(function, message):
     with pytest.raises(BlrError, match=message):
         blr_dask.fit(DATA, target="t", features=[term("custom", "x", function=function)])
+
+
+def test_the_compiled_exponential_is_numpys_to_two_ulp():
+    points = np.linspace(0, 24.4, 100_001)[None]
+    fill_bumps(points, np.zeros((1, 1)), np.ones(1), found := np.empty_like(points))
+    np.testing.assert_array_max_ulp(found, np.exp(-0.5 * points**2), 2)
