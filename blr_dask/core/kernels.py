@@ -21,9 +21,12 @@ class GramKernel:
         # NumPy sees a product with its own transpose, calls syrk and releases the GIL.
         self._dense += np.matmul(tile.dense, tile.dense.T, out=self._scratch)
         if tile.slots:
-            from blr_dask.core import sparse
+            from blr_dask.core import runs, sparse
 
-            sparse.add_pairs(tile.index, tile.value, self._half)
+            starts, singles = runs.divided(tile.index)
+            if len(starts):
+                runs.add_runs(tile.index, tile.value, starts, singles, self._half)
+            sparse.add_pairs(tile.index[singles], tile.value[singles], self._half)
             if len(self._columns) > sparse.FEW_DENSE:
                 sparse.add_cross(tile.index, tile.value, np.ascontiguousarray(tile.dense.T), self._cross)
             else:

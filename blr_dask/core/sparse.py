@@ -47,8 +47,8 @@ def add_cross(index: Index, value: Floats, dense: Floats, cross: Floats) -> None
 def add_sums(index: Index, value: Floats, factors: Floats, out: Floats) -> None:
     """As add_cross, for one dense column."""
     slots, rows = index.shape
-    for row in range(rows):
-        for a in range(slots):
+    for a in range(slots):
+        for row in range(rows):
             out[index[a, row]] += value[a, row] * factors[row]
 
 

@@ -21,9 +21,12 @@ def tiles(draw):
     """A mixed tile whose slots may repeat a column, and the same rows as a plain matrix."""
     rows, slots, width = draw(st.integers(1, 40)), draw(st.integers(1, 11)), draw(st.integers(0, 8))
     random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    order = random.permutation(SIZE)
+    order = random.permutation(SIZE - 12)
     columns, dense = np.sort(order[:width]), random.normal(size=(width, rows))
     index, value = random.choice(order[width:][:20], (slots, rows)), random.normal(size=(slots, rows))
+    for start in draw(st.lists(st.integers(0, slots), max_size=3)):  # adjacent columns, as splines fill
+        length = len(index[start : start + 4])
+        index[start : start + 4] = random.integers(SIZE - 12, SIZE - 3, rows) + np.arange(length)[:, None]
     plain = np.zeros((rows, SIZE))
     plain[:, columns] = dense.T
     np.add.at(plain, (np.arange(rows), index), value)
