@@ -73,15 +73,16 @@ def _sums(model: Model) -> np.ndarray:
 
 
 def _python_peers(
-    workload: Workload, folder: Path, ours: Timing, features: peers.Features, chunk_rows: tuple[int, int]
+    workload: Workload, folder: Path, ours: Timing, features: peers.Features, chunk_rows: int
 ) -> None:
+    """`chunk_rows` is the size at which the Dask peers are fastest."""
     store, names = workload.store(folder), workload.features[0]["columns"]
-    for name, peer, rows, target in (
-        ("dask.array", peers.dask_array, chunk_rows[0], 2.5),
-        ("dask.array with a NumPy kernel per block", peers.dask_blocks, chunk_rows[1], None),
+    for name, peer, target in (
+        ("dask.array", peers.dask_array, 2.5),
+        ("dask.array with a NumPy kernel per block", peers.dask_blocks, None),
     ):
         with connected(workers=2):
-            timing = timed(name, workload.rows, partial(peer, store, names, features, rows), repeats=2)
+            timing = timed(name, workload.rows, partial(peer, store, names, features, chunk_rows), repeats=3)
         _agree(name, timing.answer[:-1], _sums(ours.answer), 1e-10)
         ratio(ours, timing, target)
     frame = workload.frame(folder, 0, _IN_MEMORY_ROWS)
@@ -103,7 +104,7 @@ def linear(workload: Workload, folder: Path) -> None:
         sums = _sums(parquet.answer)
         _agree(spark.name, spark.answer, np.linalg.solve(sums[:, :-1], sums[:, -1]), 1e-8)
         ratio(parquet, spark, 4)
-    _python_peers(workload, folder, ours, lambda x: x, (500_000, 500_000))
+    _python_peers(workload, folder, ours, lambda x: x, 500_000)
 
 
 def basis(workload: Workload, folder: Path) -> None:
@@ -112,9 +113,7 @@ def basis(workload: Workload, folder: Path) -> None:
     with connected(workers=1):
         ratio(ours, timed("blr-dask, one worker", rows, partial(_fit, workload.job(folder)), 3), 1.8)
     (state,) = fitted_of(ours.answer).features.states
-    _python_peers(
-        workload, folder, ours, peers.gaussians(state["centres"], state["widths"]), (12_500, 12_500)
-    )
+    _python_peers(workload, folder, ours, peers.gaussians(state["centres"], state["widths"]), 125_000)
 
 
 def additive(workload: Workload, folder: Path) -> None:
