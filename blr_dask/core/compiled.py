@@ -1,4 +1,4 @@
-"""Numba's settings. Import this lazily: dense models never need the compiler, which is slow to load."""
+"""Numba's settings. Import this lazily: many models never need the compiler, which is slow to load."""
 
 from collections.abc import Callable
 from typing import Any
