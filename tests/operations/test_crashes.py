@@ -74,7 +74,7 @@ def test_a_fit_keeps_others_out_until_it_is_killed_and_then_resumes(job, undistu
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_a_stopped_prediction_leaves_the_earlier_one_and_resumes(job, undisturbed, pause, number):
     train(job, OTHER_MODEL)
-    predict(job)
+    predict(job, OTHER_MODEL)
     earlier = predictions(job)
     train(job)
     with pause.holding(), Command("blr", "predict", job) as first:
@@ -125,7 +125,7 @@ def attempts(step):
 
 def test_a_disk_that_fills_at_any_point_harms_nothing(job, undisturbed):
     train(job, OTHER_MODEL)
-    predict(job)
+    predict(job, OTHER_MODEL)
     model, predicted = posterior(job), predictions(job)
 
     for _ in attempts(lambda: train(job)):
