@@ -29,8 +29,7 @@ def divided(index: Index) -> tuple[Integers, Integers]:
     return np.array(runs, int), np.array(singles, int)
 
 
-@extending.intrinsic
-def _add_four(typing: Any, matrix: Any, i: Any, j: Any, scale: Any, values: Any) -> Any:
+def _four(typing: Any, matrix: Any, i: Any, j: Any, scale: Any, values: Any) -> Any:
     """matrix[i, j:j + 4] += scale·values, for a C-ordered matrix. Numba vectorises only long loops."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -46,6 +45,9 @@ def _add_four(typing: Any, matrix: Any, i: Any, j: Any, scale: Any, values: Any)
         builder.store(builder.fadd(builder.load(place, align=8), builder.fmul(scales, terms)), place, align=8)
 
     return types.void(matrix, types.intp, types.intp, types.float64, values), generate
+
+
+_add_four: Any = extending.intrinsic(_four)
 
 
 @compiled
