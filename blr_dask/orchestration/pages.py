@@ -19,12 +19,13 @@ _SCORES = {
     "crps": "CRPS",
     "coverage": "Coverage",
 }
+_ROWS = {"holdout": "held-out rows", "source": "evaluation source", "training rows": "training rows"}
 _ACTIONS = {"fit": "Full fit", "update": "Update", "none": "Nothing was new"}
 
 
 def text(value: object) -> str:
-    """Punctuation as character references, which neither markdown nor HTML reads as markup."""
-    return re.sub(r"[^\w ,]|_", lambda found: f"&#{ord(found[0])};", " ".join(str(value).split()))
+    """ASCII punctuation behind backslashes. Prefect's first UI would print character references as typed."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(str(value).split()))
 
 
 def _cell(value: object) -> str:
@@ -95,7 +96,7 @@ def evaluation(figures: Mapping[str, Any]) -> str:
         return _table([title, *_SCORES.values()], rows)
 
     parts = [
-        f"## Evaluation on the {figures['on']}",
+        f"## On the {_ROWS[figures['on']]}",
         f"Coverage is of {100 * figures['interval']:g}% {figures['intervals']} intervals. "
         f"{figures['rows_dropped']:,} rows were dropped.",
         scores("Target", figures["targets"]),

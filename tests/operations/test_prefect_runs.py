@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
+from markdown_it import MarkdownIt
 
 from blr_dask import BlrError, GateError, orchestration, pipeline
 from blr_dask.engine.progress import watching
@@ -118,10 +119,15 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
     assert shown["fit-progress"] == shown["predict-progress"] == 100
     assert "/status" in shown["dashboard"]
     assert all(word in shown["fit"] for word in ("Read", "Reused", "Dropped", "Rows a second"))
-    assert MARKUP in html.unescape(shown["evaluation"])
-    assert not any(mark in shown[key] for key in ("fit", "evaluation") for mark in ("<b>", "a|b", "[x]"))
-    assert version(job) in html.unescape(shown["model"])
-    assert str(job.parent / "predictions.zarr") in html.unescape(shown["predictions"])
+    pages = {
+        key: MarkdownIt().enable("table").render(shown[key])
+        for key in ("fit", "evaluation", "model", "predictions")
+    }
+    assert f"<td>{html.escape(MARKUP)}</td>" in pages["evaluation"]
+    assert not any(mark in page for page in pages.values() for mark in ("<b>", "<a ", "<em>"))
+    assert not any("&#" in shown[key] for key in pages)
+    assert f"<td>{version(job)}</td>" in pages["model"]
+    assert f"<td>{job.parent / 'predictions.zarr'}</td>" in pages["predictions"]
     assert "data:image/png;base64," in shown["report"]
     assert f"Published version {version(job)}" in server.log(run)
     assert predictions(job).sizes == {"row": ROWS}
