@@ -20,7 +20,7 @@ def main():
             model = fitted(name)
             model.save(Path(folder, name))
             expected["models"][name] = {
-                "predictions": model.predict(NEW, interval=0.9).to_array().values.tolist(),
+                "predictions": model.predict(NEW, interval=0.9).to_dataarray().values.tolist(),
                 "moment": model.statistics.moment.values.tolist(),
                 "features": model.summary()["features"],
             }

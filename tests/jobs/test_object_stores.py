@@ -32,7 +32,7 @@ def test_flights_as_csv_and_as_partitioned_parquet_on_s3_equal_the_zarr_run(job,
 
     from_csv = blr_dask.fit(flights_file(), **KEYS)
     assert (from_csv.summary()["rows"], from_csv.summary()["rows_dropped"]) == (327_346, 9_430)
-    close(from_csv.predict(csv).to_array(), expected.to_array())
+    close(from_csv.predict(csv).to_dataarray(), expected.to_dataarray())
 
     flights = pd.read_csv(csv).reset_index(names="id")
     flights.to_parquet(tmp_path / "hive", partition_cols=["origin"], index=False)
@@ -43,7 +43,7 @@ def test_flights_as_csv_and_as_partitioned_parquet_on_s3_equal_the_zarr_run(job,
     assert pipeline.train(job, refit=False).rows_read == 0
     location = pipeline.predict(job, blr_dask.load(job.model)).location
     output = xr.open_zarr(location).load().sortby("id")
-    close(output.drop_vars("id")[list(expected)].to_array(), expected.to_array())
+    close(output.drop_vars("id")[list(expected)].to_dataarray(), expected.to_dataarray())
 
     files = fsspec.filesystem("s3")
     assert location == f"{bucket}/out/{json.loads(files.cat(f'{bucket}/out/current.json'))['store']}"

@@ -23,7 +23,7 @@ def update(job):
 def equals_full_fit(job, model, **changes):
     full = blr_dask.fit(job.source, **job.recipe().written() | changes)
     assert model.summary()["rows"] == full.summary()["rows"]
-    close(model.predict(NEW).to_array(), full.predict(NEW).to_array(), 1e-7)
+    close(model.predict(NEW).to_dataarray(), full.predict(NEW).to_dataarray(), 1e-7)
 
 
 @pytest.mark.parametrize(
