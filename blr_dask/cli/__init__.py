@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
+from io import TextIOWrapper
 from types import FrameType
+from typing import cast
 
 from blr_dask.errors import BlrError, GateError
 
@@ -17,6 +19,8 @@ def _terminated(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     """Exit status: 0 done, 2 bad job or data, 3 gate failed, 1 anything else."""
     os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false")
+    # Names can hold any character, and what `blr init` prints is read back as UTF-8.
+    cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")
     signal.signal(signal.SIGTERM, _terminated)
     from blr_dask.cli import terminal
     from blr_dask.cli.commands import app

@@ -80,5 +80,5 @@ def prepared(name: str, folder: Path) -> list[Path]:
             _store(frame, store)
     for file, text in jobs.items():
         if not (folder / file).exists():
-            (folder / file).write_text(text)
+            (folder / file).write_text(text, encoding="utf-8")
     return [folder / file for file in jobs]
