@@ -20,6 +20,7 @@ from blr_dask.engine.survey import SAMPLE_ROWS, Findings, Surveyor, sample_posit
 from blr_dask.engine.tally import Tally
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
+from blr_dask.features.categorical import spelling_warnings
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.base import Whitener
 from blr_dask.sources import Table, open_table
@@ -103,6 +104,7 @@ def prepare(
     largest = max(features, noise_map, key=lambda each: each.size)
     projection = projected(read_bytes, recipe, largest, len(partitions))
     projection.refuse_beyond(limits)
+    warnings = [*warnings, *spelling_warnings(noise_map.levels | features.levels)]
     return Prepared(
         recipe, table, features, centres, noise_states, findings, surveyed, plan.cuts_of(pieces), partitions,
         projection, warnings,

@@ -1,6 +1,8 @@
 """One indicator per level."""
 
-from collections.abc import Iterable
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +35,23 @@ def in_order(labels: Iterable[str]) -> list[str]:
         return [ordered[place] for place in np.argsort([float(each) for each in ordered], kind="stable")]
     except ValueError:
         return ordered
+
+
+def spelling_warnings(levels: Mapping[str, Iterable[str]]) -> list[str]:
+    """Levels that may be one level typed in several ways. They stay apart, since codes can differ by case."""
+    warnings = []
+    for column, labels in levels.items():
+        spellings = defaultdict(list)
+        for label in labels:
+            words = unicodedata.normalize("NFKC", label).casefold().split()
+            spellings[" ".join(words).rstrip(".")].append(label)
+        if alike := [group for group in spellings.values() if len(group) > 1]:
+            warnings.append(
+                f"Column {column!r} has levels that differ only in letter case, spacing, a final full stop or "
+                f"Unicode form, such as {alike[0][0]!a} and {alike[0][1]!a} ({sum(map(len, alike)):,} levels in "
+                "all). Each gets its own weight. If they mean the same, spell them alike in the source."
+            )
+    return warnings
 
 
 class Categorical(ColumnTerm):

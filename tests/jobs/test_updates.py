@@ -92,12 +92,12 @@ def test_a_glob_of_daily_files_is_a_rolling_window(job, tmp_path, keys):
     [
         ({"prior": "flat", "intercept": False}, "abc"),
         ({"noise": {"kind": "ar1", "rho": 0.3}, "solver": "qr"}, "abc"),
-        ({"prior": {"kind": "normal", "precision": [1, 2, 3, 4]}}, "Aabc"),
+        ({"prior": {"kind": "normal", "precision": [1, 2, 3, 4]}}, "Zabc"),
     ],
 )
 def test_a_level_leaves_with_its_last_rows_unless_the_prior_names_it(job, tmp_path, keys, levels):
     (days := tmp_path / "days").mkdir()
-    table(60).replace({"g": {"a": "A"}}).to_parquet(days / "1.parquet")
+    table(60).replace({"g": {"a": "Z"}}).to_parquet(days / "1.parquet")
     table(60, seed=1).to_parquet(days / "2.parquet")
     job = job(source="days/*.parquet", features=TERMS[2:], **keys)
     update(job)

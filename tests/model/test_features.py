@@ -202,3 +202,11 @@ def test_the_compiled_exponential_is_numpys_to_two_ulp():
     points = np.linspace(0, 24.4, 100_001)[None]
     fill_bumps(points, np.zeros((1, 1)), np.ones(1), found := np.empty_like(points))
     np.testing.assert_array_max_ulp(found, np.exp(-0.5 * points**2), 2)
+
+
+@pytest.mark.parametrize("other", ["ZÜRICH", "Zürich.", " Zürich", "Zu\u0308rich", "\uff3aürich"])
+def test_spellings_of_one_level_stay_apart_with_a_warning(other):
+    data = DATA.assign(g=DATA.g.replace({"a": "Zürich", "b": other}))
+    with pytest.warns(BlrWarning, match=r"'g' has levels that differ only in .*\(2 levels in all\)"):
+        model = blr_dask.fit(data, target="t", features=[blr_dask.Categorical(columns=["g"])])
+    assert set(model.summary()["features"]) == {"intercept", "g[Zürich]", f"g[{other}]", "g[c]"}
