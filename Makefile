@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: install demo test lint bench constraints
+.PHONY: install demo test quick lint bench constraints
 
 install: $(READY)
 
@@ -16,6 +16,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+quick: $(READY)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not processes"
 
 lint: $(READY)
 	$(BIN)/ruff check .

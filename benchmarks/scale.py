@@ -15,7 +15,7 @@ from benchmarks.measure import Timing, peak_memory, timed
 from benchmarks.workloads import CHUNK, NARROW, Workload
 from blr_dask import pipeline
 from blr_dask.cli.flights import flights_frames
-from blr_dask.engine.cluster import connected
+from blr_dask.engine.dask.cluster import connected
 from blr_dask.job import Job
 
 _BYTES_PER_ROW = 50  # the store and its predictions

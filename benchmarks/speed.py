@@ -21,11 +21,11 @@ from benchmarks import limits, peers
 from benchmarks.measure import Timing, ratio, timed
 from benchmarks.workloads import Workload, inputs
 from blr_dask import pipeline
-from blr_dask.engine import fitting
-from blr_dask.engine.cluster import connected
+from blr_dask.engine.dask.cluster import connected
+from blr_dask.engine.fit import fitting
 from blr_dask.job import Job
 from blr_dask.model import Model, fitted_of
-from blr_dask.store.saved import Saved
+from blr_dask.store.cache import Saved
 
 _IN_MEMORY_ROWS = 500_000
 

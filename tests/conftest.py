@@ -1,10 +1,20 @@
 import os
 
 import pytest
+import yaml
+
+from blr_dask.job import load_job
+from tests.reading import Read
 
 os.environ.update(
     DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false", AWS_EC2_METADATA_DISABLED="true"
 )
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("cli", "end_to_end") or {"workers", "s3_server"} & {*item.fixturenames}:
+            item.add_marker(pytest.mark.processes)
 
 
 @pytest.fixture(scope="session")
@@ -33,3 +43,28 @@ def bucket(s3_server):
     name = f"test-{uuid.uuid4().hex[:12]}"
     fsspec.filesystem("s3").mkdir(name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Writes job.yaml from keys, and loads it."""
+
+    def written(**keys):
+        path = tmp_path / "job.yaml"
+        path.write_text(yaml.safe_dump({"source": "rows.zarr", "target": "t", "model": "model", **keys}))
+        return load_job(path)
+
+    return written
+
+
+@pytest.fixture(scope="module")
+def workers():
+    from blr_dask.engine.dask.cluster import connected
+
+    with connected(workers=2) as client:
+        yield client
+
+
+@pytest.fixture
+def read():
+    return Read

@@ -55,7 +55,7 @@ def _job(path: str, settings: list[str] | None) -> "Job":
 
 @contextmanager
 def _cluster(job: "Job") -> Iterator[None]:
-    from blr_dask.engine.cluster import connected
+    from blr_dask.engine.dask.cluster import connected
 
     with connected(**dict(job.cluster)), terminal.progress_shown():
         yield
@@ -181,7 +181,7 @@ def init(
     settings: ReadSettings = None,
 ) -> None:
     """Print a starter job for a table."""
-    from blr_dask.sources.starter import starter_job
+    from blr_dask.job.starter import starter_job
 
     print(starter_job(source, target, _read_options(settings)).rstrip("\n"))
 
@@ -197,9 +197,9 @@ def ingest(
     """Stream CSV or Parquet into a well-chunked Zarr store."""
     import time
 
-    from blr_dask.engine.progress import Progress
+    from blr_dask.engine.dask.progress import Progress
+    from blr_dask.ingest.ingest import ingest
     from blr_dask.locations import redact
-    from blr_dask.sources.ingest import ingest
 
     began = time.monotonic()
     with terminal.bars() as show:

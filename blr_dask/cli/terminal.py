@@ -15,7 +15,7 @@ from rich.text import Text
 from blr_dask.errors import BlrWarning
 
 if TYPE_CHECKING:
-    from blr_dask.engine.progress import Progress
+    from blr_dask.engine.dask.progress import Progress
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -96,7 +96,7 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
-    from blr_dask.engine.progress import watching
+    from blr_dask.engine.dask.progress import watching
 
     with bars() as show, watching(show):
         yield

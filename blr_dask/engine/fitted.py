@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from blr_dask.core.block import Floats
-from blr_dask.core.posterior import Posterior
-from blr_dask.core.statistic import Statistic
-from blr_dask.engine.plan import Cuts
-from blr_dask.engine.recipe import Recipe
-from blr_dask.engine.tally import Ranges, Tally
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.engine.counts import Ranges, Tally
+from blr_dask.engine.dask.plan import Cuts
+from blr_dask.engine.model_spec import Recipe
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import FOLD, POSITION, Block, Flags, Floats
-from blr_dask.engine.graph import Part
-from blr_dask.engine.plan import Span
-from blr_dask.engine.tally import MOST_NOTES, Tally, widened
+from blr_dask.engine.counts import MOST_NOTES, Tally, widened
+from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.dask.plan import Span
 from blr_dask.errors import BlrError
 from blr_dask.noise import Noise
 from blr_dask.sources import Request

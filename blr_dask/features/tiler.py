@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from blr_dask.core.block import Block, Floats
-from blr_dask.core.tile import Tile
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.features.map import FeatureMap
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.core.block import Block, Floats, Levels
-from blr_dask.core.statistic import Statistic
+from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError
 from blr_dask.features.base import Basis, Term

@@ -9,12 +9,13 @@ from typing import Any
 import xarray as xr
 from pydantic import NonNegativeInt, PositiveInt
 
-from blr_dask.engine import fitting, functions
-from blr_dask.engine.evaluation import evaluate
+from blr_dask.engine.apply import functions
+from blr_dask.engine.apply.evaluation import evaluate
+from blr_dask.engine.apply.prediction import Prediction
+from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
+from blr_dask.engine.fit import fitting
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.prediction import Prediction
-from blr_dask.engine.recipe import Recipe
-from blr_dask.engine.settings import EvaluateSettings, PredictSettings
+from blr_dask.engine.model_spec import Recipe
 from blr_dask.errors import BlrError, warn
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views

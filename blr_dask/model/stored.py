@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from blr_dask.core.posterior import LevelPrior, Posterior
-from blr_dask.core.statistic import Statistic
+from blr_dask.core.solve.posterior import LevelPrior, Posterior
+from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.engine.counts import Tally
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.recipe import Recipe
-from blr_dask.engine.tally import Tally
+from blr_dask.engine.model_spec import Recipe
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import source_digest
 from blr_dask.features.map import FeatureMap

@@ -9,8 +9,8 @@ from scipy.linalg import qr
 from scipy.optimize import minimize_scalar
 
 from blr_dask.core.block import Floats
-from blr_dask.core.statistic import Statistic
-from blr_dask.core.tile import Tile
+from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Trial, Whitened, Whitener

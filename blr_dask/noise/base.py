@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 import numpy as np
 
 from blr_dask.core.block import FOLD, Block, Flags, Floats
-from blr_dask.core.posterior import Posterior
-from blr_dask.core.statistic import Statistic
-from blr_dask.core.tile import Tile
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
 from blr_dask.spec import Spec

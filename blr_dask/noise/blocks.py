@@ -9,7 +9,7 @@ from scipy.linalg import cholesky, solve_triangular
 
 from blr_dask.core.block import FOLD, POSITION, Block, Floats
 from blr_dask.core.matrices import spectrum
-from blr_dask.core.tile import Tile
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Variances, Whitened, Whitener

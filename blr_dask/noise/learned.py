@@ -15,12 +15,12 @@ from pydantic import Field
 from scipy.sparse import csr_array
 
 from blr_dask.core.block import FOLD, Block, Floats
-from blr_dask.core.posterior import Posterior
-from blr_dask.core.predictor import Predictor
 from blr_dask.core.priors import Evidence
-from blr_dask.core.problem import problems
-from blr_dask.core.statistic import Statistic
-from blr_dask.core.tile import Tile
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.solve.predictor import Predictor
+from blr_dask.core.solve.problem import problems
+from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import FOLD, POSITION, Block, Floats
-from blr_dask.core.tile import Tile
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.noise.base import Edges, Whitened, Whitener
 
 _RUN = "\0run"  # how often the series has changed since the partition's start

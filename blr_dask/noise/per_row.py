@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import model_validator
 
 from blr_dask.core.block import FOLD, Block, Flags, Floats
-from blr_dask.core.tile import Tile
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Variances, Whitened, Whitener
 

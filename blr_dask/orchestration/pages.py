@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from blr_dask.engine.prediction import Outcome
-from blr_dask.engine.progress import Progress
+from blr_dask.engine.apply.prediction import Outcome
+from blr_dask.engine.dask.progress import Progress
 from blr_dask.locations import redact
 
 _MOST_ROWS = 200

@@ -12,16 +12,16 @@ from distributed import Client
 from prefect.context import TaskRunContext
 
 from blr_dask import pipeline
-from blr_dask.engine.cluster import connected, explained
-from blr_dask.engine.evaluation import Evaluation
-from blr_dask.engine.progress import watching
+from blr_dask.engine.apply.evaluation import Evaluation
+from blr_dask.engine.dask.cluster import connected, explained
+from blr_dask.engine.dask.progress import watching
 from blr_dask.job import Job, load_job
 from blr_dask.locations import absolute
 from blr_dask.model import Model
 from blr_dask.orchestration import logs
-from blr_dask.orchestration.board import Board
 from blr_dask.orchestration.parameters import name_of, restored
 from blr_dask.orchestration.result import RunResult
+from blr_dask.orchestration.sender import Board
 from blr_dask.store.models import ModelStore
 
 log = logging.getLogger("blr_dask")

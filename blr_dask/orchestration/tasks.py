@@ -14,9 +14,9 @@ from prefect.cache_policies import NO_CACHE
 
 from blr_dask import pipeline
 from blr_dask.errors import BlrError, GateError
+from blr_dask.ingest.ingest import ingest as ingest_table
 from blr_dask.orchestration import logs, pages
 from blr_dask.orchestration.session import Session, session
-from blr_dask.sources.ingest import ingest as ingest_table
 from blr_dask.sources.options import ReadOptions
 from blr_dask.store.models import ModelStore
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from blr_dask.engine.memory import Limits
-from blr_dask.engine.preparation import prepare
+from blr_dask.engine.dask.memory import Limits
+from blr_dask.engine.fit.preparation import prepare
 from blr_dask.job import Job
 from blr_dask.pipeline.places import refuse_places
 from blr_dask.sources import Request, open_table

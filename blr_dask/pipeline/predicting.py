@@ -2,7 +2,7 @@
 
 import logging
 
-from blr_dask.engine.prediction import Outcome, Prediction
+from blr_dask.engine.apply.prediction import Outcome, Prediction
 from blr_dask.errors import BlrError, warn
 from blr_dask.job import Job
 from blr_dask.locations import redact

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from blr_dask.engine.evaluation import Evaluation
-from blr_dask.engine.evaluation import evaluate as evaluate_on
+from blr_dask.engine.apply.evaluation import Evaluation
+from blr_dask.engine.apply.evaluation import evaluate as evaluate_on
 from blr_dask.job import Job
 from blr_dask.model import Model, fitted_of
 from blr_dask.pipeline.places import refuse_places

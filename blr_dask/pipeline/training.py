@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from blr_dask import model as models
-from blr_dask.engine import evaluation, fitting
-from blr_dask.engine.evaluation import Evaluation
+from blr_dask.engine.apply import evaluation
+from blr_dask.engine.apply.evaluation import Evaluation
+from blr_dask.engine.fit import fitting
 from blr_dask.errors import BlrError, GateError, warn
 from blr_dask.features.custom import import_name
 from blr_dask.job import Job

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from blr_dask.engine.evaluation import Evaluation
+from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.model import Model
 
 __all__ = ["key_plots", "page"]

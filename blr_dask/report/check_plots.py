@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from blr_dask.core import sketch
 from blr_dask.core.block import Floats
-from blr_dask.engine.evaluation import Evaluation
+from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.report.canvas import BLUE, GREY, INK, MOST_ROWS, ORANGE, Plot, name_rows, write_ticks
 from blr_dask.report.effect_plots import BAND
 from blr_dask.report.text import level, number, short

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 import xarray as xr
 
-from blr_dask.engine.evaluation import Evaluation
+from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.errors import listing
 from blr_dask.model import Model, fitted_of
 from blr_dask.report import check_plots, effect_plots, tables

@@ -9,14 +9,14 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.dataset import open_dataset
 from blr_dask.sources.discovery import Found, discover
-from blr_dask.sources.frame import open_dask_frame, open_frame
+from blr_dask.sources.memory.dataset import open_dataset
+from blr_dask.sources.memory.frame import open_dask_frame, open_frame
 from blr_dask.sources.opened import Opened, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.storage import each
 from blr_dask.sources.table import Request, Table
-from blr_dask.sources.zarr_store import open_zarr
+from blr_dask.sources.zarr.store import open_zarr
 
 
 def open_table(
@@ -48,11 +48,11 @@ def open_table(
 def _open_file(file: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
     # Imported here so that a worker loads DuckDB or the Parquet reader only if it needs them.
     if file.format == "parquet":
-        from blr_dask.sources.parquet import open_parquet
+        from blr_dask.sources.parquet.file import open_parquet
 
         return open_parquet(file.name, file.location)
     if file.format == "csv":
-        from blr_dask.sources.csv_file import open_csv
+        from blr_dask.sources.csv.file import open_csv
 
         return open_csv(file.name, file.location, options)
     return open_zarr(file.name, file.location, request, options, anchor)

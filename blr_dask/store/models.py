@@ -13,9 +13,9 @@ import zarr
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.locations import redact
 from blr_dask.store import files
+from blr_dask.store.cache import Saved
 from blr_dask.store.locks import locked
 from blr_dask.store.packing import pack, unpack
-from blr_dask.store.saved import Saved
 
 FORMAT = 1
 KEPT_VERSIONS = 10

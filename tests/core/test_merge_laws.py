@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blr_dask.core import sketch
-from blr_dask.core.kernels import Accumulator
-from blr_dask.core.posterior import Posterior
-from blr_dask.core.predictor import Predictor
-from blr_dask.core.statistic import Statistic
-from blr_dask.core.tile import Tile
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.solve.predictor import Predictor
+from blr_dask.core.statistics.kernels import Accumulator
+from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.core.statistics.tile import Tile
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
 SIZE = 60

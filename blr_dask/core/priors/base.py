@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from blr_dask.core.posterior import Posterior
-from blr_dask.core.problem import Problem
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.solve.problem import Problem
 from blr_dask.core.structure import Structure
 from blr_dask.spec import Spec
 

@@ -5,10 +5,10 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
 from blr_dask.core.priors.base import Folds, Prior
-from blr_dask.core.problem import Problem
-from blr_dask.core.search import Found, search
+from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
+from blr_dask.core.solve.problem import Problem
+from blr_dask.core.solve.search import Found, search
 from blr_dask.core.structure import Structure
 
 _NOT_CONVERGED = (

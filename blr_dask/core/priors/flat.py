@@ -6,9 +6,9 @@ import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from blr_dask.core.block import Floats
-from blr_dask.core.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
 from blr_dask.core.priors.base import Folds, Prior
-from blr_dask.core.problem import EPSILON, Problem
+from blr_dask.core.solve.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
+from blr_dask.core.solve.problem import EPSILON, Problem
 from blr_dask.core.structure import Structure
 from blr_dask.errors import listing
 

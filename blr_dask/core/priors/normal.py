@@ -10,9 +10,9 @@ from scipy.optimize import brentq
 
 from blr_dask.core.block import Floats
 from blr_dask.core.matrices import spectrum
-from blr_dask.core.posterior import LevelPrior, Posterior, completed, under_normal_prior
 from blr_dask.core.priors.base import Folds, Prior
-from blr_dask.core.problem import Problem
+from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, under_normal_prior
+from blr_dask.core.solve.problem import Problem
 from blr_dask.core.structure import Structure
 from blr_dask.errors import BlrError
 from blr_dask.spec import Array

@@ -9,7 +9,9 @@ from scipy import sparse
 from scipy.special import gammaln
 
 from blr_dask.core.block import Floats
-from blr_dask.core.posterior import (
+from blr_dask.core.priors.base import Folds, Prior
+from blr_dask.core.priors.flat import Flat
+from blr_dask.core.solve.posterior import (
     LevelPrior,
     Posterior,
     Shrunk,
@@ -17,9 +19,7 @@ from blr_dask.core.posterior import (
     regularised,
     under_normal_prior,
 )
-from blr_dask.core.priors.base import Folds, Prior
-from blr_dask.core.priors.flat import Flat
-from blr_dask.core.problem import Problem
+from blr_dask.core.solve.problem import Problem
 from blr_dask.core.structure import Structure
 from blr_dask.spec import Positive
 
@@ -101,7 +101,7 @@ class Penalty(Prior):
         return replace(posterior, weights=np.concatenate([posterior.weights[: len(problem.lead)], weights]))
 
     def _minimum(self, problem: Problem, structure: Structure, strength: float) -> tuple[Floats, bool]:
-        from blr_dask.core.shrinkage import Shrinkage
+        from blr_dask.core.solve.shrinkage import Shrinkage
 
         design = np.ascontiguousarray(problem.design @ structure.shrunk_shift)
         solver = Shrinkage(design, problem.response.copy(), self.q)
@@ -135,7 +135,7 @@ class Penalty(Prior):
                 ), True
             left, values, right = np.linalg.svd(design, full_matrices=False)
             return values / (values**2 + strengths[:, None]) * (problem.response @ left) @ right, True
-        from blr_dask.core.shrinkage import Shrinkage
+        from blr_dask.core.solve.shrinkage import Shrinkage
 
         return Shrinkage(np.ascontiguousarray(design), problem.response.copy(), self.q).path(
             strengths, tolerance

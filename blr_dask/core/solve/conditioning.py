@@ -1,0 +1,43 @@
+"""Whether the Gram form kept the answer. It loses about log₁₀(amplification) of its 16 digits."""
+
+import numpy as np
+
+from blr_dask.core.block import Flags, Floats
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.solve.problem import Problem
+from blr_dask.core.structure import Structure
+
+
+def _inflation(gram: Floats, chosen: Flags) -> Floats:
+    """Each chosen column's variance inflation by the other chosen ones; zero for the rest."""
+    chosen = chosen & (np.diag(gram)[: len(chosen)] > 0)
+    places = np.flatnonzero(chosen)
+    norms = np.sqrt(np.diag(gram)[places])
+    values, vectors = np.linalg.eigh(gram[np.ix_(places, places)] / norms / norms[:, None])
+    inflation = np.zeros(len(chosen))
+    inflation[places] = vectors**2 @ (1 / np.maximum(values, 1e-17))
+    return inflation
+
+
+def amplification(
+    gram: Floats, problem: Problem, structure: Structure, posterior: Posterior
+) -> tuple[float, str]:
+    """The largest magnification of the Gram form's rounding error, and its cause.
+
+    Splines and levels depend on the intercept by construction, and exactly, which does no harm. So only
+    dependence among the dense columns counts, and among bounded ones only as far as the prior lets it through.
+    """
+    rss = max(problem.rss(posterior.mean[structure.shrunk]), problem.resolution)
+    causes = [(posterior.amplification, "the features are almost dependent")]
+    if problem.variance is None:
+        causes.append((problem.accumulated / rss, "the fit is almost exact"))
+    else:  # the residual then matters only to the evidence, which is as large as the rows are many
+        causes.append((problem.accumulated / max(rss, problem.rows * problem.variance), "the noise is tiny"))
+    inflation = _inflation(gram, structure.dense)
+    if posterior.noise_variance > 0:
+        spread = np.einsum("ij,ij->i", posterior.factor, posterior.factor) / posterior.noise_variance
+        inflation = np.minimum(inflation, spread * np.diag(gram)[: len(spread)])
+    inflation = np.maximum(inflation, _inflation(gram, structure.dense & structure.unbounded))
+    worst = len(inflation) - 1 - int(np.argmax(inflation[::-1]))
+    causes.append((inflation[worst], f"{structure.names[worst]} almost depends on other features"))
+    return max(causes)

@@ -1,0 +1,57 @@
+"""The mean and the model variance of a tile's rows."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from blr_dask.core.block import Floats
+from blr_dask.core.solve.posterior import Posterior
+from blr_dask.core.statistics.tile import Tile
+
+_SMALL = 48  # up to this many features, the sum of squares is as fast
+
+
+class Predictor:
+    """φᵀSφ as ‖Fᵀφ‖², or from a sparse row's few entries of S where that cannot lose the answer.
+
+    `further` counts tile columns after the features, which are ignored.
+    """
+
+    def __init__(self, posterior: Posterior, is_sparse: bool, further: int = 0) -> None:
+        self._mean = np.pad(posterior.mean, (0, further))
+        factor = np.pad(posterior.factor, ((0, further), (0, 0))) if further else posterior.factor
+        self._by_entries = is_sparse and len(factor) > _SMALL and not posterior.is_delicate
+        self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
+
+    def mean(self, tile: Tile) -> Floats:
+        return tile.times(self._mean)
+
+    def variance(self, tile: Tile) -> Floats:
+        if not self._by_entries:
+            spread = projected(tile, self._matrix)
+            return np.einsum("ij,ij->i", spread, spread)
+        from blr_dask.core.statistics import sparse
+
+        cross = np.ascontiguousarray(self._matrix[:, tile.columns])
+        variance = np.einsum("ij,ij->j", cross[tile.columns] @ tile.dense, tile.dense)
+        sparse.add_quadratic(tile.index, tile.value, self._matrix, variance)
+        if len(tile.columns) > sparse.FEW_DENSE:
+            dense = np.ascontiguousarray(tile.dense.T)
+            sparse.add_cross_quadratic(tile.index, tile.value, dense, cross, variance)
+        else:
+            for column, values in zip(tile.columns, tile.dense, strict=True):
+                if self._matrix[column, column]:
+                    mixed = np.zeros(tile.rows)
+                    sparse.add_products(tile.index, tile.value, self._matrix[column], mixed)
+                    variance += 2 * mixed * values
+        return np.maximum(variance, 0.0)
+
+
+def projected(tile: Tile, matrix: Floats) -> Floats:
+    """The tile's rows times a (size, k) matrix: (rows, k)."""
+    if not tile.slots or tile.size <= _SMALL:
+        return tile.full().T @ matrix
+    starts = np.arange(tile.rows + 1) * tile.slots
+    entries = csr_array(
+        (tile.value.T.ravel(), tile.index.T.ravel().astype(int), starts), (tile.rows, tile.size)
+    )
+    return tile.dense.T @ matrix[tile.columns] + entries @ matrix

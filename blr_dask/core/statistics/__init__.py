@@ -1,0 +1,1 @@
+"""Tiles of rows, the kernels that sum them, and the statistic that merges."""

@@ -1,0 +1,81 @@
+"""A few thousand rows of [Φ | t], the unit that the kernels work on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blr_dask.core.block import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Rows of a matrix with `size` columns, stored transposed: the last axis of every array is the row.
+
+    `dense` (columns, rows) holds the matrix columns listed in `columns`. The others are sparse: each of a
+    row's slots adds `value` (slots, rows) to column `index` (slots, rows). Slots may repeat a column.
+    """
+
+    size: int
+    columns: Integers
+    dense: Floats
+    index: NDArray[np.uint32]
+    value: Floats
+
+    @staticmethod
+    def of(matrix: Floats) -> "Tile":
+        """A wholly dense tile, from (columns, rows)."""
+        size, rows = matrix.shape
+        return Tile(size, np.arange(size), matrix, np.empty((0, rows), np.uint32), np.empty((0, rows)))
+
+    @property
+    def rows(self) -> int:
+        return self.dense.shape[1]
+
+    @property
+    def slots(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, rows: slice | Integers) -> "Tile":
+        dense, value = np.ascontiguousarray(self.dense[:, rows]), np.ascontiguousarray(self.value[:, rows])
+        return Tile(self.size, self.columns, dense, np.ascontiguousarray(self.index[:, rows]), value)
+
+    def then(self, other: "Tile") -> "Tile":
+        """These rows followed by the other's."""
+        return replace(
+            self,
+            dense=np.hstack([self.dense, other.dense]),
+            index=np.hstack([self.index, other.index]),
+            value=np.hstack([self.value, other.value]),
+        )
+
+    def scaled(self, factors: Floats) -> "Tile":
+        return replace(self, dense=self.dense * factors, value=self.value * factors)
+
+    def __add__(self, other: "Tile") -> "Tile":
+        return replace(
+            self,
+            dense=self.dense + other.dense,
+            index=np.vstack([self.index, other.index]),
+            value=np.vstack([self.value, other.value]),
+        )
+
+    def full(self) -> Floats:
+        """Every column, as (size, rows). It may be the tile's own memory."""
+        if len(self.columns) == self.size:
+            return self.dense
+        matrix = np.zeros((self.size, self.rows))
+        matrix[self.columns] = self.dense
+        rows = np.arange(self.rows)
+        for index, value in zip(self.index, self.value, strict=True):
+            matrix[index, rows] += value
+        return matrix
+
+    def times(self, weights: Floats) -> Floats:
+        """Each row's product with a vector of `size` weights."""
+        product = weights[self.columns] @ self.dense
+        if self.slots:
+            from blr_dask.core.statistics import sparse
+
+            sparse.add_products(self.index, self.value, weights, product)
+        return product

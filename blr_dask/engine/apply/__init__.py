@@ -1,0 +1,1 @@
+"""A fitted model on other rows: predictions, scores and totals."""

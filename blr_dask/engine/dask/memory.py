@@ -1,0 +1,88 @@
+"""How much memory a job will need, and its refusal when that is more than there is."""
+
+from dataclasses import dataclass
+
+from dask.utils import format_bytes
+
+from blr_dask.engine.dask.graph import FAN_IN, active_client
+from blr_dask.engine.model_spec import Recipe
+from blr_dask.errors import BlrError
+from blr_dask.features.base import MOST_FEATURES
+from blr_dask.features.map import FeatureMap
+from blr_dask.features.tiler import tile_rows
+
+_PROCESS = 300 * 2**20  # Python with our libraries loaded
+_CLIENT_MATRICES = 9  # the statistic, its factor, and the solver's working copies
+_USABLE = 0.8  # Dask pauses a worker at this share of its limit
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Bytes for the smallest worker, which runs `threads` tasks at once, and for the client."""
+
+    worker: int
+    threads: int
+    client: int
+
+    @staticmethod
+    def here() -> "Limits":
+        from distributed.system import MEMORY_LIMIT
+
+        client = active_client()
+        workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
+        sizes = [(int(_USABLE * w["memory_limit"]), w["nthreads"]) for w in workers if w["memory_limit"]]
+        worker, threads = min(sizes, key=lambda size: size[0] / size[1], default=(MEMORY_LIMIT, 1))
+        return Limits(worker, threads, MEMORY_LIMIT)
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Bytes at the peak. `reading` and `arithmetic` are for one task."""
+
+    features: int
+    reading: int
+    arithmetic: int
+    client: int
+
+    def worker(self, threads: int = 1) -> int:
+        return _PROCESS + threads * (self.reading + self.arithmetic)
+
+    def refuse_beyond(self, limits: Limits) -> None:
+        fewer = "Use fewer levels, smaller terms or fewer folds"
+        if self.features > MOST_FEATURES or self.client > limits.client:
+            raise BlrError(
+                f"The model has {self.features:,} features (the limit is {MOST_FEATURES:,}), and solving it needs "
+                f"{format_bytes(self.client)} on the client, which has {format_bytes(limits.client)}. {fewer}."
+            )
+        if (needed := self.worker(limits.threads)) > limits.worker:
+            remedy = "Store the source in smaller chunks" if self.reading > self.arithmetic else fewer
+            raise BlrError(
+                f"Each worker needs {format_bytes(needed)} and can use {format_bytes(limits.worker)}: a task "
+                f"takes {format_bytes(self.reading)} to read a chunk and {format_bytes(self.arithmetic)} for "
+                f"{self.features:,} features. {remedy}, or raise `cluster.memory`."
+            )
+
+
+def projected(read_bytes: int, recipe: Recipe, features: FeatureMap | None, partitions: int) -> Projection:
+    """With no feature map yet, only the reading counts."""
+    reading = 2 * read_bytes  # a block, and its rows that are kept
+    if features is None:
+        return Projection(0, reading, 0, _PROCESS)
+    targets, folds = len(recipe.target), recipe.prior.fold_count
+    size = features.size + targets
+    matrix, statistics = 8 * size**2, folds * recipe.noise.copies(targets)
+    waiting = min(partitions - 1, 2 * FAN_IN)  # results held for the merge tree
+    tile = 8 * size * max(tile_rows(size), recipe.noise.stride)
+    arithmetic = matrix * (statistics * (2 + waiting) + 1) + 3 * tile + 24 * recipe.noise.stride**2
+    client = _PROCESS + matrix * (_CLIENT_MATRICES + 3 * (targets - 1) + 3 * (statistics - 1))
+    return Projection(features.size, reading, arithmetic, client)
+
+
+def refuse_levels(column: str, count: int, limits: Limits) -> None:
+    """Stops a survey at the first sign that the model cannot be solved."""
+    if (needed := _CLIENT_MATRICES * 8 * count**2) > limits.client or count > MOST_FEATURES:
+        raise BlrError(
+            f"Column {column!r} has at least {count:,} levels (a model's limit is {MOST_FEATURES:,} features). "
+            f"They need {format_bytes(needed)} on the client, which has {format_bytes(limits.client)}. "
+            "Group the rare levels, or leave the column out."
+        )

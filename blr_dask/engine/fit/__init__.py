@@ -1,0 +1,1 @@
+"""The passes and solves of a fit."""

@@ -1,0 +1,1 @@
+"""CSV and Parquet, streamed into a Zarr store."""

@@ -1,0 +1,5 @@
+"""The job file, and the starter job that `blr init` writes."""
+
+from blr_dask.job.job import Gate, Job, load_job, overridden
+
+__all__ = ["Gate", "Job", "load_job", "overridden"]

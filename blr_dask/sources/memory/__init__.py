@@ -1,0 +1,1 @@
+"""Frames and datasets that a Python program holds."""

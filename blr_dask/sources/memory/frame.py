@@ -1,0 +1,206 @@
+"""A pandas or a Dask data frame."""
+
+import functools
+import itertools
+import uuid
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.delayed import Delayed
+
+from blr_dask.core.block import Block, Integers
+from blr_dask.sources.arrow import column_of_array, values_of_array
+from blr_dask.sources.grid.layout import ROW
+from blr_dask.sources.memory.graphs import Graph
+from blr_dask.sources.opened import Opened
+from blr_dask.sources.schema import BLOCK_ROWS, EMPTY, Column, Schema, Selection, common
+from blr_dask.sources.table import Request
+from blr_dask.sources.values import TEXT, Values
+
+_PLACE = "the data frame"
+
+
+def _plain(array: Any) -> Any:
+    """A NumPy array where that holds the values as they are, and else an Arrow one."""
+    if isinstance(array.dtype, pd.SparseDtype):
+        array = array.to_dense()
+    elif isinstance(array.dtype, pd.PeriodDtype):
+        array = array.to_timestamp()
+    elif isinstance(array.dtype, pd.CategoricalDtype) and array.categories.inferred_type == "interval":
+        array = array.rename_categories(str)
+    if isinstance(array.dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray:
+        array = np.asarray(array)
+        if array.dtype.kind != "O":
+            return array
+    try:
+        converted = pa.array(array, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # objects of several types, which count as text
+        return np.asarray(array, object)
+    return converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
+
+
+def column_of(array: Any) -> Column | None:
+    plain = _plain(array)
+    return Column.of(plain.dtype) if isinstance(plain, np.ndarray) else column_of_array(plain)
+
+
+def values_of(array: Any) -> Values:
+    plain = _plain(array)
+    return plain if isinstance(plain, np.ndarray) else values_of_array(plain)
+
+
+def _index_names(frame: pd.DataFrame) -> dict[str, int]:
+    """The index's levels by the names they take as columns. A level that a column repeats is left out."""
+    index = frame.index
+    unnamed = [ROW] if index.nlevels == 1 else [f"level_{level}" for level in range(index.nlevels)]
+    names = [
+        default if name is None else str(name) for name, default in zip(index.names, unnamed, strict=True)
+    ]
+    taken = set(map(str, frame.columns))
+    if index.names == [None] and ROW in taken:
+        names = ["index"]
+    return {name: level for level, name in enumerate(names) if name not in taken}
+
+
+def _arrays(frame: pd.DataFrame, only: Sequence[str] | None = None) -> dict[str, Any]:
+    arrays = {
+        str(name): frame.iloc[:, position].array
+        for position, name in enumerate(frame.columns)
+        if only is None or str(name) in only
+    }
+    for name, level in _index_names(frame).items():
+        if only is None or name in only:
+            arrays[name] = frame.index.get_level_values(level).array
+    return arrays
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known of a frame or a partition. `counts_from` is set if its index merely numbers the rows."""
+
+    rows: int
+    columns: Mapping[str, Column | None]
+    counts_from: int | None
+
+    @staticmethod
+    def of(frame: pd.DataFrame) -> "Survey":
+        index = frame.index
+        columns = {name: column_of(array) for name, array in _arrays(frame).items()}
+        first = int(index[0]) if len(index) and index.dtype.kind == "i" else 0
+        counts = not len(index) or index.equals(pd.RangeIndex(first, first + len(index)))
+        return Survey(len(frame), columns, first if counts else None)
+
+
+def _schema(example: pd.DataFrame, surveys: Sequence[Survey]) -> tuple[Schema, tuple[str, ...]]:
+    """The columns, and the names of those among them that come from the index."""
+    filled = [survey for survey in surveys if survey.rows] or surveys
+    index = tuple(_index_names(example))
+    starts = itertools.accumulate((survey.rows for survey in filled), initial=0)
+    counts = all(survey.counts_from in (0, start) for survey, start in zip(filled, starts, strict=False))
+    has_index = not counts or example.index.names != [None]
+    repeats = Counter(map(str, example.columns))
+    columns, refused = {}, {}
+    for name in [*repeats, *(index if has_index else ())]:
+        parts = [survey.columns.get(name, EMPTY) for survey in filled]
+        if repeats[name] > 1:
+            refused[name] = "appears more than once. Give each column its own name."
+        elif None in parts:
+            refused[name] = "has a type that is not a number, a date or text. Convert it."
+        else:
+            columns[name] = common([part for part in parts if part]) or Column("text", TEXT)
+    return Schema(_PLACE, columns, refused), tuple(name for name in index if name in columns)
+
+
+@dataclass(frozen=True)
+class FrameReader:
+    """`parts` are runs of rows: each has its length, and pandas arrays by stored name."""
+
+    selection: Selection
+    start: int
+    parts: Sequence[tuple[int, Mapping[str, Any]]]
+
+    def blocks(self) -> Iterator[Block]:
+        start = self.start
+        for rows, arrays in self.parts:
+            for first in range(0, rows, BLOCK_ROWS):
+                values = {
+                    name: values_of(array[first : first + BLOCK_ROWS]) for name, array in arrays.items()
+                }
+                yield self.selection.block(values, start + first, min(BLOCK_ROWS, rows - first))
+            start += rows
+
+    def fingerprint(self) -> None:
+        return None
+
+
+def _reader(
+    selection: Selection, start: int, spans: Sequence[slice], frames: list[pd.DataFrame]
+) -> FrameReader:
+    parts = [frame.iloc[span] for frame, span in zip(frames, spans, strict=True)]
+    return FrameReader(selection, start, [(len(part), _arrays(part, selection.columns)) for part in parts])
+
+
+@dataclass(frozen=True)
+class FrameFile:
+    """`frame` is a pandas frame, or the keys of a Dask frame's partitions, which end at rows `ends`."""
+
+    location: str
+    schema: Schema
+    frame: Any
+    ends: Integers
+    graph: Graph | None = None
+    partition_bytes: int = 0
+    name: str = ""
+    seekable: bool = True
+
+    @property
+    def rows(self) -> int:
+        return int(self.ends[-1])
+
+    def cuts(self, request: Request) -> Integers:
+        return np.unique(self.ends[self.ends > 0]) if self.graph else np.empty(0, np.int64)
+
+    def read_bytes(self, request: Request) -> int:
+        return self.partition_bytes + self.schema.select(request).row_bytes * min(self.rows, BLOCK_ROWS)
+
+    def reader(self, request: Request, start: int, stop: int) -> FrameReader | Delayed:
+        selection = self.schema.select(request)
+        if self.graph is None:
+            return _reader(selection, start, [slice(start, stop)], [self.frame])
+        met = range(self.ends.searchsorted(start, "right"), self.ends.searchsorted(stop) + 1)
+        origins = [int(self.ends[part - 1]) if part else 0 for part in met]
+        spans = [slice(max(0, start - origin), stop - origin) for origin in origins]
+        keys = [self.frame[part] for part in met]
+        return self.graph.apply(functools.partial(_reader, selection, start, spans), keys)
+
+
+def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]) -> Opened:
+    named_by_index = example.index.nlevels == 1 and coordinates and example.index.name is not None
+    return Opened(file, {coordinates[0] if named_by_index else ROW: file.rows}, coordinates)
+
+
+def open_frame(frame: pd.DataFrame) -> Opened:
+    schema, coordinates = _schema(frame, [Survey.of(frame)])
+    file = FrameFile(f"memory:{uuid.uuid4().hex}", schema, frame, np.array([len(frame)]))
+    return _opened(file, frame, coordinates)
+
+
+def _surveyed(frame: pd.DataFrame) -> tuple[Survey, int]:
+    return Survey.of(frame), int(frame.memory_usage(deep=True).sum())
+
+
+def open_dask_frame(frame: Any) -> Opened:
+    """Computes the partitions once, on the workers: a Dask frame does not know its length."""
+    partitions = frame.to_delayed()
+    surveys, sizes = zip(*dask.compute(*map(dask.delayed(_surveyed), partitions)), strict=True)
+    schema, coordinates = _schema(frame._meta, surveys)
+    ends = np.cumsum([survey.rows for survey in surveys])
+    keys = [partition.key for partition in partitions]
+    file = FrameFile(f"memory:{uuid.uuid4().hex}", schema, keys, ends, Graph(partitions[:1]), max(sizes))
+    return _opened(file, frame._meta, coordinates)

@@ -1,0 +1,125 @@
+"""Starting and reaching clusters."""
+
+import os
+from importlib import metadata
+
+import dask
+import psutil
+import pytest
+import yaml
+from distributed import LocalCluster, default_client
+
+from blr_dask import BlrError
+from blr_dask.engine.dask import cluster
+from blr_dask.engine.dask.cluster import connected
+from blr_dask.job import load_job
+from tests.end_to_end.harness import ROOT, ROWS, free_port, is_alive, train
+
+IN_THIS_PROCESS = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "threads_per_worker": 1}
+IN_THIS_PROCESS |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+
+
+def refusal(**keys):
+    with pytest.raises(BlrError) as caught, connected(**keys):
+        pass
+    assert dask.delayed(abs)(-1).compute() == 1  # no dead client stays behind as the scheduler
+    return str(caught.value)
+
+
+def test_a_local_cluster_is_tuned_private_quiet_and_tidy(capfd):
+    def fail():
+        raise BlrError("bad data")
+
+    def our_settings():
+        return {name: value for name, value in os.environ.items() if "MALLOC" in name or "THREADS" in name}
+
+    def listening(process):
+        return {each.laddr for each in process.net_connections() if each.status == psutil.CONN_LISTEN}
+
+    before, sockets = our_settings(), listening(psutil.Process())
+    with connected(workers=1, memory="1GiB") as client:
+        assert default_client() is client
+        (info,) = client.scheduler_info()["workers"].values()
+        assert (info["nthreads"], info["memory_limit"]) == (1, 2**30)
+        assert client.submit(os.getenv, "MALLOC_TRIM_THRESHOLD_").result() == str(2**30)
+        assert our_settings() == before
+        worker = psutil.Process(client.submit(os.getpid).result())
+        assert {each.ip for each in (listening(psutil.Process()) | listening(worker)) - sockets} == {
+            "127.0.0.1"
+        }
+        assert isinstance(client.submit(fail).exception(), BlrError)
+    assert not is_alive(worker)
+    assert not os.path.exists(info["local_directory"])  # noqa: PTH110
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"memory": "50MB"}, "Raise `cluster.memory`"),
+        ({"address": "nonsense://127.0.0.1"}, "Cannot reach a Dask scheduler"),
+        ({"class_name": "absent.Cluster"}, "Cannot import the cluster class"),
+        ({"class_name": "pathlib.Path"}, "not a Dask cluster class"),
+        ({"class_name": "distributed.SpecCluster", "options": {"corez": 1}}, "corez"),
+    ],
+)
+def test_a_bad_cluster_gets_one_message(keys, message):
+    assert message in refusal(**keys)
+
+
+def test_an_address_without_a_scheduler_or_without_workers_is_refused(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    assert "Cannot reach a Dask scheduler" in refusal(address=f"tcp://127.0.0.1:{free_port()}")
+    monkeypatch.undo()
+    monkeypatch.setattr(cluster, "_WAIT_AT_ADDRESS", 0.2)
+    with LocalCluster(n_workers=0, **IN_THIS_PROCESS) as empty:
+        assert "No worker joined" in refusal(address=empty.scheduler_address)
+
+
+def test_a_cluster_class_is_scaled_and_runs_a_job(job):
+    options = {"n_workers": 0, **IN_THIS_PROCESS}
+    with connected(class_name="distributed.LocalCluster", options=options, workers=2) as client:
+        client.wait_for_workers(2, timeout=30)
+        assert train(job).rows_read == ROWS
+
+
+def test_a_worker_with_another_release_or_none_is_named(job):
+    def install(release):
+
+        def version(name):
+            if name == "blr-dask" and not release:
+                raise metadata.PackageNotFoundError(name)
+            return release if name == "blr-dask" else metadata.distribution(name).version
+
+        metadata.version = version
+
+    with connected(workers=1) as client:
+        client.run(install, "0.0.1")
+        assert "has blr-dask 0.0.1" in refusal(address=client.scheduler.address)
+        with pytest.raises(BlrError, match=r"worker has blr-dask 0\.0\.1"):  # as if it had joined late
+            train(job)
+        client.run(install, None)
+        assert "does not have blr-dask" in refusal(address=client.scheduler.address)
+
+
+def test_the_slurm_example_submits_single_threaded_workers(tmp_path, monkeypatch):
+    for name, script in {"sbatch": f'cat "$1" >> {tmp_path}/submitted; echo 7', "scancel": "true"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(cluster, "_WAIT_IN_QUEUE", 1)
+    job = load_job(ROOT / "configs/slurm.yaml", ["cluster.options.scheduler_options.host=127.0.0.1"])
+    assert "No worker joined" in refusal(**dict(job.cluster))
+    submitted = (tmp_path / "submitted").read_text()
+    assert submitted.count("#SBATCH -p compute") == submitted.count("--nthreads 1") == 5
+
+
+def test_the_kubernetes_example_is_a_valid_job():
+    settings = load_job(ROOT / "configs/kubernetes.yaml").cluster
+    assert (settings.class_name, settings.workers) == ("dask_kubernetes.operator.KubeCluster", 20)
+
+
+def test_the_compose_file_publishes_only_on_loopback_and_checks_every_service():
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
+    assert {port.split(":")[0] for each in services for port in each.get("ports", ())} == {"127.0.0.1"}
+    assert all(each["healthcheck"]["test"] for each in services)

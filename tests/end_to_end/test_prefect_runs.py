@@ -1,0 +1,227 @@
+"""The flows, on a real Prefect server and a separate Dask scheduler."""
+
+import html
+import os
+import runpy
+import signal
+from contextlib import ExitStack, suppress
+
+import httpx
+import pytest
+from markdown_it import MarkdownIt
+
+from blr_dask import BlrError, GateError, orchestration, pipeline
+from blr_dask.engine.dask.progress import watching
+from blr_dask.store.models import ModelStore
+from tests.end_to_end.harness import (
+    MARKUP,
+    ROOT,
+    ROWS,
+    Command,
+    free_port,
+    is_alive,
+    predictions,
+    table,
+    until,
+    write_job,
+)
+
+
+class Server:
+    def __init__(self, url):
+        self.url = url
+
+    def is_up(self):
+        with suppress(httpx.TransportError):
+            return httpx.get(f"{self.url}/health").is_success
+
+    def post(self, path, **body):
+        return httpx.post(f"{self.url}/{path}", json=body, timeout=30).raise_for_status().json()
+
+    def latest(self):
+        return self.post(
+            "flow_runs/filter", sort="START_TIME_DESC", flow_runs={"start_time": {"is_null_": False}}
+        )[0]
+
+    def tasks(self, run):
+        found = self.post("task_runs/filter", flow_runs={"id": {"any_": [run["id"]]}})
+        return {each["name"]: (each["state_type"], each["run_count"]) for each in found}
+
+    def artifacts(self, run):
+        found = self.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [run["id"]]}})
+        return {each["key"].removeprefix("sales-"): each["data"] for each in found if each["key"]}
+
+    def log(self, run):
+        found = self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+        return "\n".join(each["message"] for each in found)
+
+
+@pytest.fixture(scope="module")
+def services(tmp_path_factory, pause):
+    home, port, address = tmp_path_factory.mktemp("prefect"), free_port(), f"tcp://127.0.0.1:{free_port()}"
+    server = Server(f"http://127.0.0.1:{port}/api")
+    private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        for name in [name for name in os.environ if name.startswith("PREFECT_") and "ANALYTICS" not in name]:
+            patch.delenv(name)
+        patch.setenv("PREFECT_HOME", str(home))
+        patch.setenv("PREFECT_API_URL", server.url)
+        patch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
+        for line in (
+            ("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"),
+            ("dask", "scheduler", "--port", address.rpartition(":")[2], *private),
+            ("dask", "worker", address, "--nthreads", 1, "--no-nanny", *private),
+        ):
+            stack.enter_context(Command(*line))
+        from prefect import settings
+
+        until(server.is_up)
+        with settings.temporary_settings({settings.PREFECT_API_URL: server.url, settings.PREFECT_HOME: home}):
+            yield server, address
+
+
+@pytest.fixture
+def server(services):
+    return services[0]
+
+
+@pytest.fixture
+def job(tmp_path, services):
+    return write_job(tmp_path, holdout=0.2, evaluate={"by": ["group"]}, cluster={"address": services[1]})
+
+
+def version(job):
+    return ModelStore(str(job.parent / "model")).current()
+
+
+def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, job):
+    from prefect.workers.process import ProcessWorker
+
+    template = ProcessWorker.get_default_base_job_template()
+    server.post("work_pools/", name="blr", type="process", base_job_template=template)
+    deploy = ("--no-prompt", "deploy", "--all", "--prefect-file", ROOT / "flows/prefect.yaml")
+    with Command("prefect", *deploy, BLR_JOB=str(job)) as command:
+        command.ends_with(0)
+    deployments = {each["name"]: each for each in server.post("deployments/filter")}
+    assert set(deployments) == {"train", "score", "nightly"}
+    server.post(f"deployments/{deployments['nightly']['id']}/create_flow_run")
+    with Command(
+        "prefect", "worker", "start", "--pool=blr", "--install-policy=never", "--run-once"
+    ) as worker:
+        worker.ends_with(0)
+        run = server.latest()
+        assert run["state_type"] == "COMPLETED", worker.out + worker.err
+
+    assert run["name"].startswith("sales-")
+    names = ("fit or update", "evaluate", "gate and publish", "predict", "report")
+    until(lambda: server.tasks(run) == dict.fromkeys(names, ("COMPLETED", 1)), 20)
+    shown = server.artifacts(run)
+    assert shown["fit-progress"] == shown["predict-progress"] == 100
+    assert "/status" in shown["dashboard"]
+    assert all(word in shown["fit"] for word in ("Read", "Reused", "Dropped", "Rows a second"))
+    pages = {
+        key: MarkdownIt().enable("table").render(shown[key])
+        for key in ("fit", "evaluation", "model", "predictions")
+    }
+    assert f"<td>{html.escape(MARKUP)}</td>" in pages["evaluation"]
+    assert not any(mark in page for page in pages.values() for mark in ("<b>", "<a ", "<em>"))
+    assert not any("&#" in shown[key] for key in pages)
+    assert f"<td>{version(job)}</td>" in pages["model"]
+    assert f"<td>{job.parent / 'predictions.zarr'}</td>" in pages["predictions"]
+    assert "data:image/png;base64," in shown["report"]
+    assert f"Published version {version(job)}" in server.log(run)
+    assert predictions(job).sizes == {"row": ROWS}
+
+
+def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkeypatch, capfd):
+    faults, real, seen = [ConnectionResetError()], pipeline.candidate, []
+
+    def flaky(job, *arguments):
+        if faults:
+            raise faults.pop()
+        assert job.model.endswith("token-1234")
+        return real(job, *arguments)
+
+    monkeypatch.setattr(pipeline, "candidate", flaky)
+    with watching(seen.append):
+        result = orchestration.run(str(job), ["model=token-1234", "holdout=0.3"])
+
+    run = server.latest()
+    assert run["parameters"]["overrides"] == ["model=<withheld 1>", "holdout=0.3"]
+    assert server.tasks(run)["fit or update"] == ("COMPLETED", 2)
+    assert result.fit["version"] == predictions(job).attrs["model_version"]
+    assert result.evaluation["targets"]["y"]["rmse"] == pytest.approx(0.3, abs=0.03)
+    assert result.report.endswith("report.html")
+    assert {"Evaluating", "Predicting"} <= {each.label for each in seen}
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.filterwarnings("always::blr_dask.BlrWarning")
+def test_a_failed_gate_fails_the_run_once_with_its_reason(server, job):
+    with pytest.raises(GateError, match="above the limit"), pytest.warns(match="depend"):
+        orchestration.run(str(job), ["gate.max_rmse=0.01", "prior.kind=flat"])
+    run = server.latest()
+    assert (run["state_type"], version(job)) == ("FAILED", None)
+    assert "above the limit of 0.01" in run["state"]["message"]
+    assert server.tasks(run)["gate and publish"] == ("FAILED", 1)
+    assert "The gate failed" in server.artifacts(run)["model"]
+    assert "depend" in server.log(run)
+    assert "Traceback" not in server.log(run)
+
+
+def test_the_example_flows_and_score_run(server, job):
+    from blr_dask.orchestration.flows import score
+
+    def example(name):
+        return runpy.run_path(str(ROOT / f"flows/{name}.py"))[name]
+
+    job.write_text(job.read_text().replace("rows.zarr", "store.zarr"))
+    table(1000).to_pandas().to_csv(delivery := job.parent / "monday.csv", index=False)
+    first = example("ingest_and_train")(str(delivery), str(store := job.parent / "store.zarr"), str(job))
+    assert predictions(job).attrs["model_version"] == first == version(job)
+
+    from blr_dask.ingest.ingest import ingest
+
+    ingest(delivery, store, append=True)
+    second = example("refit_on_drift")(str(job), tolerance=0)
+    score(str(job))
+    assert predictions(job).sizes == {"row": 2000}
+    assert predictions(job).attrs["model_version"] == second != first
+
+
+def test_a_terminated_run_is_recorded_and_leaves_no_process(server, job, pause):
+    with pause.holding(), Command("blr", "run", job, "--set", "cluster={workers: 1}") as command:
+        pause.worker(command)
+        until(lambda: 0 < server.artifacts(server.latest()).get("fit-progress", 0) < 100, 20)
+        children = command.children(recursive=True)
+        command.terminate()
+        command.ends_with(128 + signal.SIGTERM, 30)
+        until(lambda: not any(map(is_alive, children)), 10)
+        assert "Traceback" not in command.err
+    assert (server.latest()["state_type"], version(job)) == ("CRASHED", None)
+
+
+def test_results_land_when_the_embedded_server_dies(job, pause, tmp_path):
+    with Command("blr", "run", job, PREFECT_API_URL="", PREFECT_HOME=str(tmp_path / "home")) as command:
+        with pause.holding():
+            pause.worker(command)
+            (embedded,) = command.children()
+            embedded.kill()
+        command.ends_with(0, 60)
+        assert "The Prefect server stopped answering" in command.err
+        assert "Traceback" not in command.err
+    assert predictions(job).attrs["model_version"] == version(job)
+
+
+def test_what_cannot_work_is_refused_before_a_run_starts(job):
+    from prefect import settings
+
+    with pytest.raises(BlrError, match="Did you mean 'y'"):
+        orchestration.run(str(job), ["target=yy"])
+    with pytest.raises(BlrError, match="Cannot read the schedule"):
+        orchestration.serve(str(job), "every night")
+    with pytest.raises(BlrError, match="no time zone"):
+        orchestration.serve(str(job), "0 2 * * *", timezone="Paris")
+    absent = {settings.PREFECT_API_URL: f"http://127.0.0.1:{free_port()}/api"}
+    with settings.temporary_settings(absent), pytest.raises(BlrError, match="Cannot use the Prefect server"):
+        orchestration.run(str(job))
