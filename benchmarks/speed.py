@@ -25,17 +25,17 @@ from blr_dask.engine.dask.cluster import connected
 from blr_dask.engine.fit import fitting
 from blr_dask.job import Job
 from blr_dask.model import Model, fitted_of
-from blr_dask.store.cache import Saved
+from blr_dask.store.cache import StatisticsCache
 
 _IN_MEMORY_ROWS = 500_000
 
 
 def _fit(job: Job) -> Model:
-    return blr_dask.fit(job.source, **job.recipe().written())
+    return blr_dask.fit(job.source, **job.spec().written())
 
 
 def _fit_and_save(job: Job) -> None:
-    fitting.fit(job.source, job.recipe(), Saved(f"{job.model}-saved", uuid.uuid4().hex))
+    fitting.fit(job.source, job.spec(), StatisticsCache(f"{job.model}-saved", uuid.uuid4().hex))
 
 
 def _ours(workload: Workload, folder: Path) -> Timing:

@@ -10,7 +10,7 @@ Ranges = dict[str, Sequence[float]]
 MOST_NOTES = 5
 
 
-def widened(first: Mapping[str, Sequence[float]], second: Mapping[str, Sequence[float]]) -> Ranges:
+def merge_ranges(first: Mapping[str, Sequence[float]], second: Mapping[str, Sequence[float]]) -> Ranges:
     return {**first} | {
         name: (min(low, first.get(name, (low,))[0]), max(high, first.get(name, (high,))[-1]))
         for name, (low, high) in second.items()
@@ -18,7 +18,7 @@ def widened(first: Mapping[str, Sequence[float]], second: Mapping[str, Sequence[
 
 
 @dataclass
-class Tally:
+class RowCounts:
     """`rows` were used and `dropped` lacked a value; `ranges` are of those used.
 
     `read` counts source rows that were read rather than reused, and `keys` name the saved results.
@@ -34,14 +34,14 @@ class Tally:
     read: int = 0
     keys: list[str] = field(default_factory=list)
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(
             self.rows + other.rows,
             self.dropped + other.dropped,
             dict(Counter(self.dropped_by) + Counter(other.dropped_by)),
             self.set_aside + other.set_aside,
             self.weightless + other.weightless,
-            widened(self.ranges, other.ranges),
+            merge_ranges(self.ranges, other.ranges),
             list(dict.fromkeys(self.notes + other.notes))[:MOST_NOTES],
             self.read + other.read,
             self.keys + other.keys,

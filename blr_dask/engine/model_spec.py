@@ -12,7 +12,7 @@ from blr_dask.sources import ReadOptions, Request
 from blr_dask.spec import Fraction, SomeNames, Spec
 
 
-class Recipe(Spec):
+class ModelSpec(Spec):
     target: SomeNames
     features: Terms = ()
     intercept: bool = True
@@ -67,6 +67,6 @@ class Recipe(Spec):
         features = tuple(term.expanded(groups) for term in self.features)
         return self.model_copy(update={"features": features, "noise": self.noise.expanded(groups)})
 
-    def recipe(self) -> "Recipe":
+    def spec(self) -> "ModelSpec":
         """Without the keys that a subclass adds."""
-        return Recipe.model_construct(**{name: getattr(self, name) for name in Recipe.model_fields})
+        return ModelSpec.model_construct(**{name: getattr(self, name) for name in ModelSpec.model_fields})

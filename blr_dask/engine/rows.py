@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import FOLD, POSITION, Block, Flags, Floats
-from blr_dask.engine.counts import MOST_NOTES, Tally, widened
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.counts import MOST_NOTES, RowCounts, merge_ranges
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.plan import Span
 from blr_dask.errors import BlrError
 from blr_dask.noise import Noise
@@ -33,7 +33,7 @@ def _folds(positions: Floats, file_rows: int, count: int) -> Floats:
     return np.searchsorted(np.cumsum(sizes), positions, side="right").astype(float)
 
 
-def numbered(part: Part, folds: int = 1) -> Iterator[Block]:
+def numbered(part: PartitionInput, folds: int = 1) -> Iterator[Block]:
     """Every row, with its position in the table."""
     done = 0
     for span, reader in zip(part.spans, part.readers, strict=True):
@@ -91,12 +91,12 @@ class Selection:
     strict: bool = False
     folds: int = 1
 
-    def identity(self, part: Part) -> Any:
+    def identity(self, part: PartitionInput) -> Any:
         """With the noise's keys and the part's own key, all that decides which rows go where."""
         sizes = [min(span.file_rows, self.folds * FOLD_RUN + 1) for span in part.spans] * (self.folds > 1)
         return [self.required.numbers, self.required.levels, self.strict, self.folds, sizes]
 
-    def lacking(self, part: Part, block: Block) -> tuple[dict[str, Flags], dict[str, Any]]:
+    def lacking(self, part: PartitionInput, block: Block) -> tuple[dict[str, Flags], dict[str, Any]]:
         """The missing values of each column that has some, and the ranges of those that have none."""
         missing, ranges = {}, {}
         for name in self.required.numbers:
@@ -121,20 +121,22 @@ class Selection:
                 raise refusal(part.spans, block, name, faulty, reason)
         return missing, ranges
 
-    def kept(self, part: Part, tally: Tally, mark: Callable[[Block], Block] | None = None) -> Iterator[Block]:
+    def kept(
+        self, part: PartitionInput, counts: RowCounts, mark: Callable[[Block], Block] | None = None
+    ) -> Iterator[Block]:
         """`mark` sees each block whole. The tally is complete when the stream ends."""
         for block in regrouped(numbered(part, self.folds), self.noise.stride):
-            tally.read += block.rows
-            tally.notes = list(dict.fromkeys([*tally.notes, *block.notes]))[:MOST_NOTES]
+            counts.read += block.rows
+            counts.notes = list(dict.fromkeys([*counts.notes, *block.notes]))[:MOST_NOTES]
             missing, ranges = self.lacking(part, block)
             block = mark(block) if mark else block
             wanted = np.ones(block.rows, bool)
             for name, flags in missing.items():
-                tally.dropped_by[name] = tally.dropped_by.get(name, 0) + int(np.count_nonzero(flags))
+                counts.dropped_by[name] = counts.dropped_by.get(name, 0) + int(np.count_nonzero(flags))
                 wanted &= ~flags
-            tally.dropped += block.rows - int(np.count_nonzero(wanted))
-            tally.weightless += _removed(wanted, self.noise.weightless(block))
-            tally.set_aside += _removed(
+            counts.dropped += block.rows - int(np.count_nonzero(wanted))
+            counts.weightless += _removed(wanted, self.noise.weightless(block))
+            counts.set_aside += _removed(
                 wanted, block.numbers[_ASIDE] > 0 if _ASIDE in block.numbers else None
             )
             kept = block.where(wanted)
@@ -143,8 +145,8 @@ class Selection:
             if kept is not block:
                 columns = {name: kept.numbers[name] for name in self.required.numbers}
                 ranges = {name: (float(each.min()), float(each.max())) for name, each in columns.items()}
-            tally.rows += kept.rows
-            tally.ranges = widened(tally.ranges, ranges)
+            counts.rows += kept.rows
+            counts.ranges = merge_ranges(counts.ranges, ranges)
             del block
             yield kept
             del kept

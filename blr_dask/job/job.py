@@ -11,7 +11,7 @@ from dask.utils import parse_bytes
 from pydantic import Field, PlainValidator, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
-from blr_dask.engine.model_spec import Recipe
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.custom import source_digest
 from blr_dask.locations import absolute, redact
@@ -87,7 +87,7 @@ class Cluster(Spec):
         return self
 
 
-class Job(Recipe):
+class Job(ModelSpec):
     source: Source
     model: Location
     predict: Predict | None = None
@@ -114,7 +114,7 @@ class Job(Recipe):
 
         Another path is another job. A list may gain and lose entries, as a glob may.
         """
-        keys = self.recipe().written()
+        keys = self.spec().written()
         reading = [keys.pop("read", None), keys.pop("chunk_rows", None)]
         return {
             "model": digest([keys, [source_digest(each) for each in self.functions]]),

@@ -72,7 +72,7 @@ def _axes(fitted: Fitted, term: Term, basis: Basis) -> list[_Axis]:
         wanted = np.clip(8 * basis.size // curves + 1, _CURVE_POINTS, _MOST_CURVE_POINTS)
         count = max(min(wanted, _MOST_POINTS // curves), _FEWEST_POINTS)
     for name in basis.numbers:
-        (low, high), period = fitted.tally.ranges[name], _period(term, name)
+        (low, high), period = fitted.counts.ranges[name], _period(term, name)
         # A grid over many cycles would alias them into a wave that is not there.
         period = period if period and high - low > period else None
         points = np.unique(np.linspace(low, low + period if period else high, count))
@@ -132,7 +132,7 @@ def _of_map(
             except BlrError as error:  # a custom function need not be defined between the training rows
                 values, attributes = np.full((2, len(functions), block.rows), np.nan), {"error": str(error)}
             names = distinct([*_TAKEN, *(each.column for each in axes)])[len(_TAKEN) :]
-            labels: dict[str, Any] = {"target": np.array(fitted.recipe.target, object)}
+            labels: dict[str, Any] = {"target": np.array(fitted.spec.target, object)}
             labels |= {name: axis.coordinate(name) for name, axis in zip(names, axes, strict=True)}
             sizes = {name: len(axis.points) for name, axis in zip(names, axes, strict=True) if not axis.held}
             mean, std = values.reshape(2, len(functions), *sizes.values())
@@ -159,7 +159,7 @@ def effects(fitted: Fitted) -> dict[str, xr.Dataset]:
         for each, statistic in zip(fitted.posteriors, fitted.statistics, strict=True)
     ]
     found = [(label, each.assign_attrs(of="mean")) for label, each in _of_map(fitted, features, functions)]
-    noise = fitted.recipe.noise.variances(fitted.noise_state)
+    noise = fitted.spec.noise.variances(fitted.noise_state)
     if isinstance(noise, LogVariance):
         # The model keeps only these weights, so there is no band, and no mean over rows to centre on.
         for label, each in _of_map(fitted, noise.features, [_Function(row) for row in noise.weights]):

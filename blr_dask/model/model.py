@@ -15,7 +15,7 @@ from blr_dask.engine.apply.prediction import Prediction
 from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
 from blr_dask.engine.fit import fitting
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.model_spec import Recipe
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views
@@ -41,8 +41,10 @@ class Model:
 
     def __repr__(self) -> str:
         fitted = self._fitted
-        targets = ", ".join(fitted.recipe.target)
-        return f"<blr_dask.Model of {targets}: {fitted.features.size:,} features, {fitted.tally.rows:,} rows>"
+        targets = ", ".join(fitted.spec.target)
+        return (
+            f"<blr_dask.Model of {targets}: {fitted.features.size:,} features, {fitted.counts.rows:,} rows>"
+        )
 
     def predict(
         self, source: Any, interval: float | None = None, keep: Sequence[str] = (), leverage: bool = False
@@ -68,7 +70,7 @@ class Model:
         settings = EvaluateSettings.parse(
             {"by": () if by is None else by, "interval": interval, "bins": bins or {}}
         )
-        if source is None and (self._source is None or not self._fitted.recipe.holdout):
+        if source is None and (self._source is None or not self._fitted.spec.holdout):
             raise BlrError(
                 "Give a source to evaluate on. Only a model just fitted with `holdout` has its own."
             )
@@ -116,7 +118,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Add a version to the model folder at a path or URL, and make it current."""
-        pack(self._fitted.recipe.functions)  # refuses a function that cannot be imported, before any write
+        pack(self._fitted.spec.functions)  # refuses a function that cannot be imported, before any write
         store = ModelStore(absolute(path))
         with store.writing():
             publish(self, store)
@@ -134,7 +136,7 @@ def job_of(model: Model) -> dict[str, str] | None:
 
 def publish(model: Model, store: ModelStore) -> None:
     fitted = model._fitted
-    header = {"job": model._job, "summary": model._summary, "keys": fitted.tally.keys}
+    header = {"job": model._job, "summary": model._summary, "keys": fitted.counts.keys}
     public = views.posterior(fitted).merge(views.statistics(fitted), compat="override")
     model.version = store.publish(public, {"header": header, "fit": stored.as_tree(fitted)})
 
@@ -151,10 +153,10 @@ def fit(source: Any, **keys: Any) -> Model:
     The keys are the job file's: target, features, intercept, prior, noise, missing, holdout, intervals,
     solver, chunk_rows and read. The work runs on the active Dask client, else on Dask's default scheduler.
     """
-    fitted = fitting.fit(source, Recipe.parse(keys))
+    fitted = fitting.fit(source, ModelSpec.parse(keys))
     for message in fitted.warnings:
         warn(message)
-    return Model(fitted, None, source=source if fitted.recipe.holdout else None)
+    return Model(fitted, None, source=source if fitted.spec.holdout else None)
 
 
 def load(path: str | os.PathLike[str], *, allow_code: bool = False) -> Model:

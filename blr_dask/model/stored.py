@@ -6,9 +6,9 @@ from typing import Any
 
 from blr_dask.core.solve.posterior import LevelPrior, Posterior
 from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.engine.counts import Tally
+from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.model_spec import Recipe
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import source_digest
 from blr_dask.features.map import FeatureMap
@@ -17,14 +17,14 @@ from blr_dask.features.map import FeatureMap
 def as_tree(fitted: Fitted) -> dict[str, Any]:
     distinct = list({id(each): each for each in fitted.statistics}.values())
     return {
-        "recipe": fitted.recipe.written(),
-        "code": [source_digest(each) for each in fitted.recipe.functions],
+        "recipe": fitted.spec.written(),
+        "code": [source_digest(each) for each in fitted.spec.functions],
         "terms": fitted.features.states,
         "noise": fitted.noise_state,
         "centres": fitted.centres,
         "statistics": [[each.matrix, each.is_root, each.rows, each.log_det] for each in distinct],
         "posteriors": [_posterior_tree(each) for each in fitted.posteriors],
-        "tally": asdict(fitted.tally),
+        "tally": asdict(fitted.counts),
         "ranges": fitted.ranges,
         "cuts": fitted.cuts,
         "files": fitted.files,
@@ -57,8 +57,8 @@ def _posterior(tree: dict[str, Any]) -> Posterior:
 
 def from_tree(tree: dict[str, Any], allowed: Collection[str] | bool) -> Fitted:
     """`allowed` lists the functions that may be imported, or is True for any."""
-    recipe = Recipe.parse(tree["recipe"])
-    for function, digest in zip(recipe.functions, tree["code"], strict=True):
+    spec = ModelSpec.parse(tree["recipe"])
+    for function, digest in zip(spec.functions, tree["code"], strict=True):
         if allowed is not True and function not in (allowed or ()):
             raise BlrError(
                 f"This model runs the function {function}, which loading it would import. If you trust it, pass "
@@ -68,13 +68,13 @@ def from_tree(tree: dict[str, Any], allowed: Collection[str] | bool) -> Fitted:
             warn(f"The module of {function} has changed since the fit. If the function has too, fit again.")
     statistics = [Statistic(*each) for each in tree["statistics"]]
     return Fitted(
-        recipe,
-        FeatureMap(recipe.features, tree["terms"], recipe.intercept),
+        spec,
+        FeatureMap(spec.features, tree["terms"], spec.intercept),
         tree["noise"],
         tree["centres"],
-        statistics * (len(recipe.target) // len(statistics)),
+        statistics * (len(spec.target) // len(statistics)),
         [_posterior(each) for each in tree["posteriors"]],
-        Tally(**tree["tally"]),
+        RowCounts(**tree["tally"]),
         tree["ranges"],
         tree["cuts"],
         tree["files"],

@@ -13,7 +13,7 @@ _VECTOR, _MATRIX = ("target", "feature"), ("target", "feature", "feature_2")
 
 def _labels(fitted: Fitted) -> dict[str, Any]:
     names = np.array(fitted.features.names, object)
-    return {"target": np.array(fitted.recipe.target, object), "feature": names, "feature_2": names}
+    return {"target": np.array(fitted.spec.target, object), "feature": names, "feature_2": names}
 
 
 def posterior(fitted: Fitted) -> xr.Dataset:
@@ -39,8 +39,8 @@ def statistics(fitted: Fitted) -> xr.Dataset:
 
 
 def summary(fitted: Fitted) -> dict[str, Any]:
-    tally, targets = fitted.tally, {}
-    for name, each in zip(fitted.recipe.target, fitted.posteriors, strict=True):
+    counts, targets = fitted.counts, {}
+    for name, each in zip(fitted.spec.target, fitted.posteriors, strict=True):
         targets[name] = {
             "mean": each.weights,
             "std": np.linalg.norm(each.factor_of_weights(fitted.features.structure), axis=1),
@@ -51,14 +51,14 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     features = fitted.features
     return jsonable(
         {
-            "rows": tally.rows,
-            "rows_dropped": tally.dropped,
-            "rows_dropped_by_column": tally.dropped_by,
-            "rows_held_out": tally.set_aside,
+            "rows": counts.rows,
+            "rows_dropped": counts.dropped,
+            "rows_dropped_by_column": counts.dropped_by,
+            "rows_held_out": counts.set_aside,
             "features": features.names,
             "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
-            "prior": fitted.recipe.prior.written()["kind"],
-            "noise": {"kind": fitted.recipe.noise.written()["kind"], **fitted.noise_state.get("figures", {})},
+            "prior": fitted.spec.prior.written()["kind"],
+            "noise": {"kind": fitted.spec.noise.written()["kind"], **fitted.noise_state.get("figures", {})},
             "intervals": "normal" if fitted.sketches is None else "calibrated",
             "solver": "gram" if fitted.root_reason is None else "qr",
             "solver_reason": fitted.root_reason,

@@ -18,7 +18,7 @@ _ROUND_SECONDS = 1.0
 _CLOSING_SECONDS = 15.0
 
 
-class Board:
+class ArtifactSender:
     """Each artifact belongs to the task or flow that is running when it is posted."""
 
     def __init__(self, name: str) -> None:

@@ -21,7 +21,7 @@ from blr_dask.model import Model
 from blr_dask.orchestration import logs
 from blr_dask.orchestration.parameters import name_of, restored
 from blr_dask.orchestration.result import RunResult
-from blr_dask.orchestration.sender import Board
+from blr_dask.orchestration.sender import ArtifactSender
 from blr_dask.store.models import ModelStore
 
 log = logging.getLogger("blr_dask")
@@ -57,7 +57,7 @@ def ending() -> Ending:
 class Session:
     """Pass it to the tasks. Its attributes are theirs, and may change between releases."""
 
-    def __init__(self, job: Job, store: ModelStore | None, board: Board, cluster: ExitStack) -> None:
+    def __init__(self, job: Job, store: ModelStore | None, board: ArtifactSender, cluster: ExitStack) -> None:
         self.job, self.store, self.board, self._cluster = job, store, board, cluster
         self.candidate: pipeline.Candidate | None = None
         self.evaluation: Evaluation | None = None
@@ -101,7 +101,7 @@ def session(
         with ExitStack() as stack:
             stack.enter_context(logs.forwarded())
             loaded = load_job(job, restored(overrides))
-            board = stack.enter_context(closing(Board(name_of(absolute(job)))))
+            board = stack.enter_context(closing(ArtifactSender(name_of(absolute(job)))))
             stack.callback(ending().when_work_ends)
             if writing:
                 pipeline.open_sources(loaded)

@@ -23,7 +23,7 @@ def open_sources(job: Job) -> None:
 def check(job: Job) -> dict[str, Any]:
     """Surveys the source if the number of features depends on it. Memory is in bytes."""
     open_sources(job)
-    prepared, limits = prepare(job.source, job.recipe()), Limits.here()
+    prepared, limits = prepare(job.source, job.spec()), Limits.here()
     return {
         "rows": prepared.table.rows,
         "files": len(prepared.table.files),

@@ -57,8 +57,8 @@ def current(job: Job) -> Model:
             f"The job's model keys have changed since version {model.version}, which is used as it was fitted. "
             "Run `blr fit` to apply them."
         )
-    recipe = fitted.recipe.model_copy(update={"read": job.read, "chunk_rows": job.chunk_rows})
-    return Model(replace(fitted, recipe=recipe), then, model.version)
+    spec = fitted.spec.model_copy(update={"read": job.read, "chunk_rows": job.chunk_rows})
+    return Model(replace(fitted, spec=spec), then, model.version)
 
 
 def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
@@ -72,22 +72,26 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
             log.info("Version %s was not fitted by the job as it is now, so this is a full fit.", version)
     before = fitted_of(earlier) if earlier else None
     generation = (before and before.generation) or f"after {store.history()[-1:]}"
-    fitted = fitting.fit(job.source, job.recipe(), store.saved(generation), before)
-    tally, seconds = fitted.tally, time.monotonic() - began
-    if earlier and before and tally.keys == before.tally.keys:
+    fitted = fitting.fit(job.source, job.spec(), store.saved(generation), before)
+    counts, seconds = fitted.counts, time.monotonic() - began
+    if earlier and before and counts.keys == before.counts.keys:
         log.info("Nothing is new in the source, so version %s stays current.", version)
-        return Candidate(earlier, "none", tally.read, tally.seen - tally.read, seconds)
+        return Candidate(earlier, "none", counts.read, counts.seen - counts.read, seconds)
     for message in fitted.warnings:
         warn(message)
     return Candidate(
-        Model(fitted, digests), "update" if earlier else "fit", tally.read, tally.seen - tally.read, seconds
+        Model(fitted, digests),
+        "update" if earlier else "fit",
+        counts.read,
+        counts.seen - counts.read,
+        seconds,
     )
 
 
 def evaluate(job: Job, model: Model) -> Evaluation:
     """On `evaluate.source`, or else on the holdout."""
     fitted, settings = fitted_of(model), job.evaluation
-    if not settings.source and not fitted.recipe.holdout:
+    if not settings.source and not fitted.spec.holdout:
         raise BlrError(
             "The model held out no rows. Give `evaluate.source`, or add `holdout: 0.1` and fit again."
         )
@@ -99,7 +103,7 @@ def evaluate(job: Job, model: Model) -> Evaluation:
 
 def publish(job: Job, store: ModelStore, found: Candidate, judged: Evaluation | None) -> None:
     """Apply the gate, then make the candidate current. Saved statistics that nothing can reuse are removed."""
-    keys = fitted_of(found.model).tally.keys
+    keys = fitted_of(found.model).counts.keys
     if found.action != "none":
         try:
             if job.gate:

@@ -54,7 +54,7 @@ def _drawn(ranked: Sequence[Effect], most: int) -> tuple[list[Plot], str]:
 
 def _effects(model: Model, effects: Mapping[str, xr.Dataset], target: int) -> list[Section]:
     fitted, sections = fitted_of(model), []
-    most = _MOST_EFFECTS if len(fitted.recipe.target) == 1 else _MOST_EFFECTS_OF_SEVERAL
+    most = _MOST_EFFECTS if len(fitted.spec.target) == 1 else _MOST_EFFECTS_OF_SEVERAL
     if ranked := _ranked(effects, target, False):
         plots, note = _drawn(ranked, most)
         text = "What each term adds to the prediction"
@@ -161,7 +161,7 @@ def page(model: Model, evaluation: Evaluation, run: Mapping[str, Any]) -> str:
 
 
 def key_plots(model: Model, evaluation: Evaluation | None) -> list[tuple[str, bytes]]:
-    names, effects = fitted_of(model).recipe.target, model.effects()
+    names, effects = fitted_of(model).spec.target, model.effects()
     name, plots = names[0], []
     if evaluation and (figures := evaluation.figures["targets"][name])["rows"]:
         checks = [check_plots.scatter(evaluation, 0, name)]

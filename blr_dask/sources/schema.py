@@ -125,11 +125,11 @@ class Schema:
             found += [name] if width is None else members(name, width)
         return tuple(dict.fromkeys(found))
 
-    def select(self, request: Request) -> "Selection":
+    def select(self, request: Request) -> "ColumnSelection":
         request = Request(*map(self.expanded, (request.numbers, request.levels, request.raw)))
         stored = {name: self.find(name) for name in request.names}
         raw_types = {name: self.columns[stored[name]].raw for name in request.raw}
-        return Selection(self.place, request, stored, raw_types)
+        return ColumnSelection(self.place, request, stored, raw_types)
 
 
 def members(group: str, width: int) -> tuple[str, ...]:
@@ -137,7 +137,7 @@ def members(group: str, width: int) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class Selection:
+class ColumnSelection:
     """A request matched to one file: `stored` has the file's name for each requested one."""
 
     place: str

@@ -9,7 +9,7 @@ from blr_dask.store.files import entries, read_tree, write_tree
 
 
 @dataclass(frozen=True)
-class Saved:
+class StatisticsCache:
     """`generation` is part of every key: a full fit starts a new one, and its updates stay in it."""
 
     location: str

@@ -13,7 +13,7 @@ import zarr
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.locations import redact
 from blr_dask.store import files
-from blr_dask.store.cache import Saved
+from blr_dask.store.cache import StatisticsCache
 from blr_dask.store.locks import locked
 from blr_dask.store.packing import pack, unpack
 
@@ -71,8 +71,8 @@ class ModelStore:
             finally:
                 self._check_lock = None
 
-    def saved(self, generation: str) -> Saved:
-        return Saved(f"{self.location}/saved", generation)
+    def saved(self, generation: str) -> StatisticsCache:
+        return StatisticsCache(f"{self.location}/saved", generation)
 
     def publish(self, public: xr.Dataset, tree: Any) -> str:
         """Write a version and make it current. `public` is for people, and `tree` is what `read` returns."""

@@ -21,7 +21,7 @@ def update(job):
 
 
 def equals_full_fit(job, model, **changes):
-    full = blr_dask.fit(job.source, **job.recipe().written() | changes)
+    full = blr_dask.fit(job.source, **job.spec().written() | changes)
     assert model.summary()["rows"] == full.summary()["rows"]
     close(model.predict(NEW).to_dataarray(), full.predict(NEW).to_dataarray(), 1e-7)
 

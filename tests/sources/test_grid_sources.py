@@ -5,7 +5,9 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from blr_dask.errors import BlrError
-from blr_dask.sources import Request, grid, open_table, zarr_array
+from blr_dask.sources import Request, open_table
+from blr_dask.sources.grid import file as grid
+from blr_dask.sources.zarr import array as zarr_array
 
 RANDOM = np.random.default_rng(0)
 GRID = xr.Dataset(

@@ -8,7 +8,7 @@ from scipy import sparse
 from blr_dask.core.priors.base import Folds, Prior
 from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
 from blr_dask.core.solve.problem import Problem
-from blr_dask.core.solve.search import Found, search
+from blr_dask.core.solve.search import Optimum, search
 from blr_dask.core.structure import Structure
 
 _NOT_CONVERGED = (
@@ -43,7 +43,7 @@ class Evidence(Prior):
             found = search(problem, np.hstack(columns), sizes, start)
         else:
             spread = max(problem.total, problem.resolution) / max(problem.free_rows, 1)
-            found = Found(np.empty(0), problem.variance or spread, True)
+            found = Optimum(np.empty(0), problem.variance or spread, True)
         del columns
 
         count = structure.shrunk_count

@@ -10,7 +10,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from blr_dask.core.block import Floats
 from blr_dask.core.solve.problem import Problem
-from blr_dask.core.statistics.statistic import absorbed
+from blr_dask.core.statistics.statistic import stack_qr
 from blr_dask.core.structure import Structure
 
 EXACT_FIT = (
@@ -71,7 +71,7 @@ def regularised(design: Floats, response: Floats) -> tuple[Floats, Floats, float
     prior[size, size] = 0.0
     rows = np.empty((len(design), size + 1), order="F")
     rows[:, :size], rows[:, size] = design, response
-    root = absorbed(prior, rows)
+    root = stack_qr(prior, rows)
     upper = np.asfortranarray(root[:size, :size])
     return upper, solve_triangular(upper, root[:size, size]), float(root[size, size] ** 2)
 

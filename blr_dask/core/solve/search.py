@@ -23,7 +23,7 @@ _CHOLESKY_LIMIT = 1e11  # past this ratio, forming I + DAᵀAD would round the p
 
 
 @dataclass(frozen=True)
-class Found:
+class Optimum:
     """`variances` are the groups' prior variances in the target's units."""
 
     variances: Floats
@@ -167,7 +167,7 @@ def _descended(surface: _Surface, first: Floats, near: bool) -> tuple[_Point, bo
     return point, False
 
 
-def search(problem: Problem, design: Floats, sizes: Integers, start: Floats | None = None) -> Found:
+def search(problem: Problem, design: Floats, sizes: Integers, start: Floats | None = None) -> Optimum:
     """`design` has the groups' columns side by side. `start` is an earlier search's variances over σ²."""
     surface = _Surface(problem, design, sizes)
     first = surface.first_guess() if start is None else np.clip(start * surface.units, _SMALLEST, _LARGEST)
@@ -177,4 +177,4 @@ def search(problem: Problem, design: Floats, sizes: Integers, start: Floats | No
         if surface.rise(point, other[0]) < -0.01:
             point, converged = other
     noise_variance = surface.noise_variance(point)
-    return Found(point.ratios / surface.units * noise_variance, noise_variance, converged)
+    return Optimum(point.ratios / surface.units * noise_variance, noise_variance, converged)

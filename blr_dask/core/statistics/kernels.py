@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blr_dask.core.statistics.statistic import Statistic, absorbed
+from blr_dask.core.statistics.statistic import Statistic, stack_qr
 from blr_dask.core.statistics.tile import Tile
 
 
@@ -49,7 +49,7 @@ class RootKernel:
         self._triangle = np.zeros((like.size, like.size), order="F")
 
     def add(self, tile: Tile) -> None:
-        self._triangle = absorbed(self._triangle, np.array(tile.full().T, order="F"))
+        self._triangle = stack_qr(self._triangle, np.array(tile.full().T, order="F"))
 
     def statistic(self, rows: int, log_det: float) -> Statistic:
         return Statistic(self._triangle, True, rows, log_det)

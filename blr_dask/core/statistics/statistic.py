@@ -8,7 +8,7 @@ from scipy.linalg import lapack, qr
 from blr_dask.core.block import Floats, Integers
 
 
-def absorbed(triangle: Floats, rows: Floats, *, triangular: bool = False) -> Floats:
+def stack_qr(triangle: Floats, rows: Floats, *, triangular: bool = False) -> Floats:
     """The R of a QR of `triangle` (K, K) stacked on `rows` (n, K). Fortran-ordered inputs are overwritten."""
     if not len(rows):
         return triangle
@@ -36,7 +36,7 @@ class Statistic:
     def __add__(self, other: "Statistic") -> "Statistic":
         if self.is_root:
             ours, theirs = (np.array(each.matrix, order="F") for each in (self, other))
-            matrix = absorbed(ours, theirs, triangular=True)
+            matrix = stack_qr(ours, theirs, triangular=True)
         else:
             matrix = self.matrix + other.matrix
         return Statistic(matrix, self.is_root, self.rows + other.rows, self.log_det + other.log_det)

@@ -12,9 +12,9 @@ from blr_dask.core.block import Floats
 from blr_dask.engine.apply.scoring import Scorer, Scores, unpredicted_warning
 from blr_dask.engine.apply.segments import MOST_SEGMENTS, Segmenter, segmenters
 from blr_dask.engine.apply.settings import EvaluateSettings
-from blr_dask.engine.counts import Tally
+from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.plan import Partition, Span
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.rows import Selection
@@ -46,14 +46,14 @@ class Evaluation:
 
 @dataclass
 class _Sums:
-    tally: Tally = field(default_factory=Tally)
+    counts: RowCounts = field(default_factory=RowCounts)
     arrays: dict[Any, Any] = field(default_factory=dict)  # segments are under (column, label)
 
     def add(self, key: Any, value: Any) -> None:
         self.arrays[key] = self.arrays.get(key, 0) + value
 
     def __add__(self, other: "_Sums") -> "_Sums":
-        result = _Sums(self.tally + other.tally, dict(self.arrays))
+        result = _Sums(self.counts + other.counts, dict(self.arrays))
         for key, value in other.arrays.items():
             result.add(key, value)
         return result
@@ -68,9 +68,9 @@ class _Judge:
     bounds: Floats
     by: Sequence[Segmenter] = ()
 
-    def __call__(self, part: Part) -> _Sums:
+    def __call__(self, part: PartitionInput) -> _Sums:
         sums = _Sums()
-        for whole in self.selection.kept(part, sums.tally):
+        for whole in self.selection.kept(part, sums.counts):
             for start in range(0, whole.rows, _BATCH_ROWS):
                 block = whole[start : start + _BATCH_ROWS]
                 scores = self.scorer(block)
@@ -150,10 +150,10 @@ def _figures(sums: Floats) -> dict[str, Any]:
 
 
 def _judge(fitted: Fitted, level: float, by: Sequence[Segmenter] = ()) -> _Judge:
-    recipe, scorer = fitted.recipe, Scorer(fitted)
-    spans = [fitted.tally.ranges[name] for name in recipe.target]
+    spec, scorer = fitted.spec, Scorer(fitted)
+    spans = [fitted.counts.ranges[name] for name in spec.target]
     edges = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in spans])
-    selection = Selection(recipe.inputs() | Request(recipe.target), recipe.noise, recipe.missing == "error")
+    selection = Selection(spec.inputs() | Request(spec.target), spec.noise, spec.missing == "error")
     return _Judge(scorer, selection, fitted.centres, edges, scorer.bounds(level), by)
 
 
@@ -165,7 +165,7 @@ def residual_sketches(fitted: Fitted, table: Table, partitions: Sequence[Partiti
 
 def _unspoilt(fitted: Fitted, partitions: Sequence[Partition], held_out: bool) -> list[Partition]:
     """The held-out rows, or else all; but never those that calibrated the intervals."""
-    holdout = fitted.recipe.holdout or 0.0
+    holdout = fitted.spec.holdout or 0.0
     low = 0.0 if fitted.sketches is None else holdout / 2
 
     def chosen(span: Span) -> Span:
@@ -190,22 +190,22 @@ def _strangers(fitted: Fitted, table: Table) -> list[str]:
 
 
 def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSettings) -> Evaluation:
-    recipe, by, bins, level = fitted.recipe, settings.columns, settings.bins, settings.interval
-    request = recipe.inputs() | Request(recipe.target)
-    categorical = recipe.request().levels
+    spec, by, bins, level = fitted.spec, settings.columns, settings.bins, settings.interval
+    request = spec.inputs() | Request(spec.target)
+    categorical = spec.request().levels
     numeric = Request(tuple(bins), tuple(name for name in by if name not in bins))
     table = fitted.opened(source, request | numeric)
-    partitions = _unspoilt(fitted, plan.plan(table, request | numeric, recipe.chunk_rows), held_out)
+    partitions = _unspoilt(fitted, plan.plan(table, request | numeric, spec.chunk_rows), held_out)
     judge = _judge(fitted, level, segmenters(by, bins, categorical, table, partitions))
     for segmenter in judge.by:
         request |= segmenter.request()
     sums = graph.reduced("Evaluating", judge, _Sums.__add__, table, request, partitions)
-    arrays, tally = sums.arrays, sums.tally
-    if not tally.rows:
-        raise BlrError(f"No rows are left to evaluate. {tally.why_empty()}.")
+    arrays, counts = sums.arrays, sums.counts
+    if not counts.rows:
+        raise BlrError(f"No rows are left to evaluate. {counts.why_empty()}.")
 
     targets: dict[str, Any] = {
-        name: _figures(arrays["all"][:, t]) | {"by": {}} for t, name in enumerate(recipe.target)
+        name: _figures(arrays["all"][:, t]) | {"by": {}} for t, name in enumerate(spec.target)
     }
     for segmenter in judge.by:
         column = segmenter.column
@@ -215,7 +215,7 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
             figures["by"][column] = {
                 each: _figures(arrays[column, each][:, t]) for each in segmenter.ordered(labels)
             }
-    warnings = tally.warnings() + [unpredicted_warning(arrays["unpredicted"])] * bool(arrays["unpredicted"])
+    warnings = counts.warnings() + [unpredicted_warning(arrays["unpredicted"])] * bool(arrays["unpredicted"])
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
         warnings.append("The predictive variance is zero or undefined, so some figures are undefined too.")
     warnings += _strangers(fitted, table) if held_out else []
@@ -224,7 +224,7 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
         "on": "holdout" if held_out else "training rows" if trained else "source",
         "interval": level,
         "intervals": "normal" if fitted.sketches is None else "calibrated",
-        "rows_dropped": tally.dropped,
+        "rows_dropped": counts.dropped,
         "targets": targets,
         "warnings": warnings,
     }

@@ -10,7 +10,7 @@ from blr_dask.core.block import Block, Floats
 from blr_dask.core.solve.predictor import projected
 from blr_dask.engine.apply.scoring import Scorer, complete
 from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.rows import Selection, numbered
 from blr_dask.errors import BlrError
@@ -26,7 +26,7 @@ _TASK_VALUES = 2**24
 
 
 def _opened(fitted: Fitted, source: Any) -> tuple[Table, Selection]:
-    request = fitted.recipe.feature_inputs()
+    request = fitted.spec.feature_inputs()
     return fitted.opened(source, request), Selection(request, ConstantNoise())
 
 
@@ -54,7 +54,7 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
             "Pass fewer rows, or use `sample`."
         )
 
-    def checked(part: Part) -> list[Block]:
+    def checked(part: PartitionInput) -> list[Block]:
         blocks = list(numbered(part))
         for block in blocks:
             selection.lacking(part, block)
@@ -91,10 +91,10 @@ class _Sampler:
     weights: Floats
     seed: int
 
-    def __call__(self, part: Part) -> Floats:
+    def __call__(self, part: PartitionInput) -> Floats:
         return np.concatenate([self._of_block(part, block) for block in numbered(part)], axis=2)
 
-    def _of_block(self, part: Part, block: Block) -> Floats:
+    def _of_block(self, part: PartitionInput, block: Block) -> Floats:
         self.selection.lacking(part, block)
         whole = complete(block, self.selection.required.numbers, self.selection.required.levels)
         block, draws = block.where(whole), self.weights.shape[2]
@@ -127,12 +127,12 @@ def sample(fitted: Fitted, source: Any, draws: int, seed: int) -> xr.DataArray:
         normal = np.random.default_rng([seed, target]).standard_normal((draws, each.factor.shape[1]))
         weights.append(each.mean[:, None] + each.factor @ normal.T)
     sampler = _Sampler(Scorer(fitted), selection, np.array(weights), seed)
-    rows = min(fitted.recipe.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * len(weights)), 1))
+    rows = min(fitted.spec.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * len(weights)), 1))
     partitions = plan.plan(table, selection.required, rows)
     leaves = graph.tasks("sample", sampler, table, selection.required, partitions)
     parts = [
         da.from_delayed(leaf, (len(weights), draws, plan.rows_of(partition)), float)
         for leaf, partition in zip(leaves, partitions, strict=True)
     ]
-    coordinates = {"target": list(fitted.recipe.target)}
+    coordinates = {"target": list(fitted.spec.target)}
     return xr.DataArray(da.concatenate(parts, axis=2), coordinates, ("target", "draw", "row"))

@@ -15,7 +15,7 @@ from blr_dask.engine.apply.scoring import Scorer, unpredicted_warning
 from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.counts import MOST_NOTES
 from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.memory import Limits, projected
 from blr_dask.engine.dask.plan import Partition
 from blr_dask.engine.fitted import Fitted
@@ -75,7 +75,7 @@ class _Forecaster:
     def names(self) -> list[str]:
         return [f"{target}_{suffix}" for target in self.scorer.targets for suffix in self.suffixes()]
 
-    def __call__(self, part: Part, block: Block) -> tuple[Columns, Outcome]:
+    def __call__(self, part: PartitionInput, block: Block) -> tuple[Columns, Outcome]:
         self.selection.lacking(part, block)
         scores = self.scorer(block)
         values = [scores.mean, scores.variance, scores.model_variance]
@@ -114,14 +114,14 @@ class Prediction:
 
     def __init__(self, fitted: Fitted, source: Any, settings: PredictSettings) -> None:
         interval, keep, leverage = settings.interval, settings.keep, settings.leverage
-        recipe, scorer = fitted.recipe, Scorer(fitted)
-        self.inputs = recipe.inputs()
+        spec, scorer = fitted.spec, Scorer(fitted)
+        self.inputs = spec.inputs()
         self.table = fitted.opened(source, self.inputs | Request(raw=tuple(keep)))
         self.coordinates = self.table.row_coordinates
         kept = [name for name in keep if name not in self.table.grid_coordinates]
         self.raw = Request() | Request(raw=(*self.coordinates, *kept))
         bounds = scorer.bounds(interval) if interval else None
-        self.forecaster = _Forecaster(scorer, Selection(self.inputs, recipe.noise), bounds, leverage)
+        self.forecaster = _Forecaster(scorer, Selection(self.inputs, spec.noise), bounds, leverage)
         names = self.forecaster.names()
         if clash := next((name for name in names if [*names, *self.raw.raw].count(name) > 1), None):
             raise BlrError(
@@ -129,8 +129,8 @@ class Prediction:
             )
         request = self.inputs | self.raw
         read_bytes = max(file.read_bytes(request) for file in self.table.files)
-        projected(read_bytes, recipe, None, 1).refuse_beyond(Limits.here())
-        pieces = plan.plan(self.table, request, recipe.chunk_rows)
+        projected(read_bytes, spec, None, 1).refuse_beyond(Limits.here())
+        pieces = plan.plan(self.table, request, spec.chunk_rows)
         self.chunks = _chunks(list(self.table.sizes.values()), pieces)
         self.partitions = plan.aligned(pieces, math.prod(self.chunks))
         is_approximate = any(each.figures.get("variance_is_approximate") for each in fitted.posteriors)
@@ -199,11 +199,11 @@ def _joined(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _copied(part: Part) -> Columns:
+def _copied(part: PartitionInput) -> Columns:
     return _joined([block.raw for block in numbered(part)])
 
 
-def _predicted(forecaster: _Forecaster, part: Part) -> Columns:
+def _predicted(forecaster: _Forecaster, part: PartitionInput) -> Columns:
     from distributed import warn  # it reaches the client from a worker too
 
     columns, outcomes = zip(*(forecaster(part, block) for block in numbered(part)), strict=True)
@@ -212,13 +212,13 @@ def _predicted(forecaster: _Forecaster, part: Part) -> Columns:
     return _joined(columns)
 
 
-def _whole_chunks(part: Part, rows: int) -> Iterator[Block]:
+def _whole_chunks(part: PartitionInput, rows: int) -> Iterator[Block]:
     for block in regrouped(numbered(part), rows):
         for start in range(0, block.rows, rows):
             yield replace(block[start : start + rows], notes=block.notes)
 
 
-def _written(forecaster: _Forecaster, store: PredictionStore, part: Part) -> Outcome:
+def _written(forecaster: _Forecaster, store: PredictionStore, part: PartitionInput) -> Outcome:
     """Safe to repeat, since the same rows give the same chunks."""
     key, done = part.key(), store.done(part.number)
     if key and done and done["key"] == key:

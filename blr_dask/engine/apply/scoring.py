@@ -43,12 +43,12 @@ class Scorer:
     """What a worker needs of a model, which leaves out the statistics."""
 
     def __init__(self, fitted: Fitted) -> None:
-        recipe, features = fitted.recipe, fitted.features
-        self.features, self.targets, self.noise = features, recipe.target, recipe.noise
+        spec, features = fitted.spec, fitted.features
+        self.features, self.targets, self.noise = features, spec.target, spec.noise
         self.predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
         self.level_priors: list[LevelPrior | None] = [each.level_prior for each in fitted.posteriors]
         self.scales = np.array([[each.noise_variance] for each in fitted.posteriors])
-        self.variances, self.sketches = recipe.noise.variances(fitted.noise_state), fitted.sketches
+        self.variances, self.sketches = spec.noise.variances(fitted.noise_state), fitted.sketches
 
     def bounds(self, level: float) -> Floats:
         """The standardised ends of an interval: (2, targets, 1)."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from blr_dask.core.block import POSITION, Block, Floats, Integers, Levels
 from blr_dask.engine.dask import graph
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.plan import Partition
 from blr_dask.engine.fit.survey import SAMPLE_ROWS, sample_positions
 from blr_dask.engine.rows import numbered
@@ -58,7 +58,7 @@ class Segmenter:
         return [label for label in (*named, MISSING) if label in found]
 
 
-def _sampled(positions: Integers, part: Part) -> list[Block]:
+def _sampled(positions: Integers, part: PartitionInput) -> list[Block]:
     return [block[np.flatnonzero(np.isin(block.numbers[POSITION], positions))] for block in numbered(part)]
 
 

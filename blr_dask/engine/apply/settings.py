@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from blr_dask.spec import Fraction, Names, Spec, as_sequence
 
-Edges = Annotated[tuple[float, ...], BeforeValidator(as_sequence), Field(min_length=1)]
+BinEdges = Annotated[tuple[float, ...], BeforeValidator(as_sequence), Field(min_length=1)]
 
 
 class PredictSettings(Spec):
@@ -20,7 +20,7 @@ class EvaluateSettings(Spec):
 
     by: Names = ()
     interval: Fraction = 0.9
-    bins: dict[str, Edges] = Field(default_factory=dict)
+    bins: dict[str, BinEdges] = Field(default_factory=dict)
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ FAN_IN = 4
 
 
 @dataclass(frozen=True)
-class Part:
+class PartitionInput:
     """What a task is given: its partition, and a reader for each span of it."""
 
     number: int
@@ -62,7 +62,7 @@ def shared(value: Any) -> Delayed:
     return delayed(value, name=key, traverse=False)
 
 
-def _run(part: Part, work: Callable[[Part], Any], *made: Reader) -> Any:
+def _run(part: PartitionInput, work: Callable[[PartitionInput], Any], *made: Reader) -> Any:
     with single_threaded():
         return work(replace(part, readers=made) if made else part)
 
@@ -74,7 +74,7 @@ def _folded(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
 
 def tasks(
     name: str,
-    work: Callable[[Part], Any],
+    work: Callable[[PartitionInput], Any],
     table: Table,
     request: Request,
     partitions: Sequence[Partition],
@@ -84,7 +84,7 @@ def tasks(
     for number, spans in enumerate(partitions):
         readers: list[Any] = [table.files[span.file].reader(request, span.start, span.stop) for span in spans]
         made = readers if isinstance(readers[0], Delayed) else []
-        part = Part(number, spans, () if made else readers, Ticker(topic, number))
+        part = PartitionInput(number, spans, () if made else readers, Ticker(topic, number))
         task = delayed(partial(_run, part), name=name)
         result.append(task(settings, *made, dask_key_name=(f"{name}-{token}", number)))
     return result
@@ -149,7 +149,7 @@ def _applied(function: Callable[[Any], Any], value: Any) -> Any:
 
 def reduced(
     label: str,
-    work: Callable[[Part], Any],
+    work: Callable[[PartitionInput], Any],
     merge: Callable[[Any, Any], Any],
     table: Table,
     request: Request,

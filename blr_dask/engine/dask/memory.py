@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from blr_dask.engine.dask.graph import FAN_IN, active_client
-from blr_dask.engine.model_spec import Recipe
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.base import MOST_FEATURES
 from blr_dask.features.map import FeatureMap
@@ -63,17 +63,17 @@ class Projection:
             )
 
 
-def projected(read_bytes: int, recipe: Recipe, features: FeatureMap | None, partitions: int) -> Projection:
+def projected(read_bytes: int, spec: ModelSpec, features: FeatureMap | None, partitions: int) -> Projection:
     """With no feature map yet, only the reading counts."""
     reading = 2 * read_bytes  # a block, and its rows that are kept
     if features is None:
         return Projection(0, reading, 0, _PROCESS)
-    targets, folds = len(recipe.target), recipe.prior.fold_count
+    targets, folds = len(spec.target), spec.prior.fold_count
     size = features.size + targets
-    matrix, statistics = 8 * size**2, folds * recipe.noise.copies(targets)
+    matrix, statistics = 8 * size**2, folds * spec.noise.copies(targets)
     waiting = min(partitions - 1, 2 * FAN_IN)  # results held for the merge tree
-    tile = 8 * size * max(tile_rows(size), recipe.noise.stride)
-    arithmetic = matrix * (statistics * (2 + waiting) + 1) + 3 * tile + 24 * recipe.noise.stride**2
+    tile = 8 * size * max(tile_rows(size), spec.noise.stride)
+    arithmetic = matrix * (statistics * (2 + waiting) + 1) + 3 * tile + 24 * spec.noise.stride**2
     client = _PROCESS + matrix * (_CLIENT_MATRICES + 3 * (targets - 1) + 3 * (statistics - 1))
     return Projection(features.size, reading, arithmetic, client)
 

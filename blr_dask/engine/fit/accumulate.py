@@ -12,33 +12,35 @@ import numpy as np
 from blr_dask.core.block import POSITION, Block, Floats
 from blr_dask.core.statistics.kernels import Accumulator
 from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.engine.counts import Ranges, Tally, widened
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.counts import Ranges, RowCounts, merge_ranges
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.rows import Selection
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.noise.base import Edges, Whitened, Whitener
-from blr_dask.store.cache import Saved
+from blr_dask.store.cache import StatisticsCache
 from blr_dask.store.packing import digest
 
 Statistics = dict[tuple[str, int], Statistic]  # by the whitener's key, and the fold
 
 
 @dataclass(frozen=True)
-class Partial:
+class PartitionStatistics:
     """A run of rows, summed up. `reached` is the range of the log variances under each key."""
 
     statistics: Statistics = field(default_factory=dict)
     reached: Ranges = field(default_factory=dict)
     edges: Edges | None = None
-    tally: Tally = field(default_factory=Tally)
+    counts: RowCounts = field(default_factory=RowCounts)
 
-    def __add__(self, other: "Partial") -> "Partial":
+    def __add__(self, other: "PartitionStatistics") -> "PartitionStatistics":
         ours = self.statistics
         sums = ours | {
             key: ours[key] + each if key in ours else each for key, each in other.statistics.items()
         }
-        return Partial(sums, widened(self.reached, other.reached), None, self.tally + other.tally)
+        return PartitionStatistics(
+            sums, merge_ranges(self.reached, other.reached), None, self.counts + other.counts
+        )
 
     def __sizeof__(self) -> int:
         """Dask decides by this where to merge, and when a worker is short of memory."""
@@ -49,20 +51,20 @@ class Partial:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the merged statistic is checked
-def summed(pieces: Iterable[Whitened], is_root: bool) -> Partial:
+def summed(pieces: Iterable[Whitened], is_root: bool) -> PartitionStatistics:
     sums: dict[tuple[str, int], Accumulator] = {}
     reached: Ranges = {}
     for piece in pieces:
         tile, folds, logs = piece.tile, piece.folds, piece.log_variances
         if logs is not None:
-            reached = widened(reached, {piece.key: (float(logs.min()), float(logs.max()))})
+            reached = merge_ranges(reached, {piece.key: (float(logs.min()), float(logs.max()))})
         changes = [] if folds is None else (np.flatnonzero(np.diff(folds)) + 1).tolist()
         for start, stop in pairwise([0, *changes, tile.rows]):
             key = (piece.key, 0 if folds is None else int(folds[start]))
             if key not in sums:
                 sums[key] = Accumulator(tile, is_root)
             sums[key].add(tile[start:stop], 0.0 if logs is None else float(logs[start:stop].sum()))
-    return Partial({key: sums.pop(key).statistic() for key in list(sums)}, reached)
+    return PartitionStatistics({key: sums.pop(key).statistic() for key in list(sums)}, reached)
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,15 @@ class Accumulation:
     selection: Selection
     whitener: Whitener
     is_root: bool
-    saved: Saved | None = None
+    cache: StatisticsCache | None = None
 
     @cached_property
     def _identity(self) -> str:
-        assert self.saved
+        assert self.cache
         noise = [self.selection.noise.written(), self.whitener.identity()]
         return digest(
             [
-                self.saved.generation,
+                self.cache.generation,
                 self.features.identity(),
                 self.targets,
                 self.target_shifts,
@@ -92,16 +94,16 @@ class Accumulation:
             ]
         )
 
-    def key(self, part: Part) -> str | None:
+    def key(self, part: PartitionInput) -> str | None:
         """It leaves out the levels found, so a new level does not outdate what was saved."""
-        return part.key(self._identity, self.selection.identity(part)) if self.saved else None
+        return part.key(self._identity, self.selection.identity(part)) if self.cache else None
 
-    def __call__(self, part: Part) -> Partial:
+    def __call__(self, part: PartitionInput) -> PartitionStatistics:
         key = self.key(part)
-        if self.saved and key and (tree := self.saved.get(key)) and (partial := self._from_tree(tree)):
+        if self.cache and key and (tree := self.cache.get(key)) and (partial := self._from_tree(tree)):
             part.tick(part.rows, reused=True)
             return partial
-        tally, whitener = Tally(keys=[key] if key else []), copy(self.whitener)
+        counts, whitener = RowCounts(keys=[key] if key else []), copy(self.whitener)
         levels: dict[str, set[str]] = {name: set() for name in self.features.levels if key}
 
         def noted(block: Block) -> Block:
@@ -109,18 +111,18 @@ class Accumulation:
                 labels |= block.levels[name].present()
             return block
 
-        blocks = map(noted, self.selection.kept(part, tally, whitener.marked))
+        blocks = map(noted, self.selection.kept(part, counts, whitener.marked))
         partial = summed(self.pieces(blocks, whitener), self.is_root)
-        partial = replace(partial, edges=whitener.edges(), tally=tally)
-        if self.saved and key:
+        partial = replace(partial, edges=whitener.edges(), counts=counts)
+        if self.cache and key:
             present = {name: sorted(labels) for name, labels in levels.items()}
-            self.saved.put(key, self._as_tree(partial) | {"levels": present})
+            self.cache.put(key, self._as_tree(partial) | {"levels": present})
         return partial
 
-    def saved_levels(self, part: Part) -> dict[str, list[str]] | None:
+    def saved_levels(self, part: PartitionInput) -> dict[str, list[str]] | None:
         """The levels in a partition's rows, if its statistic is saved."""
         key = self.key(part)
-        tree = self.saved.get(key) if self.saved and key else None
+        tree = self.cache.get(key) if self.cache and key else None
         return tree and tree["levels"]
 
     def pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
@@ -138,16 +140,16 @@ class Accumulation:
                 yield from whitener.whitened(tile, rows)
             del block, rows
 
-    def merge(self, left: Partial, right: Partial) -> Partial:
+    def merge(self, left: PartitionStatistics, right: PartitionStatistics) -> PartitionStatistics:
         if left.edges is None or right.edges is None:
             return left + right
         edges, pieces = self.whitener.joined(left.edges, right.edges)
         return replace(left + summed(pieces, self.is_root) + right, edges=edges)
 
-    def closed(self, whole: Partial) -> Partial:
+    def closed(self, whole: PartitionStatistics) -> PartitionStatistics:
         return whole + summed(self.whitener.closed(whole.edges), self.is_root) if whole.edges else whole
 
-    def _as_tree(self, partial: Partial) -> Any:
+    def _as_tree(self, partial: PartitionStatistics) -> Any:
         """Only the columns in use are saved: a day's file may hold few of the levels."""
         statistics = []
         for (key, fold), each in partial.statistics.items():
@@ -159,10 +161,10 @@ class Accumulation:
             "statistics": statistics,
             "reached": partial.reached,
             "edges": partial.edges,
-            "tally": asdict(replace(partial.tally, read=0)),
+            "tally": asdict(replace(partial.counts, read=0)),
         }
 
-    def _from_tree(self, tree: Any) -> Partial | None:
+    def _from_tree(self, tree: Any) -> PartitionStatistics | None:
         """Columns find their place by name. None if rows use a feature that this map lacks."""
         size = self.features.size + len(self.targets)
         numbering = {name: place for place, name in enumerate(self.features.names)}
@@ -184,7 +186,7 @@ class Accumulation:
             rows = np.zeros((len(edges["rows"]), size))
             rows[:, places[places >= 0]] = edges["rows"][:, places >= 0]
             edges["rows"] = rows
-        return Partial(statistics, tree["reached"], edges, Tally(**tree["tally"]))
+        return PartitionStatistics(statistics, tree["reached"], edges, RowCounts(**tree["tally"]))
 
 
 def _tile_bounds(block: Block, step: int, stride: int) -> list[int]:

@@ -19,11 +19,11 @@ from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem, problems
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.threads import single_threaded
-from blr_dask.engine.counts import Tally
+from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph
-from blr_dask.engine.fit.accumulate import Accumulation, Partial, summed
+from blr_dask.engine.fit.accumulate import Accumulation, PartitionStatistics, summed
 from blr_dask.engine.fit.survey import Findings
-from blr_dask.engine.model_spec import Recipe
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.base import Whitener
@@ -40,7 +40,7 @@ class Solved:
 
     statistics: list[Statistic]
     posteriors: list[Posterior]
-    tally: Tally
+    counts: RowCounts
     warnings: list[str]
 
 
@@ -49,14 +49,14 @@ class Trials:
 
     def __init__(
         self,
-        recipe: Recipe,
+        spec: ModelSpec,
         settings: Accumulation,
-        accumulated: Callable[[Accumulation, str], Partial],
+        accumulated: Callable[[Accumulation, str], PartitionStatistics],
         findings: Delayed | None = None,
         reason: str | None = None,
     ) -> None:
-        self._recipe, self._settings, self._accumulated, self._findings = (
-            recipe,
+        self._spec, self._settings, self._accumulated, self._findings = (
+            spec,
             settings,
             accumulated,
             findings,
@@ -76,10 +76,10 @@ class Trials:
     def is_root(self) -> bool:
         return self.reason is not None
 
-    def _partial(self, whitener: Whitener, is_root: bool, label: str) -> Partial:
+    def _partial(self, whitener: Whitener, is_root: bool, label: str) -> PartitionStatistics:
         result = self._accumulated(replace(self._settings, whitener=whitener, is_root=is_root), label)
         if not result.statistics:
-            raise BlrError(f"No rows are left to fit. {result.tally.why_empty()}.")
+            raise BlrError(f"No rows are left to fit. {result.counts.why_empty()}.")
         if not all(np.isfinite(each.matrix).all() for each in result.statistics.values()):
             raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
         return result
@@ -107,7 +107,7 @@ class Trials:
         return solved
 
     def _switched(self, loss: float, cause: str) -> bool:
-        if loss <= self._recipe.prior.tolerated or self._recipe.solver != "auto":
+        if loss <= self._spec.prior.tolerated or self._spec.solver != "auto":
             return False
         self.reason = _why(loss, cause)
         log.info("Reading every row again in the square-root form (QR): %s.", self.reason)
@@ -117,10 +117,10 @@ class Trials:
         return problems(statistic, self.features.intercept, variance, self.target_shifts)
 
     def _solve(
-        self, result: Partial, whitener: Whitener, variance: float | None
+        self, result: PartitionStatistics, whitener: Whitener, variance: float | None
     ) -> tuple[Solved, tuple[float, str]]:
-        prior, structure = self._recipe.prior, self.features.structure
-        solved, losses = Solved([], [], result.tally, []), [(1.0, "")]
+        prior, structure = self._spec.prior, self.features.structure
+        solved, losses = Solved([], [], result.counts, []), [(1.0, "")]
         key = None
         for target in range(len(self.target_shifts)):
             if key != (key := whitener.key_for(target)):
@@ -143,7 +143,7 @@ class Trials:
     def _splits(
         self, folds: list[Statistic], variance: float | None
     ) -> list[tuple[list[Problem], list[Problem]]]:
-        if self._recipe.prior.fold_count == 1:
+        if self._spec.prior.fold_count == 1:
             return []
         if len(folds) < 2:
             raise BlrError(
@@ -159,7 +159,7 @@ class Trials:
         ]
 
     def _fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Problem, Posterior]]:
-        prior = self._recipe.prior if self._recipe.prior.has_evidence else Evidence()
+        prior = self._spec.prior if self._spec.prior.has_evidence else Evidence()
         with single_threaded():
             return [
                 (each, prior.solve(each, self.features.structure))
@@ -176,7 +176,7 @@ class Trials:
 
     def on_sample(self, work: Callable[["Trials"], T]) -> T:
         assert self._findings is not None
-        job = partial(_on_sample, work, self._recipe, replace(self._settings, saved=None), self.reason)
+        job = partial(_on_sample, work, self._spec, replace(self._settings, cache=None), self.reason)
         return graph.applied(job, self._findings, "sample")
 
 
@@ -185,13 +185,13 @@ def _why(loss: float, cause: str) -> str:
 
 
 def _on_sample(
-    work: Callable[[Trials], T], recipe: Recipe, settings: Accumulation, reason: str | None, found: Findings
+    work: Callable[[Trials], T], spec: ModelSpec, settings: Accumulation, reason: str | None, found: Findings
 ) -> T:
     if not found.samples:
-        raise BlrError(f"Too few rows are left to learn the noise from. {found.tally.why_empty()}.")
+        raise BlrError(f"Too few rows are left to learn the noise from. {found.counts.why_empty()}.")
     sample = Block.joined(found.samples)
 
-    def accumulated(each: Accumulation, label: str) -> Partial:
+    def accumulated(each: Accumulation, label: str) -> PartitionStatistics:
         return summed(each.pieces([sample], copy(each.whitener)), each.is_root)
 
-    return work(Trials(recipe, settings, accumulated, None, reason))
+    return work(Trials(spec, settings, accumulated, None, reason))

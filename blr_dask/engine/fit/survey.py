@@ -7,22 +7,22 @@ import numpy as np
 from dask.delayed import Delayed
 
 from blr_dask.core.block import POSITION, Block, Integers, Levels
-from blr_dask.engine.counts import Tally
+from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph
-from blr_dask.engine.dask.graph import Part
+from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.memory import Limits, refuse_levels
 from blr_dask.engine.dask.plan import Partition, rows_of
 from blr_dask.engine.rows import Selection
 from blr_dask.features.base import Survey
 from blr_dask.sources import Table
-from blr_dask.store.cache import Saved
+from blr_dask.store.cache import StatisticsCache
 
 SAMPLE_ROWS = 4096
 
 
 @dataclass(frozen=True)
 class Findings:
-    tally: Tally = field(default_factory=Tally)
+    counts: RowCounts = field(default_factory=RowCounts)
     levels: dict[str, frozenset[str]] = field(default_factory=dict)
     samples: tuple[Block, ...] = ()
 
@@ -30,7 +30,7 @@ class Findings:
         required = selection.required
         none = Block(0, {name: np.empty(0) for name in required.numbers})
         levels = {name: self.levels.get(name, frozenset()) for name in required.levels}
-        return Survey(self.tally.ranges, levels, Block.joined(self.samples or [none]))
+        return Survey(self.counts.ranges, levels, Block.joined(self.samples or [none]))
 
 
 @dataclass(frozen=True)
@@ -44,41 +44,41 @@ class Surveyor:
     columns: tuple[str, ...]
     positions: Integers
     limits: Limits
-    saved: Saved | None = None
-    known: Callable[[Part], dict[str, list[str]] | None] | None = None
+    cache: StatisticsCache | None = None
+    known: Callable[[PartitionInput], dict[str, list[str]] | None] | None = None
 
-    def __call__(self, part: Part) -> Findings:
+    def __call__(self, part: PartitionInput) -> Findings:
         if self.known and (levels := self.known(part)):
             part.tick(part.rows, reused=True)
             return Findings(levels={name: frozenset(each) for name, each in levels.items()})
         first = part.spans[0].offset
         ours = self.positions[slice(*np.searchsorted(self.positions, [first, first + part.rows]))]
         key = None
-        if self.saved:
+        if self.cache:
             noise = self.selection.noise.written()
             key = part.key(
-                "survey", self.saved.generation, self.selection.identity(part), noise, self.columns, ours
+                "survey", self.cache.generation, self.selection.identity(part), noise, self.columns, ours
             )
-            if key and (tree := self.saved.get(key)):
+            if key and (tree := self.cache.get(key)):
                 part.tick(part.rows, reused=True)
                 return _from_tree(tree)
         found = self._read(part, ours)
-        if self.saved and key:
-            found.tally.keys = [key]
-            self.saved.put(key, _as_tree(found))
+        if self.cache and key:
+            found.counts.keys = [key]
+            self.cache.put(key, _as_tree(found))
         return found
 
-    def _read(self, part: Part, positions: Integers) -> Findings:
-        tally, samples = Tally(), []
+    def _read(self, part: PartitionInput, positions: Integers) -> Findings:
+        counts, samples = RowCounts(), []
         levels: dict[str, frozenset[str]] = dict.fromkeys(self.columns, frozenset())
-        for block in self.selection.kept(part, tally):
+        for block in self.selection.kept(part, counts):
             for name in self.columns:
                 levels[name] |= block.levels[name].present()
                 refuse_levels(name, len(levels[name]), self.limits)
             places = np.searchsorted(block.numbers[POSITION], positions).clip(max=block.rows - 1)
             if len(chosen := places[block.numbers[POSITION][places] == positions]):
                 samples.append(_compact(block[chosen]))
-        return Findings(tally, levels, (Block.joined(samples),) if samples else ())
+        return Findings(counts, levels, (Block.joined(samples),) if samples else ())
 
     def merge(self, left: Findings, right: Findings) -> Findings:
         levels = left.levels | {
@@ -86,7 +86,7 @@ class Surveyor:
         }
         for name, each in levels.items():
             refuse_levels(name, len(each), self.limits)
-        return Findings(left.tally + right.tally, levels, left.samples + right.samples)
+        return Findings(left.counts + right.counts, levels, left.samples + right.samples)
 
     def started(self, table: Table, partitions: Sequence[Partition], topic: str | None) -> Delayed:
         leaves = graph.tasks("survey", self, table, self.selection.required, partitions, topic)
@@ -113,7 +113,7 @@ def _as_tree(found: Findings) -> dict:
         for block in found.samples
     ]
     levels = {name: sorted(each) for name, each in found.levels.items()}
-    return {"tally": asdict(found.tally), "levels": levels, "samples": samples}
+    return {"tally": asdict(found.counts), "levels": levels, "samples": samples}
 
 
 def _from_tree(tree: dict) -> Findings:
@@ -122,5 +122,5 @@ def _from_tree(tree: dict) -> Findings:
         for rows, numbers, levels in tree["samples"]
     )
     return Findings(
-        Tally(**tree["tally"]), {name: frozenset(each) for name, each in tree["levels"].items()}, samples
+        RowCounts(**tree["tally"]), {name: frozenset(each) for name, each in tree["levels"].items()}, samples
     )

@@ -17,7 +17,7 @@ from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
-from blr_dask.sources.schema import Schema, Selection
+from blr_dask.sources.schema import ColumnSelection, Schema
 from blr_dask.sources.storage import digest, reading, version
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import TEXT, Values
@@ -41,7 +41,7 @@ class CsvReader:
     options: ReadOptions
     dialect: Dialect
     has_empty_rows: bool
-    selection: Selection
+    selection: ColumnSelection
     cells: Mapping[str, Cells]
     as_text: frozenset[str]
     constants: Constants

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from blr_dask.core.block import Block, Integers
 from blr_dask.sources.grid.boxes import Box, hull, shape_of, slabs
 from blr_dask.sources.grid.layout import Layout, Variable
-from blr_dask.sources.schema import BLOCK_ROWS, Schema, Selection
+from blr_dask.sources.schema import BLOCK_ROWS, ColumnSelection, Schema
 from blr_dask.sources.storage import digest
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import Values
@@ -79,7 +79,7 @@ def _by_column(table: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class GridReader:
-    selection: Selection
+    selection: ColumnSelection
     shape: tuple[int, ...]
     rows: range
     step: int
@@ -139,7 +139,7 @@ class GridFile:
     def rows(self) -> int:
         return math.prod(self.shape)
 
-    def feeds(self, selection: Selection) -> dict[str, Feed]:
+    def feeds(self, selection: ColumnSelection) -> dict[str, Feed]:
         columns: dict[str, dict[str, int | None]] = {}
         for column in selection.columns:
             variable, position = self.layout.origins[column]
@@ -178,7 +178,7 @@ class GridFile:
             ends = (np.arange(math.prod(self.shape[:axis]))[:, None] * size + np.union1d(ends, size)).ravel()
         return ends * inner
 
-    def step(self, selection: Selection, feeds: Mapping[str, Feed]) -> int:
+    def step(self, selection: ColumnSelection, feeds: Mapping[str, Feed]) -> int:
         """Rows per block: some whole chunks, or an even share of one. Wide tables get shorter blocks."""
         most = min(BLOCK_ROWS, max(1024, 2**28 // max(1, selection.row_bytes)))
         leading = self.leading_chunks(feeds)

@@ -19,7 +19,7 @@ from blr_dask.sources.arrow import column_of_array, values_of_array
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.memory.graphs import Graph
 from blr_dask.sources.opened import Opened
-from blr_dask.sources.schema import BLOCK_ROWS, EMPTY, Column, Schema, Selection, common
+from blr_dask.sources.schema import BLOCK_ROWS, EMPTY, Column, ColumnSelection, Schema, common
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import TEXT, Values
 
@@ -81,7 +81,7 @@ def _arrays(frame: pd.DataFrame, only: Sequence[str] | None = None) -> dict[str,
 
 
 @dataclass(frozen=True)
-class Survey:
+class FrameProfile:
     """What is known of a frame or a partition. `counts_from` is set if its index merely numbers the rows."""
 
     rows: int
@@ -89,15 +89,15 @@ class Survey:
     counts_from: int | None
 
     @staticmethod
-    def of(frame: pd.DataFrame) -> "Survey":
+    def of(frame: pd.DataFrame) -> "FrameProfile":
         index = frame.index
         columns = {name: column_of(array) for name, array in _arrays(frame).items()}
         first = int(index[0]) if len(index) and index.dtype.kind == "i" else 0
         counts = not len(index) or index.equals(pd.RangeIndex(first, first + len(index)))
-        return Survey(len(frame), columns, first if counts else None)
+        return FrameProfile(len(frame), columns, first if counts else None)
 
 
-def _schema(example: pd.DataFrame, surveys: Sequence[Survey]) -> tuple[Schema, tuple[str, ...]]:
+def _schema(example: pd.DataFrame, surveys: Sequence[FrameProfile]) -> tuple[Schema, tuple[str, ...]]:
     """The columns, and the names of those among them that come from the index."""
     filled = [survey for survey in surveys if survey.rows] or surveys
     index = tuple(_index_names(example))
@@ -121,7 +121,7 @@ def _schema(example: pd.DataFrame, surveys: Sequence[Survey]) -> tuple[Schema, t
 class FrameReader:
     """`parts` are runs of rows: each has its length, and pandas arrays by stored name."""
 
-    selection: Selection
+    selection: ColumnSelection
     start: int
     parts: Sequence[tuple[int, Mapping[str, Any]]]
 
@@ -140,7 +140,7 @@ class FrameReader:
 
 
 def _reader(
-    selection: Selection, start: int, spans: Sequence[slice], frames: list[pd.DataFrame]
+    selection: ColumnSelection, start: int, spans: Sequence[slice], frames: list[pd.DataFrame]
 ) -> FrameReader:
     parts = [frame.iloc[span] for frame, span in zip(frames, spans, strict=True)]
     return FrameReader(selection, start, [(len(part), _arrays(part, selection.columns)) for part in parts])
@@ -186,13 +186,13 @@ def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]
 
 
 def open_frame(frame: pd.DataFrame) -> Opened:
-    schema, coordinates = _schema(frame, [Survey.of(frame)])
+    schema, coordinates = _schema(frame, [FrameProfile.of(frame)])
     file = FrameFile(f"memory:{uuid.uuid4().hex}", schema, frame, np.array([len(frame)]))
     return _opened(file, frame, coordinates)
 
 
-def _surveyed(frame: pd.DataFrame) -> tuple[Survey, int]:
-    return Survey.of(frame), int(frame.memory_usage(deep=True).sum())
+def _surveyed(frame: pd.DataFrame) -> tuple[FrameProfile, int]:
+    return FrameProfile.of(frame), int(frame.memory_usage(deep=True).sum())
 
 
 def open_dask_frame(frame: Any) -> Opened:

@@ -18,7 +18,7 @@ from blr_dask.sources.arrow import column_of_type, is_text, is_whole, values_of_
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
-from blr_dask.sources.schema import EMPTY, Column, Schema, Selection
+from blr_dask.sources.schema import EMPTY, Column, ColumnSelection, Schema
 from blr_dask.sources.storage import digest, reading, retried, version
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import Values
@@ -65,7 +65,7 @@ class ParquetReader:
     """The row groups `groups` hold the file's rows `held`, of which `rows` are wanted."""
 
     url: str
-    selection: Selection
+    selection: ColumnSelection
     constants: Constants
     texts: Sequence[str]
     groups: range
