@@ -2,6 +2,8 @@
 
 from blr_dask.sources.opening import open_table
 from blr_dask.sources.options import ReadOptions
+from blr_dask.sources.storage import identity
 from blr_dask.sources.table import File, Reader, Request, Table
+from blr_dask.sources.traits import Traits
 
-__all__ = ["File", "ReadOptions", "Reader", "Request", "Table", "open_table"]
+__all__ = ["File", "ReadOptions", "Reader", "Request", "Table", "Traits", "identity", "open_table"]

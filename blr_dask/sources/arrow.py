@@ -36,7 +36,7 @@ def column_of_type(kind: pa.DataType, gaps: bool, largest: int | None) -> Column
             return Column("number", TEXT, wide=True)
         kind = pa.int64()
     if types.is_timestamp(kind) or types.is_date(kind):
-        return Column.of(np.dtype(f"M8[{getattr(kind, 'unit', 's')}]"))
+        return Column.of(np.dtype(f"M8[{getattr(kind, 'unit', 'D')}]"))
     if types.is_duration(kind) or types.is_time(kind):
         return Column.of(np.dtype(f"m8[{kind.unit}]"))
     if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind):

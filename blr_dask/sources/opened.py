@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from blr_dask.errors import BlrError
 from blr_dask.sources.schema import Column, Schema, common, members
 from blr_dask.sources.table import Request, Table
+from blr_dask.sources.traits import Kind, Traits
+from blr_dask.sources.values import TEXT
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,10 @@ class Opened:
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
 
 
-def joined(parts: Sequence[Opened], request: Request, anchor: Sequence[str]) -> Table:
+def joined(
+    parts: Sequence[Opened], request: Request, anchor: Sequence[str], known: Mapping[str, Traits]
+) -> Table:
+    """The files end to end. Their columns must agree with each other, and with the `known` traits."""
     schemas: list[Schema] = [part.file.schema for part in parts]
     first = schemas[0]
     asked = (*(name for name in anchor if _stored(first, name)), *request.names)
@@ -33,17 +39,41 @@ def joined(parts: Sequence[Opened], request: Request, anchor: Sequence[str]) -> 
                 "Use files of one shape."
             )
     columns = _shared_columns(schemas, needed)
+    held = {name: known[name] for name in needed if name in known}
+    _check_traits(schemas, held, first.expanded(request.numbers))
+    columns |= {name: _blank(traits) for name, traits in held.items() if columns[name].empty}
+    traits = {name: column.traits for name, column in columns.items()}
+    traits |= {name: each for name, each in held.items() if not each.is_vague}
     groups = {name: members(name, width) for name, width in first.groups.items()}
     groups |= {name: first.expanded([name]) for name in asked if first.find(name) in first.groups}
     return Table(
-        files=[replace(part.file, schema=_retyped(part.file.schema, columns)) for part in parts],
+        files=[replace(part.file, schema=_retyped(part.file.schema, columns, traits)) for part in parts],
         sizes=_sizes(parts),
         kinds={name: column.kind for name, column in columns.items()},
         groups={name: own for name, own in groups.items() if all(member in columns for member in own)},
         raw_types={name: column.raw for name, column in columns.items()},
         row_coordinates=tuple(name for name in parts[0].row_coordinates if name in columns),
         grid_coordinates=_grid_coordinates(parts),
+        traits=traits,
     )
+
+
+def _check_traits(schemas: Sequence[Schema], held: Mapping[str, Traits], numbers: Sequence[str]) -> None:
+    for name, traits in held.items():
+        for schema in schemas:
+            column = schema.columns[schema.find(name)]
+            if not column.empty and not traits.admits(column.traits, as_number=name in numbers):
+                raise BlrError(
+                    f"The column {name!r} was {traits.describe()} when the model was fitted, but is "
+                    f"{column.traits.describe()} in {schema.place}. Convert it, or fit the model again."
+                )
+
+
+def _blank(traits: Traits) -> Column:
+    """A column without values, typed as it was at the fit."""
+    types: dict[Kind, Any] = {"text": TEXT, "date": "M8[us]", "duration": "m8[us]"}
+    raw = np.dtype(float if traits.calendar else types.get(traits.kind, float))
+    return Column(traits.kind, raw, empty=True, calendar=traits.calendar, whole_days=traits.whole_days)
 
 
 def _stored(schema: Schema, name: str) -> str | None:
@@ -66,17 +96,22 @@ def _shared_columns(schemas: Sequence[Schema], needed: Sequence[str]) -> dict[st
         if column := common(parts):
             columns[name] = column
         elif name in needed:
-            places = {
-                part.kind: each.place for part, each in zip(parts, schemas, strict=True) if not part.empty
-            }
-            found = " and ".join(f"a {kind} in {place}" for kind, place in places.items())
-            raise BlrError(f"The column {name!r} is {found}. Give it one type in every file.")
+            filled = [(part, each) for part, each in zip(parts, schemas, strict=True) if not part.empty]
+            places = {part.traits.describe(): each.place for part, each in filled}
+            found = " and ".join(f"{meaning} in {place}" for meaning, place in places.items())
+            raise BlrError(f"The column {name!r} is {found}. Give it one type and one unit in every file.")
     return columns
 
 
-def _retyped(schema: Schema, columns: Mapping[str, Column]) -> Schema:
-    shared = {_stored(schema, name): column for name, column in columns.items()}
-    return replace(schema, columns={name: shared.get(name, own) for name, own in schema.columns.items()})
+def _retyped(schema: Schema, columns: Mapping[str, Column], traits: Mapping[str, Traits]) -> Schema:
+    """One file's schema, with the types and the spelling of levels that the whole table has."""
+    retyped, spellings = dict(schema.columns), {}
+    for name, column in columns.items():
+        stored, kind = schema.find(name), traits[name].kind
+        retyped[stored] = column
+        if kind != "text" and {schema.columns[stored].kind, column.kind} != {kind}:
+            spellings[stored] = kind
+    return replace(schema, columns=retyped, spellings=spellings)
 
 
 def _sizes(parts: Sequence[Opened]) -> dict[str, int]:

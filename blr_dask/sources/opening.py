@@ -1,7 +1,7 @@
 """Any source as a Table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,17 +16,23 @@ from blr_dask.sources.opened import Opened, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.storage import each
 from blr_dask.sources.table import Request, Table
+from blr_dask.sources.traits import Traits
 from blr_dask.sources.zarr.store import open_zarr
 
 
 def open_table(
-    source: Any, request: Request, options: ReadOptions = DEFAULTS, anchor: Sequence[str] = ()
+    source: Any,
+    request: Request,
+    options: ReadOptions = DEFAULTS,
+    anchor: Sequence[str] = (),
+    known: Mapping[str, Traits] | None = None,
 ) -> Table:
     """Open a path, glob, folder or URL, a list of those, an xarray.Dataset, or a pandas or Dask frame.
 
     The dimensions of the `anchor` columns are the grid of rows. If the source has none of them, the
-    requested columns decide.
+    requested columns decide. Requested columns are read as their `known` traits say, or are refused.
     """
+    known = known or {}
     entries = source if isinstance(source, list | tuple) else [source]
     if isinstance(source, xr.Dataset):
         parts = [open_dataset(source, request, anchor)]
@@ -36,16 +42,20 @@ def open_table(
         parts = [open_dask_frame(source)]
     elif all(isinstance(entry, str | os.PathLike) for entry in entries):
         found = discover(source)
-        parts = list(each(found[0].location, lambda file: _open_file(file, request, options, anchor), found))
+        parts = list(
+            each(found[0].location, lambda file: _open_file(file, request, options, anchor, known), found)
+        )
     else:
         raise BlrError(
             f"A source cannot be a {type(source).__name__}. Give a path or URL, a list of them, "
             "an xarray.Dataset, or a pandas or Dask data frame."
         )
-    return joined(parts, request, anchor)
+    return joined(parts, request, anchor, known)
 
 
-def _open_file(file: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
+def _open_file(
+    file: Found, request: Request, options: ReadOptions, anchor: Sequence[str], known: Mapping[str, Traits]
+) -> Opened:
     # Imported here so that a worker loads DuckDB or the Parquet reader only if it needs them.
     if file.format == "parquet":
         from blr_dask.sources.parquet.file import open_parquet

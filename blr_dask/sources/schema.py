@@ -1,7 +1,8 @@
 """A file's columns: their types, how requested names find them, and how their values become a Block."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 
 from blr_dask.core.block import Block
 from blr_dask.errors import BlrError, listing, suggestion
-from blr_dask.sources.table import Kind, Request
-from blr_dask.sources.values import TEXT, NotANumberError, Values, as_levels, as_numbers, as_raw
+from blr_dask.sources.table import Request
+from blr_dask.sources.traits import Kind, Traits
+from blr_dask.sources.values import TEXT, NotANumberError, Values, as_levels, as_numbers, as_raw, respelt
 
 BLOCK_ROWS = 2**19
 TEXT_BYTES = 80  # a short Python string and the pointer to it
@@ -19,12 +21,24 @@ FLOAT = np.dtype(np.float64)
 
 @dataclass(frozen=True)
 class Column:
-    """`raw` is a type that holds every value exactly. `wide` integers do not survive as float64."""
+    """The type of one column of a file.
+
+    `raw` holds every value exactly. `wide` integers do not survive as float64. An `empty` column has no
+    values, and so fits any other. The rest are as in `Traits`.
+    """
 
     kind: Kind
     raw: np.dtype[Any]
     wide: bool = False
     empty: bool = False
+    units: str | None = None
+    calendar: str | None = None
+    whole_days: bool = False
+
+    @property
+    def traits(self) -> Traits:
+        """What a model remembers of this column."""
+        return Traits(self.kind, self.units, self.calendar, self.whole_days)
 
     @staticmethod
     def of(dtype: np.dtype[Any], *, gaps: bool = False, wide: bool | None = None) -> "Column | None":
@@ -35,7 +49,9 @@ class Column:
         if dtype.kind in "mM":
             unit = np.datetime_data(dtype)[0]
             raw = np.dtype(f"{dtype.kind}8[{unit if unit in ('ms', 'us', 'ns') else 's'}]")
-            return Column("date" if dtype.kind == "M" else "duration", raw)
+            if dtype.kind == "m":
+                return Column("duration", raw)
+            return Column("date", raw, whole_days=unit in ("Y", "M", "W", "D"))
         if dtype.kind == "b":
             return Column("boolean", FLOAT if gaps else dtype)
         if dtype.kind in "iu":
@@ -55,14 +71,21 @@ def common(columns: Sequence[Column]) -> Column | None:
     kinds = {column.kind for column in filled}
     if "text" in kinds:
         return Column("text", TEXT)
-    if len(kinds) > 1 and kinds != {"number", "boolean"}:
+    meanings = dict.fromkeys(column.traits for column in filled)
+    if not all(one.admits(other, as_number=True) for one, other in itertools.combinations(meanings, 2)):
         return None
     kind = filled[0].kind if len(kinds) == 1 else "number"
     wide = any(column.wide for column in filled)
     types = [column.raw for column in (filled if kind in ("date", "duration") else columns)]
-    if TEXT in types or (wide and np.result_type(*types).kind == "f"):
-        return Column(kind, TEXT, wide)
-    return Column(kind, np.result_type(*types), wide)
+    loses_digits = TEXT in types or (wide and np.result_type(*types).kind == "f")
+    return replace(
+        filled[0],
+        kind=kind,
+        raw=TEXT if loses_digits else np.result_type(*types),
+        wide=wide,
+        units=next((column.units for column in filled if column.units), None),
+        whole_days=all(column.whole_days for column in filled),
+    )
 
 
 def folded(name: str) -> str:
@@ -99,13 +122,18 @@ class Names:
 
 @dataclass(frozen=True)
 class Schema:
-    """`place` names the file in messages. `refused` has the reason why a column cannot be read."""
+    """A file's columns.
+
+    `place` names the file in messages. `refused` has the reason why a column cannot be read. `spellings`
+    has the columns whose levels are spelt as those of another kind than this file's.
+    """
 
     place: str
     columns: Mapping[str, Column]
     refused: Mapping[str, str] = field(default_factory=dict)
     groups: Mapping[str, int] = field(default_factory=dict)
     hint: str = ""
+    spellings: Mapping[str, Kind] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> Names:
@@ -129,7 +157,8 @@ class Schema:
         request = Request(*map(self.expanded, (request.numbers, request.levels, request.raw)))
         stored = {name: self.find(name) for name in request.names}
         raw_types = {name: self.columns[stored[name]].raw for name in request.raw}
-        return ColumnSelection(self.place, request, stored, raw_types)
+        spellings = {name: kind for name in request.levels if (kind := self.spellings.get(stored[name]))}
+        return ColumnSelection(self.place, request, stored, raw_types, spellings)
 
 
 def members(group: str, width: int) -> tuple[str, ...]:
@@ -144,6 +173,12 @@ class ColumnSelection:
     request: Request
     stored: Mapping[str, str]
     raw_types: Mapping[str, np.dtype[Any]]
+    spellings: Mapping[str, Kind] = field(default_factory=dict)
+
+    @property
+    def identity(self) -> list[tuple[str, str]]:
+        """What a fingerprint must hold of this selection."""
+        return [*sorted(self.stored.items()), *sorted(self.spellings.items())]
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -162,10 +197,14 @@ class ColumnSelection:
                 numbers[name] = as_numbers(values[self.stored[name]])
             except NotANumberError as fault:
                 raise self.not_a_number(name, start + fault.row, fault.text) from None
+        levels = {name: as_levels(values[self.stored[name]]) for name in self.request.levels}
+        levels |= {
+            name: respelt(levels[name], kind) for name, kind in self.spellings.items() if name in levels
+        }
         return Block(
             rows,
             numbers,
-            {name: as_levels(values[self.stored[name]]) for name in self.request.levels},
+            levels,
             {name: as_raw(values[self.stored[name]], dtype) for name, dtype in self.raw_types.items()},
             tuple(notes),
         )

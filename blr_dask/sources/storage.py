@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ R = TypeVar("R")
 
 REQUESTS_AT_ONCE = 16
 _LASTING = (BlrError, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_SAME_SCHEMES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az", "ssh": "sftp"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 
 
@@ -96,6 +98,18 @@ def version(location: str) -> tuple[Any, ...] | None:
         return None
     # A store that reports no version must never look unchanged.
     return info.get("size"), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), os.urandom(8))
+
+
+def identity(location: str) -> str:
+    """The same text for every name of one file or store, links included. It holds for now: do not keep it."""
+    if is_url(location):
+        scheme, _, path = redact(location).partition("://")
+        return f"{_SAME_SCHEMES.get(scheme, scheme)}://{posixpath.normpath(path)}"
+    try:
+        status = Path(location.removeprefix("file://")).stat()
+    except OSError:
+        return location
+    return f"{status.st_dev}:{status.st_ino}" if status.st_ino else os.path.realpath(location)
 
 
 def digest(*parts: Any) -> str:

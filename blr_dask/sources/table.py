@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
 from blr_dask.core.block import Block, Integers
+from blr_dask.sources.traits import Kind, Traits
 
-Kind = Literal["number", "boolean", "date", "duration", "text"]
+IN_MEMORY = "memory:"  # how the location of a table in memory starts
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class Table:
     """An opened source. Its rows are the cells of a grid of `sizes`, in C order, file after file.
 
     `kinds` has every readable column. `groups` maps a (row, column) variable to the columns that it
-    supplies, such as X[0] and X[1]. `raw_types` has the type of each column that was opened as raw.
+    supplies, such as X[0] and X[1]. `raw_types` has the type that each column has when read as raw.
+    `traits` are what a model should remember: those it passed as `known`, and else the source's own.
     A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
     a grid holds them in `grid_coordinates`.
     """
@@ -91,7 +93,20 @@ class Table:
     raw_types: Mapping[str, np.dtype[Any]] = field(default_factory=dict)
     row_coordinates: tuple[str, ...] = ()
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
+    traits: Mapping[str, Traits] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
+        """The number of rows in all the files."""
         return sum(file.rows for file in self.files)
+
+    def stamps(self, request: Request) -> dict[str, str | None]:
+        """By location, text that changes when a file's requested columns may have. None in memory.
+
+        No file is opened for this, though the chunks of a Zarr store are listed.
+        """
+        stamps: dict[str, str | None] = {}
+        for file in self.files:
+            in_memory = file.location.startswith(IN_MEMORY)
+            stamps[file.location] = None if in_memory else file.reader(request, 0, file.rows).fingerprint()
+        return stamps

@@ -1,6 +1,7 @@
 """One column's values, from whatever format, as numbers, as levels or in their own type."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from blr_dask.core.block import Floats, Integers, Levels
+from blr_dask.sources.traits import Kind
 
 TEXT: np.dtype[Any] = np.dtypes.StringDType()
 _MOST_COUNTED_LEVELS = 2048
@@ -93,6 +95,8 @@ def as_levels(values: Values) -> Levels:
         levels = as_levels(values.data)
         return Levels(np.where(values.mask, -1, levels.codes), levels.labels)
     if not isinstance(values, Coded):
+        if not values.dtype.isnative:
+            values = values.astype(values.dtype.newbyteorder("="))
         if values.dtype.kind in "iu" and len(values):
             low, high = int(values.min()), int(values.max())
             if values.dtype.kind == "i" and low >= 0 and high < _MOST_COUNTED_LEVELS:
@@ -100,10 +104,36 @@ def as_levels(values: Values) -> Levels:
             if high - low < _MOST_COUNTED_LEVELS and high < 2**63:
                 return Levels(np.subtract(values, low, dtype=np.int64, casting="unsafe"), _counted(low, high))
         values = Coded(*pd.factorize(values.astype(object) if values.dtype.kind in "STU" else values))
-    labels = tuple(map(label, values.distinct))
+    return _merged(values.codes, tuple(map(label, values.distinct)))
+
+
+def _merged(codes: Integers, labels: tuple[str, ...]) -> Levels:
+    """Levels in which equal labels are one, and an empty label is a missing value."""
     numbering = {text: code for code, text in enumerate(dict.fromkeys(filter(None, labels)))}
-    levels = Levels(values.codes, labels)
+    levels = Levels(codes, labels)
     return levels if len(numbering) == len(labels) else Levels(levels.recoded(numbering), tuple(numbering))
+
+
+def respelt(levels: Levels, kind: Kind) -> Levels:
+    """The levels as a column of that kind would spell them: `1` for `1.0` or `true` among numbers."""
+    return _merged(levels.codes, tuple(_spelling(text, kind) for text in levels.labels))
+
+
+def _spelling(text: str, kind: Kind) -> str:
+    plain = text.strip().lower()
+    if kind == "date" and re.match(r"\d{4}-\d\d-\d\d", plain):
+        instant = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+        return text if instant is pd.NaT else label(instant.tz_localize(None).to_datetime64())
+    if kind not in ("number", "boolean"):
+        return text
+    plain = {"false": "0", "true": "1"}.get(plain, plain)
+    if re.fullmatch(r"[-+]?\d{1,40}", plain):
+        number = str(int(plain))
+    elif re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", plain):
+        number = label(float(plain))
+    else:
+        return text
+    return {"0": "False", "1": "True"}.get(number, text) if kind == "boolean" else number
 
 
 def as_raw(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -114,7 +114,7 @@ class GridReader:
         if None in versions:
             return None
         axes = [(name, feed.axes) for name, feed in sorted(self.feeds.items())]
-        return digest(self.shape[1:], self.rows, sorted(self.selection.stored.items()), axes, versions)
+        return digest(self.shape[1:], self.rows, self.selection.identity, axes, versions)
 
 
 @dataclass(frozen=True)

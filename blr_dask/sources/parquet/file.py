@@ -98,7 +98,7 @@ class ParquetReader:
 
     def fingerprint(self) -> str:
         with reading(self.url, "Parquet"):
-            return digest(version(self.url), self.rows, sorted(self.selection.stored.items()), self.constants)
+            return digest(version(self.url), self.rows, self.selection.identity, self.constants)
 
 
 @dataclass(frozen=True)
