@@ -15,7 +15,13 @@ _QUERY = re.compile(
 
 
 def is_url(location: str) -> bool:
+    """Whether a location is on a remote store, and not a path."""
     return "://" in location and not location.startswith("file://")
+
+
+def is_http(location: str) -> bool:
+    """Whether a location is on a web server, which has files but no folders."""
+    return location.startswith(("http://", "https://"))
 
 
 def absolute(location: str | os.PathLike[str], start: Path | None = None) -> str:
@@ -23,7 +29,8 @@ def absolute(location: str | os.PathLike[str], start: Path | None = None) -> str
     text = os.fspath(location)
     if is_url(text):
         return text.rstrip("/")
-    return os.path.normpath((start or Path.cwd()) / Path(text.removeprefix("file://")).expanduser())
+    text = re.sub(r"^file:(//localhost(?=/)|//|(?=/))", "", text)
+    return os.path.normpath((start or Path.cwd()) / Path(text).expanduser())
 
 
 def redact(text: str) -> str:
@@ -33,10 +40,16 @@ def redact(text: str) -> str:
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system and the path within it. Listings are never cached: other processes write too."""
+    if location.startswith(("sftp://", "ssh://")):  # its driver's one connection cannot serve several threads
+        raise BlrError(
+            f"Cannot open {redact(location)}: sftp is not supported. Mount the folder, with sshfs for "
+            "example, or copy the files to a disk or an object store."
+        )
     try:
         return fsspec.url_to_fs(location, **({"use_listings_cache": False} if is_url(location) else {}))
     except (ImportError, ValueError) as error:
         raise BlrError(
             f"Cannot open {redact(location)}: {redact(str(error))}. "
-            "Check the URL's scheme and install its fsspec driver (for S3, the `s3` extra)."
+            "Check the URL's scheme and install its fsspec driver. For S3 and HTTP, run "
+            "`pip install '.[s3]'` in blr-dask's folder."
         ) from None

@@ -12,18 +12,23 @@ EXACT_INTEGERS = 2**53
 
 
 def is_text(kind: pa.DataType) -> bool:
+    """Whether a type holds strings or bytes."""
     strings = types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind)
     return strings or types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind)
 
 
 def is_whole(kind: pa.DataType) -> bool:
+    """Whether a type holds only whole numbers."""
     return types.is_integer(kind) or (types.is_decimal(kind) and kind.scale == 0)
 
 
-def column_of_type(kind: pa.DataType, gaps: bool, largest: int | None) -> Column | None:
-    """`gaps` says that values may be missing; `largest` bounds the magnitude of integers, where known."""
+def column_of_type(kind: pa.DataType, gaps: bool, largest: int | None = None) -> Column | None:
+    """The column for an Arrow type, if it can be one.
+
+    `gaps` says that values may be missing; `largest` bounds the magnitude of integers, where known.
+    """
     if types.is_dictionary(kind):
-        return column_of_type(kind.value_type, gaps, largest)
+        return column_of_type(kind.value_type, gaps=gaps, largest=largest)
     if types.is_null(kind):
         return EMPTY
     if is_text(kind) or kind == pa.uuid():
@@ -33,7 +38,7 @@ def column_of_type(kind: pa.DataType, gaps: bool, largest: int | None) -> Column
             return Column("number", FLOAT)
         largest = 10**kind.precision if largest is None else largest
         if largest >= 2**63:
-            return Column("number", TEXT, wide=True)
+            return Column("number", TEXT, wide=True, is_integer=True)
         kind = pa.int64()
     if types.is_timestamp(kind) or types.is_date(kind):
         return Column.of(np.dtype(f"M8[{getattr(kind, 'unit', 'D')}]"))
@@ -46,9 +51,12 @@ def column_of_type(kind: pa.DataType, gaps: bool, largest: int | None) -> Column
 
 
 def column_of_array(array: pa.Array) -> Column | None:
+    """The column for an array's type and values."""
+    if array.null_count == len(array) > 0 and types.is_floating(array.type):
+        return EMPTY
     values = array.dictionary if types.is_dictionary(array.type) else array
     largest = _largest(values) if is_whole(values.type) else None
-    return column_of_type(array.type, array.null_count > 0, largest)
+    return column_of_type(array.type, gaps=array.null_count > 0, largest=largest)
 
 
 def _largest(integers: pa.Array) -> int:

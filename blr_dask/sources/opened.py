@@ -64,8 +64,8 @@ def _check_traits(schemas: Sequence[Schema], held: Mapping[str, Traits], numbers
             column = schema.columns[schema.find(name)]
             if not column.empty and not traits.admits(column.traits, as_number=name in numbers):
                 raise BlrError(
-                    f"The column {name!r} was {traits.describe()} when the model was fitted, but is "
-                    f"{column.traits.describe()} in {schema.place}. Convert it, or fit the model again."
+                    f"The column {name!r} held {traits.describe(plural=True)} in the fit, but in {schema.place} "
+                    f"it holds {column.traits.describe(plural=True)}. Convert it, or fit the model again."
                 )
 
 

@@ -9,7 +9,8 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.discovery import Found, discover
+from blr_dask.sources.discovery import discover
+from blr_dask.sources.formats import Found
 from blr_dask.sources.memory.dataset import open_dataset
 from blr_dask.sources.memory.frame import open_dask_frame, open_frame
 from blr_dask.sources.opened import Opened, joined
@@ -60,7 +61,7 @@ def _open_file(
     if file.format == "parquet":
         from blr_dask.sources.parquet.file import open_parquet
 
-        return open_parquet(file.name, file.location)
+        return open_parquet(file, as_text=[name for name, traits in known.items() if traits.kind == "text"])
     if file.format == "csv":
         from blr_dask.sources.csv.file import open_csv
 

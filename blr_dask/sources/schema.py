@@ -17,6 +17,8 @@ from blr_dask.sources.values import TEXT, NotANumberError, Values, as_levels, as
 BLOCK_ROWS = 2**19
 TEXT_BYTES = 80  # a short Python string and the pointer to it
 FLOAT = np.dtype(np.float64)
+REPEATED = "appears more than once. Give each column its own name."
+UNREADABLE = "has a type that is not a number, a date or text. Convert it."
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,22 @@ class Column:
     units: str | None = None
     calendar: str | None = None
     whole_days: bool = False
+    is_integer: bool = False
 
     @property
     def traits(self) -> Traits:
         """What a model remembers of this column."""
-        return Traits(self.kind, self.units, self.calendar, self.whole_days)
+        return Traits(self.kind, self.units, self.calendar, self.whole_days, self.is_integer)
+
+    def to_json(self) -> dict[str, Any]:
+        """The column as plain values, without those at their defaults."""
+        values = {key: value for key, value in vars(self).items() if key != "raw" and value}
+        return values | {"raw": "T" if self.raw == TEXT else self.raw.str}
+
+    @staticmethod
+    def from_json(values: Mapping[str, Any]) -> "Column":
+        """The inverse of `to_json`."""
+        return Column(**{**values, "raw": np.dtype(values["raw"])})
 
     @staticmethod
     def of(dtype: np.dtype[Any], *, gaps: bool = False, wide: bool | None = None) -> "Column | None":
@@ -56,7 +69,7 @@ class Column:
             return Column("boolean", FLOAT if gaps else dtype)
         if dtype.kind in "iu":
             wide = dtype.itemsize == 8 if wide is None else wide
-            return Column("number", (TEXT if wide else FLOAT) if gaps else dtype, wide)
+            return Column("number", (TEXT if wide else FLOAT) if gaps else dtype, wide, is_integer=True)
         return Column("number", dtype) if dtype.kind == "f" else None
 
 
@@ -84,6 +97,7 @@ def common(columns: Sequence[Column]) -> Column | None:
         raw=TEXT if loses_digits else np.result_type(*types),
         wide=wide,
         units=next((column.units for column in filled if column.units), None),
+        is_integer=all(column.is_integer for column in filled),
         whole_days=all(column.whole_days for column in filled),
     )
 

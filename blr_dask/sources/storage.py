@@ -1,5 +1,6 @@
 """Bytes and versions of stored objects. Passing faults of a remote store are retried."""
 
+import contextvars
 import hashlib
 import os
 import posixpath
@@ -10,17 +11,28 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import tenacity
+from fsspec.spec import AbstractBufferedFile
 
 from blr_dask.errors import BlrError
 from blr_dask.locations import filesystem, is_url, redact
 
 T = TypeVar("T")
 R = TypeVar("R")
+Version = tuple[Any, ...] | None
 
 REQUESTS_AT_ONCE = 16
 _LASTING = (BlrError, FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 _SAME_SCHEMES = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az", "ssh": "sftp"}
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "Last-Modified",
+    "last_modified",
+    "created",
+)
 
 
 def _is_passing(error: BaseException) -> bool:
@@ -38,12 +50,14 @@ RETRYING = tenacity.Retrying(
 
 
 def retried(location: str, call: Callable[..., R], *arguments: Any, **keys: Any) -> R:
+    """The call's result, tried again after a passing fault if the location is remote."""
     if not is_url(location):
         return call(*arguments, **keys)
     return RETRYING.copy()(call, *arguments, **keys)
 
 
 def first_line(error: BaseException) -> str:
+    """The start of an error's message, free of credentials."""
     return redact((str(error).strip() or type(error).__name__).splitlines()[0]).rstrip(".")
 
 
@@ -69,9 +83,12 @@ def each(location: str, call: Callable[[T], R], items: Sequence[T]) -> Iterable[
     if not is_url(location) or len(items) == 1:
         yield from map(call, items)
         return
+    context = contextvars.copy_context()
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         for first in range(0, len(items), REQUESTS_AT_ONCE):
-            yield from pool.map(call, items[first : first + REQUESTS_AT_ONCE])
+            yield from pool.map(
+                lambda item: context.copy().run(call, item), items[first : first + REQUESTS_AT_ONCE]
+            )
 
 
 def content(location: str) -> bytes | None:
@@ -86,8 +103,28 @@ def content(location: str) -> bytes | None:
         return None
 
 
-def version(location: str) -> tuple[Any, ...] | None:
-    """Changes whenever the object is written; None when it is absent."""
+def read_range(location: str, start: int, end: int | None) -> bytes:
+    """Bytes start:end of the object. A negative start counts from its end."""
+    fs, path = filesystem(location)
+    return retried(location, fs.cat_file, path, start=start, end=end)
+
+
+class RemoteFile(AbstractBufferedFile):
+    """A remote object as a file. Each request is retried, so a passing fault does not cost the rows read."""
+
+    def __init__(self, location: str, cache_type: str = "none") -> None:
+        self.location = location
+        fs, path = filesystem(location)
+        size = retried(location, fs.size, path)
+        super().__init__(fs, path, block_size=2**20, cache_type=cache_type, size=size)
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+        return read_range(self.location, start, end) if start < end else b""
+
+
+def version(location: str) -> Version:
+    """The object's size and more, which change whenever it is written; None when it is absent."""
     try:
         if not is_url(location):
             status = Path(location).stat()
@@ -98,6 +135,34 @@ def version(location: str) -> tuple[Any, ...] | None:
         return None
     # A store that reports no version must never look unchanged.
     return info.get("size"), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), os.urandom(8))
+
+
+def has_changed(location: str, seen: Version) -> bool:
+    """Whether the object is known to be in another version than `seen`."""
+    now = version(location)
+    if now and seen and isinstance(now[1], bytes):  # a store without versions
+        return now[0] != seen[0]
+    return now != seen
+
+
+def changed_error(location: str) -> BlrError:
+    """The error for rows that would be partly old and partly new."""
+    return BlrError(f"{redact(location)} changed while it was being read. Run the job again.")
+
+
+@contextmanager
+def unchanged(location: str, seen: Version) -> Iterator[None]:
+    """Refuse what is read within this, unless the object is in the version `seen` before and after."""
+    if has_changed(location, seen):
+        raise changed_error(location)
+    try:
+        yield
+    except Exception:
+        if not has_changed(location, seen):
+            raise
+        raise changed_error(location) from None  # which explains whatever went wrong
+    if has_changed(location, seen):
+        raise changed_error(location)
 
 
 def identity(location: str) -> str:
@@ -113,4 +178,5 @@ def identity(location: str) -> str:
 
 
 def digest(*parts: Any) -> str:
+    """A hash of the parts as they print."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

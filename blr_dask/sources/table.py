@@ -100,6 +100,11 @@ class Table:
         """The number of rows in all the files."""
         return sum(file.rows for file in self.files)
 
+    @property
+    def attributes(self) -> dict[str, dict[str, str]]:
+        """By column, the CF attributes that describe its raw values: `units` and `calendar`."""
+        return {name: traits.attributes for name, traits in self.traits.items() if traits.attributes}
+
     def stamps(self, request: Request) -> dict[str, str | None]:
         """By location, text that changes when a file's requested columns may have. None in memory.
 

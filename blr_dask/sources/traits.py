@@ -30,15 +30,23 @@ class Traits:
     """The meaning of a column's values.
 
     `kind` also decides how its levels are spelt. `calendar` is set for dates that are not Gregorian, and
-    `whole_days` for dates that are not instants. `is_vague` says that no more is known than whether the
-    column held dates.
+    `whole_days` for dates that are not instants. `is_integer` says that numbers were stored as integers, and
+    `is_vague` that no more is known than whether the column held dates.
     """
 
     kind: Kind
     units: str | None = None
     calendar: str | None = None
     whole_days: bool = False
+    is_integer: bool = False
     is_vague: bool = False
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """The CF attributes that describe the column's raw values."""
+        if self.calendar:
+            return {"units": "days since 1970-01-01", "calendar": self.calendar}
+        return {"units": self.units} if self.units else {}
 
     def to_json(self) -> dict[str, Any]:
         """The traits as plain values, without those at their defaults."""
@@ -49,11 +57,13 @@ class Traits:
         """The inverse of `to_json`."""
         return Traits(**values)
 
-    def describe(self) -> str:
+    def describe(self, *, plural: bool = False) -> str:
         """The traits in words, such as "a number in K"."""
+        if self.kind == "text":
+            return "text"
+        noun = f"{self.kind}s" if plural else f"a {self.kind}"
         if self.calendar:
-            return f"a date of the {self.calendar} calendar"
-        noun = "text" if self.kind == "text" else f"a {self.kind}"
+            return f"{noun} of the {self.calendar} calendar"
         return f"{noun} in {self.units}" if self.units else noun
 
     def admits(self, other: "Traits", *, as_number: bool) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from blr_dask.core.block import Floats, Integers, Levels
+from blr_dask.errors import BlrError
 from blr_dask.sources.traits import Kind
 
 TEXT: np.dtype[Any] = np.dtypes.StringDType()
@@ -147,4 +148,12 @@ def as_raw(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:
         return np.append(as_raw(values.distinct, dtype), gap)[values.codes]
     if dtype.kind in "mM" and values.dtype.kind not in "mM":  # this file has no value in the column
         return np.full(len(values), "NaT", dtype)
-    return np.asarray(values).astype(dtype, copy=False)
+    converted = np.asarray(values).astype(dtype, copy=False)
+    if dtype.kind in "mM" and dtype != values.dtype:  # another file has a finer unit, which spans fewer years
+        wrapped = (converted.astype(values.dtype) != values) & ~np.isnat(values)
+        if wrapped.any():
+            raise BlrError(
+                f"{values[wrapped][0]} cannot be copied as {dtype}, the type that its column has in another "
+                "file. Write the column in microseconds in every file."
+            )
+    return converted

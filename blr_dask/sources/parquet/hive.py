@@ -1,4 +1,8 @@
-"""Columns that a file takes from its folders' names, as in year=2013/origin=JFK/part-0.parquet."""
+"""Columns that a file takes from its folders' names, as in year=2013/origin=JFK/part-0.parquet.
+
+pyarrow's own inference will not do: it reads 007 as 7, leaves dates and fractions as text, and fails on a
+key whose only value is missing.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -9,45 +13,57 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blr_dask.locations import redact
+from blr_dask.sources.arrow import EXACT_INTEGERS
 from blr_dask.sources.schema import EMPTY, Column, folded
 from blr_dask.sources.values import Coded
 
-Constants = Mapping[str, NDArray[Any]]
+Constants = Mapping[str, NDArray[Any]]  # an array of one value for each column
+
+MISSING = np.array([np.nan])
 
 
-def _typed(text: str) -> NDArray[Any]:
+def _parse_value(text: str) -> NDArray[Any]:
     """An array of one value. It is a number or a date only when written just as that would be."""
     if text in ("", "__HIVE_DEFAULT_PARTITION__"):
-        return np.array([np.nan])
+        return MISSING
     if text.lower() in ("true", "false"):
         return np.array([text.lower() == "true"])
     if re.fullmatch(r"-?(0|[1-9]\d{0,17})", text):
         return np.array([int(text)], np.int64)
     if re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", text):
         return np.array([float(text)])
-    if re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?", text):
+    if date := re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?", text):
         try:
-            return np.array([text], "M8[us]")
+            return np.array([text], "M8[us]" if date[1] else "M8[D]")
         except ValueError:
             pass
     return np.array([text], object)
 
 
-def partition_values(location: str, stored: Collection[str]) -> Constants:
-    """The keys in the file's path, but for those that it stores as columns."""
-    taken = set(map(folded, stored))
-    pairs = [folder.split("=", 1) for folder in redact(location).split("/")[:-1] if "=" in folder]
-    return {unquote(key): _typed(unquote(text)) for key, text in pairs if folded(unquote(key)) not in taken}
+def partition_values(location: str, stored: Collection[str], as_text: Collection[str] = ()) -> Constants:
+    """The keys in the file's path, but for those that it stores. Keys in `as_text` keep their spelling."""
+    taken, texts = set(map(folded, stored)), set(map(folded, as_text))
+    constants = {}
+    for folder in redact(location).split("/")[:-1]:
+        key, is_pair, text = map(unquote, folder.partition("="))
+        if is_pair and folded(key) not in taken:
+            value = _parse_value(text)
+            constants[key] = (
+                np.array([text], object) if folded(key) in texts and value is not MISSING else value
+            )
+    return constants
 
 
 def partition_columns(constants: Constants) -> dict[str, Column]:
+    """The column that each constant makes."""
     columns = {}
     for name, value in constants.items():
-        wide = value.dtype.kind == "i" and abs(value[0]) > 2**53
+        wide = value.dtype.kind == "i" and abs(value[0]) > EXACT_INTEGERS
         is_missing = value.dtype.kind == "f" and np.isnan(value[0])
         columns[name] = (None if is_missing else Column.of(value.dtype, wide=bool(wide))) or EMPTY
     return columns
 
 
 def repeated(constants: Constants, rows: int) -> dict[str, Coded]:
+    """Each constant as a column of that many rows."""
     return {name: Coded(np.zeros(rows, np.int8), value) for name, value in constants.items()}

@@ -1,0 +1,188 @@
+"""The search of one path, folder, glob or URL for data files."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from blr_dask.errors import BlrError
+from blr_dask.locations import filesystem, is_http, is_url, redact
+from blr_dask.sources import formats
+from blr_dask.sources.formats import Found
+from blr_dask.sources.parquet.delta import live_files
+from blr_dask.sources.storage import each, identity, retried, version
+
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Walk:
+    """Finds the files at `location`. `left_out` gathers what may hold rows, but is not taken."""
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.fs, self.path = filesystem(location)
+        self.left_out: list[str] = []
+        self._entries = functools.cache(self._list)
+        self._live = functools.cache(self._live_files)
+
+    def files(self) -> list[Found]:
+        """The files, in no order."""
+        if self._is_zarr_on_the_web():
+            return [Found("", self.location, "zarr")]
+        kind = self._kind(self.location)
+        if kind == "directory":
+            return self._only_live(self._in_folder(self.location, ""))
+        if kind is not None:
+            return [Found("", self.location, formats.format_of_named(self.location))]
+        if _WILDCARD.search(self.path):
+            return self._only_live(self._matches())
+        raise BlrError(f"The source {redact(self.location)} does not exist. Check the path.")
+
+    def _is_zarr_on_the_web(self) -> bool:
+        """A web server has no folders, so a store shows only by its metadata."""
+        if not is_http(self.location) or _WILDCARD.search(self.path) or formats.format_by_name(self.path):
+            return False
+        return any(version(f"{self.location}/{mark}") for mark in formats.ZARR_MARKS)
+
+    def _kind(self, location: str) -> str | None:
+        """Unlike fsspec's `exists`, this does not report a refused or failed request as an absent file."""
+        try:
+            return str(retried(location, self.fs.info, filesystem(location)[1])["type"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def _list(self, folder: str) -> dict[str, bool]:
+        """The folder's entries by name, and whether each is a folder."""
+        path = filesystem(folder)[1]
+        entries = {}
+        for entry in retried(folder, self.fs.ls, path, detail=True):
+            own = entry["name"].rstrip("/")
+            if own != path:
+                is_folder = entry["type"] == "directory" or (entry.get("islink") and self.fs.isdir(own))
+                entries[posixpath.basename(own)] = bool(is_folder)
+        return entries
+
+    def _matches(self) -> list[Found]:
+        root = posixpath.dirname(_WILDCARD.split(self.path)[0])
+        depth = self.path[len(root) :].strip("/").count("/") + 1
+        base = self.location.rsplit("/", depth)[0]
+        matched = retried(self.location, self.fs.glob, self.path, detail=True)
+        details = {path[len(root) :].strip("/"): detail for path, detail in matched.items()}
+
+        def beneath(name: str) -> list[Found]:
+            location, detail = f"{base}/{name}".rstrip("/"), details[name]
+            is_folder = detail["type"] == "directory" or (detail.get("islink") and self.fs.isdir(location))
+            *folders, last = name.split("/")
+            if hidden := next(filter(formats.is_hidden, folders), None):
+                if formats.may_hide_data(hidden, is_folder=True):
+                    self.left_out.append(location)
+                return []
+            if self._is_passed_by(location, is_folder=is_folder) and last:
+                return []
+            if is_folder:
+                return self._in_folder(location, name)
+            if self.path.endswith("*") and not formats.format_by_name(name):  # the user named no kind of file
+                if formats.is_spare_copy(name):
+                    self.left_out.append(location)
+                    return []
+                if formats.is_document(name) or detail.get("size") == 0:
+                    return []
+            return [Found(name, location, formats.format_of_named(location))]
+
+        # `**` matches folders and their contents alike; the outermost match speaks for all beneath it.
+        outermost = [name for name in details if not any(folder in details for folder in _parents(name))]
+        return [file for files in each(self.location, beneath, outermost) for file in files]
+
+    def _is_passed_by(self, location: str, *, is_folder: bool) -> bool:
+        """Whether an entry is hidden or a marker."""
+        name = posixpath.basename(location)
+        if formats.is_hidden(name) and formats.may_hide_data(name, is_folder=is_folder):
+            self.left_out.append(location)
+        return formats.is_hidden(name) or (not is_folder and formats.is_marker(name))
+
+    def _in_folder(self, folder: str, name: str) -> list[Found]:
+        """NetCDF files beside files of other formats are most likely what those were made from."""
+        found = list(self._descend(folder, name, ()))
+        others = [file for file in found if file.format != "netcdf"]
+        if others:
+            self.left_out += [file.location for file in found if file.format == "netcdf"]
+        return others or found
+
+    def _descend(self, folder: str, name: str, above: tuple[str, ...]) -> Iterator[Found]:
+        here = identity(folder)
+        if here in above:  # a link that leads back up
+            return
+        entries = self._entries(folder)
+        if any(mark in entries for mark in formats.ZARR_MARKS):
+            yield Found(name, folder, "zarr")
+            return
+        if (live := self._live(folder)) is not None:
+            yield from (_renamed(file, posixpath.join(name, file.name)) for file in live.values())
+            return
+        for child, is_folder in entries.items():
+            location, own = f"{folder}/{child}", posixpath.join(name, child)
+            if self._is_passed_by(location, is_folder=is_folder):
+                continue
+            if is_folder:
+                yield from self._descend(location, own, (*above, here))
+            elif format := formats.format_by_name(child):
+                yield Found(own, location, format)
+            elif not formats.is_document(child):
+                content = formats.format_by_content(location)
+                if content == "parquet" and not formats.is_spare_copy(child):
+                    yield Found(own, location, "parquet")
+                elif content != "empty":
+                    self.left_out.append(location)
+
+    def _live_files(self, folder: str) -> dict[str, Found] | None:
+        """By location, the files that count, if the folder is a table with a log."""
+        entries = self._entries(folder)
+        format = formats.table_format(
+            entries, lambda name: self._entries(f"{folder}/{name}") if entries[name] else ()
+        )
+        if format == formats.DELTA:
+            return {file.location: file for file in live_files(folder)}
+        if format:
+            raise BlrError(
+                f"{redact(folder)} is a table in the {format} format, whose files may hold rows that were "
+                "deleted or never committed. Export it to plain Parquet or to Delta, or pass it as a "
+                "pyarrow table or a polars lazy frame."
+            )
+        return None
+
+    def _only_live(self, found: list[Found]) -> list[Found]:
+        """Without the dead files of a table that the source reaches into, as `table/year=2024` does."""
+        kept = []
+        for file in found:
+            live = self._enclosing_table(file) if file.format == "parquet" and not file.rank else None
+            if live is None:
+                kept.append(file)
+            elif file.location in live:
+                kept.append(_renamed(live[file.location], file.name))
+        return kept
+
+    def _enclosing_table(self, file: Found) -> dict[str, Found] | None:
+        if is_http(file.location):
+            return None
+        folder = re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", file.location) or "/"
+        try:
+            if folder.endswith("/data") and not (is_url(folder) and folder.count("/") < 3):  # as in Iceberg
+                self._live(posixpath.dirname(folder))
+            return self._live(folder)
+        except PermissionError:  # it may lie above all that the user can list
+            return None
+
+
+def _renamed(file: Found, name: str) -> Found:
+    """A table's file under the name that it has in the source, still ranked by when it was written."""
+    assert file.rank is not None
+    return replace(
+        file, name=name, rank=posixpath.join(posixpath.dirname(name), posixpath.basename(file.rank))
+    )
+
+
+def _parents(name: str) -> Iterator[str]:
+    while name:
+        name = posixpath.dirname(name)
+        yield name
