@@ -139,7 +139,8 @@ def version(location: str) -> Version:
 
 def has_changed(location: str, seen: Version) -> bool:
     """Whether the object is known to be in another version than `seen`."""
-    now = version(location)
+    with reading(location, "a file"):
+        now = version(location)
     if now and seen and isinstance(now[1], bytes):  # a store without versions
         return now[0] != seen[0]
     return now != seen

@@ -43,7 +43,7 @@ class ParquetReader:
         if not self.rows:
             return
         start = self.first
-        with reading(self.url, "Parquet"), unchanged(self.url, self.seen):
+        with unchanged(self.url, self.seen):
             for batch in self._batches():
                 first, stop = max(start, self.rows.start), min(start + batch.num_rows, self.rows.stop)
                 if first < stop:
