@@ -1,12 +1,10 @@
-"""The job file: read, overridden and validated."""
+"""The keys of a job file, validated."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-import yaml
 from dask.utils import parse_bytes
 from pydantic import Field, PlainValidator, PositiveInt, ValidationInfo, field_validator, model_validator
 
@@ -14,6 +12,7 @@ from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.custom import source_digest
+from blr_dask.job.document import read_keys
 from blr_dask.locations import absolute, redact
 from blr_dask.spec import Fraction, Positive, Spec, folder_of
 from blr_dask.store.packing import digest
@@ -36,14 +35,15 @@ Source = Annotated[str | list[str], PlainValidator(_source)]
 
 
 class Predict(PredictSettings):
-    """The default source is the job's own."""
+    """The `predict` key. The default source is the job's own."""
 
     source: Source | None = None
     output: Location
+    rows: Literal["all", "new"] = "all"
 
 
 class Evaluate(EvaluateSettings):
-    """The default source is the holdout."""
+    """The `evaluate` key. The default source is the holdout."""
 
     source: Source | None = None
 
@@ -88,6 +88,8 @@ class Cluster(Spec):
 
 
 class Job(ModelSpec):
+    """A model's keys, with where its rows come from and what is done with it."""
+
     source: Source
     model: Location
     predict: Predict | None = None
@@ -110,7 +112,7 @@ class Job(ModelSpec):
         return self
 
     def digests(self) -> dict[str, str]:
-        """Equal for jobs whose models may update one another.
+        """Digests of the model's keys and of its source, equal for jobs whose models may update one another.
 
         Another path is another job. A list may gain and lose entries, as a glob may.
         """
@@ -123,96 +125,24 @@ class Job(ModelSpec):
 
     @property
     def evaluation(self) -> Evaluate:
+        """The `evaluate` key, or its defaults."""
         return self.evaluate or Evaluate()
 
     @property
     def can_evaluate(self) -> bool:
+        """Whether the job names rows to judge its model on."""
         return bool(self.holdout or self.evaluation.source)
 
     @property
     def report_location(self) -> str:
+        """Where the report goes."""
         return self.report or f"{self.model}/report.html"
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and reads `no`, `on`, `010` and dates as the text that names a column."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        names = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in names[:place]:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} appears twice", problem_mark=key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
-        tag = super().resolve(kind, value, implicit)
-        name = tag.rpartition(":")[2]
-        is_word = name == "bool" and value.lower() not in ("true", "false")
-        # A number that would not print as typed stays text, which a numeric key still takes.
-        is_code = name in ("int", "float") and not re.fullmatch(
-            r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9]|\.0)?", value
-        )
-        return self.DEFAULT_SCALAR_TAG if is_word or is_code or name in ("timestamp", "value") else tag
-
-
-def _parsed(text: bytes | str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BlrError(
-            redact(f"{origin}{line}: {error.problem}. Mend the YAML, and indent with spaces.")
-        ) from None
-    except yaml.YAMLError:
-        raise BlrError(f"{origin} is not text in UTF-8. Save it in that encoding.") from None
-
-
-def _override(keys: dict[str, Any], setting: str) -> None:
-    path, equals, text = setting.partition("=")
-    if not equals or not path.strip():
-        raise BlrError(redact(f"Cannot read --set {setting}. Write it as key.path=value."))
-    *parents, last = re.split(r"[.\[]", path.strip().replace("]", ""))
-    node: Any = keys
-    try:
-        for name in parents:
-            if isinstance(node, dict) and not isinstance(node.get(name), dict | list):
-                node[name] = {"kind": node[name]} if name in ("prior", "noise") and node.get(name) else {}
-            node = node[int(name) if isinstance(node, list) else name]
-        is_sign = len(text) == 1 and not text.isalnum()  # a separator, which YAML would not take bare
-        node[int(last) if isinstance(node, list) else last] = (
-            text if is_sign else _parsed(text, f"--set {path}")
-        )
-    except (ValueError, IndexError, TypeError):
-        raise BlrError(
-            f"The job has no {path} to set. Number a list's items from 0, as features.0.size."
-        ) from None
-
-
-def overridden(keys: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
-    for setting in settings:
-        _override(keys, setting)
-    return keys
-
-
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
-    """`overrides` are written `key.path=value`. Relative paths start at the file's folder."""
-    file = Path(absolute(path))
+    """The job in a file, whose folder is where relative paths start. `overrides` are `key.path=value`."""
+    file, keys = Path(absolute(path)), read_keys(path, overrides)
     try:
-        keys = _parsed(file.read_bytes(), str(file))
-    except OSError as error:
-        raise BlrError(
-            redact(f"Cannot read the job file {path}: {error.strerror}. Check the path.")
-        ) from None
-    if not isinstance(keys, dict):
-        raise BlrError(
-            f"{file} holds no job. It needs the keys source, target and model; `blr init` writes one."
-        )
-    keys = overridden(keys, overrides)
-    try:
-        return Job.parse(
-            {key: value for key, value in keys.items() if value is not None}, {"folder": file.parent}
-        )
+        return Job.parse(keys, {"folder": file.parent})
     except BlrError as error:
         raise BlrError(redact(f"{file.name}: {error}")) from None

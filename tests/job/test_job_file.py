@@ -3,7 +3,7 @@
 import pytest
 
 from blr_dask import BlrError
-from blr_dask.job import load_job
+from blr_dask.job import load_job, overridden
 
 CLEAN = """\
 source: rows.zarr
@@ -76,3 +76,56 @@ def test_a_faulty_file_names_its_fault(tmp_path, text, settings, message):
 def test_another_encoding_is_named(tmp_path):
     with pytest.raises(BlrError, match="UTF-8"):
         loaded(tmp_path, CLEAN, encoding="cp1252")
+
+
+def multiplying(form):
+    levels = [f"&a{n} " + form.format(", ".join([f"*a{n - 1}"] * 9)) for n in range(1, 30)]
+    return f"[&a0 {{k: v}}, {', '.join(levels)}]"
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("[" * 2000 + "]" * 2000, "deeper than the limit of 50"),
+        ("{a: " * 2000 + "}" * 2000, "deeper than the limit of 50"),
+        ("[&a0 x, " + ", ".join(f"&a{n + 1} [*a{n}]" for n in range(2000)) + "]", "deeper than the limit"),
+        ("&a [*a]", "inside what it stands for"),
+        ("&a {kind: product, of: [*a, *a]}", "inside what it stands for"),
+        (multiplying("[{}]"), "limit of 1,000,000 characters"),
+        (multiplying("{{<<: [{}]}}"), "limit of 1,000,000 characters"),
+        ("!!int many", "does not suit its `!!` tag"),
+    ],
+    ids=range(8),
+)
+def test_yaml_past_a_limit_is_refused_in_a_file_and_in_an_override(tmp_path, value, message):
+    with pytest.raises(BlrError, match=message):
+        loaded(tmp_path, f"{CLEAN}noise: {value}\n")
+    with pytest.raises(BlrError, match=message):
+        loaded(tmp_path, CLEAN, f"noise={value}")
+
+
+def test_an_override_has_the_same_limit_on_its_path(tmp_path):
+    with pytest.raises(BlrError, match="deeper than the limit"):
+        loaded(tmp_path, CLEAN, "noise." * 2000 + "kind=ar1")
+
+
+@pytest.mark.parametrize(
+    ("keys", "setting", "expected"),
+    [
+        (
+            {},
+            "where=\"unit price\" > 0 and note = 'a: #1'",
+            {"where": "\"unit price\" > 0 and note = 'a: #1'"},
+        ),
+        ({}, 'where="x > 0"', {"where": "x > 0"}),
+        ({"where": "x"}, "where=null", {"where": None}),
+        ({}, "derive.z=[x, y][1]", {"derive": {"z": "[x, y][1]"}}),
+        ({}, "derive={z: x}", {"derive": {"z": "x"}}),
+        ({"holdout": 0.1}, "holdout.after=2024-01-01", {"holdout": {"after": "2024-01-01"}}),
+        ({"features": "auto"}, "features.0.max_order=2", {"features": [{"kind": "auto", "max_order": 2}]}),
+        ({"features": ["auto"]}, "features[0].max_order=2", {"features": [{"kind": "auto", "max_order": 2}]}),
+        ({"noise": "ar1"}, "noise.rho=0.5", {"noise": {"kind": "ar1", "rho": 0.5}}),
+    ],
+)
+def test_an_override_reaches_expressions_and_short_forms(keys, setting, expected):
+    assert overridden(keys, [setting]) == expected
