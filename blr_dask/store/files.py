@@ -1,26 +1,23 @@
-"""Writes that are whole or absent, on a disk or in an object store."""
+"""Files on a disk or in an object store: listed, removed one by one, and written whole or not at all."""
 
-import io
-import json
 import os
+import re
+import tempfile
 import uuid
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-from zarr.codecs import BloscCodec
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 from blr_dask.locations import filesystem, is_url
-from blr_dask.store.packing import pack, unpack
+from blr_dask.sources.storage import each, retried
 
-FAST_CODEC = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+_TEMPORARY = re.compile(r"\.([^/]+)\.[0-9a-f]{8}\.partial$")
 
 
 def stamp() -> str:
+    """The time now, as names hold it."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
 
 
@@ -28,21 +25,56 @@ def entries(location: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
     files, path = filesystem(location)
     try:
-        listed = [each.rstrip("/") for each in files.ls(path, detail=False)]
+        listed = [name.rstrip("/") for name in files.ls(path, detail=False)]
     except (FileNotFoundError, NotADirectoryError):
         return []
     return sorted(
-        each.rpartition("/")[2] for each in listed if each != path.rstrip("/") or files.isfile(each)
+        name.rpartition("/")[2] for name in listed if name != path.rstrip("/") or files.isfile(name)
     )
 
 
+def walk(location: str) -> list[str]:
+    """The paths, within a folder, of all the files below it. A link counts as a file, and is not followed."""
+    if is_url(location):
+        files, root = filesystem(location)
+        paths = (path.removeprefix(root).lstrip("/") for path in files.find(root))
+        return sorted(path for path in paths if path and not path.endswith("/"))
+    found = []
+    for folder, folders, names in os.walk(location):
+        links = [name for name in folders if Path(folder, name).is_symlink()]
+        found += [f"{folder}/{name}".removeprefix(location).lstrip("/") for name in (*names, *links)]
+    return sorted(found)
+
+
+def intended(path: str) -> str:
+    """The path itself, or for a temporary file that a killed write left, the path that it was to take."""
+    return _TEMPORARY.sub(r"\1", path)
+
+
 def remove(location: str) -> None:
-    files, path = filesystem(location)
-    with suppress(FileNotFoundError):
-        files.rm(path, recursive=True)
+    """Remove one file, if it is there. Never a folder, and a name is never taken for a pattern."""
+    if is_url(location):
+        files, path = filesystem(location)
+        with suppress(FileNotFoundError):
+            retried(location, files.rm_file, path)
+    elif not Path(location).is_dir():
+        with suppress(FileNotFoundError, NotADirectoryError):
+            Path(location).unlink()
+
+
+def remove_within(location: str, paths: Iterable[str]) -> None:
+    """Remove files from a folder, and then the folders that this leaves empty."""
+    paths = list(paths)
+    list(each(location, remove, [f"{location}/{path}" for path in paths]))
+    if not is_url(location):
+        folders = {folder for path in paths for folder in PurePosixPath(path).parents}
+        for folder in sorted(folders, key=lambda folder: -len(folder.parts)):
+            with suppress(OSError):  # it holds something else
+                Path(location, folder).rmdir()
 
 
 def flush(*paths: str | Path) -> None:
+    """Have files or folders on the disk, in case the power fails."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -52,58 +84,41 @@ def flush(*paths: str | Path) -> None:
 
 
 def flush_tree(location: str) -> None:
-    """Have a folder on the disk before anything points to it, in case the power fails."""
+    """Have a folder and all that it holds on the disk, before anything points to it."""
     if not is_url(location):
         flush(*Path(location).rglob("*"), location, Path(location).parent)
 
 
 @contextmanager
 def replacing(location: str, durable: bool = True) -> Iterator[IO[bytes]]:
+    """A file to fill and read back, which takes the place of `location` if the block succeeds."""
     if is_url(location):
-        yield (buffer := io.BytesIO())
-        files, key = filesystem(location)
-        files.pipe_file(key, buffer.getvalue())
+        with tempfile.NamedTemporaryFile() as spool:
+            yield spool
+            spool.flush()
+            files, key = filesystem(location)
+            retried(location, files.put_file, spool.name, key)
         return
     path = Path(location)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        with partial.open("wb") as file:
+        with partial.open("w+b") as file:
             yield file
-        flush(*[partial] * durable)
+        if durable:
+            flush(partial)
         partial.replace(path)
-        flush(*[path.parent] * durable)
+        if durable:
+            flush(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_json(location: str, value: Any, durable: bool = True) -> None:
-    with replacing(location, durable) as file:
-        file.write(json.dumps(value, indent=1).encode())
-
-
-def read_json(location: str) -> Any:
-    """None if there is no such file."""
-    files, path = filesystem(location)
-    try:
-        return json.loads(files.cat_file(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
-def write_tree(location: str, tree: Any) -> None:
-    """As a .npz. It is not flushed: its checksums expose a torn file, and it can be made again."""
-    plain, arrays = pack(tree)
-    with replacing(location, durable=False) as file:
-        np.savez(file, *arrays, allow_pickle=False, tree=np.frombuffer(json.dumps(plain).encode(), np.uint8))
-
-
-def read_tree(location: str) -> Any:
-    """None if the file is absent or damaged."""
-    files, path = filesystem(location)
-    try:
-        with np.load(io.BytesIO(files.cat_file(path)), allow_pickle=False) as stored:
-            arrays = [stored[f"arr_{place}"] for place in range(len(stored.files) - 1)]
-            return unpack(json.loads(stored["tree"].tobytes()), arrays)
-    except (FileNotFoundError, zipfile.BadZipFile, EOFError, ValueError, KeyError):
-        return None
+def write(location: str, data: bytes, durable: bool = True) -> None:
+    """Replace a file in one step."""
+    if is_url(location):
+        files, key = filesystem(location)
+        retried(location, files.pipe_file, key, data)
+    else:
+        with replacing(location, durable) as file:
+            file.write(data)

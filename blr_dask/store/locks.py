@@ -1,35 +1,47 @@
 """One writer at a time, and never a lock that outlives its run."""
 
-import json
 import os
+import re
 import socket
+import sys
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
 from blr_dask.errors import BlrError
 from blr_dask.locations import filesystem, is_url, redact
-from blr_dask.store.files import entries, read_json, remove, write_json
+from blr_dask.store import files
+from blr_dask.store.records import DamagedError, encode_record, read_cached_record, read_record, write_record
 
 LEASE_SECONDS = 120.0
 
 
-def _busy(what: str) -> BlrError:
-    return BlrError(f"Another run is writing {redact(what)}. Try again when it has ended.")
+def refuse_windows() -> None:
+    """Refuse a system on which folders can be neither flushed nor swapped."""
+    if sys.platform == "win32":
+        raise BlrError(
+            "blr-dask cannot write models or predictions on Windows. Run it under WSL, or in Docker."
+        )
 
 
 @contextmanager
-def locked(location: str, what: str) -> Iterator[Callable[[], None]]:
-    """Hold the lock at `location`, or refuse. Call the yielded check just before publishing."""
-    if is_url(location):
-        with _leased(location, what) as check:
-            yield check
-        return
+def locked(location: str, what: str, who: str = "run") -> Iterator[Callable[[], None]]:
+    """Hold the lock at `location`, or refuse. Call the yielded check just before publishing or deleting."""
+    refuse_windows()
+    busy = BlrError(f"Another {who} is writing {redact(what)}. Try again when it has ended.")
+    with _leased(location, busy) if is_url(location) else _file_locked(location, what, busy) as check:
+        yield check
+
+
+@contextmanager
+def _file_locked(location: str, what: str, busy: BlrError) -> Iterator[Callable[[], None]]:
     try:
         Path(location).parent.mkdir(parents=True, exist_ok=True)
     except (NotADirectoryError, FileExistsError):
@@ -40,7 +52,7 @@ def locked(location: str, what: str) -> Iterator[Callable[[], None]]:
     try:
         lock.acquire()
     except Timeout:
-        raise _busy(what) from None
+        raise busy from None
     try:
         yield lambda: None
     finally:
@@ -53,7 +65,16 @@ def machine() -> str:
     return f"{socket.gethostname()} {namespace.stat().st_ino if namespace.exists() else ''}"
 
 
-def _is_live(lease: dict | None) -> bool:
+def _leases(folder: str) -> list[str]:
+    return [name for name in files.entries(folder) if re.fullmatch(r"[0-9]{9}", name)]
+
+
+def _is_live(location: str) -> bool:
+    try:
+        lease = read_record(location, unchecked_keys=("host", "pid", "until"))
+    except DamagedError:  # a live holder would write it again
+        store, path = filesystem(location)
+        return store.modified(path).timestamp() + LEASE_SECONDS > time.time()
     if not lease or lease["until"] < time.time():
         return False
     if lease["host"] != machine():
@@ -64,42 +85,61 @@ def _is_live(lease: dict | None) -> bool:
         return False
 
 
-@contextmanager
-def _leased(location: str, what: str) -> Iterator[Callable[[], None]]:
+class _Lease:
     """Leases are numbered, and created only if absent, so that of two runs taking over just one succeeds."""
 
-    def lease(seconds: float) -> dict:
-        return {"host": machine(), "pid": os.getpid(), "until": time.time() + seconds}
+    def __init__(self, folder: str, busy: BlrError) -> None:
+        earlier = _leases(folder)
+        if earlier and _is_live(f"{folder}/{earlier[-1]}"):
+            raise busy
+        self.folder, self.busy, self.token = folder, busy, uuid.uuid4().hex
+        self.name = f"{int(earlier[-1]) + 1 if earlier else 1:09d}"
+        self.location = f"{folder}/{self.name}"
+        store, path = filesystem(self.location)
+        record = self._record(LEASE_SECONDS)
+        with suppress(FileExistsError):  # it may be ours all the same, if the driver sent the request twice
+            store.pipe_file(path, encode_record(record), mode="create")
+        self.until = record["until"]
+        if not self._is_held():
+            raise busy
+        files.remove_within(folder, earlier)
 
-    earlier = entries(location)
-    if earlier and _is_live(read_json(f"{location}/{earlier[-1]}")):
-        raise _busy(what)
-    name = f"{int(earlier[-1]) + 1 if earlier else 1:09d}"
-    files, path = filesystem(f"{location}/{name}")
-    try:
-        files.pipe_file(path, json.dumps(lease(LEASE_SECONDS)).encode(), mode="create")
-    except FileExistsError:
-        raise _busy(what) from None
-    for each in earlier:
-        remove(f"{location}/{each}")
+    def _record(self, seconds: float) -> dict[str, Any]:
+        return {"host": machine(), "pid": os.getpid(), "until": time.time() + seconds, "token": self.token}
 
-    def check() -> None:
-        if entries(location)[-1:] != [name]:
-            raise _busy(what)
+    def _is_held(self) -> bool:
+        record = read_cached_record(self.location) or {}
+        return record.get("token") == self.token and _leases(self.folder)[-1:] == [self.name]
+
+    def renew(self, seconds: float) -> None:
+        if self._is_held():
+            write_record(self.location, record := self._record(seconds))
+            self.until = record["until"]
+
+    def check(self) -> None:
+        if self.until < time.time() + LEASE_SECONDS / 2:  # renewals have been failing
+            self.renew(LEASE_SECONDS)
+        if not self._is_held():
+            raise BlrError(f"This run lost its lease, and has published nothing. {self.busy}")
+
+
+@contextmanager
+def _leased(folder: str, busy: BlrError) -> Iterator[Callable[[], None]]:
+    lease, ended = _Lease(folder, busy), threading.Event()
 
     def renew() -> None:
         while not ended.wait(LEASE_SECONDS / 6):
-            with suppress(OSError):  # the next renewal may get through, and `check` sees it if none does
-                write_json(f"{location}/{name}", lease(LEASE_SECONDS))
+            with suppress(
+                Exception
+            ):  # drivers raise their own types; `check` sees it if no renewal gets through
+                lease.renew(LEASE_SECONDS)
 
-    ended = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        check()
-        yield check
+        yield lease.check
     finally:
         ended.set()
         renewer.join()
-        with suppress(OSError):  # it expires by itself
-            write_json(f"{location}/{name}", lease(-LEASE_SECONDS))
+        with suppress(Exception):  # it expires by itself
+            lease.renew(-LEASE_SECONDS)

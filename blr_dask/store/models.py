@@ -1,48 +1,94 @@
 """A model's folder: immutable versions, and one small pointer that says which is current."""
 
+import re
 import uuid
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import xarray as xr
-import zarr
 
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.locations import redact
 from blr_dask.store import files
-from blr_dask.store.cache import StatisticsCache
+from blr_dask.store.cache import StatisticsCache, read_tree, write_tree
+from blr_dask.store.claims import Claims
 from blr_dask.store.locks import locked
-from blr_dask.store.packing import pack, unpack
+from blr_dask.store.records import DamagedError, read_record, write_record
+from blr_dask.store.versions import FORMAT as FORMAT
+from blr_dask.store.versions import Version, as_dataset, members_of
 
-FORMAT = 1
 KEPT_VERSIONS = 10
-_POINTER = "current.json"
-_OURS = {_POINTER, "versions", "saved", "evaluations", "report.html"}
+_POINTER, _LOCK = "current.json", ".lock"
+_OURS = {
+    *("versions", "saved", "evaluations", "history"),
+    *("report.html", "report.json", "catalog.json", "backtest.json", "run.json"),
+}
+_VERSION = re.compile(r"[0-9]{4,}-[0-9]{8}T[0-9]{6}Z-[0-9a-f]{4}")
+
+
+class LostPointerError(BlrError):
+    """Nothing says which version is current. `rollback` to a named version mends that."""
+
+
+def _number(version: str) -> int:
+    return int(version.partition("-")[0])
+
+
+def _is_pointer(record: dict[str, Any]) -> bool:
+    history = record.get("history")
+    if not isinstance(history, list) or record.get("version") not in history:
+        return False
+    return all(_VERSION.fullmatch(str(each)) for each in history)
 
 
 class ModelStore:
-    """A version counts only once the pointer's history lists it; any other is a killed run's remains."""
+    """The folder of a model. A version is removed only if it was claimed: before it was written, or as it expired."""
 
     def __init__(self, location: str) -> None:
         self.location = location
+        self._claims = Claims(f"{location}/.claims.json", f"{location}/versions")
         self._check_lock: Callable[[], None] | None = None
 
     def __str__(self) -> str:
         return redact(self.location)
 
+    def _version(self, name: str) -> Version:
+        return Version(f"{self.location}/versions/{name}")
+
+    def _stored_versions(self) -> list[str]:
+        """Those in the folder, whatever the pointer says, but for the remains of a killed run."""
+        names, claimed = files.entries(f"{self.location}/versions"), self._claims.read()
+        names = [name for name in names if _VERSION.fullmatch(name) and name not in claimed]
+        return sorted((name for name in names if self._version(name).exists()), key=_number)
+
+    def _read_pointer(self) -> dict[str, Any] | None:
+        location = f"{self.location}/{_POINTER}"
+        pointer = read_record(location, unchecked_keys=("version", "history"))
+        if pointer is not None and not _is_pointer(pointer):
+            raise DamagedError(location, "is not a model's pointer")
+        return pointer
+
     def _pointer(self) -> dict[str, Any]:
         try:
-            pointer = files.read_json(f"{self.location}/{_POINTER}") or {"version": None, "history": []}
-            return {"version": pointer["version"], "history": list(pointer["history"])}
-        except (ValueError, KeyError, TypeError):
-            raise BlrError(
-                f"{self}/{_POINTER} is not a model's pointer. Restore it, or use another folder."
-            ) from None
+            if pointer := self._read_pointer():
+                return pointer
+            if not (versions := self._stored_versions()):
+                return {"version": None, "history": []}
+            if pointer := self._read_pointer():  # a first fit has been published meanwhile
+                return pointer
+            fault = f"{self}/{_POINTER} is missing"
+        except DamagedError as error:
+            fault, versions = error.fault, self._stored_versions()
+        if not versions:
+            raise BlrError(f"{fault}, and there are no versions beside it. Use another folder.")
+        raise LostPointerError(
+            f"{fault}, so no version is current. All are kept: {listing(versions, most=KEPT_VERSIONS)}. "
+            f"Restore that file, or choose one: `blr rollback {self} --to {_number(versions[-1])}` takes the newest."
+        )
 
     def current(self) -> str | None:
+        """The current version, or None before the first."""
         return self._pointer()["version"]
 
     def history(self) -> list[str]:
@@ -50,111 +96,132 @@ class ModelStore:
         return self._pointer()["history"]
 
     def required(self) -> str:
+        """The current version, which there must be."""
         if version := self.current():
             return version
         raise BlrError(f"There is no model at {self}. Check the path, or run `blr fit` first.")
 
+    def exists(self) -> bool:
+        """Whether the folder is a model's: we have published there, or begun to."""
+        names = files.entries(self.location)
+        if _POINTER in names or ("versions" in names and self._stored_versions()):
+            return True
+        return _LOCK in names and all(name in _OURS or name.startswith(".") for name in names)
+
     def refuse_other_files(self) -> None:
+        """Refuse a folder that is neither empty nor a model's."""
         names = [name for name in files.entries(self.location) if not name.startswith(".")]
-        ours = ".lock" in files.entries(self.location) or _POINTER in names
-        if names and not (ours and (_POINTER in names or set(names) <= _OURS)):
+        if names and not self.exists():
             raise BlrError(
                 f"{self} holds {listing(names)}, and is no model. Give `model` a folder of its own."
             )
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Hold the folder's lock, unless this store holds it already."""
+        if self._check_lock:
+            yield
+            return
         self.refuse_other_files()
-        with locked(f"{self.location}/.lock", self.location) as self._check_lock:
+        with locked(f"{self.location}/{_LOCK}", self.location) as self._check_lock:
             try:
                 yield
             finally:
                 self._check_lock = None
 
+    def check_lock(self) -> None:
+        """Refuse to go on if the lock has been lost."""
+        assert self._check_lock, "only while writing"
+        self._check_lock()
+
     def saved(self, generation: str) -> StatisticsCache:
+        """The cache of each partition's results."""
         return StatisticsCache(f"{self.location}/saved", generation)
 
     def publish(self, public: xr.Dataset, tree: Any) -> str:
         """Write a version and make it current. `public` is for people, and `tree` is what `read` returns."""
-        plain, arrays = pack(tree)
-        dataset = public.assign_attrs(blr_dask_format=FORMAT, model=plain).assign(
-            {f"array_{n}": ([f"array_{n}_{axis}" for axis in range(a.ndim)], a) for n, a in enumerate(arrays)}
-        )
+        dataset = as_dataset(public, tree)
+        self.check_lock()
         history = self.history()
-        number = int(history[-1].partition("-")[0]) + 1 if history else 1
+        self._settle(history)
+        number = max(map(_number, [*history, *self._stored_versions()]), default=0) + 1
         version = f"{number:04d}-{files.stamp()}-{uuid.uuid4().hex[:4]}"
-        place = f"{self.location}/versions/{version}"
-        encoding = {name: {"compressors": files.FAST_CODEC, "_FillValue": None} for name in dataset.data_vars}
-        self._forget_unlisted(history)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # on consolidation in format 3
-            dataset.to_zarr(place, mode="w-", zarr_format=3, encoding=encoding, write_empty_chunks=True)
-        files.flush_tree(place)
-        history = [*history, version][-KEPT_VERSIONS:]
-        self._point(version, history)
-        self._forget_unlisted(history)
+        self._claims.add({version: members_of(dataset)})
+        self._version(version).write(dataset)
+        history = [*history, version]
+        self.check_lock()
+        if expired := history[:-KEPT_VERSIONS]:
+            self._claims.add({name: self._version(name).members() for name in expired})
+        self._point(version, history[-KEPT_VERSIONS:])
         return version
 
     def _point(self, version: str, history: list[str]) -> None:
-        assert self._check_lock, "only while writing"
-        self._check_lock()
-        files.write_json(f"{self.location}/{_POINTER}", {"version": version, "history": history})
+        self.check_lock()
+        write_record(f"{self.location}/{_POINTER}", {"version": version, "history": history})
+        self._settle(history)
 
-    def _forget_unlisted(self, history: list[str]) -> None:
-        for folder in ("versions", "evaluations"):
-            for name in files.entries(f"{self.location}/{folder}"):
-                if name.removesuffix(".npz") not in history:
-                    files.remove(f"{self.location}/{folder}/{name}")
+    def _settle(self, history: list[str]) -> None:
+        for name in self._claims.read().keys() - set(history):
+            files.remove(self._evaluation(name))
+        self._claims.settle(history)
 
     def rollback(self, to: str | None = None) -> str:
-        """Make `to` (a version's name or number) current, or else the version before the current one."""
-        self.required()
+        """Make `to` (a version's name or number) current, or else the version before the current one.
+
+        With `to`, a lost or damaged pointer is written anew.
+        """
+        if not self.exists():
+            self.required()
         with self.writing():
-            history = self.history()
-            if to is None:
-                if not (place := history.index(self.required())):
-                    raise BlrError(f"{self} has no version before {history[0]}, so it stays current.")
+            try:
+                current, history = self.required(), self.history()
+            except LostPointerError:
+                if to is None:
+                    raise
+                history = self._stored_versions()
+            if to is not None:
+                version = self._named(to, sorted({*history, *self._stored_versions()}, key=_number))
+            elif place := history.index(current):
                 version = history[place - 1]
-            elif not (
-                version := next(
-                    (v for v in history if to in (v, v[: v.index("-")], v[: v.index("-")].lstrip("0"))), ""
-                )
-            ):
-                raise BlrError(f"{self} keeps no version {to!r}. {suggestion(to, history)}")
+            else:
+                raise BlrError(f"{self} has no version before {current}, so it stays current.")
             self.read(version)
-            self._point(version, history)
+            self._point(version, sorted({*history, version}, key=_number))
         return version
 
+    def _named(self, text: str, versions: list[str]) -> str:
+        for version in reversed(versions):
+            if text in (version, version.partition("-")[0], str(_number(version))):
+                return version
+        raise BlrError(f"{self} keeps no version {text!r}. {suggestion(text, versions)}")
+
     @contextmanager
-    def _opened(self, version: str) -> Iterator[zarr.Group]:
+    def _reading(self, version: str) -> Iterator[Version]:
         try:
-            group = zarr.open_group(f"{self.location}/versions/{version}", mode="r")
-            if (found := group.attrs["blr_dask_format"]) != FORMAT:
-                raise BlrError(
-                    f"{self} has format {found}, and this release reads {FORMAT}. Upgrade blr-dask."
-                )
-            yield group
-        except (FileNotFoundError, KeyError, ValueError, RuntimeError) as error:
+            yield self._version(version)
+        except DamagedError as error:
             raise BlrError(
-                redact(f"Version {version} of {self} is damaged ({error}). Use `blr rollback`, or fit again.")
+                f"Version {version} of {self} is damaged: {error.fault}. Restore it, use `blr rollback`, or fit "
+                "again with `blr fit`."
             ) from None
 
     def header(self, version: str) -> Any:
-        """The part of the tree that holds no arrays, and is quick to read."""
-        with self._opened(version) as group:
-            attributes: Any = group.attrs
-            return unpack(attributes["model"]["header"], [])
+        """The small part of a version's tree, which is quick to read."""
+        with self._reading(version) as stored:
+            return stored.header()
 
-    def read(self, version: str) -> Any:
-        with self._opened(version) as group:
-            stored = {name: array for name, array in group.arrays() if name.startswith("array_")}
-            for name, array in stored.items():
-                if array.nchunks_initialized < array.nchunks:  # it would read as zeros
-                    raise ValueError(f"{name} lacks a chunk")
-            arrays: list[Any] = [stored[f"array_{n}"][...] for n in range(len(stored))]
-            return unpack(group.attrs["model"], [np.asarray(each) for each in arrays])
+    def read(self, version: str) -> dict[str, Any]:
+        """The tree that was published, with the format that it was written in under `format`."""
+        with self._reading(version) as stored:
+            return stored.read()
+
+    def _evaluation(self, version: str) -> str:
+        return f"{self.location}/evaluations/{version}.npz"
 
     def write_evaluation(self, version: str, tree: Any) -> None:
-        files.write_tree(f"{self.location}/evaluations/{version}.npz", tree)
+        """Keep a version's evaluation for as long as the version."""
+        write_tree(self._evaluation(version), tree)
 
     def read_evaluation(self, version: str) -> Any:
-        return files.read_tree(f"{self.location}/evaluations/{version}.npz")
+        """What was kept, or None."""
+        return read_tree(self._evaluation(version))

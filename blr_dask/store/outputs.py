@@ -1,6 +1,7 @@
 """Where a prediction store is built, and how it takes the place of the last one."""
 
 import ctypes
+import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,12 +9,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from blr_dask.errors import BlrError, listing
-from blr_dask.locations import is_url, redact
+from blr_dask.locations import filesystem, is_url, redact
+from blr_dask.sources.storage import content
 from blr_dask.store import files
 from blr_dask.store.locks import locked
 
 MARK = "blr_dask_format"  # the attribute by which we know a store as ours
 _POINTER = "current.json"
+
+
+def _read_json(location: str) -> dict | None:
+    return json.loads(content(location) or "null")
+
+
+def _write_json(location: str, value: dict) -> None:
+    files.write(location, json.dumps(value).encode())
+
+
+def _remove(location: str) -> None:
+    store, path = filesystem(location)
+    if store.exists(path):
+        store.rm(path, recursive=True)
 
 
 def overlaps(first: str, second: str) -> bool:
@@ -35,7 +51,7 @@ def refuse_output(output: str, inputs: Iterable[tuple[str, str]]) -> None:
         ours = {name for name in names if name in (_POINTER, ".lock") or name.startswith("run-")}
     else:
         try:
-            root = files.read_json(f"{output}/zarr.json") or {}
+            root = _read_json(f"{output}/zarr.json") or {}
         except ValueError:
             root = {}
         ours = set()
@@ -74,7 +90,7 @@ def _beside(output: str, key: str) -> Iterator[Staged]:
             aside.rename(path)
         for name in files.entries(str(path.parent)):
             if name == aside.name or (name.startswith(f".{path.name}.partial-") and name != building.name):
-                files.remove(str(path.with_name(name)))
+                _remove(str(path.with_name(name)))
         yield Staged(str(building), output)
         files.flush_tree(str(building))
         if not path.exists():
@@ -85,7 +101,7 @@ def _beside(output: str, key: str) -> Iterator[Staged]:
         files.flush(path.parent)
         if building.exists():  # it now holds the earlier store, which must never be taken for work to resume
             building.rename(aside)
-        files.remove(str(aside))
+        _remove(str(aside))
 
 
 def _exchanged(first: Path, second: Path) -> bool:
@@ -99,12 +115,12 @@ def _exchanged(first: Path, second: Path) -> bool:
 def _beneath(output: str, key: str) -> Iterator[Staged]:
     """The store before the new one is kept too, for those who are still reading it."""
     with locked(f"{output}/.lock", output) as check:
-        pointer = files.read_json(f"{output}/{_POINTER}") or {"number": 0, "store": None, "previous": None}
+        pointer = _read_json(f"{output}/{_POINTER}") or {"number": 0, "store": None, "previous": None}
         name = f"run-{pointer['number'] + 1:04d}-{key[:12]}.zarr"
         _keep_only(output, {name, pointer["store"], pointer["previous"]})
         yield Staged(f"{output}/{name}", f"{output}/{name}")
         check()
-        files.write_json(
+        _write_json(
             f"{output}/{_POINTER}",
             {"number": pointer["number"] + 1, "store": name, "previous": pointer["store"]},
         )
@@ -114,4 +130,4 @@ def _beneath(output: str, key: str) -> Iterator[Staged]:
 def _keep_only(output: str, names: set[str]) -> None:
     for name in files.entries(output):
         if name.startswith("run-") and name not in names:
-            files.remove(f"{output}/{name}")
+            _remove(f"{output}/{name}")

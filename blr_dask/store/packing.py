@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,32 @@ Arrays = list[NDArray[Any]]
 _SMALL = 128  # an array this small goes into the JSON, which keeps every bit and spares a file
 
 
-def pack(tree: Any) -> tuple[Any, Arrays]:
+def _list_as_arrays(values: Sequence[Any]) -> dict[str, Any] | None:
+    """A list of texts, or of numbers with None for those that are not finite, in arrays. None for any other."""
+    types = set(map(type, values))
+    if types <= {str, np.str_}:
+        joined = np.frombuffer("".join(values).encode(errors="surrogatepass"), np.uint8)
+        return {"$texts": joined, "lengths": np.fromiter(map(len, values), np.int64, len(values))}
+    if types <= {float, type(None)}:
+        numbers = np.array(values, float)
+        if np.isnan(numbers).sum() == values.count(None):
+            return {"$numbers": numbers}
+    return None
+
+
+def pack(tree: Any, long_lists_as_arrays: bool = True) -> tuple[Any, Arrays]:
+    """The tree as JSON values, and the arrays that they refer to by number."""
     arrays: Arrays = []
 
     def packed(node: Any) -> Any:
         if type(node) in (str, int):
             return node
         if isinstance(node, np.ndarray):
-            if node.size <= _SMALL:
+            if node.size <= _SMALL or node.dtype.kind in "OUT":
                 return {
                     "$values": packed(node.ravel().tolist()),
                     "shape": [*node.shape],
-                    "type": node.dtype.name,
+                    "type": node.dtype.char if node.dtype.kind in "UT" else node.dtype.name,
                 }
             arrays.append(node)
             return {"$array": len(arrays) - 1}
@@ -41,30 +56,40 @@ def pack(tree: Any) -> tuple[Any, Arrays]:
             # Users' column names are keys too, and may look like our markers.
             return {"$" * key.startswith("$") + key: packed(value) for key, value in node.items()}
         if isinstance(node, list | tuple):
+            if long_lists_as_arrays and len(node) > _SMALL and (parts := _list_as_arrays(node)):
+                return {key: packed(each) for key, each in parts.items()}
             return [packed(each) for each in node]
         return import_name(node) if callable(node) else node
 
     return packed(tree), arrays
 
 
-def unpack(node: Any, arrays: Sequence[NDArray[Any]]) -> Any:
+def unpack(node: Any, array: Callable[[int], NDArray[Any]]) -> Any:
+    """The tree that was packed, or any branch of it. `array` gives an array by its number."""
     if isinstance(node, list):
-        return [unpack(each, arrays) for each in node]
+        return [unpack(each, array) for each in node]
     if not isinstance(node, dict):
         return node
     if "$array" in node:
-        return arrays[node["$array"]]
+        return array(node["$array"])
     if "$values" in node:
-        return np.array(unpack(node["$values"], arrays), node["type"]).reshape(node["shape"])
+        return np.array(unpack(node["$values"], array), node["type"]).reshape(node["shape"])
     if "$sparse" in node:
-        return csr_array(tuple(unpack(node["$sparse"], arrays)), tuple(node["shape"]))
+        return csr_array(tuple(unpack(node["$sparse"], array)), tuple(node["shape"]))
+    if "$texts" in node:
+        joined = unpack(node["$texts"], array).tobytes().decode(errors="surrogatepass")
+        ends = np.cumsum(unpack(node["lengths"], array)).tolist()
+        return [joined[start:stop] for start, stop in pairwise([0, *ends])]
+    if "$numbers" in node:
+        return [None if math.isnan(each) else each for each in unpack(node["$numbers"], array).tolist()]
     if "$float" in node:
         return float(node["$float"])
-    return {key.removeprefix("$"): unpack(value, arrays) for key, value in node.items()}
+    return {key.removeprefix("$"): unpack(value, array) for key, value in node.items()}
 
 
 def digest(tree: Any) -> str:
-    plain, arrays = pack(tree)
+    """A name for a tree's content. Stored models hold such names, so it must stay the same in every release."""
+    plain, arrays = pack(tree, long_lists_as_arrays=False)
     hashed = hashlib.sha256(json.dumps([plain, [each.shape for each in arrays]], sort_keys=True).encode())
     for each in arrays:
         hashed.update(np.ascontiguousarray(each).data)

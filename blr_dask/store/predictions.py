@@ -11,8 +11,10 @@ import xarray as xr
 import zarr
 from numpy.typing import NDArray
 
-from blr_dask.store import files
+from blr_dask.store.claims import remove_ours
 from blr_dask.store.outputs import MARK
+from blr_dask.store.records import read_cached_record, write_record
+from blr_dask.store.versions import CODECS
 
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
@@ -39,9 +41,9 @@ class PredictionStore:
     types: Mapping[str, np.dtype[Any]]
 
     def create(self, attributes: Mapping[str, Mapping[str, Any]]) -> None:
-        if files.read_json(f"{self.location}/.progress/created"):
+        if read_cached_record(f"{self.location}/.progress/zarr.json"):
             return
-        files.remove(self.location)
+        remove_ours(self.location, [*self.types, "zarr.json", ".progress"])
         for name, dtype in self.types.items():
             is_time = dtype.kind in "mM"
             zarr.create_array(
@@ -49,13 +51,13 @@ class PredictionStore:
                 shape=tuple(self.sizes.values()),
                 chunks=self.chunks,
                 dtype=np.dtype("int64") if is_time else dtype,
-                compressors=files.FAST_CODEC,
+                compressors=CODECS,
                 fill_value=np.nan if dtype.kind == "f" else None,
                 dimension_names=list(self.sizes),
                 attributes={**attributes.get(name, {}), **(_time_attributes(dtype) if is_time else {})},
                 zarr_format=3,
             )
-        files.write_json(f"{self.location}/.progress/created", True)
+        write_record(f"{self.location}/.progress/zarr.json", {"created": True})
 
     def write(self, start: int, columns: Mapping[str, NDArray[Any]]) -> None:
         """One chunk of every array, from row `start`."""
@@ -72,15 +74,15 @@ class PredictionStore:
 
     def done(self, partition: int) -> Any:
         try:
-            return files.read_json(f"{self.location}/.progress/{partition}")
+            return read_cached_record(f"{self.location}/.progress/{partition}")
         except ValueError:
             return None
 
     def mark(self, partition: int, record: Any) -> None:
-        files.write_json(f"{self.location}/.progress/{partition}", record, durable=False)
+        write_record(f"{self.location}/.progress/{partition}", record or {}, durable=False)
 
     def finish(self, coordinates: Mapping[str, xr.Variable], attributes: Mapping[str, Any]) -> None:
-        files.remove(f"{self.location}/.progress")
+        remove_ours(self.location, [".progress"])
         written = [*self.types, *coordinates]
         root = xr.Dataset(
             coords=coordinates, attrs={**attributes, MARK: 1, "written": written}

@@ -1,5 +1,6 @@
 """Locks and pointers where there is neither a rename nor a kernel to free a lock."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -11,14 +12,19 @@ import pytest
 import xarray as xr
 
 from blr_dask import BlrError
+from blr_dask.sources.storage import content
 from blr_dask.store import files, locks
 from blr_dask.store.outputs import staged
 from tests.end_to_end.harness import posterior, predict, predictions, train, until, write_job
 
 
+def read_json(location):
+    return json.loads(content(location) or "null")
+
+
 def leave_lease(lock, number, host, seconds, pid=1):
     lease = {"host": host, "pid": pid, "until": time.time() + seconds}
-    files.write_json(f"{lock}/{number:09d}", lease)
+    files.write(f"{lock}/{number:09d}", json.dumps(lease).encode())
 
 
 def test_of_runs_that_start_together_one_gets_the_lock(bucket):
@@ -68,14 +74,14 @@ def test_a_process_of_another_container_with_our_host_name_is_not_taken_for_dead
 def test_a_lease_is_renewed_while_it_is_held(bucket, monkeypatch):
     monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
     with locks.locked(f"{bucket}/.lock", "the model"):
-        first = files.read_json(lease := f"{bucket}/.lock/000000001")["until"]
-        assert until(lambda: files.read_json(lease)["until"] > first, 10)
+        first = read_json(lease := f"{bucket}/.lock/000000001")["until"]
+        assert until(lambda: read_json(lease)["until"] > first, 10)
 
 
 def test_a_run_that_lost_its_lease_does_not_publish(bucket):
     with pytest.raises(BlrError, match="Another run is writing"), staged(f"{bucket}/out", "key"):
         leave_lease(f"{bucket}/out/.lock", 2, "elsewhere", 60)
-    assert files.read_json(f"{bucket}/out/current.json") is None
+    assert read_json(f"{bucket}/out/current.json") is None
 
 
 def test_the_pointer_names_only_whole_stores_and_two_are_kept(bucket):
@@ -83,12 +89,12 @@ def test_the_pointer_names_only_whole_stores_and_two_are_kept(bucket):
 
     def write(key, fails=False):
         with staged(output, key) as places:
-            files.write_json(f"{places.building}/part", key)
+            files.write(f"{places.building}/part", json.dumps(key).encode())
             if fails:
                 raise ConnectionError
 
     def current():
-        return files.read_json(f"{output}/{files.read_json(f'{output}/current.json')['store']}/part")
+        return read_json(f"{output}/{read_json(f'{output}/current.json')['store']}/part")
 
     write("a")
     with pytest.raises(ConnectionError):

@@ -75,7 +75,7 @@ def test_a_later_format_and_a_lost_chunk_are_refused(tmp_path):
     with pytest.raises(BlrError, match=r"damaged.*lacks a chunk"):
         blr_dask.load(tmp_path)
     root = version / "zarr.json"
-    root.write_text(root.read_text().replace('"blr_dask_format": 1', '"blr_dask_format": 99'))
+    root.write_text(root.read_text().replace('"blr_dask_format": 2', '"blr_dask_format": 99'))
     with pytest.raises(BlrError, match=r"format 99.*Upgrade"):
         blr_dask.load(tmp_path)
 
