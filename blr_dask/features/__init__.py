@@ -1,5 +1,6 @@
 """Feature maps. A new kind is a class in its own file and a line here."""
 
+from blr_dask.features.auto import Auto
 from blr_dask.features.categorical import Categorical
 from blr_dask.features.constant import Constant
 from blr_dask.features.custom import Custom
@@ -24,4 +25,5 @@ TERMS.update(
     random_fourier=RandomFourier,
     product=Product,
     custom=Custom,
+    auto=Auto,
 )

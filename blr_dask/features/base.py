@@ -1,39 +1,66 @@
 """What a feature kind must do. A Term is what the user writes; with what it learns, it makes Bases."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from types import MappingProxyType
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field, field_validator
-from scipy import sparse
 
 from blr_dask.core.block import Block, Floats
-from blr_dask.core.structure import Group, Scales
 from blr_dask.errors import BlrError
+from blr_dask.features.basis import Basis, Value
+from blr_dask.features.missing import OrMissing, Typical
 from blr_dask.spec import SomeNames, Spec
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
 State = dict[str, Any]  # JSON values and arrays, stored with the model
-Index = NDArray[np.uint32]
-Entries = list[
-    tuple[int, int, float]
-]  # (i, j, c): feature j holds c times feature i, where i = −1 is a constant 1
+Cells = Mapping[str, frozenset[tuple[Value, ...]]]  # by product, the labels of the features that have rows
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What the terms may learn from: the ranges and levels of the rows fitted, and a sample of them."""
+    """What the terms may learn from: the ranges, levels and cells of the rows fitted, and a sample of them.
+
+    `missing` names the inputs that lack a value in some row. `origin_free` asks for features on which the
+    evidence prior gives one answer, wherever each input has its zero.
+    """
 
     ranges: Mapping[str, Sequence[float]]
     levels: Mapping[str, frozenset[str]]
     sample: Block
+    missing: frozenset[str] = frozenset()
+    cells: Cells = field(default_factory=dict)
+    origin_free: bool = False
+
+    @staticmethod
+    def of(block: Block) -> "Survey":
+        """The survey of rows in memory, for the evidence prior. It finds no cells."""
+        ranges, missing = {}, {name for name, each in block.levels.items() if (each.codes < 0).any()}
+        for name, values in block.numbers.items():
+            present = values[~np.isnan(values)]
+            if len(present):
+                ranges[name] = (float(present.min()), float(present.max()))
+            if len(present) < len(values):
+                missing.add(name)
+        levels = {name: frozenset(each.present()) for name, each in block.levels.items()}
+        return Survey(ranges, levels, block, frozenset(missing), origin_free=True)
+
+    def values(self, column: str) -> Floats:
+        """The sample's values, without those that are missing."""
+        values = self.sample.numbers[column]
+        return values[~np.isnan(values)]
+
+    def range(self, column: str) -> Sequence[float]:
+        """The lowest and the highest value."""
+        if column not in self.ranges:
+            raise BlrError(f"Column {column!r} is missing in every row that is fitted. Remove its terms.")
+        return self.ranges[column]
 
     def span(self, column: str, kind: str) -> tuple[float, float]:
-        low, high = self.ranges[column]
+        """The range, which a term of this kind needs to have some width."""
+        low, high = self.range(column)
         if low == high:
             raise BlrError(
                 f"Column {column!r} is {low:g} in every row that is fitted, so a {kind} term cannot be "
@@ -42,77 +69,51 @@ class Survey:
         return low, high
 
     def middle(self, column: str) -> float:
-        """A value that occurs, so that subtracting it from its neighbours is exact."""
-        values = self.sample.numbers[column]
-        return float(np.quantile(values, 0.5, method="lower")) if len(values) else self.ranges[column][0]
+        """A central value that occurs, so that subtracting it from its neighbours is exact."""
+        values = self.values(column)
+        return float(np.quantile(values, 0.5, method="lower")) if len(values) else self.range(column)[0]
 
     def spread(self, column: str, kind: str) -> float:
+        """The standard deviation, or a guess at it if the sample shows none."""
         low, high = self.span(column, kind)
-        values = self.sample.numbers[column]
+        values = self.values(column)
         return (float(np.std(values)) if len(values) else 0.0) or (high - low) / 4
 
-
-class Basis:
-    """`size` features of some columns. A sparse one has `slots` non-zeros in each row; a dense one has 0.
-
-    `unbounded` features grow with the data's units. `amplification` is how far their offset from zero
-    magnifies rounding in ΦᵀΦ when no shift removes it.
-    """
-
-    label: str
-    size: int
-    numbers: tuple[str, ...] = ()
-    levels: Mapping[str, Sequence[str]] = MappingProxyType({})  # each categorical column's labels
-    slots = 0
-    unbounded = False
-    amplification = 1.0
-
-    def names(self) -> list[str]:
-        return [f"{self.label}[{j}]" for j in range(self.size)]
-
-    def fill(self, block: Block, value: Floats, index: Index) -> None:
-        """Write `value` (size, rows) if dense; else `value` and `index`, both (slots, rows)."""
-        raise NotImplementedError
-
-    def groups(self, scales: Scales | None) -> list[Group]:
-        """The evidence prior's groups over this basis. There are no `scales` inside a product."""
-        return [Group(self.label, sparse.eye_array(self.size, format="csc"))]
-
-    def shift(self, sign: int) -> Entries | None:
-        """The user's features as sums of the shifted ones, or with sign −1 the reverse."""
-        return None
-
-    def entries(self, block: Block) -> tuple[Index, Floats]:
-        """The index and value of each row's entries, whether dense or sparse."""
-        value = np.empty((self.slots or self.size, block.rows))
-        index = np.empty(value.shape, np.uint32)
-        if not self.slots:
-            index[:] = np.arange(self.size)[:, None]
-        self.fill(block, value, index)
-        return index, value
-
-    def matrix(self, block: Block) -> sparse.csr_array:
-        """The features as (rows, size)."""
-        index, value = self.entries(block)
-        starts = np.arange(block.rows + 1) * len(index)
-        return sparse.csr_array(
-            (value.T.ravel(), index.T.ravel().astype(int), starts), (block.rows, self.size)
-        )
+    def typical(self, column: str) -> Typical:
+        """The middle, and the values in the range that lie a standard deviation to either side."""
+        (low, high), middle = self.range(column), self.middle(column)
+        with np.errstate(over="ignore", invalid="ignore"):
+            spread = self.spread(column, "") if low < high else 0.0
+        return Typical(middle, max(low, middle - spread), min(high, middle + spread))
 
 
 class Term(Spec):
+    """One entry of a job's `features`."""
+
     @property
     def numbers(self) -> tuple[str, ...]:
+        """The columns that it reads as numbers."""
         return ()
 
     @property
     def levels(self) -> tuple[str, ...]:
+        """The columns that it reads as levels."""
         return ()
 
     @property
     def needs_survey(self) -> bool:
         """Whether it must see every row first. If not, it learns from the first few."""
         return False
+
+    @property
+    def needs_cells(self) -> bool:
+        """Whether, once it has learned, it must be extended by a survey that holds its cells."""
+        return False
+
+    @property
+    def sample_rows(self) -> int:
+        """The sample that it wants, if the usual one is too small."""
+        return 0
 
     @property
     def functions(self) -> tuple[Any, ...]:
@@ -124,6 +125,11 @@ class Term(Spec):
         return self
 
     def learn(self, survey: Survey) -> State:
+        """What the job left out, such as knots and levels."""
+        return {}
+
+    def find_cells(self, state: State, block: Block) -> Cells:
+        """The cells in which these rows lie."""
         return {}
 
     def extended(self, state: State, survey: Survey) -> State:
@@ -131,15 +137,17 @@ class Term(Spec):
         return state
 
     def identity(self, state: State) -> Any:
-        """What decides the value of a feature with a given name, besides the term's keys."""
+        """What decides the value of a feature with a given label, besides the term's keys."""
         return state
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
-        """`shifted` says that an intercept is there to absorb a shift."""
+    def bases(self, state: State, shifted: bool, keeps_missing: bool = False) -> list[Basis]:
+        """Its features. `shifted` says that an intercept is there to absorb a shift."""
         raise NotImplementedError
 
 
 class ColumnTerm(Term):
+    """A term of some numeric columns. A kind says how it is `placed`, and gives its `plain_bases`."""
+
     columns: SomeNames
 
     @field_validator("columns")
@@ -156,6 +164,37 @@ class ColumnTerm(Term):
     def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
         columns = tuple(each for name in self.columns for each in groups.get(name, (name,)))
         return self.model_copy(update={"columns": columns})
+
+    def placed(self, survey: Survey) -> State:
+        """What this kind learns from the survey."""
+        return {}
+
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
+        """Its features, for rows that have every input."""
+        raise NotImplementedError
+
+    def learn(self, survey: Survey) -> State:
+        typical = [list(survey.typical(name)) for name in self.numbers]
+        return self.extended({**self.placed(survey), "typical": typical}, survey)
+
+    def extended(self, state: State, survey: Survey) -> State:
+        return {**state, "missing": [name for name in self.columns if name in survey.missing]}
+
+    def identity(self, state: State) -> Any:
+        return {key: value for key, value in state.items() if key != "missing"}
+
+    def bases(self, state: State, shifted: bool, keeps_missing: bool = False) -> list[Basis]:
+        bases = self.plain_bases(state, shifted)
+        if keeps_missing:
+            typical = {
+                name: Typical(*each) for name, each in zip(self.numbers, state["typical"], strict=True)
+            }
+            bases = [OrMissing(basis, typical, state["missing"]) for basis in bases]
+        keys = {key: value for key, value in self.written().items() if key != "columns"}
+        shape = repr([(key, np.asarray(value).tolist()) for key, value in keys.items()])
+        for basis in bases:
+            basis.key = (shape, basis.numbers)
+        return bases
 
 
 def stacked(block: Block, columns: Sequence[str]) -> Floats:

@@ -2,30 +2,70 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.features.base import Basis, ColumnTerm, Index, State, Survey
+from blr_dask.core.block import Block, Flags, Floats, Integers, Levels
+from blr_dask.features.base import ColumnTerm, State, Survey
+from blr_dask.features.basis import Basis, Entries, Index, Labels
+
+_MISSING = "\0missing"  # the missing level's label in an encoded block, which no table can hold
 
 
 class Indicators(Basis):
-    """Reads codes in its own numbering (see FeatureMap.encoded), where −1 is an unseen level."""
+    """An indicator for each level, and then one for a missing value if it `has_missing`. It reads `encoded` codes."""
 
-    slots = 1
+    slots, sums_to_one, is_local = 1, True, True
 
-    def __init__(self, column: str, labels: list[str]) -> None:
-        self.label, self.levels, self.size = column, {column: labels}, len(labels)
+    def __init__(self, column: str, labels: Sequence[str], has_missing: bool) -> None:
+        self.label, self.levels, self.key = column, {column: labels}, ("categorical", column)
+        self.missing = (column,) if has_missing else ()
+        self.size = len(labels) + has_missing
+
+    @cached_property
+    def _labels(self) -> tuple[str, ...]:
+        return (*self.levels[self.label], *(_MISSING for _ in self.missing))
+
+    @cached_property
+    def _numbering(self) -> dict[str, int]:
+        return {label: code for code, label in enumerate(self._labels)}
+
+    def encoded(self, column: Levels) -> Levels:
+        """The column in this numbering, where −1 is an unseen level."""
+        if column.labels is self._labels or column.labels == self._labels:
+            return column
+        codes = column.recoded(self._numbering)
+        if self.missing:
+            codes[column.codes < 0] = self.size - 1
+        return Levels(codes, self._labels)
 
     def names(self) -> list[str]:
-        return [f"{self.label}[{level}]" for level in self.levels[self.label]]
+        return [f"{self.label}[{'missing' if level is _MISSING else level}]" for level in self._labels]
+
+    def labels(self, chosen: Integers) -> Labels:
+        """The missing level's label is None."""
+        levels = (self._labels[each] for each in chosen.tolist())
+        return [[None if level is _MISSING else level for level in levels]]
+
+    def find(self, labels: Labels) -> Integers:
+        return np.array(
+            [self._numbering.get(_MISSING if each is None else str(each), -1) for each in labels[0]], int
+        )
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         codes = block.levels[self.label].codes
         value[0] = codes >= 0
         index[0] = np.maximum(codes, 0)
+
+    def lacks(self, block: Block) -> Flags:
+        return block.levels[self.label].codes < 0
+
+    def stand_in(self, block: Block) -> Entries:
+        index, value = self.entries(block)
+        return index, np.ones_like(value)
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
@@ -71,14 +111,14 @@ class Categorical(ColumnTerm):
     def needs_survey(self) -> bool:
         return True
 
-    def learn(self, survey: Survey) -> State:
-        return {"levels": [in_order(survey.levels[name]) for name in self.columns]}
-
     def extended(self, state: State, survey: Survey) -> State:
-        return self.learn(survey)
+        return super().extended({"levels": [in_order(survey.levels[name]) for name in self.columns]}, survey)
 
     def identity(self, state: State) -> Any:
         return None
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Indicators(*each) for each in zip(self.columns, state["levels"], strict=True)]
+    def bases(self, state: State, shifted: bool, keeps_missing: bool = False) -> list[Basis]:
+        return [
+            Indicators(name, labels, keeps_missing and name in state["missing"])
+            for name, labels in zip(self.columns, state["levels"], strict=True)
+        ]

@@ -3,14 +3,17 @@
 from typing import Literal
 
 from blr_dask.core.block import Block, Floats
-from blr_dask.features.base import Basis, Index, State, Term
+from blr_dask.features.base import State, Term
+from blr_dask.features.basis import Basis, Index
 
 
 class Ones(Basis):
-    size = 1
+    """The feature that is 1 in every row."""
+
+    size, sums_to_one = 1, True
 
     def __init__(self, label: str) -> None:
-        self.label = label
+        self.label = self.key = label
 
     def names(self) -> list[str]:
         return [self.label]
@@ -24,5 +27,5 @@ class Constant(Term):
 
     kind: Literal["constant"] = "constant"
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def bases(self, state: State, shifted: bool, keeps_missing: bool = False) -> list[Basis]:
         return [Ones("constant")]

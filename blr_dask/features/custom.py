@@ -15,7 +15,8 @@ from scipy import sparse
 from blr_dask.core.block import Block, Floats
 from blr_dask.core.structure import Group, Scales
 from blr_dask.errors import BlrError
-from blr_dask.features.base import Basis, ColumnTerm, Index, State, Survey, stacked
+from blr_dask.features.base import ColumnTerm, State, Survey, stacked
+from blr_dask.features.basis import Basis, Index
 from blr_dask.spec import folder_of
 
 Function = Callable[[Floats], Any]
@@ -80,6 +81,8 @@ def _applied(function: str | Function, points: Floats, size: int | None) -> Floa
 
 
 class Mapped(Basis):
+    """What the user's function makes of some columns."""
+
     unbounded = True
 
     def __init__(self, columns: tuple[str, ...], function: str | Function, size: int) -> None:
@@ -108,8 +111,9 @@ class Custom(ColumnTerm):
     def functions(self) -> tuple[Any, ...]:
         return (self.function,)
 
-    def learn(self, survey: Survey) -> State:
-        points = stacked(survey.sample, self.columns).T[:64]
+    def placed(self, survey: Survey) -> State:
+        points = stacked(survey.sample, self.columns).T
+        points = points[~np.isnan(points).any(axis=1)][:64]
         if not len(points):
             points = np.array([[survey.middle(name) for name in self.columns]])
         together = _applied(self.function, points.copy(), None)
@@ -122,9 +126,9 @@ class Custom(ColumnTerm):
         return {"size": together.shape[1]}
 
     def identity(self, state: State) -> Any:
-        return [state, source_digest(self.function)]
+        return [super().identity(state), source_digest(self.function)]
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         return [Mapped(self.columns, self.function, state["size"])]
 
 

@@ -5,19 +5,24 @@ from typing import Literal
 import numpy as np
 
 from blr_dask.core.block import Block, Floats
-from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State
-from blr_dask.spec import Positive
+from blr_dask.features.base import ColumnTerm, Size, State
+from blr_dask.features.basis import Basis, Index
+from blr_dask.times import Span, Timezone, local
 
 
 class Harmonics(Basis):
-    def __init__(self, column: str, period: float, order: int) -> None:
-        self.label, self.numbers, self.size, self.period = f"fourier({column})", (column,), 2 * order, period
+    """A sine and a cosine for each of the first `order` harmonics."""
+
+    def __init__(self, column: str, period: float, order: int, timezone: str | None) -> None:
+        self.label, self.numbers, self.size = f"fourier({column})", (column,), 2 * order
+        self.periods, self.timezone = {column: period}, timezone
 
     def names(self) -> list[str]:
         return [f"{self.label}[{('sin', 'cos')[j % 2]}{j // 2 + 1}]" for j in range(self.size)]
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
-        turn = np.exp(2j * np.pi * (np.fmod(block.numbers[self.numbers[0]], self.period) / self.period))
+        ((column, period),) = self.periods.items()
+        turn = np.exp(2j * np.pi * (np.fmod(local(block.numbers[column], self.timezone), period) / period))
         wave = turn
         for place in range(0, self.size, 2):
             value[place], value[place + 1] = wave.imag, wave.real
@@ -30,8 +35,9 @@ class Fourier(ColumnTerm):
     """sin(2πka/period) and then the cosine, for k = 1 to `order`, per column."""
 
     kind: Literal["fourier"] = "fourier"
-    period: Positive
+    period: Span
     order: Size = 3
+    timezone: Timezone | None = None
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Harmonics(name, self.period, self.order) for name in self.columns]
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
+        return [Harmonics(name, self.period, self.order, self.timezone) for name in self.columns]

@@ -10,11 +10,14 @@ from scipy.spatial import KDTree
 
 from blr_dask.core.block import Block, Floats
 from blr_dask.errors import BlrError
-from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State, Survey, stacked
+from blr_dask.features.base import ColumnTerm, Size, State, Survey, stacked
+from blr_dask.features.basis import Basis, Index
 from blr_dask.spec import Array, Positive
 
 
 class Bumps(Basis):
+    """A bump at each of the `centres` (size, columns)."""
+
     def __init__(self, columns: tuple[str, ...], centres: Floats, widths: Floats) -> None:
         self.label, self.numbers, self.size = f"gaussian({','.join(columns)})", columns, len(centres)
         self.centres, self.scales = np.ascontiguousarray(centres), 1 / widths
@@ -52,6 +55,7 @@ def spacing(points: Floats) -> float:
 
 
 def evenly(low: float, high: float, count: int) -> Floats:
+    """Evenly spaced points from end to end, or a single one in the middle."""
     return np.linspace(low, high, count) if count > 1 else np.array([(low + high) / 2])
 
 
@@ -60,7 +64,7 @@ class Gaussian(Placed):
 
     kind: Literal["gaussian"] = "gaussian"
 
-    def learn(self, survey: Survey) -> State:
+    def placed(self, survey: Survey) -> State:
         spreads = np.ones(len(self.columns))
         if self.needs_survey:
             spreads = np.array([survey.spread(name, self.kind) for name in self.columns])
@@ -80,8 +84,9 @@ class Gaussian(Placed):
         assert self.size
         if len(self.columns) == 1:
             return evenly(*survey.span(self.columns[0], self.kind), self.size)[:, None]
-        lows, highs = np.array([survey.ranges[name] for name in self.columns]).T
+        lows, highs = np.array([survey.range(name) for name in self.columns]).T
         points = (stacked(survey.sample, self.columns).T[:: 1 + survey.sample.rows // 8192] - lows) / spreads
+        points = points[~np.isnan(points).any(axis=1)]
         random = np.random.default_rng(0)
         anywhere = random.uniform(0, (highs - lows) / spreads, (self.size, len(lows)))
         centres = np.vstack([random.permutation(np.unique(points, axis=0)), anywhere])[: self.size]
@@ -90,5 +95,5 @@ class Gaussian(Placed):
                 centres = kmeans2(points, centres, iter=5, minit="matrix")[0]
         return centres * spreads + lows
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         return [Bumps(self.columns, state["centres"], state["widths"])]

@@ -10,10 +10,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Block, Flags, Levels
+from blr_dask.core.block import Block, Flags, Integers
 from blr_dask.core.structure import Group, Scales, Structure
-from blr_dask.features.base import Basis, State, Survey, Term
+from blr_dask.features.base import Cells, State, Survey, Term
+from blr_dask.features.basis import Basis, Labels
+from blr_dask.features.categorical import Indicators
+from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
+
+MapLabels = Sequence[
+    tuple[int, Labels]
+]  # for each basis that has some of the features: its position, and theirs
 
 
 def distinct(names: Iterable[str]) -> list[str]:
@@ -26,82 +33,156 @@ def distinct(names: Iterable[str]) -> list[str]:
     return result
 
 
-class FeatureMap:
-    """`places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see Structure."""
+def cells_of(terms: Sequence[Term], states: Sequence[State], block: Block) -> Cells:
+    """The cells in which these rows lie, for each product with `cells: seen`. They merge by union."""
+    pairs = zip(terms, states, strict=True)
+    return {name: cells for term, state in pairs for name, cells in term.find_cells(state, block).items()}
 
-    def __init__(self, terms: Sequence[Term], states: Sequence[State], intercept: bool) -> None:
-        self.terms, self.states, self.intercept = tuple(terms), list(states), intercept
-        self.bases: list[Basis] = [Ones("intercept")] * intercept
+
+class FeatureMap:
+    """`places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see Structure.
+
+    The intercept comes first, then the terms' bases, and then the margins that no term supplies.
+    `margin_owners` maps each of those last to the product that brought it, by their positions in `bases`.
+    """
+
+    def __init__(
+        self, terms: Sequence[Term], states: Sequence[State], intercept: bool, keeps_missing: bool = False
+    ) -> None:
+        self.terms, self.states = tuple(terms), list(states)
+        self.intercept, self.keeps_missing = intercept, keeps_missing
+        self.bases: list[Basis] = [Ones("intercept")] if intercept else []
         for term, state in zip(terms, states, strict=True):
-            self.bases += term.bases(state, intercept)
+            self.bases += term.bases(state, intercept, keeps_missing)
+        self._positions = {basis.key: position for position, basis in enumerate(self.bases)}
+        self.margin_owners: dict[int, int] = {}
+        for owner, basis in enumerate(self.bases.copy()):
+            for margin in basis.margins:
+                if margin.key not in self._positions:
+                    self._positions[margin.key], self.margin_owners[len(self.bases)] = len(self.bases), owner
+                    self.bases.append(margin)
         ends = list(accumulate(basis.size for basis in self.bases))
         self.places = [slice(end - basis.size, end) for basis, end in zip(self.bases, ends, strict=True)]
         self.size = ends[-1]
         self.slots = sum(basis.slots for basis in self.bases)
         self.numbers = tuple(dict.fromkeys(name for basis in self.bases for name in basis.numbers))
-        self.levels = {name: tuple(labels) for basis in self.bases for name, labels in basis.levels.items()}
+        parts = (part for basis in self.bases for part in basis.parts)
+        self._indicators = {part.label: part for part in parts if isinstance(part, Indicators)}
+        self.levels = {name: tuple(each.levels[name]) for name, each in self._indicators.items()}
+
+    @staticmethod
+    def learned(
+        terms: Sequence[Term], block: Block, intercept: bool, keeps_missing: bool = False
+    ) -> "FeatureMap":
+        """The map of rows in memory, for the evidence prior."""
+        survey = Survey.of(block)
+        states = [term.learn(survey) for term in terms]
+        survey = replace(survey, cells=cells_of(terms, states, block))
+        return FeatureMap(terms, states, intercept, keeps_missing).extended(survey)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return FeatureMap, (self.terms, self.states, self.intercept)
+        return FeatureMap, (self.terms, self.states, self.intercept, self.keeps_missing)
 
-    def extended(self, survey: Survey) -> "FeatureMap":
+    def extended(self, survey: Survey, keeps_all: bool = False) -> "FeatureMap":
+        """On the survey's levels, missing inputs and cells; if it `keeps_all`, on its own as well."""
+        if keeps_all:
+            survey = self._with_own(survey)
         states = [term.extended(state, survey) for term, state in zip(self.terms, self.states, strict=True)]
-        return FeatureMap(self.terms, states, self.intercept)
+        return FeatureMap(self.terms, states, self.intercept, self.keeps_missing)
+
+    def _with_own(self, survey: Survey) -> Survey:
+        levels = {
+            name: frozenset(own).union(survey.levels.get(name, ())) for name, own in self.levels.items()
+        }
+        missing, cells = set(survey.missing), {}
+        for basis in self.bases:
+            if isinstance(basis, SeenCells):
+                cells[basis.name] = frozenset(zip(*basis.cells, strict=True)).union(
+                    survey.cells.get(basis.name, ())
+                )
+            missing.update(basis.missing)
+        return replace(survey, levels=levels, missing=frozenset(missing), cells=cells)
 
     def identity(self) -> Any:
-        """Equal for maps whose features of the same name have the same values."""
+        """Equal for maps whose features of the same label have the same values."""
         pairs = zip(self.terms, self.states, strict=True)
         return [self.intercept, [[term.written(), term.identity(state)] for term, state in pairs]]
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """A distinct name for each feature, to show."""
         return tuple(distinct(name for basis in self.bases for name in basis.names()))
+
+    def labels(self, columns: Integers) -> MapLabels:
+        """Plain values that tell these features, in rising order, to any map of the same identity."""
+        found = []
+        for position, (basis, place) in enumerate(zip(self.bases, self.places, strict=True)):
+            start, stop = np.searchsorted(columns, [place.start, place.stop])
+            if start < stop:
+                found.append((position, basis.labels(columns[start:stop] - place.start)))
+        return found
+
+    def places_of(self, labels: MapLabels) -> Integers:
+        """Where the features with these labels lie in this map; −1 for one that it lacks."""
+        places = [np.empty(0, int)]
+        for position, own in labels:
+            found = self.bases[position].find(own)
+            places.append(np.where(found < 0, -1, found + self.places[position].start))
+        return np.concatenate(places)
+
+    @cached_property
+    def extrapolated(self) -> tuple[str, ...]:
+        """The numbers in which some term neither repeats nor stays flat beyond the training range."""
+        return tuple(dict.fromkeys(name for basis in self.bases for name in basis.extrapolated))
 
     @cached_property
     def dense(self) -> Flags:
-        return self._spread([not basis.slots for basis in self.bases])
-
-    def _spread(self, flags: list[bool]) -> Flags:
-        return np.repeat(flags, [basis.size for basis in self.bases])
-
-    @cached_property
-    def _numberings(self) -> dict[str, dict[str, int]]:
-        return {
-            name: {label: code for code, label in enumerate(labels)} for name, labels in self.levels.items()
-        }
+        """Which features are dense."""
+        return np.repeat([not basis.slots for basis in self.bases], [basis.size for basis in self.bases])
 
     def encoded(self, block: Block) -> Block:
         """With levels in this map's numbering, as its bases need them; −1 is an unseen level."""
-        ours = {
-            name: Levels(block.levels[name].recoded(numbering), self.levels[name])
-            for name, numbering in self._numberings.items()
-            if name in block.levels and block.levels[name].labels != self.levels[name]
-        }
+        present = {name: each for name, each in self._indicators.items() if name in block.levels}
+        ours = {name: each.encoded(block.levels[name]) for name, each in present.items()}
         return replace(block, levels={**block.levels, **ours})
 
     @cached_property
     def structure(self) -> Structure:
-        unbounded = self._spread([basis.unbounded for basis in self.bases])
+        """What the solvers need to know."""
+        unbounded = np.concatenate([np.broadcast_to(basis.unbounded, basis.size) for basis in self.bases])
         return Structure(
             self.names, self.intercept, self._shift(1), self._shift(-1), self._groups, self.dense, unbounded
         )
 
+    def _reach(self, position: int) -> Integers:
+        """The features of a basis's margins, and then its own."""
+        positions = [*(self._positions[margin.key] for margin in self.bases[position].margins), position]
+        return np.concatenate(
+            [np.arange(self.places[each].start, self.places[each].stop) for each in positions]
+        )
+
     def _shift(self, sign: int) -> sparse.csr_array:
-        entries = []
-        for basis, place in zip(self.bases, self.places, strict=True):
-            own = basis.shift(sign) or [(j, j, 1.0) for j in range(basis.size)]
-            entries += [(0 if i < 0 else place.start + i, place.start + j, each) for i, j, each in own]
-        rows, columns, values = zip(*entries, strict=True)
-        return sparse.csr_array((values, (rows, columns)), (self.size, self.size))
+        columns = [
+            _with_rows_at(basis.shift(sign), np.append(0, self._reach(position)), self.size)
+            for position, basis in enumerate(self.bases)
+        ]
+        return sparse.hstack(columns, format="csc").tocsr()
 
     def _groups(self, scales: Scales) -> list[Group]:
         first, groups = int(self.intercept), []
-        for basis, place in zip(self.bases[first:], self.places[first:], strict=True):
-            start = place.start - first
-            for group in basis.groups(scales[start : start + basis.size]):
+        for position, basis in enumerate(self.bases[first:], first):
+            reach = self._reach(position) - first
+            for group in basis.groups(Scales(scales.means[reach], scales.spreads[reach])):
                 if not (group.is_constant and self.intercept):
-                    own, shape = group.factor, (self.size - first, group.factor.shape[1])
-                    factor = sparse.csc_array((own.data, own.indices + start, own.indptr), shape)
-                    groups.append(replace(group, factor=factor))
+                    groups.append(
+                        replace(group, factor=_with_rows_at(group.factor, reach, self.size - first))
+                    )
         labels = distinct(group.label for group in groups)
         return [replace(group, label=label) for group, label in zip(groups, labels, strict=True)]
+
+
+def _with_rows_at(matrix: sparse.sparray, rows: Integers, height: int) -> sparse.csc_array:
+    """A taller matrix that has these rows at those places. Rows that share a place are added."""
+    entries = sparse.coo_array(matrix)
+    entries.eliminate_zeros()
+    return sparse.csc_array((entries.data, (rows[entries.row], entries.col)), (height, entries.shape[1]))

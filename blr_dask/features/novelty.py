@@ -1,43 +1,71 @@
-"""Rows with a level that the fit never saw."""
+"""Rows that need a weight which the fit never met: for a new level, a new cell or a newly missing input."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats, Integers, Levels
+from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.features.basis import Value
 from blr_dask.features.map import FeatureMap
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """The `rows` with an unseen level in one basis, and their `features` (rows, shrunk weights).
+    """Distinct `rows` that need new weights, and their `features` (rows, shrunk weights).
 
-    A seen level stands in for the unseen one: before the data, every level has the same prior.
+    Known weights stand in for the new ones: before the data, every level has the same prior. Rows share their
+    new weights if they agree in the levels of `columns`, and in their `cells`. Novelties are independent.
     """
 
     label: str
     columns: tuple[str, ...]
     rows: Integers
     features: sparse.csr_array
+    cells: Integers | None = None
 
     def variance(self, factor: sparse.csr_array) -> Floats:
         """What the unseen weights add to each row, under the prior with this factor."""
         return (self.features @ factor).power(2).sum(axis=1)
 
+    def members(self, block: Block) -> dict[tuple[Value, ...], list[int]]:
+        """The places in `rows` of those that share their weights, from the block as it was before encoding.
+
+        With `label`, a key names the same weights in every block.
+        """
+        values: list[Sequence[Value]] = []
+        for name in self.columns:
+            codes, labels = block.levels[name].codes[self.rows], block.levels[name].labels
+            values.append([labels[code] if code >= 0 else None for code in codes.tolist()])
+        if self.cells is not None:
+            values.append(self.cells.tolist())
+        members = defaultdict(list)
+        for place in range(len(self.rows)):
+            members[tuple(each[place] for each in values)].append(place)
+        return dict(members)
+
 
 def novelties(features: FeatureMap, encoded: Block) -> Iterator[Novelty]:
-    for basis, place in zip(features.bases, features.places, strict=True):
-        if not basis.levels:
-            continue
-        rows = np.flatnonzero(np.any([encoded.levels[name].codes < 0 for name in basis.levels], axis=0))
-        if len(rows):
-            novel = encoded[rows]
-            levels = {
-                name: Levels(np.maximum(each.codes, 0), each.labels) for name, each in novel.levels.items()
-            }
-            own = basis.matrix(replace(novel, levels=levels))
+    """Bases of the same categorical columns make one novelty, since a level's weights may be correlated."""
+    alike: dict[tuple[str, ...], list[Novelty]] = defaultdict(list)
+    width = features.size - features.intercept
+    for position, (basis, place) in enumerate(zip(features.bases, features.places, strict=True)):
+        columns = tuple(sorted(basis.levels))
+        for unseen in basis.unseen(encoded):
+            own = unseen.features
             entries = (own.data, own.indices + (place.start - features.intercept), own.indptr)
-            shape = (len(rows), features.size - features.intercept)
-            yield Novelty(basis.label, tuple(basis.levels), rows, sparse.csr_array(entries, shape))
+            matrix = sparse.csr_array(entries, (len(unseen.rows), width))
+            if unseen.cells is None:
+                alike[columns].append(Novelty(f"levels of {list(columns)}", columns, unseen.rows, matrix))
+            else:
+                yield Novelty(f"cells of basis {position}", columns, unseen.rows, matrix, unseen.cells)
+    yield from map(_summed, alike.values())
+
+
+def _summed(parts: Sequence[Novelty]) -> Novelty:
+    rows, places = np.unique(np.concatenate([each.rows for each in parts]), return_inverse=True)
+    adder = sparse.csr_array((np.ones(len(places)), (places, np.arange(len(places)))))
+    features = adder @ sparse.vstack([each.features for each in parts], format="csr")
+    return Novelty(parts[0].label, parts[0].columns, rows, features)

@@ -13,16 +13,23 @@ from scipy import sparse
 from blr_dask.core.block import Block, Floats
 from blr_dask.core.structure import Group, Scales
 from blr_dask.errors import BlrError
-from blr_dask.features.base import MOST_FEATURES, Basis, ColumnTerm, Entries, Index, State, Survey
+from blr_dask.features.base import MOST_FEATURES, ColumnTerm, State, Survey
+from blr_dask.features.basis import Basis, Index
 
 
 class Monomials(Basis):
+    """The monomials of some columns, about their `centres` if it has any.
+
+    `offset` is how many half-ranges the columns lie from zero.
+    """
+
     unbounded = True
 
     def __init__(
-        self, columns: tuple[str, ...], degree: int, centres: Sequence[float], offset: float
+        self, columns: tuple[str, ...], degree: int, centres: Sequence[float] | None, offset: float
     ) -> None:
-        self.numbers, self.centres = columns, list(centres)
+        self.numbers, self.is_shifted = columns, centres is not None
+        self.centres = np.zeros(len(columns)) if centres is None else np.array(centres)
         self.label = columns[0] if len(columns) == degree == 1 else f"polynomial({','.join(columns)})"
         self.factors = [
             factors
@@ -31,7 +38,7 @@ class Monomials(Basis):
         ]
         self.places = {factors: place for place, factors in enumerate(self.factors)}
         self.size = len(self.factors)
-        self.amplification = min(offset, 1e4) ** (2 * min(degree, 8))
+        self.amplification = 1.0 if self.is_shifted else min(offset, 1e4) ** (2 * min(degree, 8))
 
     def names(self) -> list[str]:
         return [
@@ -46,8 +53,8 @@ class Monomials(Basis):
             else:
                 np.multiply(value[self.places[factors[:-1]]], value[factors[-1]], out=value[place])
 
-    def _expansion(self, offsets: Sequence[float] | Floats) -> Entries:
-        """The monomials of y + offsets, in terms of 1 and the monomials of y."""
+    def _expansion(self, offsets: Floats) -> sparse.csr_array:
+        """The monomials of y + offsets, as columns over 1 and the monomials of y."""
         expanded: dict[tuple[int, ...], dict[tuple[int, ...], float]] = {(): {(): 1.0}}
         entries = []
         for place, factors in enumerate(self.factors):
@@ -56,24 +63,24 @@ class Monomials(Basis):
                 higher = (*lower, factors[-1])
                 terms[higher] = terms.get(higher, 0.0) + coefficient
                 terms[lower] = terms.get(lower, 0.0) + coefficient * offsets[factors[-1]]
-            entries += [(self.places.get(monomial, -1), place, each) for monomial, each in terms.items()]
-        return entries
+            entries += [(self.places.get(monomial, -1) + 1, place, each) for monomial, each in terms.items()]
+        rows, columns, values = zip(*entries, strict=True)
+        return sparse.csr_array((values, (rows, columns)), (self.size + 1, self.size))
 
-    def shift(self, sign: int) -> Entries | None:
-        return self._expansion([sign * each for each in self.centres]) if any(self.centres) else None
+    def shift(self, sign: int) -> sparse.csr_array:
+        return self._expansion(sign * self.centres) if self.centres.any() else super().shift(sign)
 
     def groups(self, scales: Scales | None) -> list[Group]:
         """Each monomial about the mean has its own precision, so neither units nor origin matter."""
         means = scales.means[: len(self.numbers)] if scales else np.zeros(len(self.numbers))
-        rows, columns, values = zip(*(each for each in self._expansion(-means) if each[0] >= 0), strict=True)
-        centred = sparse.csc_array((values, (rows, columns)), (self.size, self.size))
+        centred = self._expansion(-means)[1:].tocsc()
         return [Group(name, centred[:, [place]]) for place, name in enumerate(self.names())]
 
 
 class _Centred(ColumnTerm):
-    def learn(self, survey: Survey) -> State:
+    def placed(self, survey: Survey) -> State:
         centres = [survey.middle(name) for name in self.columns]
-        widths = [np.ptp(survey.ranges[name]) / 2 or np.inf for name in self.columns]
+        widths = [np.ptp(survey.range(name)) / 2 or np.inf for name in self.columns]
         return {"centres": centres, "offsets": np.maximum(np.abs(centres) / widths, 1.0).tolist()}
 
 
@@ -82,9 +89,9 @@ class Linear(_Centred):
 
     kind: Literal["linear"] = "linear"
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         return [
-            Monomials((name,), 1, [centre * shifted], offset)
+            Monomials((name,), 1, [centre] if shifted else None, offset)
             for name, centre, offset in zip(self.columns, state["centres"], state["offsets"], strict=True)
         ]
 
@@ -95,11 +102,11 @@ class Polynomial(_Centred):
     kind: Literal["polynomial"] = "polynomial"
     degree: Annotated[int, Field(ge=1, le=50)]
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         if (count := comb(len(self.columns) + self.degree, self.degree) - 1) > MOST_FEATURES:
             raise BlrError(
                 f"A polynomial of degree {self.degree} in {len(self.columns)} columns has {count:,} features, "
                 f"and the limit is {MOST_FEATURES:,}. Lower the degree, or use splines."
             )
-        centres = [centre * shifted for centre in state["centres"]]
+        centres = state["centres"] if shifted else None
         return [Monomials(self.columns, self.degree, centres, max(state["offsets"]))]

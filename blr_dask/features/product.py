@@ -1,89 +1,136 @@
-"""Every product of two terms' features: surfaces, and slopes or curves per level."""
+"""Products of terms: surfaces, and slopes or curves per level."""
 
+import json
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from itertools import product
+from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-from scipy import sparse
+from pydantic import Field, model_validator
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.structure import Group, Scales
-from blr_dask.features.base import Basis, Index, State, Survey, Term
+from blr_dask.core.block import Block
+from blr_dask.errors import BlrError
+from blr_dask.features.auto import Auto
+from blr_dask.features.base import Cells, State, Survey, Term
+from blr_dask.features.basis import Basis
+from blr_dask.features.categorical import Categorical, Indicators
+from blr_dask.features.cells import SeenCells, cells_with_rows
+from blr_dask.features.outer import Outer
 from blr_dask.features.registry import AnyTerm
+from blr_dask.features.spline import Spline
 
-
-class Products(Basis):
-    def __init__(self, left: Basis, right: Basis) -> None:
-        self.left, self.right = left, right
-        self.label, self.size = f"{left.label}*{right.label}", left.size * right.size
-        self.numbers = tuple(dict.fromkeys(left.numbers + right.numbers))
-        self.levels = {**left.levels, **right.levels}
-        if left.slots or right.slots:
-            self.slots = (left.slots or left.size) * (right.slots or right.size)
-        self.unbounded = left.unbounded or right.unbounded
-        self.amplification = left.amplification * right.amplification
-
-    def names(self) -> list[str]:
-        seconds = self.right.names()
-        return [f"{first}*{second}" for first in self.left.names() for second in seconds]
-
-    def fill(self, block: Block, value: Floats, index: Index) -> None:
-        (left_index, left_value), (right_index, right_value) = (
-            self.left.entries(block),
-            self.right.entries(block),
-        )
-        shape = (len(left_index), len(right_index), block.rows)
-        np.multiply(left_value[:, None], right_value, out=value.reshape(shape))
-        if self.slots:
-            np.add(left_index[:, None] * np.uint32(self.right.size), right_index, out=index.reshape(shape))
-
-    def groups(self, scales: Scales | None) -> list[Group]:
-        seconds = self.right.groups(None)
-        return [
-            Group(
-                f"{first.label}*{second.label}",
-                sparse.kron(first.factor, second.factor, format="csc"),
-                first.is_constant and second.is_constant,
-            )
-            for first in self.left.groups(None)
-            for second in seconds
-        ]
+_MOST_PARTS = 8
 
 
 class Product(Term):
-    """Each feature of the first term times each of the second, column by column."""
+    """Each feature of the first term times each of the second, and so on, column by column.
+
+    With `cells: seen`, only the products that are not zero in every row get a weight.
+    """
 
     kind: Literal["product"] = "product"
-    of: tuple[AnyTerm, AnyTerm]
+    of: Annotated[tuple[AnyTerm, ...], Field(min_length=2, max_length=_MOST_PARTS)]
+    cells: Literal["all", "seen"] = "all"
+
+    @model_validator(mode="after")
+    def _parts_suit(self) -> Self:
+        for term in self.of:
+            if isinstance(term, Auto) or term.needs_cells:
+                raise ValueError(
+                    "`auto`, or a product with `cells: seen`, cannot be a part. List it by itself."
+                )
+            is_local = isinstance(term, Categorical) or (isinstance(term, Spline) and term.degree < 3)
+            if self.needs_cells and not is_local:
+                raise ValueError(
+                    "with `cells: seen`, each part must be categorical or a spline of degree 0 or 1, "
+                    f"but one is {term.written()['kind']}. Change it, or drop `cells`."
+                )
+        return self
 
     @property
     def numbers(self) -> tuple[str, ...]:
-        return self.of[0].numbers + self.of[1].numbers
+        return tuple(name for term in self.of for name in term.numbers)
 
     @property
     def levels(self) -> tuple[str, ...]:
-        return self.of[0].levels + self.of[1].levels
+        return tuple(name for term in self.of for name in term.levels)
 
     @property
     def needs_survey(self) -> bool:
-        return any(term.needs_survey for term in self.of)
+        return self.needs_cells or any(term.needs_survey for term in self.of)
+
+    @property
+    def needs_cells(self) -> bool:
+        return self.cells == "seen"
+
+    @property
+    def sample_rows(self) -> int:
+        return max(term.sample_rows for term in self.of)
 
     @property
     def functions(self) -> tuple[Any, ...]:
-        return self.of[0].functions + self.of[1].functions
+        return tuple(function for term in self.of for function in term.functions)
 
     def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
         return self.model_copy(update={"of": tuple(term.expanded(groups) for term in self.of)})
 
     def learn(self, survey: Survey) -> State:
-        return {"of": [term.learn(survey) for term in self.of]}
+        state = {"of": [term.learn(survey) for term in self.of], "origin_free": survey.origin_free}
+        return self._with_cells(state, survey)
 
     def extended(self, state: State, survey: Survey) -> State:
-        return {"of": [term.extended(each, survey) for term, each in zip(self.of, state["of"], strict=True)]}
+        parts = [term.extended(each, survey) for term, each in zip(self.of, state["of"], strict=True)]
+        return self._with_cells({**state, "of": parts}, survey)
+
+    def _with_cells(self, state: State, survey: Survey) -> State:
+        if not self.needs_cells:
+            return state
+        cells = []
+        for name in self._wholes(state, keeps_missing=False):
+            found = sorted(survey.cells.get(name, ()), key=lambda cell: [(str(type(v)), v) for v in cell])
+            cells.append([[cell[part] for cell in found] for part in range(len(self.of))])
+        return {**state, "cells": cells}
 
     def identity(self, state: State) -> Any:
-        return [term.identity(each) for term, each in zip(self.of, state["of"], strict=True)]
+        parts = [term.identity(each) for term, each in zip(self.of, state["of"], strict=True)]
+        return [*parts, "origin free"] if state.get("origin_free") else parts
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
-        lefts, rights = (term.bases(each, False) for term, each in zip(self.of, state["of"], strict=True))
-        return [Products(left, right) for left in lefts for right in rights]
+    def _products(self, states: list[State], shifted: bool, keeps_missing: bool) -> list[Outer]:
+        choices = (
+            term.bases(each, shifted, keeps_missing) for term, each in zip(self.of, states, strict=True)
+        )
+        return [Outer([part for basis in choice for part in basis.parts]) for choice in product(*choices)]
+
+    def _wholes(self, state: State, keeps_missing: bool) -> dict[str, Outer]:
+        """The products to take cells from, by their names in a survey. Any number may be missing in them."""
+        pairs = zip(self.of, state["of"], strict=True)
+        states = [{**each, "missing": term.numbers} if term.numbers else each for term, each in pairs]
+        wholes = self._products(states, False, keeps_missing)
+        if max(whole.size for whole in wholes) >= 2**63:
+            raise BlrError(
+                f"The product {wholes[0].label} has too many cells to number. Give it fewer parts."
+            )
+        return {json.dumps([self.written(), place]): whole for place, whole in enumerate(wholes)}
+
+    def find_cells(self, state: State, block: Block) -> Cells:
+        if not self.needs_cells:
+            return {}
+        # The block's own labels number its levels, so rows with a new level need no map that knows it.
+        own = [
+            {"levels": [block.levels[name].labels for name in term.levels], "missing": term.levels}
+            if term.levels
+            else each
+            for term, each in zip(self.of, state["of"], strict=True)
+        ]
+        found = {}
+        for name, whole in self._wholes({"of": own}, keeps_missing=True).items():
+            factors = [part for part in whole.parts if isinstance(part, Indicators)]
+            levels = {part.label: part.encoded(block.levels[part.label]) for part in factors}
+            numbers = {column: block.numbers[column] for column in whole.numbers}
+            found[name] = cells_with_rows(whole, Block(block.rows, numbers, levels))
+        return found
+
+    def bases(self, state: State, shifted: bool, keeps_missing: bool = False) -> list[Basis]:
+        if not self.needs_cells:
+            return [*self._products(state["of"], shifted and state.get("origin_free", False), keeps_missing)]
+        pairs = zip(self._wholes(state, keeps_missing).items(), state["cells"], strict=True)
+        return [SeenCells(name, whole, cells) for (name, whole), cells in pairs]

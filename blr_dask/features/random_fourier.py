@@ -6,11 +6,14 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from blr_dask.core.block import Block, Floats
-from blr_dask.features.base import Basis, ColumnTerm, Index, Size, State, Survey, stacked
+from blr_dask.features.base import ColumnTerm, Size, State, Survey, stacked
+from blr_dask.features.basis import Basis, Index
 from blr_dask.spec import Positive
 
 
 class Waves(Basis):
+    """A cosine for each of the `frequencies` (size, columns)."""
+
     def __init__(self, columns: tuple[str, ...], frequencies: Floats, phases: Floats) -> None:
         self.label, self.numbers, self.size = f"random_fourier({','.join(columns)})", columns, len(phases)
         self.frequencies, self.phases = frequencies, phases[:, None]
@@ -34,11 +37,14 @@ class RandomFourier(ColumnTerm):
     def needs_survey(self) -> bool:
         return self.width is None
 
-    def learn(self, survey: Survey) -> State:
+    def placed(self, survey: Survey) -> State:
         widths = [self.width or survey.spread(name, self.kind) for name in self.columns]
         random = np.random.default_rng(self.seed)
         frequencies = random.standard_normal((self.size, len(widths))) / widths
-        return {"frequencies": frequencies, "phases": random.uniform(0, 2 * np.pi, self.size)}
+        phases = random.uniform(0, 2 * np.pi, self.size)
+        if survey.origin_free:
+            phases -= frequencies @ [survey.middle(name) for name in self.columns]
+        return {"frequencies": frequencies, "phases": phases}
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         return [Waves(self.columns, state["frequencies"], state["phases"])]

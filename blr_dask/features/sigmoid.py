@@ -7,11 +7,14 @@ from scipy.special import expit
 
 from blr_dask.core.block import Block, Floats
 from blr_dask.errors import BlrError
-from blr_dask.features.base import Basis, Index, State, Survey
+from blr_dask.features.base import State, Survey
+from blr_dask.features.basis import Basis, Index
 from blr_dask.features.gaussian import Placed, evenly, spacing
 
 
 class Steps(Basis):
+    """A step at each of the `centres`."""
+
     def __init__(self, column: str, centres: Floats, width: float) -> None:
         self.label, self.numbers, self.size = f"sigmoid({column})", (column,), len(centres)
         self.centres, self.width = centres[:, None], width
@@ -26,7 +29,7 @@ class Sigmoid(Placed):
 
     kind: Literal["sigmoid"] = "sigmoid"
 
-    def learn(self, survey: Survey) -> State:
+    def placed(self, survey: Survey) -> State:
         if self.centers is not None and self.centers.ndim > 1:
             raise BlrError(
                 f"The sigmoid term's centers have shape {self.centers.shape}. Give a list of numbers."
@@ -44,5 +47,5 @@ class Sigmoid(Placed):
                 widths.append(spread * spacing(centres[-1][:, None] / spread) / 2)
         return {"centres": np.array(centres), "widths": widths}
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         return [Steps(*each) for each in zip(self.columns, state["centres"], state["widths"], strict=True)]

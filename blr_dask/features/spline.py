@@ -1,5 +1,6 @@
-"""Cubic B-splines on even knots."""
+"""B-splines, cubic, piecewise linear or in steps, of a column, of its rank or of its place in a cycle."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,51 +9,104 @@ from scipy import sparse
 
 from blr_dask.core.block import Block, Floats
 from blr_dask.core.structure import Group, Scales
-from blr_dask.features.base import Basis, ColumnTerm, Index, State, Survey
-from blr_dask.spec import Positive
+from blr_dask.features.base import ColumnTerm, State, Survey
+from blr_dask.features.basis import Basis, Index
+from blr_dask.features.ranks import rank_map
+from blr_dask.times import Point, Span, Timezone, local
+
+_RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the curve
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """What a spline's knots are even on: the column from `low` to `high`, a cycle of it, or its `ranks`."""
+
+    low: float
+    high: float
+    is_cyclic: bool = False
+    timezone: str | None = None
+    ranks: Floats | None = None
+
+    @property
+    def length(self) -> float:
+        """The distance from the first knot to the last."""
+        return float(self.high - self.low) if self.ranks is None else 1.0
+
+    def distances(self, values: Floats) -> Floats:
+        """How far each value is from the first knot, as a new array: Numba compiles again for a read-only one."""
+        if self.ranks is None:
+            return np.subtract(local(values, self.timezone), self.low)
+        from blr_dask.features.spline_loop import to_ranks
+
+        distances = np.array(values)
+        to_ranks(distances, np.array(self.ranks))
+        return distances
 
 
 class BSplines(Basis):
-    slots = 4
+    """`size` B-splines of one `degree` along a ruler."""
 
-    def __init__(self, column: str, size: int, low: float, high: float, cyclic: bool) -> None:
-        self.label, self.numbers, self.size = f"spline({column})", (column,), size
-        self.low, self.span, self.cyclic = float(low), float(high - low), cyclic
+    sums_to_one = True
+
+    def __init__(self, column: str, size: int, degree: int, ruler: Ruler) -> None:
+        # A column often has several local splines, from coarse to fine.
+        self.label = f"spline({column})" if degree == 3 else f"spline({column},{size})"
+        self.numbers, self.size, self.ruler = (column,), size, ruler
+        self.slots, self.is_local = degree + 1, degree < 3
+        self.periods = {column: ruler.length} if ruler.is_cyclic else {}
+
+    @property
+    def extrapolated(self) -> tuple[str, ...]:
+        return () if self.is_local or self.ruler.ranks is not None else super().extrapolated
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
-        from blr_dask.features.spline_loop import fill_splines
+        from blr_dask.features.spline_loop import fill_cubics, fill_hats, fill_steps
 
-        # Numba compiles again for a read-only array, so hand it one kind of array only.
-        inputs = np.subtract(block.numbers[self.numbers[0]], self.low)
-        fill_splines(inputs, self.span, self.size, self.cyclic, value, index)
+        ruler, loop = self.ruler, {1: fill_steps, 2: fill_hats, 4: fill_cubics}[self.slots]
+        distances = ruler.distances(block.numbers[self.numbers[0]])
+        loop(distances, ruler.length, self.size, ruler.is_cyclic, value, index)
 
     def groups(self, scales: Scales | None) -> list[Group]:
-        """Independent second differences, and apart from them the functions that have none."""
-        identity = np.eye(self.size)
-        if self.cyclic:
-            differences = np.diff(np.vstack([identity, identity[:2]]), 2, axis=0)
-        else:
-            differences = np.diff(identity, 2, axis=0)
+        """For cubics, independent second differences, and apart from them the functions that have none."""
+        if self.is_local:
+            return super().groups(scales)
+        identity, is_cyclic = np.eye(self.size), self.ruler.is_cyclic
+        differences = np.diff(np.vstack([identity, identity[:2]]) if is_cyclic else identity, 2, axis=0)
         _, values, vectors = np.linalg.svd(differences)
-        rank = self.size - (1 if self.cyclic else 2)
-        line = np.linspace(-1, 1, self.size)[:, None]
-        return [
-            Group(self.label, sparse.csc_array(vectors[:rank].T / values[:rank])),
-            *([] if self.cyclic else [Group(f"{self.label} slope", sparse.csc_array(line))]),
-            Group(f"{self.label} level", sparse.csc_array(np.ones((self.size, 1))), is_constant=True),
-        ]
+        rank = self.size - (1 if is_cyclic else 2)
+        groups = [Group(self.label, sparse.csc_array(vectors[:rank].T / values[:rank]))]
+        if not is_cyclic:
+            groups.append(
+                Group(f"{self.label} slope", sparse.csc_array(np.linspace(-1, 1, self.size)[:, None]))
+            )
+        level = sparse.csc_array(np.ones((self.size, 1)))
+        return [*groups, Group(f"{self.label} level", level, is_constant=True)]
 
 
 class Spline(ColumnTerm):
-    """`size` B-splines per column: linear beyond `range`, or repeating every `period`."""
+    """`size` B-splines per column, over `range` or repeating every `period`.
+
+    Beyond the range a cubic on even knots goes on in a straight line, and the others are flat.
+    """
 
     kind: Literal["spline"] = "spline"
-    size: Annotated[int, Field(ge=4, le=2000)] = 10
-    range: tuple[float, float] | None = None
-    period: Positive | None = None
+    size: Annotated[int, Field(ge=2, le=2000)] = 10
+    range: tuple[Point, Point] | None = None
+    period: Span | None = None
+    timezone: Timezone | None = None
+    degree: Literal[0, 1, 3] = 3
+    knots: Literal["even", "quantile"] = "even"
 
     @model_validator(mode="after")
-    def _has_a_span(self) -> Self:
+    def _can_be_placed(self) -> Self:
+        if self.size <= self.degree:
+            raise ValueError(
+                f"size is {self.size}, but a cubic spline needs 4 or more. Raise it, or set degree: 1."
+            )
+        if self.knots == "quantile" and (self.range or self.period):
+            raise ValueError("quantile knots follow the rows, so they take no `range` or `period`. Drop one.")
+        if self.timezone and not self.period:
+            raise ValueError("`timezone` is the clock of a cycle. Give a `period`, or drop it.")
         if self.range:
             low, high = self.range
             if low >= high:
@@ -65,14 +119,25 @@ class Spline(ColumnTerm):
     def needs_survey(self) -> bool:
         return self.range is None
 
-    def learn(self, survey: Survey) -> State:
+    @property
+    def sample_rows(self) -> int:
+        return _RANK_SAMPLE_ROWS if self.knots == "quantile" else 0
+
+    def placed(self, survey: Survey) -> State:
         ranges = [self.range or survey.span(name, self.kind) for name in self.columns]
         if self.period and not self.range:
             ranges = [(0.0, self.period)] * len(ranges)
-        return {"ranges": [list(each) for each in ranges]}
+        state: State = {"ranges": [list(each) for each in ranges]}
+        if self.knots == "quantile":
+            pairs = zip(self.columns, ranges, strict=True)
+            state["ranks"] = [rank_map(survey.values(name), *ends, self.size) for name, ends in pairs]
+        return state
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [
-            BSplines(name, self.size, low, high, self.period is not None)
-            for name, (low, high) in zip(self.columns, state["ranges"], strict=True)
-        ]
+    def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
+        bases: list[Basis] = []
+        for place, name in enumerate(self.columns):
+            low, high = state["ranges"][place]
+            ranks = state["ranks"][place] if self.knots == "quantile" else None
+            ruler = Ruler(low, high, is_cyclic=self.period is not None, timezone=self.timezone, ranks=ranks)
+            bases.append(BSplines(name, self.size, self.degree, ruler))
+        return bases

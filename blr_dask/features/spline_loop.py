@@ -1,14 +1,16 @@
-"""The compiled evaluation of cubic B-splines."""
+"""The compiled evaluation of B-splines."""
 
 import numpy as np
 
 from blr_dask.core.block import Floats
 from blr_dask.core.compiled import compiled
-from blr_dask.features.base import Index
+from blr_dask.features.basis import Index
+
+_ROUNDING = 1e-7  # of the distance between knots; a date in days is good to about 4e-12
 
 
 @compiled
-def fill_splines(inputs: Floats, span: float, size: int, cyclic: bool, value: Floats, index: Index) -> None:
+def fill_cubics(inputs: Floats, span: float, size: int, cyclic: bool, value: Floats, index: Index) -> None:
     """The four non-zero splines at each of the finite `inputs`, which count from the start of the range."""
     pieces = size if cyclic else size - 3
     scale = pieces / span
@@ -29,3 +31,46 @@ def fill_splines(inputs: Floats, span: float, size: int, cyclic: bool, value: Fl
         for row in range(len(inputs)):
             column = index[0, row] + slot
             index[slot, row] = column - size if column >= size else column
+
+
+@compiled
+def fill_hats(inputs: Floats, span: float, size: int, cyclic: bool, value: Floats, index: Index) -> None:
+    """The two non-zero linear splines at each input, which are flat beyond the range."""
+    pieces = size if cyclic else size - 1
+    scale = pieces / span
+    if cyclic:
+        inputs = inputs % span
+    for row in range(len(inputs)):
+        place = min(max(inputs[row] * scale, 0.0), float(pieces))
+        if abs(place - np.rint(place)) < _ROUNDING:  # rounding must not give rows to a knot's neighbour
+            place = np.rint(place)
+        piece = min(np.floor(place), pieces - 1.0)
+        value[0, row], value[1, row] = 1.0 - (place - piece), place - piece
+        index[0, row] = np.int32(piece)
+        index[1, row] = np.int32(piece) + 1 if piece + 1.0 < size else 0
+
+
+@compiled
+def fill_steps(inputs: Floats, span: float, size: int, cyclic: bool, value: Floats, index: Index) -> None:
+    """The one bin of each input. An input on an edge, to within rounding, is in the bin above."""
+    scale = size / span
+    for row in range(len(inputs)):
+        piece = np.floor(inputs[row] * scale + _ROUNDING)
+        value[0, row] = 1.0
+        index[0, row] = np.int32(piece % size if cyclic else min(max(piece, 0.0), size - 1.0))
+
+
+@compiled
+def to_ranks(inputs: Floats, points: Floats) -> None:
+    """Replace each input by its rank, between `points` (values, ranks). This search has no branch to miss."""
+    values, ranks = points[0], points[1]
+    slopes = (ranks[1:] - ranks[:-1]) / (values[1:] - values[:-1])
+    below, left = np.zeros(len(inputs), np.uint32), len(slopes)
+    while left > 1:
+        half = np.uint32(left // 2)
+        for row in range(len(inputs)):
+            below[row] += half * np.uint32(values[below[row] + half] <= inputs[row])
+        left -= half
+    for row in range(len(inputs)):
+        at = below[row]
+        inputs[row] = min(max(ranks[at] + (inputs[row] - values[at]) * slopes[at], 0.0), 1.0)

@@ -12,7 +12,8 @@ from blr_dask.core.block import Block, Floats, Levels
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError
-from blr_dask.features.base import Basis, Term
+from blr_dask.features.base import Term
+from blr_dask.features.basis import Basis
 from blr_dask.features.map import FeatureMap, distinct
 from blr_dask.noise.learned import LogVariance
 

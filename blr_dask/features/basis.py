@@ -1,0 +1,130 @@
+"""A run of features that is filled as one. Terms make bases, and a feature map sets them side by side."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from blr_dask.core.block import Block, Flags, Floats, Integers
+from blr_dask.core.structure import Group, Scales
+
+Index = NDArray[np.uint32]
+Entries = tuple[Index, Floats]  # each is (entries in a row, rows)
+
+# A feature's label is a value for each part of its basis: an index, a level, or what marks a missing input.
+# It stays the same when levels come and go, and is turned into a name only to be shown.
+Value = int | str | None
+Labels = Sequence[Sequence[Value]]  # (parts, features)
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """The `rows` that need a weight which the basis lacks, and `features` (rows, size) that stand in for it.
+
+    `cells` tell apart the weights that rows with the same levels need, if they differ.
+    """
+
+    rows: Integers
+    features: sparse.csr_array
+    cells: Integers | None = None
+
+
+class Basis:
+    """`size` features of some columns. A sparse one has `slots` non-zeros in each row; a dense one has 0.
+
+    `unbounded` features grow with the data's units. `amplification` is how far their offset from zero
+    magnifies rounding in ΦᵀΦ when no shift removes it.
+    """
+
+    label: str
+    size: int
+    key: Hashable = None  # in one map, bases with the same key have the same features
+    numbers: tuple[str, ...] = ()
+    levels: Mapping[str, Sequence[str]] = MappingProxyType({})  # each categorical column's labels
+    periods: Mapping[str, float] = MappingProxyType({})  # of the numbers in which it repeats
+    missing: Sequence[str] = ()  # the inputs that have a weight for being missing
+    slots = 0
+    unbounded: bool | Flags = False
+    amplification = 1.0
+    sums_to_one = False  # in every row
+    is_local = False  # each feature is a level or a hat, whose weight is independent of the others'
+    is_shifted = False  # its inputs are taken about a centre, which the intercept or `margins` make up for
+
+    @property
+    def parts(self) -> tuple["Basis", ...]:
+        """The bases of which it is the product."""
+        return (self,)
+
+    @property
+    def margins(self) -> tuple["Basis", ...]:
+        """The bases of lower order that a shift of its inputs spills into, besides the intercept."""
+        return ()
+
+    @property
+    def extrapolated(self) -> tuple[str, ...]:
+        """The numbers in which it neither repeats nor stays flat beyond the training range."""
+        return tuple(name for name in self.numbers if name not in self.periods)
+
+    def names(self) -> list[str]:
+        """A name for each feature, to show."""
+        return [f"{self.label}[{j}]" for j in range(self.size)]
+
+    def labels(self, chosen: Integers) -> Labels:
+        """The labels of the features at these indices."""
+        return [chosen.tolist()]
+
+    def find(self, labels: Labels) -> Integers:
+        """The indices of the features with these labels; −1 for one that it lacks."""
+        return np.array(labels[0], int)
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        """Write `value` (size, rows) if dense; else `value` and `index`, both (slots, rows)."""
+        raise NotImplementedError
+
+    def groups(self, scales: Scales | None) -> list[Group]:
+        """The evidence prior's groups over its margins and itself. A product's part may have no `scales`."""
+        return [Group(self.label, sparse.eye_array(self.size, format="csc"))]
+
+    def shift(self, sign: int) -> sparse.csr_array:
+        """The user's features as sums of the shifted ones, or with sign −1 the reverse.
+
+        It has a column for each feature, and rows for a constant 1, for its margins and for itself.
+        """
+        return sparse.eye_array(self.size + 1, self.size, k=-1, format="csr")
+
+    def entries(self, block: Block) -> Entries:
+        """The index and value of each row's entries, whether dense or sparse."""
+        value = np.empty((self.slots or self.size, block.rows))
+        index = np.empty(value.shape, np.uint32)
+        if not self.slots:
+            index[:] = np.arange(self.size)[:, None]
+        self.fill(block, value, index)
+        return index, value
+
+    def matrix(self, block: Block) -> sparse.csr_array:
+        """The features as (rows, size)."""
+        return as_matrix(self.entries(block), self.size)
+
+    def lacks(self, block: Block) -> Flags:
+        """The rows with a level, or a missing input, for which it has no weight."""
+        return np.zeros(block.rows, bool)
+
+    def stand_in(self, block: Block) -> Entries:
+        """Each row's entries; where it `lacks` a weight, features whose weights have a like prior."""
+        return self.entries(block)
+
+    def unseen(self, block: Block) -> Iterator[Unseen]:
+        """What the prior must supply for these rows."""
+        if len(rows := np.flatnonzero(self.lacks(block))):
+            yield Unseen(rows, as_matrix(self.stand_in(block[rows]), self.size))
+
+
+def as_matrix(entries: Entries, size: int) -> sparse.csr_array:
+    """Entries as a (rows, size) matrix."""
+    index, value = entries
+    slots, rows = index.shape
+    starts = np.arange(rows + 1) * slots
+    return sparse.csr_array((value.T.ravel(), index.T.ravel().astype(int), starts), (rows, size))

@@ -1,0 +1,150 @@
+"""The basis of every product of some bases' features."""
+
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from itertools import product
+from math import prod
+
+import numpy as np
+from scipy import sparse
+
+from blr_dask.core.block import Block, Flags, Floats, Integers
+from blr_dask.core.structure import Group, Scales
+from blr_dask.features.basis import Basis, Entries, Index, Labels
+
+
+class Outer(Basis):
+    """Each feature of the first part times each of the second, and so on. The last part varies fastest.
+
+    With x shifted to x − c, the user's g·x is g·(x − c) + c·g. So g is a margin, which the map must hold.
+    """
+
+    def __init__(self, parts: Sequence[Basis]) -> None:
+        self._parts, self.shape = tuple(parts), tuple(part.size for part in parts)
+        self.label, self.key = "*".join(part.label for part in parts), tuple(part.key for part in parts)
+        self.size = prod(self.shape)
+        self.numbers = tuple(dict.fromkeys(name for part in parts for name in part.numbers))
+        self.levels = {name: labels for part in parts for name, labels in part.levels.items()}
+        self.periods = common_periods(parts)
+        self.missing = [name for part in parts for name in part.missing]
+        if any(part.slots for part in parts):
+            self.slots = prod(part.slots or part.size for part in parts)
+        self.unbounded = any(np.any(part.unbounded) for part in parts)
+        self.amplification = prod(part.amplification for part in parts)
+
+    @property
+    def parts(self) -> tuple[Basis, ...]:
+        return self._parts
+
+    @cached_property
+    def _subsets(self) -> list[tuple[int, ...]]:
+        """The parts that are left when any of the shifted ones are taken out: the fewest first, and all last."""
+        choices = product(*([(), (k,)] if part.is_shifted else [(k,)] for k, part in enumerate(self.parts)))
+        return [sum(choice, ()) for choice in choices]
+
+    @cached_property
+    def margins(self) -> tuple[Basis, ...]:
+        lower = [[self.parts[k] for k in subset] for subset in self._subsets[:-1] if subset]
+        return tuple(parts[0] if len(parts) == 1 else Outer(parts) for parts in lower)
+
+    @property
+    def extrapolated(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for part in self.parts for name in part.extrapolated))
+
+    def names(self) -> list[str]:
+        return ["*".join(names) for names in product(*(part.names() for part in self.parts))]
+
+    def labels(self, chosen: Integers) -> Labels:
+        pairs = zip(self.parts, np.unravel_index(chosen, self.shape), strict=True)
+        return [part.labels(indices)[0] for part, indices in pairs]
+
+    def find(self, labels: Labels) -> Integers:
+        found = np.array([part.find([each]) for part, each in zip(self.parts, labels, strict=True)])
+        return np.where(
+            (found < 0).any(axis=0), -1, np.ravel_multi_index(tuple(found), self.shape, mode="clip")
+        )
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        indices, values = zip(*(part.entries(block) for part in self.parts), strict=True)
+        _combine(np.multiply, values, value)
+        if self.slots:
+            _combine(np.add, self._strided(indices, np.uint32), index)
+
+    def _strided(self, indices: Sequence[Index], dtype: type) -> list[np.ndarray]:
+        return [each * dtype(prod(self.shape[k + 1 :])) for k, each in enumerate(indices)]
+
+    def joined(self, entries: Sequence[Entries]) -> Entries:
+        """The products of these entries of the parts."""
+        indices, values = zip(*entries, strict=True)
+        dtype = np.uint32 if self.size < 2**32 else np.int64
+        return _combine(np.add, self._strided(indices, dtype)), _combine(np.multiply, values)
+
+    def lacks(self, block: Block) -> Flags:
+        return np.logical_or.reduce([part.lacks(block) for part in self.parts])
+
+    def stand_in(self, block: Block) -> Entries:
+        return self.joined([part.stand_in(block) for part in self.parts])
+
+    def _expanded(self, factors: Sequence[sparse.sparray]) -> sparse.csc_array:
+        """The Kronecker product of the parts' matrices. All have the rows that `shift` describes."""
+        matrices = [sparse.csr_array(each) for each in factors]
+        blocks = []
+        for subset in self._subsets:
+            chosen = [each[1:] if k in subset else each[:1] for k, each in enumerate(matrices)]
+            blocks.append(reduce(lambda left, right: sparse.kron(left, right, format="csr"), chosen))
+        if self._subsets[0]:
+            blocks.insert(0, sparse.csr_array((1, blocks[0].shape[1])))
+        return sparse.vstack(blocks, format="csc")
+
+    def shift(self, sign: int) -> sparse.csr_array:
+        if len(self._subsets) == 1:
+            return super().shift(sign)
+        return self._expanded([part.shift(sign) for part in self.parts]).tocsr()
+
+    def _means(self, place: int, scales: Scales | None) -> Floats | None:
+        """A shifted part's means over the rows, if they can be summed from those of the product or a margin."""
+        fixed = self._subsets[0]
+        if scales is None or place in fixed or not all(self.parts[k].sums_to_one for k in fixed):
+            return None
+        subset, subsets = tuple(sorted((*fixed, place))), [each for each in self._subsets if each]
+        start = sum(prod(self.shape[k] for k in each) for each in subsets[: subsets.index(subset)])
+        shape = [self.shape[k] for k in subset]
+        means = scales.means[start : start + prod(shape)].reshape(shape)
+        return means.sum(axis=tuple(axis for axis, k in enumerate(subset) if k != place))
+
+    def groups(self, scales: Scales | None) -> list[Group]:
+        """One for each choice of a group from every part. A shifted part is taken about its mean."""
+        choices = []
+        for place, part in enumerate(self.parts):
+            means = self._means(place, scales)
+            own = part.groups(None if means is None else Scales(means, np.ones(part.size)))
+            constant = sparse.csr_array((1, part.size) if means is None else -means[None])
+            choices.append([(each, sparse.vstack([constant @ each.factor, each.factor])) for each in own])
+        return [
+            Group(
+                "*".join(group.label for group, _ in choice),
+                self._expanded([factor for _, factor in choice])[1:],
+                all(group.is_constant for group, _ in choice),
+            )
+            for choice in product(*choices)
+        ]
+
+
+def common_periods(bases: Sequence[Basis]) -> dict[str, float]:
+    """The period of each number in which all the bases that read it repeat alike."""
+    periods = {name: period for basis in bases for name, period in basis.periods.items()}
+    return {
+        name: period
+        for name, period in periods.items()
+        if all(basis.periods.get(name) == period for basis in bases if name in basis.numbers)
+    }
+
+
+def _combine(operation: np.ufunc, arrays: Sequence[np.ndarray], out: np.ndarray | None = None) -> np.ndarray:
+    """For arrays (k, rows), the operation on every choice of one line from each: (Πk, rows)."""
+    result, rows = arrays[0], arrays[0].shape[1]
+    for place, array in enumerate(arrays[1:], 2):
+        shape = (len(result), len(array), rows)
+        into = out.reshape(shape) if out is not None and place == len(arrays) else None
+        result = operation(result[:, None], array, out=into).reshape(shape[0] * shape[1], rows)
+    return result

@@ -1,0 +1,98 @@
+"""Points and spans of time as numbers of days, which is how every date and duration is modelled."""
+
+import datetime
+import math
+import re
+import zoneinfo
+from numbers import Real
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic import AfterValidator, BeforeValidator, Field
+
+_SECONDS_A_DAY = 86_400
+_UNIT_NAMES = {
+    0.001: "ms millisecond milliseconds",
+    1: "s sec second seconds",
+    60: "min minute minutes",
+    3600: "h hr hour hours",
+    _SECONDS_A_DAY: "d day days",
+    7 * _SECONDS_A_DAY: "w week weeks",
+}
+_SECONDS = {name: seconds for seconds, names in _UNIT_NAMES.items() for name in names.split()}
+_SPAN = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]+)\s*")
+_ZONED_DAYS = (-100_000, 100_000)  # the years 1696 to 2243; beyond them a zone keeps its last offset
+
+
+def is_dated(value: Any) -> bool:
+    """Whether a point or a span is written as a date or with a unit of time, and not as a plain number."""
+    if isinstance(value, np.timedelta64) or not isinstance(value, Real | str):
+        return True
+    try:
+        float(value)
+    except ValueError:
+        return True
+    return False
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(float(value)):
+        raise ValueError(f"give a finite number, not {value!r}.")
+    return float(value)
+
+
+def point(value: Any, timezone: str | None = None) -> float:
+    """A number as it is, or a date as days since 1970 UTC. A date without an offset is read in `timezone`."""
+    if not is_dated(value):
+        return _number(value)
+    try:
+        # Only ISO text: 03/04/2024 has two readings.
+        date = datetime.datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+        moment = pd.Timestamp(date) if isinstance(date, datetime.date | np.datetime64) else pd.NaT
+    except ValueError:
+        moment = pd.NaT
+    if moment is pd.NaT:
+        raise ValueError(f"give a number, or a date like 2024-03-01 or 2024-03-01T09:30, not {value!r}.")
+    if moment.tz is None:
+        moment = moment.tz_localize(timezone or "UTC", ambiguous=True, nonexistent="shift_forward")
+    return float(moment.to_datetime64().astype("datetime64[us]").astype(np.int64) / (_SECONDS_A_DAY * 1e6))
+
+
+def span(value: Any) -> float:
+    """A number as it is, or a duration such as `12h` or `14D` in days."""
+    if not is_dated(value):
+        return _number(value)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return pd.Timedelta(value) / pd.Timedelta(days=1)
+    found = _SPAN.fullmatch(value) if isinstance(value, str) else None
+    if not found or found[2].lower() not in _SECONDS or found[2] == "MS":  # a month's start, to pandas
+        raise ValueError(
+            f"give a number, or a span like 30min, 12h, 14D or 2W, not {value!r}. Months and years vary in "
+            "length, so write them in days, as in 30D or 365.25D."
+        )
+    return float(found[1]) * _SECONDS[found[2].lower()] / _SECONDS_A_DAY
+
+
+def _known_zone(name: str) -> str:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone. Give a name like Europe/London or UTC.") from None
+    return name
+
+
+def local(days: NDArray[np.float64], timezone: str | None) -> NDArray[np.float64]:
+    """What the zone's clock shows at these finite instants, in days."""
+    if timezone is None:
+        return days
+    # Days hold an instant to a microsecond, which must not put it before the change of the clocks.
+    seconds = np.floor(np.clip(days, *_ZONED_DAYS) * _SECONDS_A_DAY + 1e-4).astype(np.int64)
+    shown = pd.DatetimeIndex(seconds.view("datetime64[s]"), tz="UTC").tz_convert(timezone).tz_localize(None)
+    return days + (shown.to_numpy().view(np.int64) - seconds) / _SECONDS_A_DAY
+
+
+Point = Annotated[float, BeforeValidator(lambda value: point(value))]
+Span = Annotated[float, Field(gt=0), BeforeValidator(span)]
+Timezone = Annotated[str, AfterValidator(_known_zone)]
