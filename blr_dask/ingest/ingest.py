@@ -10,7 +10,7 @@ from blr_dask.errors import BlrError, warn
 from blr_dask.ingest.store import appending, creating
 from blr_dask.locations import absolute
 from blr_dask.sources.csv.file import CsvFile
-from blr_dask.sources.csv.scan import USUAL_MISSING
+from blr_dask.sources.csv.query import USUAL_MISSING
 from blr_dask.sources.opening import open_table
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.table import Request, Table
@@ -62,11 +62,8 @@ def _check(table: Table) -> None:
                     f"The column {name!r} of {file.location} is absent from other files of the source, or "
                     "has another type there. Give every file the same columns."
                 )
-        for name, formats in file.profile.ambiguous_dates.items() if isinstance(file, CsvFile) else ():
-            raise BlrError(
-                f"The dates in the column {name!r} of {file.location} can be read in more than one way, such "
-                f"as {formats}. Set `read.date_format`."
-            )
+        for name in file.schema.columns if isinstance(file, CsvFile) else ():
+            file.refuse_doubt(name)
     if not table.rows or not table.kinds:
         raise BlrError(f"{table.files[0].location} has no rows, so there is nothing to ingest.")
 

@@ -9,14 +9,15 @@ from blr_dask.spec import Spec, as_sequence
 
 
 class ReadOptions(Spec):
-    """The first six keys apply to CSV and the rest to Zarr. What is left out, the reader finds."""
+    """How files are read. The last three keys are for Zarr, the rest for CSV; one left out is found."""
 
     separator: Annotated[str, Field(min_length=1, max_length=4)] | None = None
-    decimal: Literal[".", ","] = "."
+    decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
     missing_values: Annotated[tuple[str, ...], BeforeValidator(as_sequence)] | None = None
     encoding: str = "utf-8"
+    totals_row: bool | None = None
     group: str | None = None
     absent_chunks: Literal["warn", "error"] = "warn"
     zero_is_missing: bool = False

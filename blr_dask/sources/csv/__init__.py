@@ -1,1 +1,1 @@
-"""CSV files."""
+"""CSV files: bytes (`copies`), layout (`dialect`), cells (`query`), types (`scan`), rows (`reader`)."""

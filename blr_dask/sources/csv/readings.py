@@ -1,0 +1,142 @@
+"""The ways to read a cell, as SQL that is NULL where the cell does not fit, and the shapes that each fits.
+
+A cell has one shape, which one expression finds for all columns. So the cost of a scan is linear in them.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from blr_dask.sources.csv.query import literal, literals
+from blr_dask.sources.traits import Kind
+
+_SPACES = r" '\x{a0}\x{202f}\x{2019}"  # all are found between thousands
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", "T%H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_MONTH_NAMES = ("%d-%b-%Y", "%d-%B-%Y", "%b-%d-%Y", "%B-%d-%Y")
+_TOTALS = (
+    *("total", "totals", "grand total", "subtotal", "sum", "all"),
+    *("totale", "totaal", "summe", "summa", "somme", "suma", "gesamt", "insgesamt"),
+)
+
+
+def _matches(cell: str, pattern: str) -> str:
+    return f"regexp_full_match({cell}, {literal(pattern)})"
+
+
+def _plain(cell: str) -> str:
+    return f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END"
+
+
+def _written_with(mark: str, cell: str) -> str:
+    """A number with this decimal mark, whose thousands may be set apart and whose minus may be U+2212."""
+    apart = f"[{',' if mark == '.' else '.'}{_SPACES}]"
+    whole = rf"(\d*|[1-9]\d{{0,2}}({apart}\d{{3}})+)"
+    fits = _matches(cell, rf"[-+−]?({whole}([{mark}]\d*)?([eE][-+]?\d+)?|(?i:inf|infinity|nan))")
+    digits = f"translate(regexp_replace({cell}, {literal(apart)}, '', 'g'), '{mark}−', '.-')"
+    return f"CASE WHEN {fits} THEN try_cast({digits} AS DOUBLE) END"
+
+
+def _boolean(cell: str) -> str:
+    return f"CASE lower({cell}) WHEN 'true' THEN true WHEN 'false' THEN false END"
+
+
+def _dated(cell: str, *orders: str) -> str:
+    """A date with its parts in one of these orders, whatever stands between them, and perhaps a time."""
+    dashed = rf"regexp_replace({cell}, '^(\w+)[-/. ]+(\w+)[-/., ]+(\d+),?', '\1-\2-\3')"
+    return f"try_strptime({dashed}, [{literals(order + time for order in orders for time in _TIMES)}])"
+
+
+def _year_first(cell: str) -> str:
+    instant = f"make_timestamp(epoch_us(try_cast({cell} AS TIMESTAMPTZ)))"
+    return f"CASE WHEN {_matches(cell, '[0-9]{4}[-/. ].*')} THEN coalesce({instant}, {_dated(cell, '%Y-%m-%d')}) END"
+
+
+def _year_last(*orders: str) -> Callable[[str], str]:
+    pattern = r"\w{1,9}[-/. ]+\w{1,9}[-/., ]+[1-9]\d{3}\b.*"
+    return lambda cell: f"CASE WHEN {_matches(cell, pattern)} THEN {_dated(cell, *orders)} END"
+
+
+def formatted_sql(cell: str, date_format: str) -> str:
+    """A date in the user's format. strptime's %Y would take 24 for the year 24."""
+    date = f"try_strptime({cell}, {literal(date_format)})"
+    return f"CASE WHEN year({date}) >= 100 THEN make_timestamp(epoch_us({date})) END"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read cells: what it makes of them, the shapes that it fits, and SQL for a cell's value."""
+
+    kind: Kind
+    shapes: frozenset[str]
+    sql: Callable[[str], str]
+
+
+# A number's shape is named by an example. 1.234 and 1,234 fit either decimal mark, with different values.
+_UNMARKED = frozenset({"12", "+12"})
+_EITHER = _UNMARKED | {"1 234", "1.234", "1,234"}
+POINT_SHAPES = frozenset({"1.5", "1,234.5"})
+COMMA_SHAPES = frozenset({"1,5", "1.234,5"})
+
+# Of those that fit a column equally well, the first is taken.
+READINGS: Mapping[str, Reading] = {
+    "integer": Reading("number", frozenset({"12"}), lambda cell: f"try_cast({cell} AS BIGINT)"),
+    "plain": Reading("number", _UNMARKED | {"1.5", "1.234"}, _plain),
+    "point": Reading("number", _EITHER | POINT_SHAPES | {"1,234,567"}, lambda cell: _written_with(".", cell)),
+    "comma": Reading("number", _EITHER | COMMA_SHAPES | {"1.234.567"}, lambda cell: _written_with(",", cell)),
+    "boolean": Reading("boolean", frozenset({"boolean"}), _boolean),
+    "year first": Reading("date", frozenset({"year first"}), _year_first),
+    "day first": Reading("date", frozenset({"day first", "either first", "same"}), _year_last("%d-%m-%Y")),
+    "month first": Reading(
+        "date", frozenset({"month first", "either first", "same"}), _year_last("%m-%d-%Y")
+    ),
+    "month name": Reading("date", frozenset({"month name"}), _year_last(*_MONTH_NAMES)),
+}
+
+
+def number_sql(cell: str) -> str:
+    """The cell as a number in any spelling. In doubt, a lone point or comma is a decimal mark."""
+    written = f"coalesce({_written_with(',', cell)}, {_written_with('.', cell)})"
+    may_fit = (
+        f"({cell} < ':' AND {cell} NOT LIKE '____-__-%') OR prefix({cell}, '−')"  # spares text and dates
+    )
+    return f"coalesce({_plain(cell)}, CASE WHEN {may_fit} THEN {written} END)"
+
+
+def shape_sql(cell: str, number: str) -> str:
+    """The name of the cell's shape. `number` is its `number_sql`. The cheap tests come first."""
+    day_first, month_first = READINGS["day first"].sql(cell), READINGS["month first"].sql(cell)
+    short_year = _matches(cell, r"\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d\d( .*)?")
+    is_iso = f"{cell} LIKE '____-__-%' AND {cell} >= '0' AND try_cast({cell} AS TIMESTAMP) IS NOT NULL"
+    has_three_parts = rf"regexp_matches({cell}, '^\w+[-/. ]+\w+[-/., ]+\d')"
+    short_orders = ("%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%d-%b-%y")
+    return f"""CASE
+        WHEN {cell} IS NULL THEN 'missing'
+        WHEN {number} IS NOT NULL THEN {_number_shape(cell)}
+        WHEN {is_iso} THEN 'year first'
+        WHEN strlen({cell}) < 6 OR NOT {has_three_parts} THEN CASE
+            WHEN lower({cell}) IN ('true', 'false') THEN 'boolean'
+            WHEN lower({cell}) IN ({literals(total + end for total in _TOTALS for end in ("", ":"))}) THEN 'total'
+            ELSE 'text' END
+        WHEN {_year_first(cell)} IS NOT NULL THEN 'year first'
+        WHEN {day_first} IS NOT NULL THEN
+            CASE {day_first} = {month_first} WHEN true THEN 'same' WHEN false THEN 'either first' ELSE 'day first' END
+        WHEN {month_first} IS NOT NULL THEN 'month first'
+        WHEN {READINGS["month name"].sql(cell)} IS NOT NULL THEN 'month name'
+        WHEN {short_year} AND {_dated(cell, *short_orders)} IS NOT NULL THEN 'short year'
+        ELSE 'text' END"""
+
+
+def _number_shape(cell: str) -> str:
+    """The common shapes come first, and without a regular expression."""
+    has_point = f"contains({cell}, '.')"
+    thousands = _matches(cell, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+    has_three_decimals = f"strlen({cell}) - instr({cell}, '.') = 3"
+    return f"""CASE
+        WHEN {has_point} AND {has_three_decimals} AND {thousands} AND NOT prefix({cell}, '−') THEN '1.234'
+        WHEN try_cast({cell} AS DOUBLE) IS NOT NULL THEN CASE
+            WHEN {has_point} THEN '1.5' WHEN try_cast({cell} AS BIGINT)::VARCHAR = {cell} THEN '12' ELSE '+12' END
+        WHEN {thousands} THEN CASE WHEN {has_point} THEN '1,234.5' ELSE '1,234' END
+        WHEN NOT {has_point} AND NOT contains({cell}, ',') THEN '1 234'
+        WHEN {_written_with(",", cell)} IS NOT NULL THEN CASE
+            WHEN NOT contains({cell}, ',') THEN '1.234.567' WHEN {has_point} THEN '1.234,5' ELSE '1,5' END
+        WHEN {has_point} THEN '1,234.5'
+        ELSE '1,234,567' END"""

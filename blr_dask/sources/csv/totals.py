@@ -1,0 +1,69 @@
+"""Whether a CSV file ends in a row of totals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from blr_dask.sources.csv.census import CellGroup, Census
+
+_ROUNDING = 1e-3
+_THOUSANDS = ("1.234", "1,234")
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """A column whose last number is the sum of the `terms` above it that are not zero."""
+
+    terms: int
+    is_one_sided: bool
+
+
+def find_totals(census: Census) -> Literal["labelled", "unlabelled"] | None:
+    """The kind of row of totals that the last row is, if it is one.
+
+    Small tables add up by chance, as 0, 1, 2, 3 does. So a row without a word such as Total needs a long
+    column of one sign that adds up, or all of its numbers to.
+    """
+    if census.rows < 3:
+        return None
+    last_row = census.last_row
+    cells = [next(group for group in groups if group.last_row == last_row) for groups in census.columns]
+    numbers = [
+        _adds_up(groups, cell) for groups, cell in zip(census.columns, cells, strict=True) if cell.last
+    ]
+    sums = [each for each in numbers if each]
+    if not sums:
+        return None
+    if any(cell.shape == "total" and cell.count == 1 for cell in cells):
+        return "labelled"
+    if any(each.is_one_sided and each.terms >= 8 for each in sums):
+        return "unlabelled"
+    needed = 3 if len(sums) > 1 or sums[0].is_one_sided else math.inf
+    return "unlabelled" if len(sums) == len(numbers) and max(each.terms for each in sums) >= needed else None
+
+
+def _adds_up(groups: Sequence[CellGroup], cell: CellGroup) -> _Sum | None:
+    """Cells such as 1,234 are tried with a decimal mark, and then as thousands of either spelling."""
+    terms = sum(group.nonzero for group in groups) - 1
+    for thousands in (None, *_THOUSANDS):
+        scales = {group.shape: 1000 if group.shape == thousands else 1 for group in groups}
+        last = (cell.last or 0) * scales[cell.shape]
+        total = sum((group.total or 0) * scales[group.shape] for group in groups)
+        magnitude = sum((group.total_magnitude or 0) * scales[group.shape] for group in groups)
+        if terms and math.isclose(last, total - last, rel_tol=_ROUNDING):
+            return _Sum(terms, is_one_sided=math.isclose(abs(total), magnitude))
+    return None
+
+
+def without_last_row(census: Census) -> list[list[CellGroup]]:
+    """The groups of each column, counted without the last row. Their sums stay as they were."""
+    last_row = census.last_row
+    return [
+        [
+            replace(group, count=group.count - 1) if group.last_row == last_row else group
+            for group in groups
+            if group.last_row != last_row or group.count > 1
+        ]
+        for groups in census.columns
+    ]
