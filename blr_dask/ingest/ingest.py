@@ -7,7 +7,8 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from blr_dask.errors import BlrError, warn
-from blr_dask.ingest.store import appending, creating
+from blr_dask.ingest.existing import open_existing
+from blr_dask.ingest.store import appending, creating, holding
 from blr_dask.locations import absolute
 from blr_dask.sources.csv.file import CsvFile
 from blr_dask.sources.csv.query import USUAL_MISSING
@@ -37,17 +38,25 @@ def ingest(
     """
     if chunk_rows is not None and chunk_rows < 1:
         raise BlrError(f"chunk_rows must be at least 1, but it is {chunk_rows}.")
-    table = open_table(source, Request(), options)
-    _check(table)
-    location = absolute(destination)
-    length = chunk_rows or min(CHUNK_ROWS, max(1000, _MOST_BUFFERED_CELLS // len(table.kinds) // 1000 * 1000))
     written = 0
-    with (appending if append else creating)(location, table, length) as writer:
-        for columns in _columns(table, options):
-            written += writer.add(columns)
-            if progress:
-                progress(written)
+    with holding(absolute(destination), append=append) as place:
+        store = open_existing(place.location) if append and place.is_taken else None
+        table = open_table(source, Request(), options, known=store.traits if store else None)
+        _check(table)
+        if store:
+            writing = appending(place, store, table)
+        else:
+            writing = creating(place, table, chunk_rows or _chunk_rows(len(table.kinds)))
+        with writing as writer:
+            for columns in _columns(table, options):
+                written += writer.add(columns)
+                if progress:
+                    progress(written)
     return written
+
+
+def _chunk_rows(columns: int) -> int:
+    return min(CHUNK_ROWS, max(1000, _MOST_BUFFERED_CELLS // columns // 1000 * 1000))
 
 
 def _check(table: Table) -> None:
@@ -73,6 +82,7 @@ def _columns(table: Table, options: ReadOptions) -> Iterator[Columns]:
     unwarned = {
         name for name in table.kinds if table.raw_types[name] == TEXT and options.missing_values is None
     }
+    told = set()
     for file in table.files:
         reader = file.reader(request, 0, file.rows)
         if isinstance(reader, Delayed):
@@ -81,7 +91,9 @@ def _columns(table: Table, options: ReadOptions) -> Iterator[Columns]:
             )
         for block in reader.blocks():
             for note in block.notes:
-                warn(note)
+                if note not in told:
+                    told.add(note)
+                    warn(note)
             for name in sorted(unwarned) if isinstance(file, CsvFile) else ():
                 if markers := set(USUAL_MISSING).intersection(block.raw[name].tolist()):
                     unwarned.remove(name)
