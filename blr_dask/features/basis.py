@@ -32,6 +32,14 @@ class Unseen:
     cells: Integers | None = None
 
 
+@dataclass(frozen=True)
+class Company:
+    """The `keys` of a map's bases, and of the curves in it that are `outdone` by a finer one of their family."""
+
+    keys: frozenset[Hashable] = frozenset()
+    outdone: frozenset[Hashable] = frozenset()
+
+
 class Basis:
     """`size` features of some columns. A sparse one has `slots` non-zeros in each row; a dense one has 0.
 
@@ -42,6 +50,7 @@ class Basis:
     label: str
     size: int
     key: Hashable = None  # in one map, bases with the same key have the same features
+    family: Hashable = None  # of curves that differ only in how many knots they have; their first group bends
     numbers: tuple[str, ...] = ()
     levels: Mapping[str, Sequence[str]] = MappingProxyType({})  # each categorical column's labels
     periods: Mapping[str, float] = MappingProxyType({})  # of the numbers in which it repeats
@@ -50,6 +59,7 @@ class Basis:
     unbounded: bool | Flags = False
     amplification = 1.0
     sums_to_one = False  # in every row
+    is_smoother = False  # it can come close to any smooth function
     is_local = False  # each feature is a level or a hat, whose weight is independent of the others'
     is_shifted = False  # its inputs are taken about a centre, which the intercept or `margins` make up for
 
@@ -87,6 +97,11 @@ class Basis:
     def groups(self, scales: Scales | None) -> list[Group]:
         """The evidence prior's groups over its margins and itself. A product's part may have no `scales`."""
         return [Group(self.label, sparse.eye_array(self.size, format="csc"))]
+
+    def own_groups(self, scales: Scales, company: Company) -> list[Group]:
+        """Its groups, less those that other bases take over."""
+        groups = self.groups(scales)
+        return groups[1:] if self.key in company.outdone else groups
 
     def shift(self, sign: int) -> sparse.csr_array:
         """The user's features as sums of the shifted ones, or with sign −1 the reverse.

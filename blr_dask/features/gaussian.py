@@ -18,6 +18,8 @@ from blr_dask.spec import Array, Positive
 class Bumps(Basis):
     """A bump at each of the `centres` (size, columns)."""
 
+    is_smoother = True
+
     def __init__(self, columns: tuple[str, ...], centres: Floats, widths: Floats) -> None:
         self.label, self.numbers, self.size = f"gaussian({','.join(columns)})", columns, len(centres)
         self.centres, self.scales = np.ascontiguousarray(centres), 1 / widths

@@ -13,10 +13,11 @@ from scipy import sparse
 from blr_dask.core.block import Block, Flags, Integers
 from blr_dask.core.structure import Group, Scales, Structure
 from blr_dask.features.base import Cells, State, Survey, Term
-from blr_dask.features.basis import Basis, Labels
+from blr_dask.features.basis import Basis, Company, Labels
 from blr_dask.features.categorical import Indicators
 from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
+from blr_dask.features.overlap import implied_bases, outdone_curves
 
 MapLabels = Sequence[
     tuple[int, Labels]
@@ -42,8 +43,8 @@ def cells_of(terms: Sequence[Term], states: Sequence[State], block: Block) -> Ce
 class FeatureMap:
     """`places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see Structure.
 
-    The intercept comes first, then the terms' bases, and then the margins that no term supplies.
-    `margin_owners` maps each of those last to the product that brought it, by their positions in `bases`.
+    The intercept comes first, then the terms' bases, and then those that their products imply.
+    `owners[i]` is i, or for an implied basis the position of the product that brought it.
     """
 
     def __init__(
@@ -54,13 +55,10 @@ class FeatureMap:
         self.bases: list[Basis] = [Ones("intercept")] if intercept else []
         for term, state in zip(terms, states, strict=True):
             self.bases += term.bases(state, intercept, keeps_missing)
+        implied = implied_bases(self.bases, any(state.get("origin_free") for state in states))
+        self.owners = [*range(len(self.bases)), *(owner for owner, _ in implied)]
+        self.bases += [basis for _, basis in implied]
         self._positions = {basis.key: position for position, basis in enumerate(self.bases)}
-        self.margin_owners: dict[int, int] = {}
-        for owner, basis in enumerate(self.bases.copy()):
-            for margin in basis.margins:
-                if margin.key not in self._positions:
-                    self._positions[margin.key], self.margin_owners[len(self.bases)] = len(self.bases), owner
-                    self.bases.append(margin)
         ends = list(accumulate(basis.size for basis in self.bases))
         self.places = [slice(end - basis.size, end) for basis, end in zip(self.bases, ends, strict=True)]
         self.size = ends[-1]
@@ -130,6 +128,20 @@ class FeatureMap:
             places.append(np.where(found < 0, -1, found + self.places[position].start))
         return np.concatenate(places)
 
+    def level_columns(self, column: str) -> Integers:
+        """(levels, k): the features that each level owns, in the bases that read no other categorical column."""
+        owned = []
+        for basis, place in zip(self.bases, self.places, strict=True):
+            if _is_by_level(basis, column):
+                axis = next(k for k, part in enumerate(basis.parts) if part.levels)
+                grid = np.arange(place.start, place.stop).reshape([part.size for part in basis.parts])
+                owned.append(np.moveaxis(grid, axis, 0).reshape(grid.shape[axis], -1))
+        return np.hstack([np.empty((self._indicators[column].size, 0), int), *owned])
+
+    def crossed(self, column: str) -> bool:
+        """Whether a categorical column has features besides its `level_columns`."""
+        return any(column in basis.levels and not _is_by_level(basis, column) for basis in self.bases)
+
     @cached_property
     def extrapolated(self) -> tuple[str, ...]:
         """The numbers in which some term neither repeats nor stays flat beyond the training range."""
@@ -170,15 +182,22 @@ class FeatureMap:
 
     def _groups(self, scales: Scales) -> list[Group]:
         first, groups = int(self.intercept), []
+        company = Company(frozenset(self._positions), outdone_curves(self.bases))
         for position, basis in enumerate(self.bases[first:], first):
             reach = self._reach(position) - first
-            for group in basis.groups(Scales(scales.means[reach], scales.spreads[reach])):
+            for group in basis.own_groups(Scales(scales.means[reach], scales.spreads[reach]), company):
                 if not (group.is_constant and self.intercept):
                     groups.append(
                         replace(group, factor=_with_rows_at(group.factor, reach, self.size - first))
                     )
         labels = distinct(group.label for group in groups)
         return [replace(group, label=label) for group, label in zip(groups, labels, strict=True)]
+
+
+def _is_by_level(basis: Basis, column: str) -> bool:
+    """Whether it has the same number of features for each level of this column, and reads no other factor."""
+    factors = [name for part in basis.parts for name in part.levels]
+    return factors == [column] and not isinstance(basis, SeenCells)
 
 
 def _with_rows_at(matrix: sparse.sparray, rows: Integers, height: int) -> sparse.csc_array:

@@ -7,10 +7,15 @@ from math import prod
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import helmert
 
 from blr_dask.core.block import Block, Flags, Floats, Integers
 from blr_dask.core.structure import Group, Scales
-from blr_dask.features.basis import Basis, Entries, Index, Labels
+from blr_dask.features.basis import Basis, Company, Entries, Index, Labels
+
+_MOST_TIED_LEVELS = (
+    200  # more stay independent, to stay sparse; the evidence then resists a huge shared curve
+)
 
 
 class Outer(Basis):
@@ -44,8 +49,7 @@ class Outer(Basis):
 
     @cached_property
     def margins(self) -> tuple[Basis, ...]:
-        lower = [[self.parts[k] for k in subset] for subset in self._subsets[:-1] if subset]
-        return tuple(parts[0] if len(parts) == 1 else Outer(parts) for parts in lower)
+        return tuple(product_of([self.parts[k] for k in subset]) for subset in self._subsets[:-1] if subset)
 
     @property
     def extrapolated(self) -> tuple[str, ...]:
@@ -113,21 +117,52 @@ class Outer(Basis):
         return means.sum(axis=tuple(axis for axis, k in enumerate(subset) if k != place))
 
     def groups(self, scales: Scales | None) -> list[Group]:
+        return self.own_groups(scales, Company())
+
+    def own_groups(self, scales: Scales | None, company: Company) -> list[Group]:
         """One for each choice of a group from every part. A shifted part is taken about its mean."""
-        choices = []
-        for place, part in enumerate(self.parts):
-            means = self._means(place, scales)
-            own = part.groups(None if means is None else Scales(means, np.ones(part.size)))
-            constant = sparse.csr_array((1, part.size) if means is None else -means[None])
-            choices.append([(each, sparse.vstack([constant @ each.factor, each.factor])) for each in own])
-        return [
-            Group(
-                "*".join(group.label for group, _ in choice),
-                self._expanded([factor for _, factor in choice])[1:],
-                all(group.is_constant for group, _ in choice),
-            )
-            for choice in product(*choices)
+        means = [self._means(place, scales) for place in range(len(self.parts))]
+        choices = [
+            part.groups(None if mean is None else Scales(mean, np.ones(part.size)))
+            for part, mean in zip(self.parts, means, strict=True)
         ]
+        groups = []
+        for choice in product(*choices):
+            varying = [k for k, group in enumerate(choice) if not group.is_constant]
+            if (
+                0 < len(varying) < len(choice)
+                and product_of([self.parts[k] for k in varying]).key in company.keys
+            ):
+                continue  # that basis has the very same group
+            factor = self._expanded([_centred(*pair) for pair in zip(choice, means, strict=True)])[1:]
+            curve, *others = [k for k in varying if not self.parts[k].levels] or [0]
+            if not others and self.parts[curve].key in company.outdone and choice[curve] is choices[curve][0]:
+                factor = _summing_to_zero(factor, [each.factor.shape[1] for each in choice], curve)
+            if factor.shape[1]:
+                label = "*".join(each.label for each in choice)
+                groups.append(Group(label, factor, all(each.is_constant for each in choice)))
+        return groups
+
+
+def _centred(group: Group, means: Floats | None) -> sparse.sparray:
+    """The group's factor, below the row of constants that gives each of its functions a mean of zero."""
+    weights = sparse.csr_array((1, group.factor.shape[0]) if means is None else -means[None])
+    return sparse.vstack([weights @ group.factor, group.factor])
+
+
+def _summing_to_zero(factor: sparse.csc_array, shape: Sequence[int], axis: int) -> sparse.csc_array:
+    """Without the curve that the levels share. The columns are a grid, with one level's curve along `axis`."""
+    levels = prod(shape) // shape[axis]
+    if levels > _MOST_TIED_LEVELS:
+        return factor
+    order = np.moveaxis(np.arange(prod(shape)).reshape(shape), axis, -1).ravel()
+    contrasts = sparse.csc_array(helmert(levels).T)
+    return factor[:, order] @ sparse.kron(contrasts, sparse.eye_array(shape[axis]), format="csc")
+
+
+def product_of(parts: Sequence[Basis]) -> Basis:
+    """The product of one part or more."""
+    return parts[0] if len(parts) == 1 else Outer(parts)
 
 
 def common_periods(bases: Sequence[Basis]) -> dict[str, float]:

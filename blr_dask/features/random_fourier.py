@@ -14,6 +14,8 @@ from blr_dask.spec import Positive
 class Waves(Basis):
     """A cosine for each of the `frequencies` (size, columns)."""
 
+    is_smoother = True
+
     def __init__(self, columns: tuple[str, ...], frequencies: Floats, phases: Floats) -> None:
         self.label, self.numbers, self.size = f"random_fourier({','.join(columns)})", columns, len(phases)
         self.frequencies, self.phases = frequencies, phases[:, None]

@@ -15,6 +15,8 @@ from blr_dask.features.gaussian import Placed, evenly, spacing
 class Steps(Basis):
     """A step at each of the `centres`."""
 
+    is_smoother = True
+
     def __init__(self, column: str, centres: Floats, width: float) -> None:
         self.label, self.numbers, self.size = f"sigmoid({column})", (column,), len(centres)
         self.centres, self.width = centres[:, None], width

@@ -52,7 +52,16 @@ class BSplines(Basis):
         # A column often has several local splines, from coarse to fine.
         self.label = f"spline({column})" if degree == 3 else f"spline({column},{size})"
         self.numbers, self.size, self.ruler = (column,), size, ruler
-        self.slots, self.is_local = degree + 1, degree < 3
+        self.slots, self.is_local, self.is_smoother = degree + 1, degree < 3, degree == 3
+        if self.is_smoother:
+            self.family = (
+                column,
+                ruler.low,
+                ruler.high,
+                ruler.is_cyclic,
+                ruler.timezone,
+                ruler.ranks is None,
+            )
         self.periods = {column: ruler.length} if ruler.is_cyclic else {}
 
     @property
