@@ -17,6 +17,7 @@ from blr_dask.core.structure import Group, Scales
 from blr_dask.errors import BlrError
 from blr_dask.features.base import ColumnTerm, State, Survey, stacked
 from blr_dask.features.basis import Basis, Index
+from blr_dask.features.code import Dependencies
 from blr_dask.spec import folder_of
 
 Function = Callable[[Floats], Any]
@@ -132,10 +133,29 @@ class Custom(ColumnTerm):
         return [Mapped(self.columns, self.function, state["size"])]
 
 
-def source_digest(function: str | Function) -> str | None:
-    """Of the function's whole module, since it may call its neighbours; None for compiled code."""
+def module_digest(function: str | Function) -> str | None:
+    """A digest of the function's own module, which is all that format 1 recorded; None for compiled code."""
     try:
         source = inspect.getsource(inspect.getmodule(_resolved(function)))  # type: ignore[arg-type]
     except (OSError, TypeError):
         return None
     return hashlib.sha256(source.encode()).hexdigest()
+
+
+def source_digest(function: str | Function) -> str | None:
+    """A digest of the function's module, the user's modules that it imports, and the values that it holds."""
+    call = _resolved(function)
+    home = getattr(call, "__module__", None) or ""
+    named = function.partition(":")[0] if isinstance(function, str) else home
+    found = Dependencies(own={named.partition(".")[0]})
+    found.add_module(named)
+    found.add_value(call)
+    others = sorted((name, each) for name, each in found.sources.items() if name != home)
+    if not others and not found.values:
+        return module_digest(function)
+    return hashlib.sha256(repr([module_digest(function), others, found.values]).encode()).hexdigest()
+
+
+def is_unchanged(function: str | Function, digest: str | None) -> bool:
+    """Whether the function is still the one that a model of any format recorded."""
+    return digest in (source_digest(function), module_digest(function))
