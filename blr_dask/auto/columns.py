@@ -1,0 +1,129 @@
+"""Which columns the search reads, which it sets aside unsearched, and which look too good to be true."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from blr_dask.core.block import Block, Floats, Levels
+from blr_dask.errors import BlrError, suggestion
+from blr_dask.features.auto import Auto
+
+_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 65_536, 4096, 2**21
+_CODE = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|code|zip|zipcode|postcode|sku)$|^id[\W_])"
+    r"|(?i:^(index|idx|row|rowid|row.?(names?|no|num|number)|column0|unnamed.*|__index_level_\d+__)$)"
+    r"|[a-z](Id|ID)$"
+)
+_SERIAL = re.compile(r"(?i:[\W_](no|nr|num|number)$|^serial$)")
+_COPYING = 0.98  # the share of a target's variance that one column explains
+_FEWEST_ROWS_TO_ACCUSE = 30
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The columns to search, with their kinds. `named` says that the user listed them."""
+
+    kinds: Mapping[str, str]
+    named: bool = False
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        """The columns to read as numbers."""
+        return tuple(name for name, kind in self.kinds.items() if kind != "text")
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The columns to read as levels: text, and numbers that are named like codes."""
+        return tuple(
+            name
+            for name, kind in self.kinds.items()
+            if kind == "text" or (kind == "number" and _CODE.search(name))
+        )
+
+    @property
+    def rows(self) -> int:
+        """The size of the sample to search."""
+        return int(np.clip(_MOST_VALUES // max(len(self.kinds), 1), _FEWEST_ROWS, _MOST_ROWS))
+
+
+def inputs(term: Auto, kinds: Mapping[str, str], reserved: Collection[str]) -> Inputs:
+    """The columns that the term may use, among the table's `kinds`. Targets, for one, are `reserved`."""
+
+    def found(name: str, key: str) -> str:
+        alike = [each for each in kinds if each.strip().casefold() == name.strip().casefold()]
+        if name not in kinds and len(alike) != 1:
+            raise BlrError(
+                f"The `{key}` of auto has {name!r}, which is not a column. {suggestion(name, kinds)}"
+            )
+        return name if name in kinds else alike[0]
+
+    listed = [found(name, "columns") for name in term.columns or ()]
+    if taken := [name for name in listed if name in reserved]:
+        raise BlrError(
+            f"The `columns` of auto has {taken[0]!r}, which the job uses as a target, or for its noise or "
+            "groups. Remove it from the list."
+        )
+    barred = {*reserved, *(found(name, "exclude") for name in term.exclude)}
+    return Inputs({name: kinds[name] for name in listed or kinds if name not in barred}, named=bool(listed))
+
+
+def is_code(name: str, values: Floats) -> bool:
+    """Whether these numbers are labels, whose order means nothing."""
+    return bool(_CODE.search(name)) and _are_whole(values[~np.isnan(values)])
+
+
+def _are_whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all())
+
+
+def unfit(name: str, chosen: Inputs, sample: Block) -> str | None:
+    """Why the column is not worth a search, or None if it is."""
+    is_text = chosen.kinds[name] == "text"
+    values = _as_numbers(sample.levels[name]) if is_text else sample.numbers[name]
+    present = values[~np.isnan(values)]
+    if not len(present):
+        return "empty"
+    if np.isinf(present).any():
+        return "with infinite values"
+    distinct = len(np.unique(present))
+    if distinct == 1 and len(present) == len(values):
+        return "constant"
+    if chosen.named or distinct < 10:
+        return None
+    if (is_text or (name in chosen.levels and is_code(name, present))) and distinct > 0.9 * len(present):
+        return "like an identifier"
+    is_serial = chosen.kinds[name] == "number" and _SERIAL.search(name) and _are_whole(present)
+    return "like an identifier" if is_serial and distinct == len(present) else None
+
+
+def _as_numbers(levels: Levels) -> Floats:
+    return np.where(levels.codes < 0, np.nan, levels.codes)
+
+
+def copy_warnings(names: Collection[str], sample: Block, targets: Mapping[str, Floats]) -> Iterator[str]:
+    """A warning for each of these columns that all but copies a target."""
+    for name in names:
+        for target, values in targets.items():
+            if (share := _share_explained(name, sample, values)) >= _COPYING:
+                yield (
+                    f"Column {name!r} all but copies the target {target!r}: alone it explains {share:.1%} of "
+                    "it. If it will not be known when you predict, list it under `exclude` of auto."
+                )
+
+
+def _share_explained(name: str, sample: Block, target: Floats) -> float:
+    """By a line through the values or through their ranks, or by the means of the levels."""
+    values = sample.numbers[name] if name in sample.numbers else _as_numbers(sample.levels[name])
+    pairs = pd.DataFrame({"x": values, "y": target}).dropna()
+    if len(pairs) < _FEWEST_ROWS_TO_ACCUSE or pairs.nunique().min() < 2:
+        return 0.0
+    if name in sample.numbers:
+        # Ranks cannot overflow, and dividing by the largest size keeps the values from it.
+        forms = (pairs / pairs.abs().max(), pairs.rank())
+        return max(float(form.x.corr(form.y)) ** 2 for form in forms)
+    within = pairs.y - pairs.groupby("x").y.transform("mean")
+    spare = len(pairs) - pairs.x.nunique()
+    return 1 - float((within**2).sum() / spare / pairs.y.var()) if spare >= _FEWEST_ROWS_TO_ACCUSE else 0.0

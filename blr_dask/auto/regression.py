@@ -1,0 +1,277 @@
+"""The model that the search grows: a Bayesian regression on the sample, to which terms come and go.
+
+Each term's weights are independent, with variance `ratio` times the noise's. With A = ΦᵀΦ + diag(1/ratio)
+= LLᵀ, a new term Ψ has W = L⁻¹ΦᵀΨ and S = ΨᵀΨ − WᵀW, and its exact gain in evidence needs only S.
+"""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from blr_dask.auto import loops
+from blr_dask.auto.design import Design
+from blr_dask.core.block import Floats
+
+_LARGEST = 1e10  # of a ratio times its term's largest mass: beyond it, rounding would swamp the prior
+_EXACT = 1e-7  # the share of the target's variance below which nothing is left to explain
+
+
+def _cholesky(matrix: Floats, diagonal: Floats | float) -> Floats:
+    """The lower factor of matrix + diag(diagonal), read from the lower triangle."""
+    total = np.array(matrix, order="F")
+    total[np.diag_indices_from(total)] += diagonal
+    return lapack.dpotrf(total, lower=True, overwrite_a=True)[0]
+
+
+def _solved(lower: Floats, right: Floats) -> Floats:
+    return blas.dtrsm(1.0, lower, right, lower=True)
+
+
+@dataclass(eq=False)
+class Piece:
+    """A term of the model. `gain` is its worth in log evidence; see `loops.uneven_noise` for the last two."""
+
+    key: Hashable
+    design: Design
+    ratio: float = 0.0
+    gain: float = 0.0
+    largest_ratio: float = np.inf
+    excess: float = 0.0
+    doubt: float = 1.0
+
+
+@dataclass(eq=False)
+class Trial:
+    """A piece beside the model. `crosses` is ΦᵀΨ and `solved` is W, both in blocks of rows.
+
+    `novel` is S, and `sums` is Ψᵀr. `lower` is the factor of S + I/ratio, and `whitened` is lower⁻¹·sums.
+    """
+
+    piece: Piece
+    gram: Floats
+    moments: Floats
+    crosses: list[Floats]
+    solved: list[Floats]
+    novel: Floats
+    sums: Floats
+    lower: Floats = field(init=False)
+    whitened: Floats = field(init=False)
+
+
+class Regression:
+    """Try pieces, `add` the good ones, then `settle`. The first piece is the intercept, and stays.
+
+    `residuals` (rows, 4) are the target's in units of their spread, and then those
+    of three draws from the model's own prior.
+    """
+
+    def __init__(self, intercept: Design, target: Floats) -> None:
+        self.rows = len(target)
+        self._random = np.random.default_rng(0)
+        self._responses = np.column_stack([target, self._random.standard_normal((self.rows, 3))])
+        self._total = float(target @ target)
+        self.pieces = [Piece((), intercept, ratio=1e4)]
+        self._gram, self._moments = intercept.cross(intercept), intercept.moments(self._responses)
+        self._added: list[Trial] = []
+        self._factorise()
+        self._find_residuals()
+
+    @property
+    def size(self) -> int:
+        return sum(piece.design.size for piece in self.pieces)
+
+    @property
+    def slots(self) -> int:
+        return sum(piece.design.slots for piece in self.pieces)
+
+    @property
+    def is_exact(self) -> bool:
+        return self._misfit <= _EXACT * self._total
+
+    def trial(self, piece: Piece) -> Trial:
+        """The piece's exact gain at its best ratio, which are both written into it."""
+        design = piece.design
+        settled = self.pieces[: len(self.pieces) - len(self._added)]
+        cross = np.vstack([each.design.cross(design) for each in settled])
+        gram, moments, solved = (
+            design.cross(design),
+            design.moments(self._responses),
+            _solved(self._lower, cross),
+        )
+        piece.largest_ratio = _LARGEST / max(gram.diagonal().max(), 1e-30)
+        trial = Trial(
+            piece,
+            gram,
+            moments,
+            crosses=[cross],
+            solved=[solved],
+            novel=gram - solved.T @ solved,
+            sums=moments - solved.T @ self._whitened,
+        )
+        self.refresh(trial)
+        return trial
+
+    def is_current(self, trial: Trial) -> bool:
+        return len(trial.solved) > len(self._added)
+
+    def refresh(self, trial: Trial) -> None:
+        """Allow for the pieces that were added since the trial was made."""
+        for added in self._added[len(trial.solved) - 1 :]:
+            cross = added.piece.design.cross(trial.piece.design)
+            spanned = sum(theirs.T @ ours for theirs, ours in zip(added.solved, trial.solved, strict=True))
+            solved = _solved(added.lower, cross - spanned)
+            trial.crosses.append(cross)
+            trial.solved.append(solved)
+            trial.novel -= solved.T @ solved
+            trial.sums -= solved.T @ added.whitened
+        self._find_ratio(trial)
+
+    def _find_ratio(self, trial: Trial) -> None:
+        """Walk uphill in steps of a factor of three, from the estimate by moments."""
+        piece, noise, sums = trial.piece, self._misfit / self.rows, trial.sums[:, 0].copy()
+        novel = np.maximum(trial.novel.diagonal(), 0.0)
+        surplus = max(sums @ sums / noise - novel.sum(), 0.2 * novel.sum())
+        ratio = max(surplus / max(np.vdot(trial.novel, trial.novel), 1e-30), 1e-30)
+
+        def at(ratio: float) -> tuple[float, float, Floats]:
+            ratio = min(ratio, piece.largest_ratio)
+            lower = _cholesky(trial.novel, 1 / ratio)
+            whitened = blas.dtrsv(lower, sums, lower=True)
+            left = max(1 - whitened @ whitened / self._misfit, 0.1 * _EXACT)
+            gain = -self.rows / 2 * np.log(left) - np.log(lower.diagonal() * np.sqrt(ratio)).sum()
+            return gain, ratio, lower
+
+        first = best = at(ratio)
+        for step in (3.0, 1 / 3):
+            while (further := at(best[1] * step))[0] > best[0] + 0.05:
+                best = further
+            if best is not first:
+                break
+        gain, piece.ratio, trial.lower = best
+        squares = piece.design.squares(self.residuals[:, 0])
+        piece.excess, piece.doubt = loops.uneven_noise(
+            sums / np.sqrt(noise), trial.gram.diagonal().copy(), novel, squares, piece.ratio
+        )
+        piece.gain = gain - piece.excess
+
+    def add(self, trial: Trial) -> None:
+        """Take in a current trial."""
+        trial.whitened = _solved(
+            trial.lower, trial.sums + self._prior_draws(len(trial.sums)) / np.sqrt(trial.piece.ratio)
+        )
+        self._added.append(trial)
+        self.pieces.append(trial.piece)
+        self._explain(self._misfit, trial.whitened)
+        self._find_residuals()
+
+    def settle(self, weakest: Callable[[list[Piece]], Piece | None]) -> None:
+        """Tune the ratios, and drop pieces for as long as `weakest` names one of those that are left."""
+        self._take_in_added()
+        for _ in range(int(np.clip(1e9 / self.size**3, 1, 5)) - 1):
+            self._tune(*self._posterior())
+            self._factorise()
+        covariance, mean = self._posterior()
+        places = self._places()
+        ratios = self._tuned_ratios(covariance, mean)
+        self._drop(covariance, mean, weakest)
+        kept = np.concatenate([np.arange(places[piece].start, places[piece].stop) for piece in self.pieces])
+        if len(kept) < len(self._gram):
+            self._gram, self._moments = self._gram.T[kept].take(kept, axis=1).T, self._moments[kept]
+        for piece in self.pieces[1:]:
+            piece.ratio = ratios[piece]
+        self._factorise()
+        self._find_residuals()
+
+    def _places(self) -> dict[Piece, slice]:
+        ends = np.cumsum([piece.design.size for piece in self.pieces]).tolist()
+        return {
+            piece: slice(end - piece.design.size, end) for piece, end in zip(self.pieces, ends, strict=True)
+        }
+
+    def _take_in_added(self) -> None:
+        gram, lower = (np.zeros((self.size, self.size), order="F") for _ in range(2))
+        start = len(self._gram)
+        gram[:start, :start], lower[:start, :start] = self._gram, self._lower
+        for trial in self._added:
+            end = start + len(trial.gram)
+            gram[start:end, :end] = np.vstack([*trial.crosses, trial.gram]).T
+            lower[start:end, :end] = np.vstack([*trial.solved, trial.lower.T]).T
+            start = end
+        self._gram, self._lower = gram, lower
+        self._whitened = np.vstack([self._whitened, *(trial.whitened for trial in self._added)])
+        self._moments = np.vstack([self._moments, *(trial.moments for trial in self._added)])
+        self._added = []
+
+    def _prior_draws(self, count: int) -> Floats:
+        """Standard normal for the probes, and zero for the target."""
+        return self._random.standard_normal((count, 4)) * [0, 1, 1, 1]
+
+    def _explain(self, misfit: float, whitened: Floats) -> None:
+        self._misfit = max(misfit - np.sum(whitened[:, 0] ** 2), 0.1 * _EXACT * self._total)
+
+    def _factorise(self) -> None:
+        precisions = np.concatenate([np.full(piece.design.size, 1 / piece.ratio) for piece in self.pieces])
+        self._lower = _cholesky(self._gram, precisions)
+        self._whitened = _solved(
+            self._lower, self._moments + np.sqrt(precisions)[:, None] * self._prior_draws(self.size)
+        )
+        self._explain(self._total, self._whitened)
+
+    def _posterior(self) -> tuple[Floats, Floats]:
+        """L⁻¹, whose Gram matrix is the weights' covariance, and their mean; both in units of the noise."""
+        root = lapack.dtrtri(self._lower, lower=True, overwrite_c=True)[0]
+        return root, self._whitened[:, 0] @ root / np.sqrt(self._misfit / self.rows)
+
+    def _tuned_ratios(self, root: Floats, mean: Floats) -> dict[Piece, float]:
+        """One step of MacKay's update: the squared weights over the degrees of freedom that they use."""
+        variances, ratios = np.einsum("ij,ij->j", root, root), {}
+        for piece, place in list(self._places().items())[1:]:
+            dof = max(piece.design.size - variances[place].sum() / piece.ratio, 1e-6)
+            ratios[piece] = float(
+                np.clip(mean[place] @ mean[place] / dof, piece.ratio / 100, piece.largest_ratio)
+            )
+        return ratios
+
+    def _tune(self, root: Floats, mean: Floats) -> None:
+        for piece, ratio in self._tuned_ratios(root, mean).items():
+            piece.ratio = ratio
+
+    def _drop(self, root: Floats, mean: Floats, weakest: Callable[[list[Piece]], Piece | None]) -> None:
+        """Each loss is exact given the drops before it, so of two pieces that say the same, one stays."""
+        places = self._places()
+        blocks = {piece: root[at.start :, at].T @ root[at.start :, at] for piece, at in places.items()}
+        mean, removed = mean.copy(), np.empty((0, len(mean)))
+        while True:
+            for piece in self.pieces[1:]:
+                lower = _cholesky(blocks[piece], 1e-12 * piece.ratio)
+                whitened = blas.dtrsv(lower, mean[places[piece]], lower=True)
+                loss = self.rows / 2 * np.log1p(whitened @ whitened / self.rows)
+                loss += np.log(lower.diagonal() / np.sqrt(piece.ratio)).sum()
+                piece.gain = loss - piece.excess
+            if not (dropped := weakest(self.pieces[1:])):
+                return
+            self.pieces.remove(dropped)
+            at, lower = places[dropped], _cholesky(blocks[dropped], 1e-12 * dropped.ratio)
+            rows = _solved(lower, root[at.start :, at].T @ root[at.start :] - removed[:, at].T @ removed)
+            mean -= blas.dtrsv(lower, mean[at], lower=True) @ rows
+            removed = np.vstack([removed, rows])
+            for piece in self.pieces[1:]:
+                blocks[piece] -= rows[:, places[piece]].T @ rows[:, places[piece]]
+
+    def _find_residuals(self) -> None:
+        blocks = [self._whitened.copy(), *(trial.whitened.copy() for trial in self._added)]
+        for place, trial in reversed(list(enumerate(self._added, 1))):
+            blocks[place] = blas.dtrsm(1.0, trial.lower, blocks[place], lower=True, trans_a=True)
+            for earlier, solved in zip(blocks, trial.solved, strict=False):
+                earlier -= solved @ blocks[place]
+        blocks[0] = blas.dtrsm(1.0, self._lower, blocks[0], lower=True, trans_a=True)
+        weights = np.ascontiguousarray(np.vstack(blocks))
+        self.residuals = self._responses.copy()
+        for piece, place in self._places().items():
+            loops.subtract_fit(piece.design.index, piece.design.value, weights[place], self.residuals)
+        self.spread = float(
+            np.sqrt(max(np.mean(self.residuals[:, 0] ** 2), 0.1 * _EXACT * self._total / self.rows))
+        )
+        self.residuals[:, 0] /= self.spread

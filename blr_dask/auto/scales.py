@@ -1,0 +1,147 @@
+"""The ways to read one column, each as a ladder of ordinary terms from coarse to fine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import floor
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from blr_dask.auto.columns import is_code
+from blr_dask.auto.design import Design
+from blr_dask.core.block import Block, Floats
+from blr_dask.features import Categorical, Spline
+from blr_dask.features.base import Term
+from blr_dask.features.map import FeatureMap
+from blr_dask.times import local
+
+Reading = Literal["levels", "curve", "trend", "movements", "day", "week", "year"]
+Role = Literal["opener", "loner", "plain"]
+_LINE = 2
+_HATS = (3, 5, 9, 17, 33, 65, 129, 257, 513)
+_MOST_VALUES = 600  # that may each have a weight
+_OUTLIERS = 10  # the rows at each end that a line does not follow, if they lie far out
+_YEAR = 365.2425
+_SECONDS_A_DAY = 86_400
+
+
+class Rung(NamedTuple):
+    """One term of a ladder. The search tries an `opener` in new products, and keeps a `loner` out of them."""
+
+    term: Term
+    size: int
+    role: Role = "plain"
+
+    @property
+    def slots(self) -> int:
+        return min(self.term.degree + 1, self.size) if isinstance(self.term, Spline) else 1
+
+
+@dataclass(frozen=True)
+class Scale:
+    """One reading of a column. `rows` holds that column of the sample."""
+
+    column: str
+    reading: Reading
+    rungs: Sequence[Rung]
+    rows: Block
+
+    def design(self, step: int) -> Design:
+        """The features of one rung, as the fit will make them."""
+        features = FeatureMap.learned([self.rungs[step].term], self.rows, intercept=False, keeps_missing=True)
+        return Design.of(*features.bases[0].entries(features.encoded(self.rows)))
+
+
+def _spline(column: str, size: int, role: Role = "plain", degree: Any = 1, **keys: Any) -> Rung:
+    return Rung(Spline(columns=(column,), size=size, degree=degree, **keys), size, role)
+
+
+def scales_of(column: str, kind: str, sample: Block, timezone: str, growth: float) -> list[Scale]:
+    """The readings that the column's values can support. The table has `growth` times the sample's rows."""
+    if kind == "text" or (column in sample.levels and is_code(column, sample.numbers[column])):
+        levels = sample.levels[column]
+        counts = np.bincount(levels.codes[levels.codes >= 0])
+        size = np.count_nonzero(counts) + round(np.sum(counts == 1) * np.log(growth))
+        rung = Rung(Categorical(columns=(column,)), int(size), "opener")
+        return [Scale(column, "levels", [rung], Block(sample.rows, levels={column: levels}))]
+    values = sample.numbers[column]
+    rows, present = Block(sample.rows, {column: values}), np.sort(values[~np.isnan(values)])
+    if kind == "date" and present[0] < present[-1]:
+        return [Scale(column, *ladder, rows) for ladder in _calendar(column, present, timezone)]
+    return [Scale(column, "curve", list(_curves(column, present)), rows)]
+
+
+def _curves(column: str, ordered: Floats) -> Iterator[Rung]:
+    """Lines in the value, hats on the rank, and last a weight for each value."""
+    distinct, low = len(np.unique(ordered)), float(ordered[0])
+    if distinct == 1:  # only its being missing can matter
+        yield _spline(column, 2, "opener", degree=0, range=(low, low + max(abs(low), 1.0)))
+        return
+    if distinct > 2:
+        yield from _lines(column, ordered)
+        yield _spline(column, _LINE, "opener", knots="quantile")
+    for size in _HATS:
+        if size < min(distinct * (0.8 if distinct <= _MOST_VALUES else 1.0), len(ordered) / 4):
+            yield _spline(column, size, "opener" if size == 5 else "plain", knots="quantile")
+    if distinct <= min(_MOST_VALUES, max(len(ordered) / 4, 2)):
+        yield _spline(column, distinct, "opener" if distinct <= 7 else "plain", degree=0, knots="quantile")
+
+
+def _lines(column: str, ordered: Floats) -> Iterator[Rung]:
+    """A slope that rests on a few far rows is a risk, so products get one that stops short of them."""
+    spared = min(_OUTLIERS, len(ordered) // 50)
+    low, high = float(ordered[spared]), float(ordered[-1 - spared])
+    if 0 < high - low < 0.8 * (ordered[-1] - ordered[0]):
+        yield _spline(column, _LINE, "loner")
+        yield _spline(column, _LINE, range=(low, high))
+    else:
+        yield _spline(column, _LINE)
+
+
+def _calendar(column: str, ordered: Floats, timezone: str) -> Iterator[tuple[Reading, list[Rung]]]:
+    """A trend that is flat beyond the range, the cycles that the range repeats, and passing movements."""
+    distinct = np.unique(ordered)
+    span, are_days = distinct[-1] - distinct[0], bool((distinct == np.round(distinct)).all())
+    zone = None if are_days or timezone == "UTC" else timezone
+    clock = local(distinct, zone)
+    times_of_day = len(np.unique(np.round(clock * _SECONDS_A_DAY) % _SECONDS_A_DAY))
+
+    sizes = [size for size in (_LINE, 3, 5, 9, 17) if size <= max(len(distinct), 2)]
+    yield "trend", [_spline(column, size, "opener" if size in (_LINE, 5) else "plain") for size in sizes]
+    if span >= 2 and times_of_day > 1:
+        cycle = {"period": 1.0, "timezone": zone}
+        rungs = [_spline(column, size, "opener" if size == 6 else "plain", **cycle) for size in (3, 6, 12)]
+        rungs.append(_spline(column, 24, "opener", degree=0, **cycle))
+        if times_of_day > 24:
+            rungs += [
+                _spline(column, 24, **cycle),
+                *(_spline(column, size, degree=0, **cycle) for size in (48, 96)),
+            ]
+        yield "day", rungs
+    if span >= 14 and len(np.unique(np.floor(clock) % 7)) > 1:
+        yield "week", [_spline(column, 7, "opener", degree=0, period=7.0, timezone=zone)]
+    if span >= 1.5 * _YEAR and len(distinct) > 2 * span / _YEAR:
+        sizes = [
+            size
+            for size in (4, 6, 12, 24, 52, 122, 365)
+            if size <= max(1.1 * len(distinct) * _YEAR / span, 4)
+        ]
+        yield (
+            "year",
+            [_spline(column, size, "opener" if size == 4 else "plain", period=_YEAR) for size in sizes],
+        )
+    if rungs := list(_movements(column, distinct, midnight=float(distinct[0] - clock[0]))):
+        yield "movements", rungs
+
+
+def _movements(column: str, distinct: Floats, midnight: float) -> Iterator[Rung]:
+    """Fine splines with a spare weight past each end, so that the last day's luck is not carried forward."""
+    first, last = float(distinct[0]), float(distinct[-1])
+    days = floor(last - midnight) - floor(first - midnight) + 1
+    for pieces in (32, 64, 128, 256, 512):
+        if pieces < len(distinct) / 2 and not days / 2 < pieces <= 2 * days:
+            step = (last - first) / pieces
+            yield _spline(column, pieces + 3, range=(first - step, last + step))
+    if 14 <= days <= 1500:
+        start = floor(first - midnight) + round(midnight, 6) - 1
+        yield _spline(column, days + 2, degree=0, range=(start, start + days + 2))
