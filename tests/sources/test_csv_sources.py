@@ -42,6 +42,9 @@ def csv(tmp_path):
         ("Sales, 2024\r\n\r\n\r\n" + SEMICOLONS.replace("\n", "\r\n"), {}),
         ("\n# From: a;b\n# By: c\n" + CLEAN, {}),
         ('"Sales\nby day"\n' + CLEAN, {}),
+        ("Sales, north\nBy day, 1970\n" + SEMICOLONS.replace("1.5", "1,5").replace("5.25", "5,25"), {}),
+        ("Title\r \r\n \r\n" + CLEAN.replace("\n", "\r"), {}),
+        (CLEAN.replace(",", "\t"), {"separator": r"\t"}),
         ("sep=;\n" + SEMICOLONS, {}),
         (CLEAN.replace(",", "::"), {"separator": "::"}),
         (CLEAN.replace("\n", "\r"), {}),
@@ -192,6 +195,8 @@ def test_quotation_marks_are_escaped_as_spark_or_the_standard_does(read, csv, ce
         ("x,y\n0,1\n1,3\n2,5\n3,7\n6,16\n", 5, "read like the others"),
         ("x,y\n0,1\n1,3\n2,5\n3,7\n,16\n", 5, "read like the others"),
         ("x,y\n" + "".join(f"{row},2\n" for row in range(9)) + "9,18\n", 10, "read like the others"),
+        ("x,y,firm\n0,1,a\n1,3,b\n2,5,c\n3,7,All\n", 4, "read like the others"),
+        ("x,y,day\n4,1,2024-01-01\n1,3,2024-01-02\n2.5,2,Total\n", 3, "read like the others"),
         ("x,y\n0,1\n1,3\n2,5\n3,7\n", 4, None),
         ("x,y\n0,0\n1,2\n2,4\n3,6\n", 4, None),
         ("x,y,firm\n5,1,Shell\n1,3,BP\n2,5,Total\n", 3, None),
@@ -226,6 +231,12 @@ def test_levels_are_read_as_they_were_at_the_fit(csv, kind, cells, expected):
     [block] = file.reader(request, 0, file.rows).blocks()
     levels = block.levels["code"]
     assert [levels.labels[code] if code >= 0 else None for code in levels.codes] == expected
+
+
+def test_text_that_could_be_a_number_stays_text(read, csv):
+    cells = {"host": "192.168.100.200", "phone": "555 123 456", "choices": "1,2"}
+    path = csv('x,host,phone,choices\n0.5,192.168.100.200,555 123 456,"1,2"\n')
+    assert {name: values[0] for name, values in read(path, raw=cells).raw.items()} == cells
 
 
 def test_codes_that_are_one_number_are_told(read, csv):

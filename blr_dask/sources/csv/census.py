@@ -66,7 +66,8 @@ def take_census(location: str, options: ReadOptions) -> Census:
     """The census of a file as it is or, if DuckDB refuses that, of a tidy copy, which costs every pass."""
     place = redact(location)
     with suppress(duckdb.Error), local_copy(location, options.encoding, verify=True) as path:
-        return _census_with_either_escape(path, options, place)
+        if not find_dialect(path, options, '"', place).untidy:
+            return _census_with_either_escape(path, options, place)
     with local_copy(location, options.encoding, tidy=True) as path:
         census = _census_with_either_escape(path, options, place)
     return replace(census, dialect=replace(census.dialect, untidy=True))

@@ -119,7 +119,10 @@ def _with_decimal_mark(found: CsvColumn, shapes: set[str], shown: set[str], sepa
     shows_point, shows_comma = bool(shown & POINT_SHAPES), bool(shown & COMMA_SHAPES)
     in_doubt = replace(found, doubt="since 1.234 and 1,234 may be thousands or not. Set `read.decimal`.")
     if not shapes <= READINGS["point"].shapes:
-        return replace(found, is_text=found.is_text or not shows_comma)  # 192.168.100.200 is no number
+        # 192.168.100.200 may be an address, and "1,2" between commas a list. Both can still serve as numbers.
+        return replace(found, is_text=found.is_text or not shows_comma or separator == ",")
+    if shapes - {"12"} == {"1 234"} and (not shows_comma or separator == ","):
+        return replace(found, is_text=True)  # 555 123 456 may be a telephone number
     if not shapes <= READINGS["comma"].shapes or not shapes & {"1.234", "1,234"}:
         return found
     if "1,234" in shapes:

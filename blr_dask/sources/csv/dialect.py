@@ -50,16 +50,19 @@ def find_dialect(path: Path, options: ReadOptions, escape: str, place: str) -> D
     with io.TextIOWrapper(pa.input_stream(path), "utf-8-sig") as text:
         every_line = iter(lambda: text.readline(_LONGEST_LINE), "")
         lines = list(itertools.islice(every_line, skipped + _HEAD_LINES))
+        has_mixed_ends = isinstance(text.newlines, tuple)
     if lines and "\0ustar" in lines[0]:
         raise BlrError(f"{place} is a tar archive. Unpack it, and name the folder or the file that you mean.")
-    separators = [options.separator] if options.separator else _SEPARATORS
+    separators = [options.separator.replace(r"\t", "\t")] if options.separator else _SEPARATORS
     splits = {separator: _split(lines, separator, escape, skipped) for separator in separators}
     separator = max(splits, key=lambda each: _regularity(splits[each], is_default=each == ","))
     records = splits[separator]
     if not records:
         raise BlrError(f"{place} is empty. A CSV file needs a header and rows.")
     header = records[0] if options.skip_rows is not None else _find_header(records, place)
-    return Dialect(separator, header.lines_above, len(header.cells), escape)
+    # DuckDB refuses mixed line ends among the rows, but miscounts them in the lines that it skips.
+    untidy = has_mixed_ends and header.lines_above > 0
+    return Dialect(separator, header.lines_above, len(header.cells), escape=escape, untidy=untidy)
 
 
 def _split(lines: Sequence[str], separator: str, escape: str, skipped: int) -> list[_Record]:
@@ -76,7 +79,8 @@ def _split(lines: Sequence[str], separator: str, escape: str, skipped: int) -> l
             cells = [cell.strip() for cell in record]
             if any(cells) and lines_above >= skipped:
                 records.append(_Record(lines_above, cells))
-    return records
+    is_cut = len(lines) == skipped + _HEAD_LINES and len(records) > 1  # perhaps inside the last record
+    return records[:-1] if is_cut else records
 
 
 def _width(records: Sequence[_Record]) -> int:
@@ -85,12 +89,12 @@ def _width(records: Sequence[_Record]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
-def _regularity(records: Sequence[_Record], *, is_default: bool) -> float:
-    """How many records a separator splits alike. Where none splits them, the default wins."""
+def _regularity(records: Sequence[_Record], *, is_default: bool) -> tuple[int, int, bool]:
+    """How many records a separator splits alike: in a run up to the last, and in all."""
     width = _width(records)
-    if width == 1:
-        return 0.5 if is_default else 0
-    return sum(width - 1 <= len(record.cells) <= width for record in records if len(record.cells) > 1)
+    fits = [max(2, width - 1) <= len(record.cells) <= width for record in records]
+    run = len(list(itertools.takewhile(bool, reversed(fits))))
+    return run, sum(fits), is_default and width == 1
 
 
 def _find_header(records: Sequence[_Record], place: str) -> _Record:
@@ -98,7 +102,9 @@ def _find_header(records: Sequence[_Record], place: str) -> _Record:
     width = _width(records)
     rows = [record for record in records[-5:] if len(record.cells) == width]
     used = {number for row in rows for number, cell in enumerate(row.cells) if cell}
-    narrowest = max(*used, min(width - 1, 1)) + 1  # rows may end in separators that the header lacks
+    narrowest = max(
+        max(used) + 1, width - 1, min(width, 2)
+    )  # rows may end in a separator that the header lacks
     wide = [record for record in records if narrowest <= len(record.cells) <= width]
     # pandas leaves the name of its index, in the first column, empty.
     named = next((each for each in wide if all(each.cells[number] for number in used - {0})), wide[0])

@@ -17,7 +17,7 @@ from blr_dask.sources.storage import unchanged
 
 @dataclass(frozen=True)
 class Scan:
-    """A file's description, in plain values. `totals` is the kind of row of totals that it ends in."""
+    """A file's description, in plain values. `totals` is how sure it is to end in a row of totals."""
 
     dialect: Dialect
     rows: int
@@ -35,10 +35,10 @@ class Scan:
         """The warning about a row of totals, if there is one."""
         if self.totals is None:
             return ()
-        if self.totals == "labelled":
+        if self.totals == "certain":
             fact = "is a row of totals, and is left out"
         else:
-            fact = "holds the sums of the rows above, as a row of totals does, but is read like the others"
+            fact = "looks like a row of totals, but is read like the others"
         remedy = "Set `read.totals_row` to true to leave it out, or to false to read it."
         return (f"The last row of {redact(location)} {fact}. {remedy}",)
 
@@ -50,7 +50,7 @@ def scan_csv(location: str, version: Any, options: ReadOptions) -> Scan:
         census = take_census(location, options)
     totals = find_totals(census) if options.totals_row is None else None
     rows, groups = census.rows, census.columns
-    if rows and (options.totals_row or totals == "labelled"):
+    if rows and (options.totals_row or totals == "certain"):
         rows, groups = rows - 1, without_last_row(census)
     return Scan(
         dialect=census.dialect,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from blr_dask.sources.csv.census import CellGroup, Census
+from blr_dask.sources.csv.census import CellGroup, Census, count_cells
 
 _ROUNDING = 1e-3
 _THOUSANDS = ("1.234", "1,234")
@@ -19,8 +19,8 @@ class _Sum:
     is_one_sided: bool
 
 
-def find_totals(census: Census) -> Literal["labelled", "unlabelled"] | None:
-    """The kind of row of totals that the last row is, if it is one.
+def find_totals(census: Census) -> Literal["certain", "likely"] | None:
+    """How sure it is that the last row is one of totals, if there is any sign of that.
 
     Small tables add up by chance, as 0, 1, 2, 3 does. So a row without a word such as Total needs a long
     column of one sign that adds up, or all of its numbers to.
@@ -28,19 +28,20 @@ def find_totals(census: Census) -> Literal["labelled", "unlabelled"] | None:
     if census.rows < 3:
         return None
     last_row = census.last_row
-    cells = [next(group for group in groups if group.last_row == last_row) for groups in census.columns]
-    numbers = [
-        _adds_up(groups, cell) for groups, cell in zip(census.columns, cells, strict=True) if cell.last
+    cells = [
+        (next(each for each in groups if each.last_row == last_row), groups) for groups in census.columns
     ]
+    numbers = [_adds_up(groups, cell) for cell, groups in cells if cell.last]
     sums = [each for each in numbers if each]
-    if not sums:
-        return None
-    if any(cell.shape == "total" and cell.count == 1 for cell in cells):
-        return "labelled"
-    if any(each.is_one_sided and each.terms >= 8 for each in sums):
-        return "unlabelled"
-    needed = 3 if len(sums) > 1 or sums[0].is_one_sided else math.inf
-    return "unlabelled" if len(sums) == len(numbers) and max(each.terms for each in sums) >= needed else None
+    labelled = [groups for cell, groups in cells if cell.shape == "total" and cell.count == 1]
+    if labelled and 2 * len(sums) > len(numbers):
+        return "certain"
+    is_misplaced = any(not count_cells(groups, {"text"}) for groups in labelled)
+    has_long_sum = any(each.is_one_sided and each.terms >= 8 for each in sums)
+    all_add_up = len(sums) == len(numbers) and any(
+        each.terms >= 3 and (each.is_one_sided or len(sums) > 1) for each in sums
+    )
+    return "likely" if (labelled and sums) or is_misplaced or has_long_sum or all_add_up else None
 
 
 def _adds_up(groups: Sequence[CellGroup], cell: CellGroup) -> _Sum | None:
