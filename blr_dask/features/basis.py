@@ -60,7 +60,7 @@ class Basis:
     amplification = 1.0
     sums_to_one = False  # in every row
     is_smoother = False  # it can come close to any smooth function
-    is_local = False  # each feature is a level or a hat, whose weight is independent of the others'
+    is_local = False  # it is sparse and bounded, and its weights are independent under one precision
     is_shifted = False  # its inputs are taken about a centre, which the intercept or `margins` make up for
 
     @property

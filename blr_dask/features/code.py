@@ -7,6 +7,7 @@ import inspect
 import site
 import sys
 import sysconfig
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -29,7 +30,7 @@ class Dependencies:
         self.own = own
         self.sources: dict[str, str] = {}
         self.values: list[str] = []
-        self._constants: dict[str, set[str]] = {}
+        self._ignored: dict[str, set[str]] = {}
         self._met: dict[int, Any] = {}
 
     def _users_spec(self, name: str) -> ModuleSpec | None:
@@ -57,7 +58,7 @@ class Dependencies:
         self.add_module(parent)
         with suppress(SyntaxError, ValueError):  # a compiled module
             tree = ast.parse(content)
-            self._constants[name] = set(_constant_names(tree))
+            self._ignored[name] = {*_literal_names(tree), *_cache_names(tree)}
             for imported in _imports(tree, name if spec.submodule_search_locations else parent):
                 self.add_module(imported)
 
@@ -123,7 +124,7 @@ class Dependencies:
         while waiting:
             space = waiting.pop()
             for name in names:
-                if name in spaces[space] and name not in self._constants.get(space, ()):
+                if name in spaces[space] and name not in self._ignored.get(space, ()):
                     held.append(value := spaces[space][name])
                     if (
                         isinstance(value, ModuleType)
@@ -152,18 +153,30 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
                 yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
-def _constant_names(tree: ast.Module) -> Iterator[str]:
-    """The globals that are set once, to a literal. The source shows them, and some are caches that fill up."""
-    stores = [
+def _literal_names(tree: ast.Module) -> Iterator[str]:
+    """The globals that are set once, to a literal, so that the source shows their values."""
+    stores = Counter(
         node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
+    )
     for node in tree.body:
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             with suppress(ValueError, TypeError):
-                is_unset = ast.literal_eval(node.value) is None
+                ast.literal_eval(node.value)
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                names = (each.id for each in targets if isinstance(each, ast.Name))
-                yield from (name for name in names if is_unset or stores.count(name) == 1)
+                yield from (
+                    each.id for each in targets if isinstance(each, ast.Name) and stores[each.id] == 1
+                )
+
+
+def _cache_names(tree: ast.Module) -> Iterator[str]:
+    """The globals that functions write to, whose values change as they run."""
+    for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
+        for node in ast.walk(function):
+            match node:
+                case ast.Global(names=names):
+                    yield from names
+                case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
+                    yield name
 
 
 def _names(code: CodeType) -> Iterator[str]:

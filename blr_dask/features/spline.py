@@ -42,6 +42,10 @@ class Ruler:
         to_ranks(distances, np.array(self.ranks))
         return distances
 
+    def shares(self, values: Floats) -> Floats:
+        """How far along each value lies, from 0 to 1."""
+        return np.clip(self.distances(values) / self.length, 0.0, 1.0)
+
 
 class BSplines(Basis):
     """`size` B-splines of one `degree` along a ruler."""
@@ -92,14 +96,33 @@ class BSplines(Basis):
         return [*groups, Group(f"{self.label} level", level, is_constant=True)]
 
 
+class Line(Basis):
+    """One feature that rises along a ruler, is zero at the share `centre` of it, and is flat beyond its ends."""
+
+    size, slots, is_local = 1, 1, True
+
+    def __init__(self, column: str, ruler: Ruler, centre: float) -> None:
+        self.label, self.numbers, self.ruler, self.centre = f"spline({column},1)", (column,), ruler, centre
+
+    @property
+    def extrapolated(self) -> tuple[str, ...]:
+        return ()
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        shares = self.ruler.shares(block.numbers[self.numbers[0]])
+        np.divide(shares - self.centre, max(self.centre, 1 - self.centre), out=value[0])
+        index[0] = 0
+
+
 class Spline(ColumnTerm):
     """`size` B-splines per column, over `range` or repeating every `period`.
 
-    Beyond the range a cubic on even knots goes on in a straight line, and the others are flat.
+    Beyond the range a cubic on even knots goes on in a straight line, and the others are flat. Of degree 1 and
+    size 1, it is a line through the column's mean.
     """
 
     kind: Literal["spline"] = "spline"
-    size: Annotated[int, Field(ge=2, le=2000)] = 10
+    size: Annotated[int, Field(ge=1, le=2000)] = 10
     range: tuple[Point, Point] | None = None
     period: Span | None = None
     timezone: Timezone | None = None
@@ -108,7 +131,11 @@ class Spline(ColumnTerm):
 
     @model_validator(mode="after")
     def _can_be_placed(self) -> Self:
-        if self.size <= self.degree:
+        if self.size == 1 and (self.degree == 0 or self.period):
+            raise ValueError(
+                "a spline of size 1 is a line, so it needs degree: 1 and no `period`. Raise its size."
+            )
+        if self.degree == 3 and self.size < 4:
             raise ValueError(
                 f"size is {self.size}, but a cubic spline needs 4 or more. Raise it, or set degree: 1."
             )
@@ -126,7 +153,7 @@ class Spline(ColumnTerm):
 
     @property
     def needs_survey(self) -> bool:
-        return self.range is None
+        return self.range is None or self.size == 1
 
     @property
     def sample_rows(self) -> int:
@@ -140,13 +167,24 @@ class Spline(ColumnTerm):
         if self.knots == "quantile":
             pairs = zip(self.columns, ranges, strict=True)
             state["ranks"] = [rank_map(survey.values(name), *ends, self.size) for name, ends in pairs]
+        if self.size == 1:
+            rulers = zip(self.columns, self._rulers(state), strict=True)
+            shares = [ruler.shares(survey.values(name)) for name, ruler in rulers]
+            state["centres"] = [float(each.mean()) if len(each) else 0.5 for each in shares]
         return state
 
+    def _rulers(self, state: State) -> list[Ruler]:
+        ranks = state.get("ranks") or [None] * len(self.columns)
+        return [
+            Ruler(low, high, is_cyclic=self.period is not None, timezone=self.timezone, ranks=each)
+            for (low, high), each in zip(state["ranges"], ranks, strict=True)
+        ]
+
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        bases: list[Basis] = []
-        for place, name in enumerate(self.columns):
-            low, high = state["ranges"][place]
-            ranks = state["ranks"][place] if self.knots == "quantile" else None
-            ruler = Ruler(low, high, is_cyclic=self.period is not None, timezone=self.timezone, ranks=ranks)
-            bases.append(BSplines(name, self.size, self.degree, ruler))
-        return bases
+        rulers = self._rulers(state)
+        if self.size == 1:
+            return [Line(*each) for each in zip(self.columns, rulers, state["centres"], strict=True)]
+        return [
+            BSplines(name, self.size, self.degree, each)
+            for name, each in zip(self.columns, rulers, strict=True)
+        ]

@@ -75,8 +75,7 @@ def test_a_change_in_a_module_or_a_held_value_changes_the_digest(afresh, tmp_pat
     (tmp_path / "alone.py").write_text("")
     assert afresh(f"mine:{function}") == before
     (tmp_path / name).write_text(FILES[name] + ("0" if name == "shift.txt" else "\nCHANGED = 1"))
-    assert not is_unchanged(f"mine:{function}", before) or name == "shift.txt"
-    assert afresh(f"mine:{function}") != before
+    assert afresh(f"mine:{function}") != before and not is_unchanged(f"mine:{function}", before)
 
 
 def test_running_a_function_leaves_its_digest(afresh):

@@ -50,6 +50,16 @@ def test_linear_splines_interpolate_and_are_flat_beyond_the_range(size):
     assert features.slots == 2 and not features.extrapolated
 
 
+def test_a_spline_of_size_one_is_a_clipped_line_through_the_mean():
+    clipped = DATA.x.clip(3, 5) - DATA.x.clip(3, 5).mean()
+    features = mapped([Product(of=[G, local("x", 1, range=[3, 5])], cells="seen")], DATA)
+    close(
+        matrix(features, DATA),
+        indicators(DATA.g, list("abc")) * (clipped / clipped.abs().max()).values[:, None],
+    )
+    assert features.slots == 1
+
+
 def test_cyclic_hats_and_steps_wrap_round():
     close(matrix(mapped([local("z", 3, period=1.5)], DATA), DATA), hats(DATA.z, [0, 0.5, 1], 1.5))
     steps = mapped([Spline(columns="z", size=3, degree=0, period=1.5)], DATA)
