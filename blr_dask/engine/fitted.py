@@ -7,12 +7,12 @@ from typing import Any
 from blr_dask.core.block import Floats
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.engine.counts import Ranges, RowCounts
 from blr_dask.engine.dask.plan import Cuts
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
+from blr_dask.rows.counts import Ranges, RowCounts
 from blr_dask.sources import Request, Table, open_table
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from blr_dask.core.solve.posterior import LevelPrior, Posterior
 from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import source_digest
 from blr_dask.features.map import FeatureMap
+from blr_dask.rows.counts import RowCounts
 
 
 def as_tree(fitted: Fitted) -> dict[str, Any]:

@@ -12,13 +12,13 @@ from blr_dask.core.block import Floats
 from blr_dask.engine.apply.scoring import Scorer, Scores, unpredicted_warning
 from blr_dask.engine.apply.segments import MOST_SEGMENTS, Segmenter, segmenters
 from blr_dask.engine.apply.settings import EvaluateSettings
-from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.plan import Partition, Span
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.rows import Selection
 from blr_dask.errors import BlrError, listing
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.pipeline import Selection
 from blr_dask.sources import Request, Table
 from blr_dask.store.packing import jsonable
 

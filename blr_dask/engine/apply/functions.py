@@ -12,11 +12,11 @@ from blr_dask.engine.apply.scoring import Scorer, complete
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.rows import Selection, numbered
 from blr_dask.errors import BlrError
 from blr_dask.features.novelty import Novelty, novelties
 from blr_dask.features.tiler import Tiler
 from blr_dask.noise import ConstantNoise
+from blr_dask.rows.pipeline import Selection, numbered
 from blr_dask.sources import Table
 from blr_dask.store.packing import digest
 

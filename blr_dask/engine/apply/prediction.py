@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from blr_dask.core.block import Block, Floats
 from blr_dask.engine.apply.scoring import Scorer, unpredicted_warning
 from blr_dask.engine.apply.settings import PredictSettings
-from blr_dask.engine.counts import MOST_NOTES
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.memory import Limits, projected
 from blr_dask.engine.dask.plan import Partition
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.rows import Selection, numbered, regrouped
 from blr_dask.errors import BlrError, BlrWarning
+from blr_dask.rows.counts import MOST_NOTES
+from blr_dask.rows.pipeline import Selection, numbered, regrouped
 from blr_dask.sources import Request
 from blr_dask.store import outputs
 from blr_dask.store.packing import digest

@@ -12,8 +12,8 @@ from blr_dask.engine.dask import graph
 from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.plan import Partition
 from blr_dask.engine.fit.survey import SAMPLE_ROWS, sample_positions
-from blr_dask.engine.rows import numbered
 from blr_dask.features.categorical import in_order
+from blr_dask.rows.pipeline import numbered
 from blr_dask.sources import Request, Table
 
 MOST_SEGMENTS = 1000

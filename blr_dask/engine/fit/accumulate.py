@@ -12,12 +12,12 @@ import numpy as np
 from blr_dask.core.block import POSITION, Block, Floats
 from blr_dask.core.statistics.kernels import Accumulator
 from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.engine.counts import Ranges, RowCounts, merge_ranges
 from blr_dask.engine.dask.graph import PartitionInput
-from blr_dask.engine.rows import Selection
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.noise.base import Edges, Whitened, Whitener
+from blr_dask.rows.counts import Ranges, RowCounts, merge_ranges
+from blr_dask.rows.pipeline import Selection
 from blr_dask.store.cache import StatisticsCache
 from blr_dask.store.packing import digest
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from blr_dask.engine.apply.evaluation import residual_sketches
-from blr_dask.engine.counts import Ranges
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.fit.accumulate import Accumulation, PartitionStatistics
 from blr_dask.engine.fit.preparation import Prepared, prepare
 from blr_dask.engine.fit.solver import Trials
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.model_spec import ModelSpec
+from blr_dask.rows.counts import Ranges
 from blr_dask.store.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")

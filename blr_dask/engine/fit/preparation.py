@@ -9,7 +9,6 @@ import numpy as np
 from dask.delayed import Delayed
 
 from blr_dask.core.block import Floats
-from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.dask.memory import Limits, Projection, projected
 from blr_dask.engine.dask.plan import Partition
@@ -17,12 +16,13 @@ from blr_dask.engine.fit.accumulate import Accumulation
 from blr_dask.engine.fit.survey import SAMPLE_ROWS, Findings, Surveyor, sample_positions
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.model_spec import ModelSpec
-from blr_dask.engine.rows import Selection
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.features.categorical import spelling_warnings
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.base import Whitener
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.pipeline import Selection
 from blr_dask.sources import Table, open_table
 from blr_dask.store.cache import StatisticsCache
 

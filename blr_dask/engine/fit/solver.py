@@ -19,7 +19,6 @@ from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem, problems
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.threads import single_threaded
-from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph
 from blr_dask.engine.fit.accumulate import Accumulation, PartitionStatistics, summed
 from blr_dask.engine.fit.survey import Findings
@@ -27,6 +26,7 @@ from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.base import Whitener
+from blr_dask.rows.counts import RowCounts
 
 T = TypeVar("T")
 log = logging.getLogger("blr_dask")

@@ -7,13 +7,13 @@ import numpy as np
 from dask.delayed import Delayed
 
 from blr_dask.core.block import POSITION, Block, Integers, Levels
-from blr_dask.engine.counts import RowCounts
 from blr_dask.engine.dask import graph
 from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.memory import Limits, refuse_levels
 from blr_dask.engine.dask.plan import Partition, rows_of
-from blr_dask.engine.rows import Selection
 from blr_dask.features.base import Survey
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.pipeline import Selection
 from blr_dask.sources import Table
 from blr_dask.store.cache import StatisticsCache
 

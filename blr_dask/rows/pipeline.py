@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import FOLD, POSITION, Block, Flags, Floats
-from blr_dask.engine.counts import MOST_NOTES, RowCounts, merge_ranges
 from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.plan import Span
 from blr_dask.errors import BlrError
 from blr_dask.noise import Noise
+from blr_dask.rows.counts import MOST_NOTES, RowCounts, merge_ranges
 from blr_dask.sources import Request
 
 FOLD_RUN = 65_536

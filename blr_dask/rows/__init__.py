@@ -1,0 +1,1 @@
+"""The one row pipeline: derived columns, the filter, the split and missing values."""
