@@ -9,6 +9,10 @@ class BlrError(Exception):
     """A fault in the job or the data. The message names the cause and the remedy; retrying cannot help."""
 
 
+class NoRowsError(BlrError):
+    """No rows are left to work on."""
+
+
 class GateError(BlrError):
     """A candidate model failed its gate, so the earlier version stays current."""
 

@@ -11,10 +11,6 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
-# Bookkeeping travels with the rows as numeric columns, under names that no table can have.
-POSITION = "\0position"  # counted from the start of the partition, dropped rows included
-FOLD = "\0fold"
-
 
 @dataclass(frozen=True)
 class Levels:
@@ -31,12 +27,14 @@ class Levels:
         return np.array([*(numbering.get(label, -1) for label in self.labels), -1], np.int32)[self.codes]
 
     def present(self) -> set[str]:
+        """The labels that some row has."""
         used = np.zeros(len(self.labels) + 1, bool)
         used[self.codes] = True
         return {self.labels[code] for code in np.flatnonzero(used[:-1])}
 
     @staticmethod
     def joined(parts: Sequence["Levels"]) -> "Levels":
+        """Several runs of one column, end to end."""
         labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
         numbering = {label: code for code, label in enumerate(labels)}
         return Levels(np.concatenate([part.recoded(numbering) for part in parts]), labels)
@@ -48,6 +46,9 @@ class Block:
 
     `numbers` are contiguous float64, with NaN for a missing value and dates and durations in days.
     `raw` columns keep their own type, to be copied to the output. `notes` are warnings from the reader.
+
+    The row pipeline adds each row's `positions` in the table and, where the pass has them, its `folds` and
+    whether it is set `aside`. A whitener that pairs rows numbers their `series`.
     """
 
     rows: int
@@ -55,6 +56,14 @@ class Block:
     levels: Mapping[str, Levels] = field(default_factory=dict)
     raw: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    positions: Integers = field(default_factory=lambda: np.empty(0, int))
+    folds: Integers | None = None
+    aside: Flags | None = None
+    series: Integers | None = None
+
+    def _marks(self) -> dict[str, Any]:
+        marks = {"positions": self.positions, "folds": self.folds, "aside": self.aside, "series": self.series}
+        return {name: values for name, values in marks.items() if values is not None and len(values)}
 
     def __getitem__(self, chosen: slice | Integers) -> "Block":
         return Block(
@@ -62,23 +71,38 @@ class Block:
             {name: values[chosen] for name, values in self.numbers.items()},
             {name: Levels(each.codes[chosen], each.labels) for name, each in self.levels.items()},
             {name: values[chosen] for name, values in self.raw.items()},
+            **{name: values[chosen] for name, values in self._marks().items()},
         )
 
     def where(self, wanted: Flags) -> "Block":
+        """The wanted rows: the block itself if that is all of them."""
         return self if wanted.all() else self[np.flatnonzero(wanted)]
 
     def having(self, name: str, values: Floats) -> "Block":
+        """With these values in a numeric column."""
         return replace(self, numbers={**self.numbers, name: values})
+
+    def compacted(self) -> "Block":
+        """Without the labels that no row uses, which for an identifier are most of the memory."""
+        levels = {}
+        for name, each in self.levels.items():
+            used = np.unique(each.codes[each.codes >= 0])
+            codes = np.where(each.codes >= 0, np.searchsorted(used, each.codes), -1)
+            levels[name] = Levels(codes, tuple(each.labels[code] for code in used))
+        return replace(self, levels=levels)
 
     @staticmethod
     def joined(parts: Sequence["Block"]) -> "Block":
+        """The rows of several blocks with the same columns, end to end."""
         first = parts[0]
         if len(parts) == 1:
             return first
+        marks = [part._marks() for part in parts if part.rows]
         return Block(
             sum(part.rows for part in parts),
             {name: np.concatenate([part.numbers[name] for part in parts]) for name in first.numbers},
             {name: Levels.joined([part.levels[name] for part in parts]) for name in first.levels},
             {name: np.concatenate([part.raw[name] for part in parts]) for name in first.raw},
             tuple(note for part in parts for note in part.notes),
+            **{name: np.concatenate([each[name] for each in marks]) for name in (marks[0] if marks else ())},
         )

@@ -1,7 +1,7 @@
 """Everything that a fit produces, as plain values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from blr_dask.core.block import Floats
@@ -9,21 +9,50 @@ from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.dask.plan import Cuts
 from blr_dask.engine.model_spec import ModelSpec
-from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
 from blr_dask.rows.counts import Ranges, RowCounts
-from blr_dask.sources import Request, Table, open_table
+from blr_dask.rows.split import Split
+from blr_dask.sources import Request, Table, Traits
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """The sequences have one entry for each target.
+class Inventory:
+    """The stored rows that a fit was given.
 
-    `spec` has its (row, column) variables expanded. `centres` are typical values of the targets.
-    `ranges` are those of the last full fit, and `files` maps each training file's location to its name.
-    `root_reason` says why the square-root form was taken; `sketches` hold the calibration.
-    `dates` names the columns whose numbers are days since 1970.
+    `files` maps each file's location to its name. `spans` has the key of each span, in order, with its
+    extent along the holdout's column; it is empty unless a job fitted the model. `cache_keys` name the saved
+    statistics that an update can use, which belong to one `generation`.
+    """
+
+    files: Mapping[str, str]
+    cuts: Cuts
+    spans: Mapping[str, Sequence[float] | None] = field(default_factory=dict)
+    generation: str | None = None
+    cache_keys: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The rows as they were when the knots, the centres and the noise function were placed.
+
+    `spans` maps each span's key to its file's name and its end. `noise_levels` are each target's mean
+    squared whitened residual.
+    """
+
+    ranges: Ranges
+    spans: Mapping[str, tuple[str, int]]
+    noise_levels: Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """A fitted model. The sequences have one entry for each target, on the transformed scale.
+
+    `spec` has ordinary terms only, with (row, column) variables expanded. `centres` are typical values of
+    the targets. `traits` are those of the source's columns, and `dates` names the numbers that count days
+    since 1970. `root_reason` says why the square-root form was taken, and `sketches` hold the calibration.
+    `notes` tell what a search chose. Under `rejoin`, `judged` is the model that did not see the holdout.
     """
 
     spec: ModelSpec
@@ -33,31 +62,27 @@ class Fitted:
     statistics: Sequence[Statistic]
     posteriors: Sequence[Posterior]
     counts: RowCounts
-    ranges: Ranges
-    cuts: Cuts
-    files: Mapping[str, str]
+    split: Split
+    traits: Mapping[str, Traits]
+    dates: tuple[str, ...]
+    inventory: Inventory
+    placement: Placement
     root_reason: str | None
     warnings: Sequence[str]
-    generation: str | None = None
     sketches: Floats | None = None
-    dates: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
+    judged: "Fitted | None" = None
 
     def opened(self, source: Any, request: Request) -> Table:
-        """Other rows for this model."""
-        table = open_table(source, request, self.spec.read, anchor=self.spec.target)
-        if not table.rows:
-            raise BlrError("The source has no rows. Check the path, and that the table has been written.")
-        self.refuse_other_kinds(table, request)
-        return table
-
-    def refuse_other_kinds(self, table: Table, request: Request) -> None:
-        """A spreadsheet's serial numbers, say, would pass for days since 1970."""
-        for name in self.spec.request().numbers:
-            is_date = table.kinds.get(name) == "date"
-            if name in request.numbers and is_date != (name in self.dates):
-                then, now = ("numbers", "dates") if is_date else ("dates", "no dates")
-                raise BlrError(f"Column {name!r} held {then} in the fit, and holds {now} here. Convert it.")
+        """Other rows to predict. A derived value that cannot be computed for one counts as missing."""
+        return self.spec.opened(source, request, self.traits, lenient=True)
 
     @property
     def target_shifts(self) -> Floats:
+        """What was taken from each target before it was accumulated."""
         return self.centres * self.features.intercept
+
+    @property
+    def cache_keys(self) -> list[str]:
+        """The saved statistics that an update of this model can use."""
+        return [*self.inventory.cache_keys, *(self.judged.inventory.cache_keys if self.judged else ())]

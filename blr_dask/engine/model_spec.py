@@ -1,28 +1,65 @@
 """The keys of a job that decide its model."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from blr_dask.core.priors import AnyPrior, Evidence
+from blr_dask.errors import BlrError
+from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.features.registry import Terms
 from blr_dask.noise import AnyNoise, ConstantNoise
-from blr_dask.sources import ReadOptions, Request
+from blr_dask.rows.derivation import Derivation, Step
+from blr_dask.rows.expressions import columns_of
+from blr_dask.rows.holdout import Holdout
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.transform import Transform, TransformName
+from blr_dask.sources import ReadOptions, Request, Table, Traits, open_table
+from blr_dask.sources.schema import folded
 from blr_dask.spec import Fraction, SomeNames, Spec
+from blr_dask.times import Timezone
+
+MOST_CHUNK_ROWS = 10**12
+
+
+def _expression(text: str) -> str:
+    columns_of(text)
+    return text
+
+
+def _holdout(value: Any) -> float | Holdout:
+    if isinstance(value, Mapping | Holdout):
+        return Holdout.model_validate(value)
+    return TypeAdapter(Fraction).validate_python(value)
+
+
+Expression = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value),
+    AfterValidator(_expression),
+]
 
 
 class ModelSpec(Spec):
+    """What to fit: the targets, their terms, prior and noise, and which rows count and how."""
+
     target: SomeNames
     features: Terms = ()
     intercept: bool = True
     prior: AnyPrior = Evidence()
     noise: AnyNoise = ConstantNoise()
-    missing: Literal["drop", "error"] = "drop"
-    holdout: Fraction | None = None
+    derive: dict[str, Expression] | None = None
+    where: Expression | None = None
+    timezone: Timezone | None = None
+    transform: TransformName | None = None
+    missing: Literal["drop", "error", "keep"] = "drop"
+    holdout: Annotated[float | Holdout, PlainValidator(_holdout)] | None = None
     intervals: Literal["normal", "calibrated"] = "normal"
     solver: Literal["auto", "gram", "qr"] = "auto"
-    chunk_rows: PositiveInt | None = None
+    chunk_rows: Annotated[int, Field(gt=0, le=MOST_CHUNK_ROWS)] | None = None
     read: ReadOptions = ReadOptions()
 
     @model_validator(mode="before")
@@ -41,32 +78,124 @@ class ModelSpec(Spec):
             raise ValueError(f"{min(shared)!r} is both a target and an input. Remove it from the features.")
         if self.intervals == "calibrated" and not self.holdout:
             raise ValueError("Calibrated intervals need held-out rows. Add `holdout: 0.1`.")
+        if self.held and self.held.by in self.target:
+            raise ValueError(
+                f"holdout.by is the target {self.held.by!r}. Hold rows out by an input or a time."
+            )
+        names = [folded(name) for name in self.derive or ()]
+        if len(set(names)) < len(names):
+            raise ValueError(f"derive: {max(names, key=names.count)!r} is derived twice. Use two names.")
+        if any(
+            sum(isinstance(term, Auto) for term in terms) > 1 for terms in (self.features, self.noise.terms)
+        ):
+            raise ValueError("There are two `auto` terms side by side. Keep one.")
         return self
 
     @property
     def all_terms(self) -> tuple[Term, ...]:
+        """The terms of the mean, and then those of the noise."""
         return self.features + self.noise.terms
 
     @property
+    def is_automatic(self) -> bool:
+        """Whether a search has yet to choose some of the terms."""
+        return any(isinstance(term, Auto) for term in self.all_terms)
+
+    @property
     def functions(self) -> tuple[Any, ...]:
+        """The user's code that the terms run."""
         return tuple(function for term in self.all_terms for function in term.functions)
+
+    @property
+    def held(self) -> Holdout | None:
+        """The holdout in its long form."""
+        return Holdout(share=self.holdout) if isinstance(self.holdout, float) else self.holdout
+
+    @property
+    def target_transform(self) -> Transform | None:
+        return self.transform and Transform(self.transform, self.target)
+
+    @property
+    def filter_column(self) -> str | None:
+        """The derived column that holds `where`."""
+        return self.where and f"where {self.where}"
+
+    @property
+    def derivation(self) -> Derivation:
+        """The steps of `derive`, and then that of `where`."""
+        steps = [Step.of(name, expression) for name, expression in (self.derive or {}).items()]
+        if self.where and self.filter_column:
+            steps.append(Step.of(self.filter_column, self.where, is_filter=True))
+        return Derivation(tuple(steps), self.timezone or "UTC")
+
+    def feature_inputs(self) -> Request:
+        """What the mean of a new row needs."""
+        return _columns(self.features)
 
     def inputs(self) -> Request:
         """What a new row must bring."""
         return self.feature_inputs() | Request(self.noise.numbers, self.noise.levels)
 
-    def feature_inputs(self) -> Request:
-        numbers = tuple(name for term in self.features for name in term.numbers)
-        return Request() | Request(numbers, tuple(name for term in self.features for name in term.levels))
-
     def request(self) -> Request:
+        """The columns whose values a fit uses."""
         return self.inputs() | Request(self.target, self.noise.ordering)
 
-    def expanded(self, groups: Any) -> Self:
+    def training_request(self) -> Request:
+        """Every column that a fit reads: those, and the ones that pick its rows."""
+        time, groups = (self.held.time, self.held.groups) if self.held else (None, None)
+        return self.request() | Request(
+            tuple(filter(None, (self.filter_column, time))), (groups,) if groups else ()
+        )
+
+    def pipeline(self, columns: Request) -> RowPipeline:
+        """The job's way with these columns, before any split. Under `missing: keep`, terms' inputs may have gaps."""
+        optional = Request()
+        if self.missing == "keep":
+            needed = {*self.target, *self.noise.ordering, *(() if self.noise.terms else self.noise.numbers)}
+            optional = _without(_columns(self.all_terms), needed)
+        return RowPipeline(
+            required=_without(columns, set(optional.names)),
+            optional=optional,
+            noise=self.noise,
+            where=self.filter_column,
+            transform=self.target_transform,
+            strict=self.missing == "error",
+        )
+
+    def opened(
+        self, source: Any, request: Request, known: Mapping[str, Traits] | None = None, lenient: bool = False
+    ) -> Table:
+        """A source with the derived columns that the request needs, held to the traits that are `known`."""
+        if self.derive or self.where:
+            from blr_dask.rows.derived import open_derived  # which loads Arrow's compute functions
+
+            derivation = replace(self.derivation, is_lenient=lenient)
+            table = open_derived(
+                source, request, derivation, options=self.read, anchor=self.target, known=known or {}
+            )
+        else:
+            table = open_table(source, request, self.read, anchor=self.target, known=known or {})
+        if not table.rows:
+            raise BlrError("The source has no rows. Check the path, and that the table has been written.")
+        return table
+
+    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
         """With each (row, column) variable among the inputs replaced by its columns."""
         features = tuple(term.expanded(groups) for term in self.features)
         return self.model_copy(update={"features": features, "noise": self.noise.expanded(groups)})
 
     def spec(self) -> "ModelSpec":
         """Without the keys that a subclass adds."""
-        return ModelSpec.model_construct(**{name: getattr(self, name) for name in ModelSpec.model_fields})
+        keys = {name: getattr(self, name) for name in ModelSpec.model_fields}
+        return ModelSpec.model_construct(self.model_fields_set & keys.keys(), **keys)
+
+
+def _columns(terms: tuple[Term, ...]) -> Request:
+    numbers = tuple(name for term in terms for name in term.numbers)
+    return Request() | Request(numbers, tuple(name for term in terms for name in term.levels))
+
+
+def _without(request: Request, names: set[str]) -> Request:
+    return Request(
+        *(tuple(name for name in form if name not in names) for form in (request.numbers, request.levels))
+    )

@@ -20,6 +20,7 @@ from blr_dask.errors import BlrError, warn
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views
 from blr_dask.model.effects import effects
+from blr_dask.model.summary import summary
 from blr_dask.spec import Spec
 from blr_dask.store.models import ModelStore
 from blr_dask.store.packing import pack
@@ -110,7 +111,7 @@ class Model:
 
     @cached_property
     def _summary(self) -> dict[str, Any]:
-        return views.summary(self._fitted)
+        return summary(self._fitted)
 
     def summary(self) -> dict[str, Any]:
         """What `blr show --json` prints."""
@@ -136,7 +137,7 @@ def job_of(model: Model) -> dict[str, str] | None:
 
 def publish(model: Model, store: ModelStore) -> None:
     fitted = model._fitted
-    header = {"job": model._job, "summary": model._summary, "keys": fitted.counts.keys}
+    header = {"job": model._job, "summary": model._summary, "keys": fitted.cache_keys}
     public = views.posterior(fitted).merge(views.statistics(fitted), compat="override")
     model.version = store.publish(public, {"header": header, "fit": stored.as_tree(fitted)})
 
@@ -144,7 +145,7 @@ def publish(model: Model, store: ModelStore) -> None:
 def read(store: ModelStore, allowed: Collection[str] | bool) -> Model:
     version = store.required()
     tree = store.read(version)
-    return Model(stored.from_tree(tree["fit"], allowed), tree["header"]["job"], version)
+    return Model(stored.from_tree(tree["fit"], tree["format"], allowed), tree["header"]["job"], version)
 
 
 def fit(source: Any, **keys: Any) -> Model:
@@ -153,7 +154,7 @@ def fit(source: Any, **keys: Any) -> Model:
     The keys are the job file's: target, features, intercept, prior, noise, missing, holdout, intervals,
     solver, chunk_rows and read. The work runs on the active Dask client, else on Dask's default scheduler.
     """
-    fitted = fitting.fit(source, ModelSpec.parse(keys))
+    fitted = fitting.fit(source, ModelSpec.parse(keys)).fitted
     for message in fitted.warnings:
         warn(message)
     return Model(fitted, None, source=source if fitted.spec.holdout else None)

@@ -1,4 +1,4 @@
-"""A fit in the user's units: the posterior and the statistics as xarray, and the summary."""
+"""A fit in the user's units: the posterior and the statistics as xarray."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.engine.fitted import Fitted
-from blr_dask.store.packing import jsonable
 
 _VECTOR, _MATRIX = ("target", "feature"), ("target", "feature", "feature_2")
 
@@ -35,34 +34,4 @@ def statistics(fitted: Fitted) -> xr.Dataset:
         moments.append(shift.T @ (shifted[:, size + target] + fitted.target_shifts[target] * shifted[:, 0]))
     return xr.Dataset(
         {"gram": (_MATRIX, np.array(grams)), "moment": (_VECTOR, np.array(moments))}, _labels(fitted)
-    )
-
-
-def summary(fitted: Fitted) -> dict[str, Any]:
-    counts, targets = fitted.counts, {}
-    for name, each in zip(fitted.spec.target, fitted.posteriors, strict=True):
-        targets[name] = {
-            "mean": each.weights,
-            "std": np.linalg.norm(each.factor_of_weights(fitted.features.structure), axis=1),
-            "noise_variance": each.noise_variance,
-            "variance_is_approximate": False,
-            **each.figures,
-        }
-    features = fitted.features
-    return jsonable(
-        {
-            "rows": counts.rows,
-            "rows_dropped": counts.dropped,
-            "rows_dropped_by_column": counts.dropped_by,
-            "rows_held_out": counts.set_aside,
-            "features": features.names,
-            "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
-            "prior": fitted.spec.prior.written()["kind"],
-            "noise": {"kind": fitted.spec.noise.written()["kind"], **fitted.noise_state.get("figures", {})},
-            "intervals": "normal" if fitted.sketches is None else "calibrated",
-            "solver": "gram" if fitted.root_reason is None else "qr",
-            "solver_reason": fitted.root_reason,
-            "targets": targets,
-            "warnings": fitted.warnings,
-        }
     )

@@ -8,12 +8,13 @@ from pydantic import Field
 from scipy.linalg import qr
 from scipy.optimize import minimize_scalar
 
-from blr_dask.core.block import Floats
+from blr_dask.core.block import Floats, Integers
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.statistics.tile import Tile
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
-from blr_dask.noise.base import Noise, Trial, Whitened, Whitener
+from blr_dask.features.map import FeatureMap
+from blr_dask.noise.base import MeanModel, Measured, Noise, NoiseEstimate, Settled, Whitened, Whitener
 from blr_dask.noise.pairing import Pairing
 from blr_dask.spec import Positive
 
@@ -31,7 +32,7 @@ class _Differencing(Pairing):
     def identity(self) -> Any:
         return self.rho
 
-    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Floats | None) -> Iterator[Whitened]:
+    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Integers | None) -> Iterator[Whitened]:
         carried = self.rho**gaps
         variances = (1 - carried) * (1 + carried)
         scale = 1 / np.sqrt(variances)
@@ -48,7 +49,7 @@ class _Lagging(Pairing):
     def identity(self) -> Any:
         return "lags"
 
-    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Floats | None) -> Iterator[Whitened]:
+    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Integers | None) -> Iterator[Whitened]:
         gaps = np.where(gaps > _LONGEST_GAP, 0, gaps).astype(int)
         for gap in np.unique(gaps):
             chosen = np.flatnonzero(gaps == gap)
@@ -79,6 +80,44 @@ def _at(rho: float, lags: Mapping[str, Statistic]) -> Statistic:
     return total
 
 
+class _RhoEstimate(NoiseEstimate):
+    """One round: the lag statistics, and then a search for the rho of greatest evidence."""
+
+    state = None
+    follows_solver = True
+
+    def __init__(self, noise: "Ar1Noise") -> None:
+        self._noise = noise
+
+    def whitener(self, is_root: bool) -> Whitener:
+        return _Lagging(self._noise.series, is_root)
+
+    def typical(self, measured: Measured) -> Statistic:
+        return _at(0.0, measured.statistics)
+
+    def concluded(self, measured: Measured) -> NoiseEstimate:
+        if len(measured.statistics) == 1:
+            raise BlrError(
+                f"rho cannot be estimated, because no two kept rows of a series lie within {_LONGEST_GAP} rows. "
+                "Sort the table by series and then by time, or give `noise.rho`."
+            )
+
+        def cost(stretched: float) -> float:
+            return -measured.log_evidence(_at(np.tanh(stretched), measured.statistics), self._noise.variance)
+
+        grid = np.array([-_REACH, -2, -0.7, 0, 0.7, 1.5, 3, _REACH])
+        best = len(grid) - 2 - int(np.argmin([cost(each) for each in grid[-2:0:-1]]))  # ties go to rho > 0
+        found = minimize_scalar(cost, bounds=grid[[best - 1, best + 1]], options={"xatol": 1e-8})
+        # Rounding, far below its standard error, keeps the last bits of the search from following the chunking.
+        rho = round(float(np.tanh(found.x)), 5)
+        warnings = []
+        if abs(rho) > 0.9999:
+            warnings.append(
+                f"rho was estimated as {rho}: the residuals wander. Add a trend, or fit differences."
+            )
+        return Settled({"figures": {"rho": rho}, "warnings": warnings})
+
+
 class Ar1Noise(Noise):
     """Noise correlated in row order, restarting where `series` changes. What is left out is estimated."""
 
@@ -102,32 +141,16 @@ class Ar1Noise(Noise):
     def copies(self, targets: int) -> int:
         return 1 if self.rho is not None else 4 * _LONGEST_GAP + 1
 
-    def learn(self, trial: Trial, term_states: list[State]) -> State:
-        if self.rho is not None:
-            return {"figures": {"rho": self.rho}}
-        lags = trial.run(_Lagging(self.series, trial.is_root), trial.is_root)[0]
-        if len(lags) == 1:
-            raise BlrError(
-                f"rho cannot be estimated, because no two kept rows of a series lie within {_LONGEST_GAP} rows. "
-                "Sort the table by series and then by time, or give `noise.rho`."
-            )
-        if not trial.is_root and trial.leaves_gram(_at(0.0, lags), self.variance):
-            return self.learn(trial, term_states)
+    def check(self, sizes: Mapping[str, int]) -> list[str]:
+        if sum(size > 1 for size in sizes.values()) < 2:
+            return []
+        return [
+            f"The source is a grid of ({', '.join(sizes)}), so `ar1` noise runs along {[*sizes][-1]}, and on "
+            "from one line of the grid to the next. Put the rows in a table sorted by series and then by time."
+        ]
 
-        def cost(stretched: float) -> float:
-            return -trial.log_evidence(_at(np.tanh(stretched), lags), self.variance)
-
-        grid = np.array([-_REACH, -2, -0.7, 0, 0.7, 1.5, 3, _REACH])
-        best = len(grid) - 2 - int(np.argmin([cost(each) for each in grid[-2:0:-1]]))  # ties go to rho > 0
-        found = minimize_scalar(cost, bounds=grid[[best - 1, best + 1]], options={"xatol": 1e-8})
-        # Rounding, far below its standard error, keeps the last bits of the search from following the chunking.
-        rho = round(float(np.tanh(found.x)), 5)
-        warnings = []
-        if abs(rho) > 0.9999:
-            warnings.append(
-                f"rho was estimated as {rho}: the residuals wander. Add a trend, or fit differences."
-            )
-        return {"figures": {"rho": rho}, "warnings": warnings}
+    def estimate(self, mean: MeanModel, own: FeatureMap) -> NoiseEstimate:
+        return _RhoEstimate(self) if self.rho is None else Settled({"figures": {"rho": self.rho}})
 
     def whitener(self, state: State) -> Whitener:
         return _Differencing(self.series, state["figures"]["rho"])

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from blr_dask.core.block import FOLD, Block, Flags, Floats
+from blr_dask.core.block import Block, Flags, Floats, Integers
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.statistics.tile import Tile
@@ -14,7 +14,6 @@ from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
 from blr_dask.spec import Spec
 
-T = TypeVar("T")
 Variances = Callable[[Block], Floats]  # the diagonal of C at a block's rows: (targets or 1, rows or 1)
 Edges = dict[str, Any]  # JSON values, and under "rows" an array of rows of [Φ | t]
 
@@ -24,13 +23,13 @@ class Whitened:
     """Rows for the statistic named `key`, with each one's fold and its share of log|C|."""
 
     tile: Tile
-    folds: Floats | None
+    folds: Integers | None
     log_variances: Floats | None = None
     key: str = ""
 
 
 class Whitener:
-    """Leaves rows as they are. Each partition gets its own copy, which sees the rows in order.
+    """What applies C^(-1/2); this one leaves rows as they are. Each partition's copy sees its rows in order.
 
     Partitions and tiles start at multiples of `stride` source rows.
     """
@@ -42,14 +41,16 @@ class Whitener:
         return None
 
     def key_for(self, target: int) -> str:
+        """The key of the statistic that holds this target."""
         return ""
 
     def marked(self, block: Block) -> Block:
-        """Sees each block before any row is dropped, and may add columns to it."""
+        """Sees each block before any row is dropped, and may number its series."""
         return block
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        yield Whitened(tile, block.numbers.get(FOLD))
+        """The block's tile, whitened, for each statistic."""
+        yield Whitened(tile, block.folds)
 
     def edges(self) -> Edges | None:
         """What the partition's neighbours need from it, once it has been read."""
@@ -63,40 +64,86 @@ class Whitener:
         """The rows still waiting at the edges of the whole table."""
         raise NotImplementedError
 
+    def warnings(self, edges: Edges) -> list[str]:
+        """What the edges of the whole table show to be amiss."""
+        return []
 
-class Trial(Protocol):
-    """Passes over the training rows, for a noise model that must be estimated before the final one."""
+
+@dataclass(frozen=True)
+class Measured:
+    """What a pass yields to a noise estimate, by the whitener's key.
+
+    `reached` has the range of the log variances. `log_evidence` solves a statistic under the job's prior.
+    """
+
+    statistics: Mapping[str, Statistic]
+    reached: Mapping[str, Sequence[float]]
+    log_evidence: Callable[[Statistic, float | None], float]
+
+
+class NoiseEstimate:
+    """A noise model's parameters on their way to being final. The engine takes it through rounds.
+
+    In each, the mean is fitted if `weighting` says how; then the rows are accumulated under `whitener`, and
+    `concluded` gives the next estimate. Rounds `on_sample` see only the survey's sample. They end when
+    `state` is set: its "figures" go to the summary, and its "warnings" to the user.
+    """
 
     @property
-    def features(self) -> FeatureMap: ...
+    def state(self) -> State | None:
+        raise NotImplementedError
 
     @property
-    def target_shifts(self) -> Floats: ...
+    def on_sample(self) -> bool:
+        return False
 
     @property
-    def is_root(self) -> bool:
-        """Whether the fit has taken the square-root form."""
+    def follows_solver(self) -> bool:
+        """Whether the round's statistics take the fit's square-root form, when it has that."""
+        return False
 
-    def run(
-        self, whitener: Whitener, is_root: bool = False
-    ) -> tuple[Mapping[str, Statistic], Mapping[str, Sequence[float]]]:
-        """By key: the statistic of all folds, and the range of the log variances."""
+    def weighting(self) -> tuple[Whitener, float | None] | None:
+        """The whitener and the known σ² under which to fit the mean first."""
+        return None
 
-    def leaves_gram(self, statistic: Statistic, variance: float | None) -> bool:
-        """Take the square-root form from now on, if this Gram statistic loses the answer."""
+    def given(self, fits: Sequence[Posterior]) -> "NoiseEstimate":
+        """The estimate once it has each target's fitted mean."""
+        return self
 
-    def fit(self, whitener: Whitener, variance: float | None) -> Sequence[Posterior]:
-        """Each target's posterior, given σ² or estimating it."""
+    def whitener(self, is_root: bool) -> Whitener:
+        """What the round accumulates."""
+        raise NotImplementedError
 
-    def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
-        """Summed over the targets."""
+    def typical(self, measured: Measured) -> Statistic:
+        """If it `follows_solver`, a statistic that shows whether the Gram form keeps the answer."""
+        raise NotImplementedError
 
-    def on_sample(self, work: "Callable[[Trial], T]") -> T:
-        """Run `work` on a worker, with a trial that has only the survey's sample of the rows."""
+    def concluded(self, measured: Measured) -> "NoiseEstimate":
+        """The estimate for the next round."""
+        raise NotImplementedError
+
+
+class Settled(NoiseEstimate):
+    """An estimate that needs no more rounds."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+
+@dataclass(frozen=True)
+class MeanModel:
+    """The features of the mean, and what was taken from each target before it was accumulated."""
+
+    features: FeatureMap
+    target_shifts: Floats
 
 
 class Noise(Spec):
-    """`sample_rows` is how large a sample `learn` wants; `copies` how many statistics a pass may hold."""
+    """A noise model, as a job names it. `sample_rows` is how large a sample its estimate wants."""
 
     sample_rows: ClassVar[int] = 0
 
@@ -116,30 +163,34 @@ class Noise(Spec):
 
     @property
     def terms(self) -> tuple[Term, ...]:
-        """Terms of its own, whose states `learn` is given."""
+        """Terms of its own, which the survey places along with the mean's."""
         return ()
 
     @property
     def known_variance(self) -> float | None:
+        """σ², or None if the fit estimates it."""
         return 1.0
 
     @property
     def stride(self) -> int:
+        """Partitions start at multiples of this many source rows."""
         return 1
 
     @property
     def passes(self) -> int:
-        """How many passes `learn` usually makes."""
+        """How many passes its estimate usually takes."""
         return 0
 
     def copies(self, targets: int) -> int:
+        """How many statistics a pass may hold."""
         return 1
 
     def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
+        """With each (row, column) variable replaced by its columns."""
         return self
 
-    def check(self, rows: int) -> list[str]:
-        """Refuse a table of this many rows, or return warnings about it."""
+    def check(self, sizes: Mapping[str, int]) -> list[str]:
+        """Refuse a table with these dimensions, or return warnings about it."""
         return []
 
     def faults(self, block: Block) -> Iterator[tuple[str, Flags, str]]:
@@ -150,18 +201,20 @@ class Noise(Spec):
         """Rows that count for nothing."""
         return None
 
-    def learn(self, trial: Trial, term_states: list[State]) -> State:
-        """The state's "figures" go to the summary, and its "warnings" to the user."""
-        return {}
+    def estimate(self, mean: MeanModel, own: FeatureMap) -> NoiseEstimate:
+        """The first estimate of its parameters. `own` is the map of its own terms."""
+        return Settled({})
 
     def doubts(self, posterior: Posterior) -> tuple[str, ...]:
         """Warnings that the final fit raises about this noise."""
         return ()
 
     def whitener(self, state: State) -> Whitener:
+        """What applies C^(-1/2) to the rows of a fit."""
         return Whitener()
 
     def variances(self, state: State) -> Variances:
+        """What gives the diagonal of C at new rows."""
         return _unit
 
 

@@ -1,13 +1,14 @@
 """Noise that is correlated within each run of k rows, and independent between runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from math import prod
 from typing import Literal
 
 import numpy as np
 from pydantic import field_validator
 from scipy.linalg import cholesky, solve_triangular
 
-from blr_dask.core.block import FOLD, POSITION, Block, Floats
+from blr_dask.core.block import Block, Floats
 from blr_dask.core.matrices import spectrum
 from blr_dask.core.statistics.tile import Tile
 from blr_dask.errors import BlrError
@@ -25,7 +26,7 @@ class _BlockWhitener(Whitener):
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         """A block that has lost rows has the matching part of the covariance. Like blocks go together."""
-        number, place = np.divmod(block.numbers[POSITION].astype(np.int64), self.stride)
+        number, place = np.divmod(block.positions, self.stride)
         _, starts, member = np.unique(number, return_index=True, return_inverse=True)
         present = np.zeros((len(starts), self.stride), bool)
         present[member, place] = True
@@ -39,7 +40,7 @@ class _BlockWhitener(Whitener):
             )
             result[:, rows] = solved.T.reshape(tile.size, *rows.shape)
             log_variances[rows] = 2 * np.log(np.diag(root))
-        yield Whitened(Tile.of(result), block.numbers.get(FOLD), log_variances)
+        yield Whitened(Tile.of(result), block.folds, log_variances)
 
 
 class BlockNoise(Noise):
@@ -63,8 +64,8 @@ class BlockNoise(Noise):
     def stride(self) -> int:
         return len(self.covariance)
 
-    def check(self, rows: int) -> list[str]:
-        size = self.stride
+    def check(self, sizes: Mapping[str, int]) -> list[str]:
+        rows, size = prod(sizes.values()), self.stride
         if rows != size and rows < 2 * size:
             raise BlrError(
                 f"noise.covariance is {size}×{size}, but the table has {rows:,} rows. Give a {rows}×{rows} "
@@ -78,7 +79,7 @@ class BlockNoise(Noise):
         return []
 
     def _of_rows(self, block: Block) -> Floats:
-        return np.diag(self.covariance)[block.numbers[POSITION].astype(np.int64) % self.stride][None]
+        return np.diag(self.covariance)[block.positions % self.stride][None]
 
     def whitener(self, state: State) -> Whitener:
         return _BlockWhitener(self.covariance)

@@ -7,14 +7,13 @@ residuals are near zero, from being taken for a quiet one.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from blr_dask.core.block import FOLD, Block, Floats
+from blr_dask.core.block import Block, Floats
 from blr_dask.core.priors import Evidence
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.predictor import Predictor
@@ -26,7 +25,7 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.features.registry import Terms
 from blr_dask.features.tiler import Tiler, tile_rows
-from blr_dask.noise.base import Noise, Trial, Whitened, Whitener
+from blr_dask.noise.base import MeanModel, Measured, Noise, NoiseEstimate, Settled, Whitened, Whitener
 
 MOST_ROUNDS = 12
 _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one outlier cannot widen a region
@@ -38,7 +37,7 @@ _MEAN_LOG_CHI_SQUARE = -1.2704
 
 @dataclass(frozen=True)
 class LogVariance:
-    """`weights` is (targets, features), and `bounds` (targets, 2) holds the lowest and highest η.
+    """The function η. `weights` is (targets, features), and `bounds` (targets, 2) its lowest and highest.
 
     `priors` are each target's prior factor of the weights, once they are final.
     """
@@ -91,18 +90,18 @@ class _PerTarget(Whitener):
         own, encoded = self.own_tile(block)
         for target in range(len(self.current.weights)):
             logs = self.current.of_tile(own, encoded, target)
-            yield Whitened(tile.scaled(np.exp(-logs / 2)), block.numbers.get(FOLD), logs, str(target))
+            yield Whitened(tile.scaled(np.exp(-logs / 2)), block.folds, logs, str(target))
 
 
 class _Scoring(_PerTarget):
     """Yields [ψ | working response]. A `rough` step regresses log r², which is right from any start."""
 
     def __init__(
-        self, current: LogVariance, trial: Trial, fits: Sequence[Posterior], floors: Floats, rough: bool
+        self, current: LogVariance, mean: MeanModel, fits: Sequence[Posterior], floors: Floats, rough: bool
     ) -> None:
         super().__init__(current)
-        self.shifts, self.floors, self.rough = trial.target_shifts, floors, rough
-        self.predictors = [Predictor(fit, trial.features.slots > 0, len(fits)) for fit in fits]
+        self.shifts, self.floors, self.rough = mean.target_shifts, floors, rough
+        self.predictors = [Predictor(fit, mean.features.slots > 0, len(fits)) for fit in fits]
         self.means = [fit.mean for fit in fits]
 
     def identity(self) -> Any:
@@ -123,55 +122,101 @@ class _Scoring(_PerTarget):
             yield Whitened(own, None, reached, str(target))
 
 
-class _Learner:
-    """The state of the rounds. It moves from the sample's worker to the client, and goes on there."""
+@dataclass(frozen=True)
+class _Stage:
+    """Rounds that go on until η moves by less than `tolerance`, as a root mean square."""
 
-    def __init__(self, features: FeatureMap, variances: Floats) -> None:
-        self.floors = np.maximum(1e-12 * variances, 1e-100)
-        start = np.log(np.maximum(variances, self.floors))
-        weights = np.outer(start, np.eye(1, features.size))
-        self.current = LogVariance(features, weights, np.column_stack([start, start]))
-        self.searches: list[Posterior | None] = [None] * len(variances)
+    on_sample: bool
+    tolerance: float
+    rough: bool = False
 
-    def rounds(self, trial: Trial, tolerance: float, rough: bool = False) -> bool:
-        """Step until η moves by less than `tolerance`, as a root mean square; False if it never does."""
-        for _ in range(MOST_ROUNDS):
-            fits = trial.fit(_PerTarget(self.current), 1.0)
-            statistics, reached = trial.run(_Scoring(self.current, trial, fits, self.floors, rough))
-            steps, sizes = zip(
-                *(self._step(statistics[str(t)], t, rough) for t in range(len(fits))), strict=True
-            )
-            bounds = np.array([reached[str(t)] for t in range(len(fits))]) + np.array([-_MARGIN, _MARGIN])
-            bounds = np.maximum(bounds, np.log(self.floors)[:, None])
-            self.current = replace(self.current, weights=self.current.weights + steps, bounds=bounds)
-            if max(sizes) < tolerance:
-                return True
-        return False
 
-    def _step(self, statistic: Statistic, target: int, rough: bool) -> tuple[Floats, float]:
+_STAGES = (_Stage(True, 0.7, rough=True), _Stage(True, 0.2), _Stage(False, _SETTLED))
+
+
+@dataclass(frozen=True)
+class _Scored(NoiseEstimate):
+    """The log variance after some scoring steps. Its first weights come from a fit with constant noise."""
+
+    mean: MeanModel
+    current: LogVariance
+    fits: Sequence[Posterior] = ()
+    floors: Floats | None = None
+    searches: Sequence[Posterior | None] = ()
+    stages: tuple[_Stage, ...] = _STAGES
+    rounds: int = 0
+
+    @property
+    def state(self) -> None:
+        return None
+
+    @property
+    def on_sample(self) -> bool:
+        return self.stages[0].on_sample
+
+    def weighting(self) -> tuple[Whitener, float | None]:
+        return (Whitener(), None) if self.floors is None else (_PerTarget(self.current), 1.0)
+
+    def given(self, fits: Sequence[Posterior]) -> "_Scored":
+        if self.floors is not None:
+            return replace(self, fits=fits)
+        variances = np.nan_to_num([fit.noise_variance for fit in fits], nan=1.0)
+        floors = np.maximum(1e-12 * variances, 1e-100)
+        start, features = np.log(np.maximum(variances, floors)), self.current.features
+        current = LogVariance(
+            features, np.outer(start, np.eye(1, features.size)), np.column_stack([start, start])
+        )
+        return replace(self, current=current, fits=fits, floors=floors, searches=[None] * len(fits))
+
+    def whitener(self, is_root: bool) -> Whitener:
+        assert self.floors is not None
+        return _Scoring(self.current, self.mean, self.fits, self.floors, self.stages[0].rough)
+
+    def concluded(self, measured: Measured) -> NoiseEstimate:
+        assert self.floors is not None
+        searches, steps, sizes = zip(
+            *(self._step(measured.statistics[str(t)], t) for t in range(len(self.fits))), strict=True
+        )
+        reached = np.array([measured.reached[str(t)] for t in range(len(self.fits))])
+        bounds = np.maximum(reached + np.array([-_MARGIN, _MARGIN]), np.log(self.floors)[:, None])
+        current = replace(self.current, weights=self.current.weights + steps, bounds=bounds)
+        stepped = replace(self, current=current, searches=searches, rounds=self.rounds + 1)
+        has_settled = max(sizes) < self.stages[0].tolerance
+        if not has_settled and stepped.rounds < MOST_ROUNDS:
+            return stepped
+        if len(self.stages) > 1:
+            return replace(stepped, stages=self.stages[1:], rounds=0)
+        return Settled(stepped._final_state(has_settled))
+
+    def _step(self, statistic: Statistic, target: int) -> tuple[Posterior, Floats, float]:
+        """The regression of the working response, the step to take towards it, and that step's size."""
         features = self.current.features
         (problem,) = problems(statistic, True, None, np.zeros(1))
-        found = self.searches[target] = Evidence().solve(
-            problem, features.structure, (), self.searches[target]
-        )
+        found = Evidence().solve(problem, features.structure, (), self.searches[target])
         step, gram = found.mean - self.current.weights[target], statistic.matrix[:-1, :-1]
         size = np.sqrt(max(step @ gram @ step, 0.0) / statistic.rows)
-        if rough:
-            return step, size
+        if self.stages[0].rough:
+            return found, step, size
         # Scoring overshoots upwards, since u − 1 stands in for log u: temper each local weight, then the whole.
         local = ~features.dense
         significant = local & (np.abs(step) > 0.3) & (step**2 * np.diag(gram) > 50)
         tempered = np.where(local, np.arcsinh(step), step)
         tempered[0] += (step - tempered) @ gram[0] / statistic.rows
-        return tempered / max(size, 1.0), max(size, 0.25 * significant.any())
+        return found, tempered / max(size, 1.0), max(size, 0.25 * significant.any())
 
-
-def _started(features: FeatureMap, sample: Trial) -> _Learner:
-    variances = np.nan_to_num([fit.noise_variance for fit in sample.fit(Whitener(), None)], nan=1.0)
-    learner = _Learner(features, variances)
-    learner.rounds(sample, 0.7, rough=True)
-    learner.rounds(sample, 0.2)
-    return learner
+    def _final_state(self, has_settled: bool) -> State:
+        unsettled = (
+            f"The learned noise had not settled after {MOST_ROUNDS} rounds. Check the coverage by "
+            "segment, and give `noise.features` fewer or smoother terms."
+        )
+        return {
+            "terms": self.current.features.states,
+            "keeps_missing": self.current.features.keeps_missing,
+            "weights": self.current.weights,
+            "bounds": self.current.bounds,
+            "priors": [each.level_prior.factor for each in self.searches if each and each.level_prior],
+            "warnings": [] if has_settled else [unsettled],
+        }
 
 
 class LearnedNoise(Noise):
@@ -203,18 +248,8 @@ class LearnedNoise(Noise):
     def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
         return self.model_copy(update={"features": tuple(term.expanded(groups) for term in self.features)})
 
-    def learn(self, trial: Trial, term_states: list[State]) -> State:
-        learner = trial.on_sample(partial(_started, FeatureMap(self.features, term_states, True)))
-        warnings = []
-        if not learner.rounds(trial, _SETTLED):
-            warnings.append(
-                f"The learned noise had not settled after {MOST_ROUNDS} rounds. Check the coverage by "
-                "segment, and give `noise.features` fewer or smoother terms."
-            )
-        found = learner.current
-        priors = [each.level_prior.factor for each in learner.searches if each and each.level_prior]
-        kept = {"weights": found.weights, "bounds": found.bounds, "priors": priors}
-        return {"terms": term_states, **kept, "warnings": warnings}
+    def estimate(self, mean: MeanModel, own: FeatureMap) -> NoiseEstimate:
+        return _Scored(mean, LogVariance(own, weights=np.empty((0, own.size)), bounds=np.empty((0, 2))))
 
     def doubts(self, posterior: Posterior) -> tuple[str, ...]:
         if (ratio := posterior.figures["noise_variance_ml"]) < _HEAVY_TAILED:
@@ -229,5 +264,5 @@ class LearnedNoise(Noise):
         return _PerTarget(self.variances(state))
 
     def variances(self, state: State) -> LogVariance:
-        features = FeatureMap(self.features, state["terms"], True)
+        features = FeatureMap(self.features, state["terms"], True, state.get("keeps_missing", False))
         return LogVariance(features, state["weights"], state["bounds"], state["priors"])

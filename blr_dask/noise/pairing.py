@@ -5,47 +5,63 @@ partition reads another's rows, and its saved statistic stays valid when its nei
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from heapq import nsmallest
 from typing import Any
 
 import numpy as np
 
-from blr_dask.core.block import FOLD, POSITION, Block, Floats
+from blr_dask.core.block import Block, Floats, Integers
 from blr_dask.core.statistics.tile import Tile
 from blr_dask.noise.base import Edges, Whitened, Whitener
 
-_RUN = "\0run"  # how often the series has changed since the partition's start
+_WATCHED = 32  # series whose rows are counted, to tell short series from scattered ones
+_SHORT_RUN = 3
+
+
+def _first_lengths(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
+    """The rows of the series whose labels sort first, which are the same ones at any chunking."""
+    return {
+        label: first.get(label, 0) + second.get(label, 0) for label in nsmallest(_WATCHED, first | second)
+    }
 
 
 class Pairing(Whitener):
+    """A whitener that needs each row beside the one before it in its series."""
+
     def __init__(self, series: str | None) -> None:
         self._series = series
-        self._origin, self._span, self._changes = 0.0, 0, 0
+        self._origin, self._span, self._changes = 0, 0, 0
+        self._lengths: dict[str, int] = {}
         self._labels: list[str] = []  # the first and the last series seen
         self._ends: list[tuple[Tile, dict[str, Any]]] = []  # the first and the last kept row
 
-    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Floats | None) -> Iterator[Whitened]:
+    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Integers | None) -> Iterator[Whitened]:
         """`gaps` count source rows, and are infinite at the start of a series."""
         raise NotImplementedError
 
     def marked(self, block: Block) -> Block:
         if not self._span:
-            self._origin = float(block.numbers[POSITION][0])
+            self._origin = int(block.positions[0])
         self._span += block.rows
-        changes = np.zeros(block.rows)
+        changes = np.zeros(block.rows, int)
         if self._series is not None:
             series = block.levels[self._series]
             if len(named := np.flatnonzero(series.codes >= 0)):
                 codes = series.codes[named]
                 first, last = series.labels[codes[0]], series.labels[codes[-1]]
                 changes[named] = np.append(self._labels[1:] not in ([], [first]), codes[1:] != codes[:-1])
+                used, lengths = np.unique(codes, return_counts=True)
+                own = {series.labels[code]: int(length) for code, length in zip(used, lengths, strict=True)}
+                self._lengths = _first_lengths(self._lengths, own)
                 self._labels = [(self._labels or [first])[0], last]
         runs = self._changes + np.cumsum(changes)
         self._changes = int(runs[-1])
-        return block.having(_RUN, runs)
+        return replace(block, series=runs)
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        positions, runs = block.numbers[POSITION] - self._origin, block.numbers[_RUN]
-        folds = block.numbers.get(FOLD)
+        assert block.series is not None
+        positions, runs, folds = block.positions - self._origin, block.series, block.folds
         first, last = (
             (
                 tile[np.array([at])],
@@ -67,6 +83,7 @@ class Pairing(Whitener):
         return {
             "span": self._span,
             "changes": self._changes,
+            "lengths": self._lengths,
             "labels": self._labels,
             "marks": [mark for _, mark in self._ends],
             "rows": np.array([tile.full()[:, 0] for tile, _ in self._ends]),
@@ -89,6 +106,7 @@ class Pairing(Whitener):
         edges = {
             "span": left["span"] + right["span"],
             "changes": changes + right["changes"],
+            "lengths": _first_lengths(left["lengths"], right["lengths"]),
             "labels": labels[:1] + labels[-1:],
             "marks": marks[:1] + marks[-1:],
             "rows": np.array(rows[:1] + rows[-1:]),
@@ -100,7 +118,17 @@ class Pairing(Whitener):
             return []
         return self._single(edges["rows"][0], edges["rows"][0], np.inf, edges["marks"][0]["fold"])
 
-    def _single(self, row: Floats, before: Floats, gap: float, fold: float) -> list[Whitened]:
+    def warnings(self, edges: Edges) -> list[str]:
+        run, lengths = edges["span"] / (edges["changes"] + 1), [*edges["lengths"].values()]
+        if not lengths or run >= _SHORT_RUN or np.mean(lengths) < 2 * run:
+            return []
+        return [
+            f"The rows of each {self._series!r} are scattered: it changes {edges['changes']:,} times in "
+            f"{edges['span']:,} rows, and the noise restarts each time, as if it were independent. Sort the "
+            "table by series and then by time."
+        ]
+
+    def _single(self, row: Floats, before: Floats, gap: float, fold: int) -> list[Whitened]:
         return list(
             self.paired(Tile.of(row[:, None]), Tile.of(before[:, None]), np.array([gap]), np.array([fold]))
         )

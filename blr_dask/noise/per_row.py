@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from blr_dask.core.block import FOLD, Block, Flags, Floats
+from blr_dask.core.block import Block, Flags, Floats
 from blr_dask.core.statistics.tile import Tile
 from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Variances, Whitened, Whitener
@@ -18,7 +18,7 @@ class _Weighing(Whitener):
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         (variances,) = self.variances(block)
-        yield Whitened(tile.scaled(1 / np.sqrt(variances)), block.numbers.get(FOLD), np.log(variances))
+        yield Whitened(tile.scaled(1 / np.sqrt(variances)), block.folds, np.log(variances))
 
 
 class PerRowNoise(Noise):

@@ -11,62 +11,78 @@ MOST_NOTES = 5
 
 
 def merge_ranges(first: Mapping[str, Sequence[float]], second: Mapping[str, Sequence[float]]) -> Ranges:
-    return {**first} | {
-        name: (min(low, first.get(name, (low,))[0]), max(high, first.get(name, (high,))[-1]))
-        for name, (low, high) in second.items()
-    }
+    """For each name, the lowest and the highest value of both."""
+    merged = dict(first)
+    for name, (low, high) in second.items():
+        other_low, other_high = first.get(name, (low, high))
+        merged[name] = (min(low, other_low), max(high, other_high))
+    return merged
+
+
+def merge_notes(first: Sequence[str], second: Sequence[str]) -> list[str]:
+    """The first few distinct warnings from readers."""
+    return list(dict.fromkeys([*first, *second]))[:MOST_NOTES]
 
 
 @dataclass
 class RowCounts:
-    """`rows` were used and `dropped` lacked a value; `ranges` are of those used.
+    """How many rows were used, and why the others were not.
 
-    `read` counts source rows that were read rather than reused, and `keys` name the saved results.
+    `dropped` rows lacked a value, `filtered` ones failed `where`, and those `set_aside` fell on the other
+    side of the holdout. `ranges`, and the missing inputs that were kept (`gaps`), are of the rows used.
     """
 
     rows: int = 0
     dropped: int = 0
     dropped_by: dict[str, int] = field(default_factory=dict)
+    filtered: int = 0
     set_aside: int = 0
     weightless: int = 0
     ranges: Ranges = field(default_factory=dict)
+    gaps: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    read: int = 0
-    keys: list[str] = field(default_factory=list)
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(
-            self.rows + other.rows,
-            self.dropped + other.dropped,
-            dict(Counter(self.dropped_by) + Counter(other.dropped_by)),
-            self.set_aside + other.set_aside,
-            self.weightless + other.weightless,
-            merge_ranges(self.ranges, other.ranges),
-            list(dict.fromkeys(self.notes + other.notes))[:MOST_NOTES],
-            self.read + other.read,
-            self.keys + other.keys,
+            rows=self.rows + other.rows,
+            dropped=self.dropped + other.dropped,
+            dropped_by=dict(Counter(self.dropped_by) + Counter(other.dropped_by)),
+            filtered=self.filtered + other.filtered,
+            set_aside=self.set_aside + other.set_aside,
+            weightless=self.weightless + other.weightless,
+            ranges=merge_ranges(self.ranges, other.ranges),
+            gaps=dict(Counter(self.gaps) + Counter(other.gaps)),
+            notes=merge_notes(self.notes, other.notes),
         )
 
     @property
     def seen(self) -> int:
-        return self.rows + self.dropped + self.set_aside + self.weightless
+        """Every row that the pass met."""
+        return self.rows + self.dropped + self.filtered + self.set_aside + self.weightless
 
     def drops(self) -> str:
+        """The columns that lacked values, each with its count, for a message."""
         return listing(f"{name} {count:,}" for name, count in Counter(self.dropped_by).most_common())
 
     def why_empty(self) -> str:
+        """A sentence on where the rows went."""
         causes = [
+            (self.filtered, "fail `where`"),
             (self.dropped, f"lack a value ({self.drops()})"),
             (self.set_aside, "fall on the other side of `holdout`"),
             (self.weightless, "have weight 0"),
         ]
+        if not self.seen:
+            return "None is held out"
         return f"Of {self.seen:,} rows, " + " and ".join(f"{n:,} {cause}" for n, cause in causes if n)
 
     def warnings(self) -> list[str]:
-        if 2 * self.dropped <= self.seen:
+        """The readers' notes, and a warning if most rows lacked a value."""
+        wanted = self.seen - self.filtered
+        if 2 * self.dropped <= wanted:
             return self.notes
         return [
             *self.notes,
-            f"MOST ROWS WERE DROPPED: {self.dropped:,} of {self.seen:,} lack a value ({self.drops()}). "
-            "Fill those columns, or leave them out of the job.",
+            f"MOST ROWS WERE DROPPED: {self.dropped:,} of {wanted:,} lack a value ({self.drops()}). "
+            "Fill those columns, leave them out of the job, or set `missing: keep`.",
         ]

@@ -1,78 +1,194 @@
-"""A partition's rows as a stream of blocks: numbered, checked, and rid of those that are not used."""
+"""A partition's rows as a stream of blocks: numbered, filtered, checked, split and transformed."""
 
-import hashlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from blr_dask.core.block import FOLD, POSITION, Block, Flags, Floats
-from blr_dask.engine.dask.graph import PartitionInput
-from blr_dask.engine.dask.plan import Span
+from blr_dask.core.block import Block, Flags
 from blr_dask.errors import BlrError
-from blr_dask.noise import Noise
-from blr_dask.rows.counts import MOST_NOTES, RowCounts, merge_ranges
+from blr_dask.noise import ConstantNoise, Noise
+from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges
+from blr_dask.rows.partition import EVERY_ROW, Partition, PartitionInput, Span
+from blr_dask.rows.split import Folds, Periods, Split
+from blr_dask.rows.transform import Transform
 from blr_dask.sources import Request
 
-FOLD_RUN = 65_536
-_ASIDE = "\0aside"
 
+@dataclass(frozen=True)
+class RowPipeline:
+    """What every pass reads its rows through.
 
-def draws(name: str, start: int, rows: int) -> Floats:
-    """Each row's place in [0, 1). NumPy keeps a bit generator's raw stream the same in every release."""
-    bits = np.random.PCG64(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16]))
-    return (bits.advance(start).random_raw(rows) >> np.uint64(11)) * 2.0**-53
+    A row is kept if its column `where` is true, it has a value in each `required` column, and its draw is in
+    its span's band. `optional` columns may have gaps. If `strict`, a missing value is an error. Rows outside
+    the band count as dropped, if they lack a value, only where `audits_all` is set.
+    """
 
+    required: Request
+    optional: Request = field(default_factory=Request)
+    noise: Noise = field(default_factory=ConstantNoise)
+    where: str | None = None
+    transform: Transform | None = None
+    split: Split = field(default_factory=Split)
+    folds: Folds | Periods | None = None
+    strict: bool = False
+    audits_all: bool = False
 
-def _folds(positions: Floats, file_rows: int, count: int) -> Floats:
-    """Runs of rows, dealt in turn; a small file has one run for each fold."""
-    if file_rows > count * FOLD_RUN:
-        return positions // FOLD_RUN % count
-    sizes = file_rows // count + (np.arange(count) < file_rows % count)
-    return np.searchsorted(np.cumsum(sizes), positions, side="right").astype(float)
+    @property
+    def columns(self) -> Request:
+        """The columns whose values a pass uses."""
+        return self.required | self.optional
 
+    @property
+    def request(self) -> Request:
+        """Every column to read."""
+        return self.columns | self.split.request() | Request((self.where,) if self.where else ())
 
-def numbered(part: PartitionInput, folds: int = 1) -> Iterator[Block]:
-    """Every row, with its position in the table."""
-    done = 0
-    for span, reader in zip(part.spans, part.readers, strict=True):
-        start = span.start
-        for block in reader.blocks():
-            if not block.rows:
+    def identity(self, partition: Partition) -> Any:
+        """With the partition's own key, all that decides which of its rows go where, and as what."""
+        sides = [[span.band, self.split.identity(span)] for span in partition]
+        settings = (self.required, self.optional, self.where, self.transform, self.folds, self.strict)
+        return [repr(settings), self.noise.written(), sides]
+
+    def numbered(self, part: PartitionInput) -> Iterator[Block]:
+        """Every row, with its position in the table, its fold, and whether it is outside its band."""
+        done, is_split = 0, any(span.band != EVERY_ROW for span in part.spans)
+        for span, reader in zip(part.spans, part.readers, strict=True):
+            start = span.start
+            for block in reader.blocks():
+                if not block.rows:
+                    continue
+                first = span.offset + start - span.start
+                yield replace(
+                    block,
+                    positions=np.arange(first, first + block.rows),
+                    folds=self.folds(span, start, block) if self.folds else None,
+                    aside=self._outside(span, start, block) if is_split else None,
+                )
+                start, done = start + block.rows, done + block.rows
+                part.tick(done)
+            if start != span.stop:
+                raise OSError(f"{span.location} changed while it was being read. Run the job again.")
+
+    def _outside(self, span: Span, start: int, block: Block) -> Flags:
+        if span.band == EVERY_ROW:
+            return np.zeros(block.rows, bool)
+        drawn = self.split.draws(span, start, block)
+        return (drawn < span.band[0]) | (drawn >= span.band[1])
+
+    def checked(self, part: PartitionInput) -> Iterator[Block]:
+        """Every row, for predicting: none is left out, but a value that no model can use is an error."""
+        for block in self.numbered(part):
+            self._inspect(part.spans, block)
+            yield block
+
+    def kept(
+        self, part: PartitionInput, counts: RowCounts, mark: Callable[[Block], Block] | None = None
+    ) -> Iterator[Block]:
+        """The rows that count, with transformed targets. `mark` sees each block before any row leaves it.
+
+        `counts` is complete when the stream ends.
+        """
+        for block in regrouped(self.numbered(part), self.noise.stride):
+            counts.notes = merge_notes(counts.notes, block.notes)
+            block = self._selected(part.spans, mark(block) if mark else block, counts)
+            if block.rows:
+                yield block
+            del block  # before the next one is read
+
+    def _selected(self, spans: Partition, block: Block, counts: RowCounts) -> Block:
+        if self.where:
+            passing = block.numbers[self.where] > 0
+            counts.filtered += block.rows - int(np.count_nonzero(passing))
+            block = block.where(passing)
+        if block.aside is not None and not self.audits_all:
+            counts.set_aside += int(np.count_nonzero(block.aside))
+            block = replace(block.where(~block.aside), aside=None)
+        if not block.rows:
+            return block
+        missing, ranges = self._inspect(spans, block)
+        wanted = np.ones(block.rows, bool)
+        for name in missing.keys() & set(self.required.names):
+            counts.dropped_by[name] = counts.dropped_by.get(name, 0) + int(np.count_nonzero(missing[name]))
+            wanted &= ~missing.pop(name)
+        counts.dropped += block.rows - int(np.count_nonzero(wanted))
+        counts.weightless += _remove(wanted, self.noise.weightless(block))
+        counts.set_aside += _remove(wanted, block.aside)
+        for name, flags in missing.items():
+            if gaps := int(np.count_nonzero(flags & wanted)):
+                counts.gaps[name] = counts.gaps.get(name, 0) + gaps
+        kept = block.where(wanted)
+        if self.transform:
+            kept = self.transform.applied(kept)
+        if kept is not block or missing:
+            ranges = _ranges(kept, self.columns.numbers)
+        counts.rows += kept.rows
+        counts.ranges = merge_ranges(counts.ranges, ranges)
+        return kept
+
+    def _inspect(self, spans: Partition, block: Block) -> tuple[dict[str, Flags], Ranges]:
+        """Refuse bad values. Returns the missing ones of each column that has some, and the others' ranges."""
+        missing: dict[str, Flags] = {}
+        ranges: Ranges = {}
+        for name in self.columns.numbers:
+            values = block.numbers[name]
+            low, high = values.min(), values.max()
+            if np.isfinite(low) and np.isfinite(high):
+                ranges[name] = (float(low), float(high))
                 continue
-            first = span.offset + start - span.start
-            extra = {POSITION: np.arange(first, first + block.rows, dtype=float)}
-            if folds > 1:
-                extra[FOLD] = _folds(extra[POSITION] + (start - first), span.file_rows, folds)
-            if span.band != (0.0, 1.0):
-                drawn = draws(span.name, start, block.rows)
-                extra[_ASIDE] = ((drawn < span.band[0]) | (drawn >= span.band[1])).astype(float)
-            elif any(other.band != span.band for other in part.spans):
-                extra[_ASIDE] = np.zeros(block.rows)
-            yield replace(block, numbers={**block.numbers, **extra})
-            start, done = start + block.rows, done + block.rows
-            part.tick(done)
-        if start != span.stop:
-            raise OSError(f"{span.location} changed while it was being read. Run the job again.")
+            if (infinite := np.isinf(values)).any():
+                raise _refusal(spans, block, name, infinite, "make it finite, or NaN to leave the row out")
+            missing[name] = np.isnan(values)
+        for name in self.columns.levels:
+            if block.levels[name].codes.min() < 0:
+                missing[name] = (block.levels[name].codes < 0) | missing.get(name, False)
+        if self.strict and missing:
+            name = min(missing, key=lambda each: np.argmax(missing[each]))
+            raise _refusal(spans, block, name, missing[name], "fill it, or set `missing: drop`")
+        faults = [*self.noise.faults(block), *(self.transform.faults(block) if self.transform else ())]
+        for name, faulty, reason in faults:
+            if faulty.any():
+                raise _refusal(spans, block, name, faulty, reason)
+        return missing, ranges
 
 
 def regrouped(blocks: Iterator[Block], stride: int) -> Iterator[Block]:
-    """Blocks of a whole number of strides, but for the last."""
+    """The rows in blocks of a whole number of strides, but for the last."""
     waiting: list[Block] = []
     for block in blocks:
         waiting.append(block)
         if (rows := sum(each.rows for each in waiting)) >= stride:
             block, whole = Block.joined(waiting), rows - rows % stride
             yield replace(block[:whole], notes=block.notes)
-            waiting = [block[whole:]] * (whole < rows)
+            waiting = [block[whole:]] if whole < rows else []
     if waiting:
         yield Block.joined(waiting)
 
 
-def refusal(spans: tuple[Span, ...], block: Block, column: str, faulty: Flags, reason: str) -> BlrError:
+def _ranges(block: Block, names: tuple[str, ...]) -> Ranges:
+    """The range of each column that has a value."""
+    ranges: Ranges = {}
+    for name in names:
+        values = block.numbers[name]
+        low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        if low <= high:
+            ranges[name] = (float(low), float(high))
+    return ranges
+
+
+def _remove(wanted: Flags, unwanted: Flags | None) -> int:
+    """Clear the unwanted rows in `wanted`, and count those that were set."""
+    if unwanted is None:
+        return 0
+    count = int(np.count_nonzero(wanted & unwanted))
+    wanted &= ~unwanted
+    return count
+
+
+def _refusal(spans: Partition, block: Block, column: str, faulty: Flags, reason: str) -> BlrError:
     row = int(np.argmax(faulty))
-    position = int(block.numbers[POSITION][row])
+    position = int(block.positions[row])
     span = next(span for span in reversed(spans) if span.offset <= position)
     value = block.numbers[column][row] if column in block.numbers else np.nan
     where = "" if span.location.startswith("memory:") else f" of {span.location}"
@@ -80,81 +196,3 @@ def refusal(spans: tuple[Span, ...], block: Block, column: str, faulty: Flags, r
         f"Column {column!r} is {'missing' if np.isnan(value) else format(value, 'g')} in row "
         f"{position - span.offset + span.start}{where} (counting from 0): {reason}."
     )
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which rows count: those in their span's band, with a value in every `required` column."""
-
-    required: Request
-    noise: Noise
-    strict: bool = False
-    folds: int = 1
-
-    def identity(self, part: PartitionInput) -> Any:
-        """With the noise's keys and the part's own key, all that decides which rows go where."""
-        sizes = [min(span.file_rows, self.folds * FOLD_RUN + 1) for span in part.spans] * (self.folds > 1)
-        return [self.required.numbers, self.required.levels, self.strict, self.folds, sizes]
-
-    def lacking(self, part: PartitionInput, block: Block) -> tuple[dict[str, Flags], dict[str, Any]]:
-        """The missing values of each column that has some, and the ranges of those that have none."""
-        missing, ranges = {}, {}
-        for name in self.required.numbers:
-            values = block.numbers[name]
-            low, high = values.min(), values.max()
-            if np.isfinite(low) and np.isfinite(high):
-                ranges[name] = (float(low), float(high))
-                continue
-            if (infinite := np.isinf(values)).any():
-                raise refusal(
-                    part.spans, block, name, infinite, "make it finite, or NaN to leave the row out"
-                )
-            missing[name] = np.isnan(values)
-        for name in self.required.levels:
-            if block.levels[name].codes.min() < 0:
-                missing[name] = (block.levels[name].codes < 0) | missing.get(name, False)
-        if self.strict and missing:
-            name = min(missing, key=lambda each: np.argmax(missing[each]))
-            raise refusal(part.spans, block, name, missing[name], "fill it, or set `missing: drop`")
-        for name, faulty, reason in self.noise.faults(block):
-            if faulty.any():
-                raise refusal(part.spans, block, name, faulty, reason)
-        return missing, ranges
-
-    def kept(
-        self, part: PartitionInput, counts: RowCounts, mark: Callable[[Block], Block] | None = None
-    ) -> Iterator[Block]:
-        """`mark` sees each block whole. The tally is complete when the stream ends."""
-        for block in regrouped(numbered(part, self.folds), self.noise.stride):
-            counts.read += block.rows
-            counts.notes = list(dict.fromkeys([*counts.notes, *block.notes]))[:MOST_NOTES]
-            missing, ranges = self.lacking(part, block)
-            block = mark(block) if mark else block
-            wanted = np.ones(block.rows, bool)
-            for name, flags in missing.items():
-                counts.dropped_by[name] = counts.dropped_by.get(name, 0) + int(np.count_nonzero(flags))
-                wanted &= ~flags
-            counts.dropped += block.rows - int(np.count_nonzero(wanted))
-            counts.weightless += _removed(wanted, self.noise.weightless(block))
-            counts.set_aside += _removed(
-                wanted, block.numbers[_ASIDE] > 0 if _ASIDE in block.numbers else None
-            )
-            kept = block.where(wanted)
-            if not kept.rows:
-                continue
-            if kept is not block:
-                columns = {name: kept.numbers[name] for name in self.required.numbers}
-                ranges = {name: (float(each.min()), float(each.max())) for name, each in columns.items()}
-            counts.rows += kept.rows
-            counts.ranges = merge_ranges(counts.ranges, ranges)
-            del block
-            yield kept
-            del kept
-
-
-def _removed(wanted: Flags, unwanted: Flags | None) -> int:
-    if unwanted is None:
-        return 0
-    count = int(np.count_nonzero(wanted & unwanted))
-    wanted &= ~unwanted
-    return count

@@ -76,8 +76,16 @@ def test_a_constant_input_shares_the_intercept_and_is_named():
 
 
 def test_cross_validation_does_not_leak():
-    model = fit({"y": [0, 0, 6, 6]}, [], {"kind": "penalty", "strength": "cv", "folds": 2})
+    model = fit({"y": [0, 6]}, [], {"kind": "penalty", "strength": "cv", "folds": 2})
     close(figures(model)["cross_validation"]["squared_error"], [36])
+
+
+@pytest.mark.parametrize("level", [np.repeat(np.arange(5), 40), np.tile(np.arange(5), 40)])
+def test_cross_validation_of_sorted_or_periodic_rows(level):
+    y = 3.0 * level + np.random.default_rng(0).normal(0, 0.5, 200)
+    model = fit({"g": level, "y": y}, [TERMS[2]], {"kind": "penalty", "strength": "cv"})
+    assert min(figures(model)["cross_validation"]["squared_error"]) < 0.55**2
+    close(model.predict(pd.DataFrame({"g": np.arange(5)})).y_mean, pd.Series(y).groupby(level).mean(), 5e-3)
 
 
 @pytest.mark.parametrize("kind", ["spline", "gaussian", "sigmoid"])

@@ -8,9 +8,12 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn import linear_model
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import blr_dask
+from blr_dask.core.block import Block
+from blr_dask.rows.partition import Span
+from blr_dask.rows.split import Folds
 from tests.oracles import close
 
 pytestmark = pytest.mark.filterwarnings("ignore:With q =")
@@ -69,9 +72,13 @@ def test_the_path_equals_refitting_on_each_fold(q, solver):
         "targets"
     ]["y"]
     strengths, errors = found["cross_validation"].values()
+    folds = Folds(7)(Span(0, "", "", 0, len(X), 0), 0, Block(len(X)))
+    assert np.ptp(np.bincount(folds)) <= 1
     for strength, error in list(zip(strengths, errors, strict=True))[::9]:
         lasso = linear_model.Lasso(strength / 2 / 174, tol=1e-12, max_iter=10**6)
-        held_out = cross_val_predict(lasso if q == 1 else linear_model.Ridge(strength), X, Y, cv=KFold(7))
+        held_out = cross_val_predict(
+            lasso if q == 1 else linear_model.Ridge(strength), X, Y, cv=PredefinedSplit(folds)
+        )
         close(error, np.mean((held_out - Y) ** 2), 1e-7)
     assert found["strength"] == strengths[np.argmin(errors)] and 0 < np.argmin(errors) < len(errors) - 1
 

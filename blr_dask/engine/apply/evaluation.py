@@ -1,7 +1,7 @@
 """The pass that scores predictions against the targets, overall and by segment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,17 +9,18 @@ from scipy.special import erf
 
 from blr_dask.core import sketch
 from blr_dask.core.block import Floats
+from blr_dask.engine import judged_rows
 from blr_dask.engine.apply.scoring import Scorer, Scores, unpredicted_warning
 from blr_dask.engine.apply.segments import MOST_SEGMENTS, Segmenter, segmenters
 from blr_dask.engine.apply.settings import EvaluateSettings
-from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.dask.graph import PartitionInput
-from blr_dask.engine.dask.plan import Partition, Span
 from blr_dask.engine.fitted import Fitted
-from blr_dask.errors import BlrError, listing
+from blr_dask.engine.judged_rows import JudgedRows
+from blr_dask.engine.row_sets import RowSet
+from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.rows.counts import RowCounts
-from blr_dask.rows.pipeline import Selection
-from blr_dask.sources import Request, Table
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
 from blr_dask.store.packing import jsonable
 
 GRID = 60
@@ -62,7 +63,7 @@ class _Sums:
 @dataclass(frozen=True)
 class _Judge:
     scorer: Scorer
-    selection: Selection
+    pipeline: RowPipeline
     centres: Floats
     edges: Floats
     bounds: Floats
@@ -70,7 +71,7 @@ class _Judge:
 
     def __call__(self, part: PartitionInput) -> _Sums:
         sums = _Sums()
-        for whole in self.selection.kept(part, sums.counts):
+        for whole in self.pipeline.kept(part, sums.counts):
             for start in range(0, whole.rows, _BATCH_ROWS):
                 block = whole[start : start + _BATCH_ROWS]
                 scores = self.scorer(block)
@@ -149,61 +150,45 @@ def _figures(sums: Floats) -> dict[str, Any]:
     return {"rows": int(rows), "rmse": np.sqrt(means["squared_loss"]), "r_squared": explained, **means}
 
 
-def _judge(fitted: Fitted, level: float, by: Sequence[Segmenter] = ()) -> _Judge:
-    spec, scorer = fitted.spec, Scorer(fitted)
-    spans = [fitted.counts.ranges[name] for name in spec.target]
+def _judge(fitted: Fitted, rows: RowSet, level: float, by: Sequence[Segmenter] = ()) -> _Judge:
+    scorer = Scorer(fitted)
+    spans = [fitted.counts.ranges[name] for name in fitted.spec.target]
     edges = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in spans])
-    selection = Selection(spec.inputs() | Request(spec.target), spec.noise, spec.missing == "error")
-    return _Judge(scorer, selection, fitted.centres, edges, scorer.bounds(level), by)
+    return _Judge(scorer, rows.pipeline, fitted.centres, edges, scorer.bounds(level), by)
 
 
-def residual_sketches(fitted: Fitted, table: Table, partitions: Sequence[Partition]) -> Floats:
-    judge = _judge(fitted, 0.5)
-    sums = graph.reduced("Calibrating", judge, _Sums.__add__, table, judge.selection.required, partitions)
-    return sums.arrays.get("sketches", np.zeros((len(fitted.posteriors), 1)))
-
-
-def _unspoilt(fitted: Fitted, partitions: Sequence[Partition], held_out: bool) -> list[Partition]:
-    """The held-out rows, or else all; but never those that calibrated the intervals."""
-    holdout = fitted.spec.holdout or 0.0
-    low = 0.0 if fitted.sketches is None else holdout / 2
-
-    def chosen(span: Span) -> Span:
-        name = fitted.files.get(span.location)  # the one that decided its draws, whatever it is called here
-        if name is None and not held_out:
-            return span
-        return replace(span, name=name or span.name, band=(low, holdout if held_out else 1.0))
-
-    return [tuple(map(chosen, partition)) for partition in partitions]
-
-
-def _strangers(fitted: Fitted, table: Table) -> list[str]:
-    names = set(fitted.files.values())
-    unknown = [
-        each.name for each in table.files if each.location not in fitted.files and each.name not in names
-    ]
-    warning = (
-        f"The fit did not read {listing(unknown)}. If that is training data under a new name, its held-out "
-        "rows cannot be told apart, and these figures flatter the model. Run `blr update` first."
-    )
-    return [warning] * bool(unknown)
+def residual_sketches(fitted: Fitted, rows: RowSet) -> Floats:
+    """Each target's sketch of its standardised errors on these rows."""
+    none = np.zeros((len(fitted.posteriors), 1))
+    if not rows.partitions:
+        return none
+    return rows.reduced("Calibrating", _judge(fitted, rows, 0.5), _Sums.__add__).arrays.get("sketches", none)
 
 
 def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSettings) -> Evaluation:
-    spec, by, bins, level = fitted.spec, settings.columns, settings.bins, settings.interval
-    request = spec.inputs() | Request(spec.target)
-    categorical = spec.request().levels
-    numeric = Request(tuple(bins), tuple(name for name in by if name not in bins))
-    table = fitted.opened(source, request | numeric)
-    partitions = _unspoilt(fitted, plan.plan(table, request | numeric, spec.chunk_rows), held_out)
-    judge = _judge(fitted, level, segmenters(by, bins, categorical, table, partitions))
+    """The model's figures on the holdout of its own source, or on every row of another."""
+    choose = judged_rows.held_out if held_out else judged_rows.whole_source
+    return evaluate_rows(choose(fitted, source, settings.request()), settings)
+
+
+def evaluate_new_rows(fitted: Fitted, source: Any, settings: EvaluateSettings) -> Evaluation:
+    """The model's figures on the rows of its own source that are new since its fit."""
+    return evaluate_rows(judged_rows.new_rows(fitted, source, settings.request()), settings)
+
+
+def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
+    """One pass over the rows. NoRowsError if none can be scored."""
+    fitted, rows, level = judged.model, judged.rows, settings.interval
+    spec, more = fitted.spec, Request()
+    judge = _judge(
+        fitted, rows, level, segmenters(settings.columns, settings.bins, spec.request().levels, rows)
+    )
     for segmenter in judge.by:
-        request |= segmenter.request()
-    sums = graph.reduced("Evaluating", judge, _Sums.__add__, table, request, partitions)
+        more |= segmenter.request()
+    sums = rows.reduced("Evaluating", judge, _Sums.__add__, more)
     arrays, counts = sums.arrays, sums.counts
     if not counts.rows:
-        raise BlrError(f"No rows are left to evaluate. {counts.why_empty()}.")
-
+        raise NoRowsError(f"No rows are left to evaluate. {counts.why_empty()}.")
     targets: dict[str, Any] = {
         name: _figures(arrays["all"][:, t]) | {"by": {}} for t, name in enumerate(spec.target)
     }
@@ -218,13 +203,13 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
     warnings = counts.warnings() + [unpredicted_warning(arrays["unpredicted"])] * bool(arrays["unpredicted"])
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
         warnings.append("The predictive variance is zero or undefined, so some figures are undefined too.")
-    warnings += _strangers(fitted, table) if held_out else []
-    trained = not held_out and any(file.location in fitted.files for file in table.files)
+    warnings += judged.warnings
     figures = {
-        "on": "holdout" if held_out else "training rows" if trained else "source",
+        "on": judged.on,
         "interval": level,
         "intervals": "normal" if fitted.sketches is None else "calibrated",
         "rows_dropped": counts.dropped,
+        "rows_unpredicted": arrays["unpredicted"],
         "targets": targets,
         "warnings": warnings,
     }

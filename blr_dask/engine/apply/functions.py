@@ -10,13 +10,12 @@ from blr_dask.core.block import Block, Floats
 from blr_dask.core.solve.predictor import projected
 from blr_dask.engine.apply.scoring import Scorer, complete
 from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError
 from blr_dask.features.novelty import Novelty, novelties
 from blr_dask.features.tiler import Tiler
-from blr_dask.noise import ConstantNoise
-from blr_dask.rows.pipeline import Selection, numbered
+from blr_dask.rows.partition import PartitionInput, rows_of
+from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Table
 from blr_dask.store.packing import digest
 
@@ -25,9 +24,9 @@ _TILE_ROWS = 2048
 _TASK_VALUES = 2**24
 
 
-def _opened(fitted: Fitted, source: Any) -> tuple[Table, Selection]:
+def _opened(fitted: Fitted, source: Any) -> tuple[Table, RowPipeline]:
     request = fitted.spec.feature_inputs()
-    return fitted.opened(source, request), Selection(request, ConstantNoise())
+    return fitted.opened(source, request), RowPipeline(request)
 
 
 def _projection(scorer: Scorer, encoded: Block, matrix: Floats) -> Floats:
@@ -47,7 +46,7 @@ def _same_level(novelty: Novelty, block: Block) -> dict[tuple[str, ...], list[in
 
 
 def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
-    table, selection = _opened(fitted, source)
+    table, pipeline = _opened(fitted, source)
     if table.rows > MOST_JOINT_ROWS:
         raise BlrError(
             f"A joint covariance is limited to {MOST_JOINT_ROWS:,} rows, and the source has {table.rows:,}. "
@@ -55,16 +54,11 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
         )
 
     def checked(part: PartitionInput) -> list[Block]:
-        blocks = list(numbered(part))
-        for block in blocks:
-            selection.lacking(part, block)
-        return blocks
+        return list(pipeline.checked(part))
 
-    leaves = graph.tasks(
-        "read", checked, table, selection.required, plan.plan(table, selection.required, None)
-    )
+    leaves = graph.tasks("read", checked, table, pipeline.required, plan.plan(table, pipeline.required, None))
     block, scorer = Block.joined(graph.computed(graph.merged(leaves, list.__add__))), Scorer(fitted)
-    whole = complete(block, selection.required.numbers, selection.required.levels)
+    whole = complete(block, pipeline.required.numbers, pipeline.required.levels)
     block = block.where(whole)
     encoded = fitted.features.encoded(block)
     result = np.full((len(fitted.posteriors), table.rows, table.rows), np.nan)
@@ -87,16 +81,15 @@ class _Sampler:
     """`weights` (targets, features, draws) are drawn once, so a draw is one function in every chunk."""
 
     scorer: Scorer
-    selection: Selection
+    pipeline: RowPipeline
     weights: Floats
     seed: int
 
     def __call__(self, part: PartitionInput) -> Floats:
-        return np.concatenate([self._of_block(part, block) for block in numbered(part)], axis=2)
+        return np.concatenate([self._of_block(block) for block in self.pipeline.checked(part)], axis=2)
 
-    def _of_block(self, part: PartitionInput, block: Block) -> Floats:
-        self.selection.lacking(part, block)
-        whole = complete(block, self.selection.required.numbers, self.selection.required.levels)
+    def _of_block(self, block: Block) -> Floats:
+        whole = complete(block, self.pipeline.required.numbers, self.pipeline.required.levels)
         block, draws = block.where(whole), self.weights.shape[2]
         encoded = self.scorer.features.encoded(block)
         result = np.full((len(self.weights), draws, len(whole)), np.nan)
@@ -121,17 +114,17 @@ class _Sampler:
 def sample(fitted: Fitted, source: Any, draws: int, seed: int) -> xr.DataArray:
     import dask.array as da
 
-    table, selection = _opened(fitted, source)
+    table, pipeline = _opened(fitted, source)
     weights = []
     for target, each in enumerate(fitted.posteriors):
         normal = np.random.default_rng([seed, target]).standard_normal((draws, each.factor.shape[1]))
         weights.append(each.mean[:, None] + each.factor @ normal.T)
-    sampler = _Sampler(Scorer(fitted), selection, np.array(weights), seed)
+    sampler = _Sampler(Scorer(fitted), pipeline, np.array(weights), seed)
     rows = min(fitted.spec.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * len(weights)), 1))
-    partitions = plan.plan(table, selection.required, rows)
-    leaves = graph.tasks("sample", sampler, table, selection.required, partitions)
+    partitions = plan.plan(table, pipeline.required, rows)
+    leaves = graph.tasks("sample", sampler, table, pipeline.required, partitions)
     parts = [
-        da.from_delayed(leaf, (len(weights), draws, plan.rows_of(partition)), float)
+        da.from_delayed(leaf, (len(weights), draws, rows_of(partition)), float)
         for leaf, partition in zip(leaves, partitions, strict=True)
     ]
     coordinates = {"target": list(fitted.spec.target)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,92 +10,26 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.engine.apply.scoring import Scorer, unpredicted_warning
+from blr_dask.core.block import Block
+from blr_dask.engine.apply.forecast import Columns, Forecaster, Outcome
 from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.dask.graph import PartitionInput
 from blr_dask.engine.dask.memory import Limits, projected
-from blr_dask.engine.dask.plan import Partition
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError, BlrWarning
-from blr_dask.rows.counts import MOST_NOTES
-from blr_dask.rows.pipeline import Selection, numbered, regrouped
+from blr_dask.rows.partition import Partition, PartitionInput, rows_of
+from blr_dask.rows.pipeline import RowPipeline, regrouped
 from blr_dask.sources import Request
 from blr_dask.store import outputs
 from blr_dask.store.packing import digest
 from blr_dask.store.predictions import PredictionStore
 
-Columns = dict[str, NDArray[Any]]
 _LARGEST_CHUNK = 2**20
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`reused` rows were written by an earlier run that was cut short."""
-
-    rows: int = 0
-    reused: int = 0
-    incomplete: int = 0
-    unseen: int = 0
-    unpredicted: int = 0
-    notes: Sequence[str] = ()
-    location: str = ""
-
-    def __add__(self, other: "Outcome") -> "Outcome":
-        counts = (a + b for a, b in zip(self.counts(), other.counts(), strict=True))
-        return replace(Outcome(*counts), notes=[*dict.fromkeys([*self.notes, *other.notes])][:MOST_NOTES])  # type: ignore[arg-type]
-
-    def counts(self) -> tuple[int, ...]:
-        return self.rows, self.reused, self.incomplete, self.unseen, self.unpredicted
-
-    def warnings(self) -> list[str]:
-        if self.unpredicted:
-            return [*self.notes, unpredicted_warning(self.unpredicted)]
-        if self.rows < 100 or 2 * self.unseen <= self.rows:
-            return [*self.notes]
-        return [
-            *self.notes,
-            f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw. Check that the levels "
-            "are spelt as they were then.",
-        ]
-
-
-@dataclass(frozen=True)
-class _Forecaster:
-    scorer: Scorer
-    selection: Selection
-    bounds: Floats | None
-    leverage: bool
-
-    def suffixes(self) -> list[str]:
-        ends = ["lower", "upper"] * (self.bounds is not None)
-        return ["mean", "variance", "model_variance", *ends, *["leverage"] * self.leverage]
-
-    def names(self) -> list[str]:
-        return [f"{target}_{suffix}" for target in self.scorer.targets for suffix in self.suffixes()]
-
-    def __call__(self, part: PartitionInput, block: Block) -> tuple[Columns, Outcome]:
-        self.selection.lacking(part, block)
-        scores = self.scorer(block)
-        values = [scores.mean, scores.variance, scores.model_variance]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if self.bounds is not None:
-                values += list(scores.mean + self.bounds * np.sqrt(scores.variance))
-            if self.leverage:
-                values.append(scores.model_variance / scores.noise_variance)
-        columns = dict(
-            zip(self.names(), (each[t] for t in range(len(scores.mean)) for each in values), strict=True)
-        )
-        incomplete = int(np.isnan(scores.mean).any(axis=0).sum()) - scores.unpredicted
-        return columns, Outcome(
-            block.rows, 0, incomplete, int(scores.unseen.sum()), scores.unpredicted, block.notes
-        )
 
 
 def _chunks(sizes: Sequence[int], partitions: Sequence[Partition]) -> tuple[int, ...]:
     """A chunk shape whose chunks are equal runs in C order, and if possible divide the partitions."""
-    longest = max(map(plan.rows_of, partitions))
+    longest = max(map(rows_of, partitions))
     rows = math.gcd(*(partition[0].offset for partition in partitions)) or longest
     if rows < min(longest, 2**15):
         rows = min(longest, 2**16)
@@ -113,16 +47,14 @@ class Prediction:
     """Opens and checks the source at once, and reads no rows until asked."""
 
     def __init__(self, fitted: Fitted, source: Any, settings: PredictSettings) -> None:
-        interval, keep, leverage = settings.interval, settings.keep, settings.leverage
-        spec, scorer = fitted.spec, Scorer(fitted)
+        spec, keep = fitted.spec, settings.keep
         self.inputs = spec.inputs()
         self.table = fitted.opened(source, self.inputs | Request(raw=tuple(keep)))
         self.coordinates = self.table.row_coordinates
         kept = [name for name in keep if name not in self.table.grid_coordinates]
         self.raw = Request() | Request(raw=(*self.coordinates, *kept))
-        bounds = scorer.bounds(interval) if interval else None
-        self.forecaster = _Forecaster(scorer, Selection(self.inputs, spec.noise), bounds, leverage)
-        names = self.forecaster.names()
+        self.forecaster = Forecaster(fitted, settings)
+        names = self.forecaster.names
         if clash := next((name for name in names if [*names, *self.raw.raw].count(name) > 1), None):
             raise BlrError(
                 f"Two outputs would be named {clash!r}. Rename a target, or take it out of `keep`."
@@ -133,17 +65,11 @@ class Prediction:
         pieces = plan.plan(self.table, request, spec.chunk_rows)
         self.chunks = _chunks(list(self.table.sizes.values()), pieces)
         self.partitions = plan.aligned(pieces, math.prod(self.chunks))
-        is_approximate = any(each.figures.get("variance_is_approximate") for each in fitted.posteriors)
-        self.attributes: dict[str, Any] = {"variance": "approximate" if is_approximate else "exact"}
-        if interval:
-            self.attributes |= {
-                "interval": interval,
-                "intervals": "normal" if scorer.sketches is None else "calibrated",
-            }
+        self.attributes = self.forecaster.attributes
 
     def dataset(self) -> xr.Dataset:
         """Copied columns have tasks of their own, so that loading an index predicts nothing."""
-        types: dict[str, Any] = dict.fromkeys(self.forecaster.names(), np.dtype(float))
+        types: dict[str, Any] = dict.fromkeys(self.forecaster.names, np.dtype(float))
         variables = self._lazy("predict", partial(_predicted, self.forecaster), self.inputs, types)
         if self.raw.raw:
             variables |= self._lazy(
@@ -160,7 +86,7 @@ class Prediction:
 
         results: list[Any] = graph.tasks(label, work, self.table, request, self.partitions)
         sizes = self.table.sizes
-        lengths, variables = list(map(plan.rows_of, self.partitions)), {}
+        lengths, variables = list(map(rows_of, self.partitions)), {}
         for name, dtype in types.items():
             meta = np.empty(0, dtype)
             parts = [
@@ -170,7 +96,7 @@ class Prediction:
         return variables
 
     def write(self, output: str, version: str) -> Outcome:
-        types = dict.fromkeys(self.forecaster.names(), np.dtype(float))
+        types = dict.fromkeys(self.forecaster.names, np.dtype(float))
         types |= {name: self.table.raw_types[name] for name in self.raw.raw}
         if name := next((name for name in types if "/" in name or name.startswith(".")), None):
             raise BlrError(f"Zarr cannot hold an array named {name!r}. Rename the column.")
@@ -186,7 +112,7 @@ class Prediction:
         )
         with outputs.staged(output, key) as places:
             store = PredictionStore(places.building, self.table.sizes, self.chunks, types)
-            store.create({name: {"coordinates": listed} for name in self.forecaster.names() if listed})
+            store.create({name: {"coordinates": listed} for name in self.forecaster.names if listed})
             work = partial(_written, self.forecaster, store)
             outcome = graph.reduced(
                 "Predicting", work, Outcome.__add__, self.table, self.inputs | self.raw, self.partitions
@@ -200,25 +126,25 @@ def _joined(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Columns:
 
 
 def _copied(part: PartitionInput) -> Columns:
-    return _joined([block.raw for block in numbered(part)])
+    return _joined([block.raw for block in RowPipeline(Request()).numbered(part)])
 
 
-def _predicted(forecaster: _Forecaster, part: PartitionInput) -> Columns:
+def _predicted(forecaster: Forecaster, part: PartitionInput) -> Columns:
     from distributed import warn  # it reaches the client from a worker too
 
-    columns, outcomes = zip(*(forecaster(part, block) for block in numbered(part)), strict=True)
+    columns, outcomes = zip(*(forecaster(block) for block in forecaster.blocks(part)), strict=True)
     for message in sum(outcomes, Outcome()).warnings():
         warn(message, BlrWarning)
     return _joined(columns)
 
 
-def _whole_chunks(part: PartitionInput, rows: int) -> Iterator[Block]:
-    for block in regrouped(numbered(part), rows):
+def _whole_chunks(blocks: Iterator[Block], rows: int) -> Iterator[Block]:
+    for block in regrouped(blocks, rows):
         for start in range(0, block.rows, rows):
             yield replace(block[start : start + rows], notes=block.notes)
 
 
-def _written(forecaster: _Forecaster, store: PredictionStore, part: PartitionInput) -> Outcome:
+def _written(forecaster: Forecaster, store: PredictionStore, part: PartitionInput) -> Outcome:
     """Safe to repeat, since the same rows give the same chunks."""
     key, done = part.key(), store.done(part.number)
     if key and done and done["key"] == key:
@@ -227,8 +153,8 @@ def _written(forecaster: _Forecaster, store: PredictionStore, part: PartitionInp
     if done:
         store.mark(part.number, None)
     outcome = Outcome()
-    for block in _whole_chunks(part, math.prod(store.chunks)):
-        columns, counted = forecaster(part, block)
+    for block in _whole_chunks(forecaster.blocks(part), math.prod(store.chunks)):
+        columns, counted = forecaster(block)
         store.write(part.spans[0].offset + outcome.rows, {**columns, **block.raw})
         outcome += counted
     store.mark(part.number, {"key": key, "counts": outcome.counts(), "notes": outcome.notes})

@@ -7,14 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from blr_dask.core.block import POSITION, Block, Floats, Integers, Levels
-from blr_dask.engine.dask import graph
-from blr_dask.engine.dask.graph import PartitionInput
-from blr_dask.engine.dask.plan import Partition
-from blr_dask.engine.fit.survey import SAMPLE_ROWS, sample_positions
+from blr_dask.core.block import Block, Floats, Integers, Levels
+from blr_dask.engine.dask import graph, plan
+from blr_dask.engine.fit.survey import SAMPLE_ROWS
+from blr_dask.engine.row_sets import RowSet, sampled
 from blr_dask.features.categorical import in_order
-from blr_dask.rows.pipeline import numbered
-from blr_dask.sources import Request, Table
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.partition import EVERY_ROW, PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
 
 MOST_SEGMENTS = 1000
 MISSING = "(missing)"
@@ -58,14 +59,14 @@ class Segmenter:
         return [label for label in (*named, MISSING) if label in found]
 
 
-def _sampled(positions: Integers, part: PartitionInput) -> list[Block]:
-    return [block[np.flatnonzero(np.isin(block.numbers[POSITION], positions))] for block in numbered(part)]
+def _sampled(pipeline: RowPipeline, positions: Integers, part: PartitionInput) -> list[Block]:
+    return [sampled(block, positions) for block in pipeline.kept(part, RowCounts())]
 
 
 def _edges(columns: Sequence[str], blocks: list[Block]) -> dict[str, Floats | None]:
     edges: dict[str, Floats | None] = {}
     for name in columns:
-        values = np.concatenate([block.numbers[name] for block in blocks])
+        values = np.concatenate([np.empty(0), *(block.numbers[name] for block in blocks)])
         values = values[np.isfinite(values)]
         edges[name] = None
         if len(np.unique(values)) > _FEW_VALUES:
@@ -79,19 +80,22 @@ def segmenters(
     columns: Sequence[str],
     bins: Mapping[str, Sequence[float]],
     categorical: Sequence[str],
-    table: Table,
-    partitions: Sequence[Partition],
+    rows: RowSet,
 ) -> list[Segmenter]:
     """A number with more than a few values is cut at the quintiles of a seeded sample, unless `bins` says where."""
-    kind = table.kinds
+    kind = rows.table.kinds
     edges: dict[str, Floats | None] = {name: np.unique(np.array(each, float)) for name, each in bins.items()}
     open_columns = tuple(
         name
         for name in columns
         if name not in (*bins, *categorical) and kind[name] not in ("text", "boolean")
     )
-    if open_columns:
-        sampling = partial(_sampled, sample_positions(partitions, SAMPLE_ROWS))
-        leaves = graph.tasks("sample", sampling, table, Request(open_columns), partitions)
-        edges |= graph.applied(partial(_edges, open_columns), graph.merged(leaves, list.__add__), "bins")
+    if open_columns and rows.partitions:
+        pipeline = RowPipeline(Request(), where=rows.pipeline.where)
+        sampling = partial(_sampled, pipeline, rows.sample_positions(SAMPLE_ROWS))
+        partitions = plan.within(rows.partitions, EVERY_ROW)
+        leaves = graph.tasks(
+            "sample", sampling, rows.table, pipeline.request | Request(open_columns), partitions
+        )
+        edges |= _edges(open_columns, graph.computed(graph.merged(leaves, list.__add__)))
     return [Segmenter(name, edges.get(name), kind[name] == "date") for name in columns]

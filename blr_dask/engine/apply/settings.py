@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from blr_dask.sources import Request
 from blr_dask.spec import Fraction, Names, Spec, as_sequence
 
 BinEdges = Annotated[tuple[float, ...], BeforeValidator(as_sequence), Field(min_length=1)]
@@ -25,3 +26,7 @@ class EvaluateSettings(Spec):
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.by, *self.bins]))
+
+    def request(self) -> Request:
+        """The columns that the segments need to be present."""
+        return Request(tuple(self.bins), tuple(name for name in self.by if name not in self.bins))

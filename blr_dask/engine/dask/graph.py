@@ -5,7 +5,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -14,38 +14,15 @@ from dask.delayed import Delayed, delayed
 
 from blr_dask.core.threads import single_threaded
 from blr_dask.engine.dask.cluster_release import pinned
-from blr_dask.engine.dask.plan import Partition, rows_of
 from blr_dask.engine.dask.progress import Meter, Ticker
+from blr_dask.rows.partition import Partition, PartitionInput, rows_of
 from blr_dask.sources import Reader, Request, Table
-from blr_dask.store.packing import digest
 
 FAN_IN = 4
 
 
-@dataclass(frozen=True)
-class PartitionInput:
-    """What a task is given: its partition, and a reader for each span of it."""
-
-    number: int
-    spans: Partition
-    readers: Sequence[Reader]
-    tick: Ticker
-
-    @property
-    def rows(self) -> int:
-        return rows_of(self.spans)
-
-    def key(self, *context: Any) -> str | None:
-        """Names these rows as they are stored now, wherever the source lies; None if they are in memory."""
-        prints = [reader.fingerprint() for reader in self.readers]
-        if None in prints:
-            return None
-        return digest(
-            [context, prints, [(span.name, span.start, span.stop, span.band) for span in self.spans]]
-        )
-
-
 def active_client() -> Any:
+    """The Dask client in use, or None. It does not import `distributed` to find out."""
     if "distributed" in sys.modules:
         with suppress(ValueError):
             return sys.modules["distributed"].default_client()
@@ -72,6 +49,29 @@ def _folded(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
         return reduce(merge, results)
 
 
+class Leaves:
+    """A task for any partition of a pass. They share one copy of `work` on each worker."""
+
+    def __init__(
+        self,
+        name: str,
+        work: Callable[[PartitionInput], Any],
+        table: Table,
+        request: Request,
+        topic: str | None,
+    ) -> None:
+        self._name, self._table, self._request, self._topic = name, table, request, topic
+        self._work, self._token = shared(pinned(work)), uuid.uuid4().hex
+
+    def task(self, number: int, spans: Partition) -> Delayed:
+        files = self._table.files
+        readers: list[Any] = [files[span.file].reader(self._request, span.start, span.stop) for span in spans]
+        made = readers if isinstance(readers[0], Delayed) else []
+        part = PartitionInput(number, spans, () if made else readers, Ticker(self._topic, number))
+        task = delayed(partial(_run, part), name=self._name)
+        return task(self._work, *made, dask_key_name=(f"{self._name}-{self._token}", number))
+
+
 def tasks(
     name: str,
     work: Callable[[PartitionInput], Any],
@@ -80,18 +80,13 @@ def tasks(
     partitions: Sequence[Partition],
     topic: str | None = None,
 ) -> list[Delayed]:
-    settings, token, result = shared(pinned(work)), uuid.uuid4().hex, []
-    for number, spans in enumerate(partitions):
-        readers: list[Any] = [table.files[span.file].reader(request, span.start, span.stop) for span in spans]
-        made = readers if isinstance(readers[0], Delayed) else []
-        part = PartitionInput(number, spans, () if made else readers, Ticker(topic, number))
-        task = delayed(partial(_run, part), name=name)
-        result.append(task(settings, *made, dask_key_name=(f"{name}-{token}", number)))
-    return result
+    """A task for each partition."""
+    leaves = Leaves(name, work, table, request, topic)
+    return [leaves.task(number, spans) for number, spans in enumerate(partitions)]
 
 
 def merged(results: Sequence[Delayed], merge: Callable[[Any, Any], Any]) -> Delayed:
-    """Neighbours merge in order, in a tree that only the number of partitions decides."""
+    """The results as one. Neighbours merge in order, in a tree that only their number decides."""
     folding, how = delayed(_folded, name="merge"), shared(merge)
     while len(results) > 1:
         name = f"merge-{uuid.uuid4().hex}"
@@ -103,11 +98,11 @@ def merged(results: Sequence[Delayed], merge: Callable[[Any, Any], Any]) -> Dela
 
 
 @contextmanager
-def metered(label: str, partitions: Sequence[Partition]) -> Iterator[str | None]:
-    """Yields the topic on which the tasks of a pass report."""
+def metered(label: str, partitions: Sequence[Partition], reused: int = 0) -> Iterator[str | None]:
+    """Show a pass's progress, and yield the topic on which its tasks report. `reused` rows get no task."""
     total = sum(map(rows_of, partitions))
-    meter, client = Meter(label, total), active_client()
-    meter.show(0)
+    meter, client = Meter(label, total, reused), active_client()
+    meter.show(reused)
     if listening := bool(client and meter.topic):
         client.subscribe_topic(meter.topic, meter.receive)
     try:
@@ -118,33 +113,12 @@ def metered(label: str, partitions: Sequence[Partition]) -> Iterator[str | None]
     meter.show(total)
 
 
-@contextmanager
-def _sending() -> Iterator[None]:
+def computed(result: Delayed) -> Any:
+    """A graph's value, from the active client or else from Dask's threads."""
     with warnings.catch_warnings():
         # A posterior must be in the graph, not scattered, to survive the death of the worker that has it.
         warnings.filterwarnings("ignore", "Sending large graph")
-        yield
-
-
-def computed(result: Delayed) -> Any:
-    with _sending():
         return dask.compute(result, optimize_graph=False)[0]
-
-
-def held(result: Delayed) -> Delayed:
-    """Started now, and left on the workers for later tasks."""
-    with _sending():
-        return dask.persist(result, optimize_graph=False)[0]
-
-
-def applied(function: Callable[[Any], Any], result: Delayed, name: str) -> Any:
-    """The function's value on a worker, so that only that value reaches the client."""
-    return computed(delayed(_applied, name=name)(shared(function), result))
-
-
-def _applied(function: Callable[[Any], Any], value: Any) -> Any:
-    with single_threaded():
-        return function(value)
 
 
 def reduced(
@@ -155,7 +129,7 @@ def reduced(
     request: Request,
     partitions: Sequence[Partition],
 ) -> Any:
-    """One whole pass."""
+    """One whole pass: `work` on each partition, and the merge of the results."""
     with metered(label, partitions) as topic:
         return computed(
             merged(tasks(label.split()[0].lower(), work, table, request, partitions, topic), merge)

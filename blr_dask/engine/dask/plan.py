@@ -1,12 +1,13 @@
 """The split of a table into partitions. It follows the data and the job, never the cluster."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
 from blr_dask.core.block import Integers
+from blr_dask.rows.partition import Band, Partition, Span
 from blr_dask.sources import File, Request, Table
 
 USUAL_ROWS = 250_000
@@ -14,34 +15,6 @@ MOST_CHUNKS = 1000  # in one partition: each costs about half a millisecond a co
 MOST_PARTITIONS = 20_000  # the scheduler's share, unless `chunk_rows` or the number of files asks for more
 
 Cuts = Mapping[str, Sequence[int]]
-
-
-@dataclass(frozen=True)
-class Span:
-    """Rows start:stop of the table's file number `file`; the first is row `offset` of the table.
-
-    Each row has a fixed draw in [0, 1) from `name` and its position. Only those within `band` are used.
-    """
-
-    file: int
-    name: str
-    location: str
-    file_rows: int
-    start: int
-    stop: int
-    offset: int
-    band: tuple[float, float] = (0.0, 1.0)
-
-    @property
-    def rows(self) -> int:
-        return self.stop - self.start
-
-
-Partition = tuple[Span, ...]
-
-
-def rows_of(partition: Partition) -> int:
-    return sum(span.rows for span in partition)
 
 
 def _grouped(stored: Integers, start: int, stop: int, rows: int) -> list[int]:
@@ -66,7 +39,8 @@ def _cuts(file: File, request: Request, rows: int, exact: bool, earlier: Sequenc
     start = int(kept[-1]) if len(kept) else 0
     if len(stored):
         return [*kept.tolist(), *_grouped(stored, start, file.rows, rows)]
-    return [*kept.tolist(), *range(start + rows, file.rows, rows), *[file.rows] * (start < file.rows)]
+    cuts = [*kept.tolist(), *range(start + rows, file.rows, rows)]
+    return [*cuts, file.rows] if start < file.rows else cuts
 
 
 def plan(
@@ -83,16 +57,16 @@ def plan(
             cuts = _cuts(
                 file, request, chunk_rows or rows, bool(chunk_rows), (earlier or {}).get(file.name, ())
             )
-            name, location, count = file.name, file.location, file.rows
             partitions += [
-                (Span(number, name, location, count, start, stop, offset + start),)
+                (Span(number, file.name, file.location, start=start, stop=stop, offset=offset + start),)
                 for start, stop in pairwise([0, *cuts])
             ]
-            offset += count
+            offset += file.rows
     return partitions
 
 
 def cuts_of(partitions: Sequence[Partition]) -> dict[str, list[int]]:
+    """Where each file's partitions end, by its name."""
     cuts: dict[str, list[int]] = {}
     for (span,) in partitions:
         cuts.setdefault(span.name, []).append(span.stop)
@@ -112,10 +86,12 @@ def aligned(partitions: Sequence[Partition], stride: int) -> list[Partition]:
             open_spans.append(head)
             span = replace(span, start=head.stop, offset=span.offset + taken)
         if span.rows:
-            result += [tuple(open_spans)] * bool(open_spans)
+            if open_spans:
+                result.append(tuple(open_spans))
             open_spans = [span]
-    return result + [tuple(open_spans)] * bool(open_spans)
+    return [*result, tuple(open_spans)] if open_spans else result
 
 
-def within(partitions: Sequence[Partition], low: float, high: float) -> list[Partition]:
-    return [tuple(replace(span, band=(low, high)) for span in partition) for partition in partitions]
+def within(partitions: Sequence[Partition], band: Band) -> list[Partition]:
+    """The partitions, of which only the rows in this band are used."""
+    return [tuple(replace(span, band=band) for span in partition) for partition in partitions]

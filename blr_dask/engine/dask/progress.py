@@ -11,7 +11,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Progress:
-    """Of one pass. `rows` includes the `reused` ones, which were not read. `number` tells passes apart."""
+    """How far one pass has come. `rows` includes the `reused` ones. `number` tells passes apart."""
 
     number: str
     label: str
@@ -27,7 +27,7 @@ _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    """The watcher is called on the Dask client's event loop, so it must return at once."""
+    """Show every pass to this watcher. It is called on the Dask client's event loop, so it must not wait."""
     token = _watchers.set((*_watchers.get(), watcher))
     try:
         yield
@@ -51,13 +51,13 @@ class Ticker:
 
 
 class Meter:
-    """The client's end."""
+    """The client's end of the line, which adds up the tasks' reports for the watchers."""
 
-    def __init__(self, label: str, total: int) -> None:
+    def __init__(self, label: str, total: int, reused: int = 0) -> None:
         self._label, self._total, self._watchers = label, total, _watchers.get()
         self._number, self._began = uuid.uuid4().hex, time.monotonic()
         self._seen: dict[int, int] = {}
-        self._rows = self._reused = 0
+        self._rows = self._reused = reused
         self.topic = f"blr-{self._number}" if self._watchers else None
 
     def receive(self, event: Any) -> None:

@@ -1,104 +1,148 @@
-"""A fit or an update, from the source to the posterior."""
+"""A fit or an update, from the source to the posterior. Every pass and every solve starts in this file."""
 
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from blr_dask.engine.apply.evaluation import residual_sketches
-from blr_dask.engine.dask import graph, plan
-from blr_dask.engine.fit.accumulate import Accumulation, PartitionStatistics
-from blr_dask.engine.fit.preparation import Prepared, prepare
-from blr_dask.engine.fit.solver import Trials
-from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.fit import drift, preparation
+from blr_dask.engine.fit.passes import Pass, Passes, loss_warnings
+from blr_dask.engine.fit.preparation import Prepared
+from blr_dask.engine.fit.solver import Solution
+from blr_dask.engine.fit.training_rows import Source, TrainingRows, all_rows, least_rows, without_holdout
+from blr_dask.engine.fitted import Fitted, Placement
 from blr_dask.engine.model_spec import ModelSpec
-from blr_dask.rows.counts import Ranges
+from blr_dask.errors import BlrError
+from blr_dask.features.base import State
+from blr_dask.noise.base import MeanModel
+from blr_dask.sources import Request
 from blr_dask.store.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
 FEWEST_TO_CALIBRATE = 200
-_DRIFT = 0.25  # of the fitted range's width
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fit's model, and how many source rows its last pass read. If nothing was new, it is the earlier model."""
+
+    fitted: Fitted
+    rows_read: int
 
 
 def fit(
     source: Any, spec: ModelSpec, cache: StatisticsCache | None = None, earlier: Fitted | None = None
-) -> Fitted:
-    """With `earlier` this is an update: its knots, centres and noise stay, and what is saved is reused."""
-    prepared = prepare(source, spec, cache, earlier)
-    spec, table, noise = prepared.spec, prepared.table, prepared.spec.noise
+) -> Fit:
+    """The job's model. With `earlier` this is an update, which keeps its terms and reuses what is saved."""
+    opened = Source.opened(source, spec, earlier)
+    before = earlier and (earlier.judged or earlier)
+    least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
+    everything = all_rows(opened, cache is not None, least, cuts)
+    if earlier and earlier.inventory.spans and [*everything.extents] == [*earlier.inventory.spans]:
+        return Fit(earlier, 0)
+    training = without_holdout(everything, before.inventory.spans if before else {})
+    judged = _fit_rows(training, cache, before)
+    if spec.intervals == "calibrated":
+        judged = replace(judged, fitted=_calibrated(judged.fitted, training))
+    if not (spec.held and spec.held.rejoin):
+        return judged
+    whole = _fit_rows(everything, cache, earlier)
+    warnings = list(dict.fromkeys([*whole.fitted.warnings, *judged.fitted.warnings]))
+    fitted = replace(whole.fitted, judged=judged.fitted, sketches=judged.fitted.sketches, warnings=warnings)
+    return Fit(fitted, whole.rows_read)
 
-    def accumulated(settings: Accumulation, label: str) -> PartitionStatistics:
-        request, partitions = settings.selection.required, prepared.partitions
-        return settings.closed(graph.reduced(label, settings, settings.merge, table, request, partitions))
 
-    reason = earlier.root_reason if earlier else _reason_for_root(prepared)
-    trials = Trials(spec, prepared.settings(cache), accumulated, prepared.findings, reason)
-    noise_state = earlier.noise_state if earlier else noise.learn(trials, prepared.noise_states)
-    solved = trials.solved(noise.whitener(noise_state), noise.known_variance)
-
-    counts, is_single = solved.counts, len(spec.target) == 1
-    if counts.dropped:
-        log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
-    warnings = [*prepared.warnings, *counts.warnings(), *noise_state.get("warnings", ()), *solved.warnings]
-    for target, posterior in zip(spec.target, solved.posteriors, strict=True):
-        found = posterior.warnings + noise.doubts(posterior)
-        warnings += [each if is_single else f"{target}: {each}" for each in found]
+def _fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    """Survey, estimate the noise, accumulate and solve. An update does all afresh if it finds itself outdated."""
+    spec = training.source.spec
+    prepared = preparation.extend(training, earlier, cache) if earlier else preparation.place(training, cache)
+    if not earlier:
+        training = training.suited_to(prepared.features)
+    prepared.checked(training)
+    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.root_reason)
+    noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
+    done, solution = passes.fit(spec.noise.whitener(noise_state), spec.noise.known_variance)
+    fitted = assembled(training, prepared, noise_state, done, solution, passes.root_reason)
+    inventory = replace(fitted.inventory, generation=cache and cache.generation, cache_keys=done.cache_keys)
+    fitted = replace(fitted, inventory=inventory)
     if earlier:
-        warnings += _drift(earlier.ranges, counts.ranges, spec)
-    fitted = Fitted(
-        spec,
-        prepared.features,
-        noise_state,
-        prepared.centres,
-        solved.statistics,
-        solved.posteriors,
-        counts,
-        earlier.ranges if earlier else counts.ranges,
-        prepared.cuts,
-        {file.location: file.name for file in table.files},
-        trials.reason,
-        warnings,
-        cache.generation if cache else None,
-        dates=tuple(name for name in spec.request().numbers if table.kinds[name] == "date"),
+        fitted = replace(fitted, placement=earlier.placement)
+        if reason := drift.why_outdated(fitted):
+            log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
+            return _fit_rows(training, cache, None)
+        fitted = replace(fitted, warnings=[*fitted.warnings, *drift.drift_warnings(fitted)])
+    if fitted.counts.dropped:
+        log.info(
+            "Dropped %s rows that lack a value: %s.", f"{fitted.counts.dropped:,}", fitted.counts.drops()
+        )
+    return Fit(fitted, done.rows_read)
+
+
+def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
+    """The noise model's state, after the rounds that it needs: none, one for rho, or several for learned noise."""
+    spec, work = training.source.spec, prepared.accumulation(training)
+    estimate = spec.noise.estimate(MeanModel(work.features, work.target_shifts), prepared.noise_features)
+    if estimate.on_sample and not (prepared.sample and prepared.sample.rows):
+        raise BlrError(
+            "Too few rows are left to learn the noise from. Use constant noise, or keep more rows."
+        )
+    on_sample = prepared.sample and Passes(spec, work, prepared.sample, root_reason=prepared.root_reason)
+    while estimate.state is None:
+        passes = on_sample if on_sample and estimate.on_sample else on_all
+        if weighting := estimate.weighting():
+            estimate = estimate.given(passes.fit(*weighting)[1].posteriors)
+        estimate = estimate.concluded(passes.measure(estimate))
+    return estimate.state
+
+
+def assembled(
+    training: TrainingRows,
+    prepared: Prepared,
+    noise_state: State,
+    done: Pass,
+    solution: Solution,
+    root_reason: str | None,
+) -> Fitted:
+    """The model that a last pass and its solution make, with their warnings."""
+    spec, table, counts = training.source.spec, training.source.table, done.findings.counts
+    warnings = [*spec.noise.check(table.sizes), *prepared.warnings, *counts.warnings()]
+    warnings += [*noise_state.get("warnings", ()), *done.warnings, *loss_warnings(solution.loss)]
+    for target, posterior in zip(spec.target, solution.posteriors, strict=True):
+        found = posterior.warnings + spec.noise.doubts(posterior)
+        warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
+    derived, stored = spec.derivation.divided(training.source.request)
+    spans = {span.key: (span.name, span.stop) for span in training.rows.spans if span.key}
+    return Fitted(
+        spec=spec,
+        features=prepared.features,
+        noise_state=noise_state,
+        centres=prepared.centres,
+        statistics=solution.statistics,
+        posteriors=solution.posteriors,
+        counts=counts,
+        split=training.split,
+        traits={
+            name: table.traits[name] for name in (*stored.names, *spec.derivation.of(derived.names).inputs)
+        },
+        dates=tuple(name for name in training.source.request.numbers if table.kinds[name] == "date"),
+        inventory=training.inventory(),
+        placement=Placement(counts.ranges, spans, drift.noise_levels(solution.posteriors)),
+        root_reason=root_reason,
+        warnings=warnings,
     )
-    if earlier and counts.keys and counts.keys == earlier.counts.keys:
-        return replace(fitted, sketches=earlier.sketches, warnings=earlier.warnings)
-    return _calibrated(fitted, prepared) if spec.intervals == "calibrated" else fitted
 
 
-def _reason_for_root(prepared: Prepared) -> str | None:
-    """What is plain before any pass. A sparse product with a distant input looks exactly singular in ΦᵀΦ."""
-    spec = prepared.spec
-    if spec.solver != "auto":
-        return "the job asks for it" if spec.solver == "qr" else None
-    for basis in prepared.features.bases:
-        if basis.slots and basis.amplification > spec.prior.tolerated:
-            reason = f"the inputs of {basis.label} lie far from zero, and a product cannot be shifted"
-            log.info("Using the square-root form (QR): %s.", reason)
-            return reason
-    return None
-
-
-def _drift(fitted: Ranges, now: Ranges, spec: ModelSpec) -> list[str]:
-    warnings = []
-    for name in dict.fromkeys(name for term in spec.all_terms for name in term.numbers):
-        (low, high), (new_low, new_high) = fitted[name], now[name]
-        if max(low - new_low, new_high - high) > _DRIFT * (high - low):
-            warnings.append(
-                f"Column {name!r} now spans {new_low:g} to {new_high:g}, far outside the {low:g} to {high:g} "
-                "that its features were placed on. Run `blr fit` to place them again."
-            )
-    return warnings
-
-
-def _calibrated(fitted: Fitted, prepared: Prepared) -> Fitted:
-    partitions = plan.within(prepared.partitions, 0.0, (fitted.spec.holdout or 0.0) / 2)
-    sketches = residual_sketches(fitted, prepared.table, partitions)
-    if (rows := int(np.min(sketches.sum(axis=1)))) >= FEWEST_TO_CALIBRATE:
+def _calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
+    """With the quantiles of its standardised errors on half of the holdout, if that has enough rows."""
+    spec = fitted.spec
+    rows = replace(training.rows, pipeline=spec.pipeline(spec.inputs() | Request(spec.target)))
+    sketches = residual_sketches(fitted, rows.within(fitted.split, fitted.split.calibrating))
+    if (count := int(np.min(sketches.sum(axis=1)))) >= FEWEST_TO_CALIBRATE:
         return replace(fitted, sketches=sketches)
     warning = (
-        f"Only {rows} held-out rows could calibrate the intervals, and {FEWEST_TO_CALIBRATE} are needed, so "
+        f"Only {count} held-out rows could calibrate the intervals, and {FEWEST_TO_CALIBRATE} are needed, so "
         "the intervals are normal ones. Raise `holdout`."
     )
     return replace(fitted, warnings=[*fitted.warnings, warning])

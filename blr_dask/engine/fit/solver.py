@@ -1,154 +1,110 @@
-"""Accumulate, solve, and take the square-root form when the Gram form turns out to lose the answer."""
+"""From the merged statistics to each target's posterior, on the client."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from operator import add
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
-from dask.delayed import Delayed
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.priors import Evidence
+from blr_dask.core.block import Floats
+from blr_dask.core.priors import Evidence, Prior
 from blr_dask.core.solve.conditioning import amplification
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem, problems
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.threads import single_threaded
-from blr_dask.engine.dask import graph
-from blr_dask.engine.fit.accumulate import Accumulation, PartitionStatistics, summed
-from blr_dask.engine.fit.survey import Findings
-from blr_dask.engine.model_spec import ModelSpec
+from blr_dask.engine.fit.partition_statistics import PartitionStatistics
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
-from blr_dask.noise.base import Whitener
-from blr_dask.rows.counts import RowCounts
 
-T = TypeVar("T")
-log = logging.getLogger("blr_dask")
 _THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
 _WIDEST_WEIGHTS = 1e10
 
 
+class Loss(NamedTuple):
+    """How far the Gram form magnified rounding, and why."""
+
+    magnification: float = 1.0
+    cause: str = ""
+
+    def describe(self) -> str:
+        digits = min(np.log10(self.magnification), 16)
+        return f"the Gram form loses about {digits:.0f} of 16 digits, since {self.cause}"
+
+
 @dataclass(frozen=True)
-class Solved:
-    """`statistics` and `posteriors` have one entry for each target."""
+class Solution:
+    """A statistic and a posterior for each target, and the worst loss among them."""
 
     statistics: list[Statistic]
     posteriors: list[Posterior]
-    counts: RowCounts
-    warnings: list[str]
+    loss: Loss
 
 
-class Trials:
-    """Fits under one whitener after another, on the rows that `accumulated` passes over."""
+@dataclass(frozen=True)
+class Solver:
+    """The job's prior on a feature map. It reads no rows."""
 
-    def __init__(
+    prior: Prior
+    features: FeatureMap
+    target_shifts: Floats
+
+    def solve(
         self,
-        spec: ModelSpec,
-        settings: Accumulation,
-        accumulated: Callable[[Accumulation, str], PartitionStatistics],
-        findings: Delayed | None = None,
-        reason: str | None = None,
-    ) -> None:
-        self._spec, self._settings, self._accumulated, self._findings = (
-            spec,
-            settings,
-            accumulated,
-            findings,
-        )
-        self.reason = reason  # for the square-root form, which once taken is kept
-        self._latest: Sequence[Posterior] = ()  # where the next search starts
-
-    @property
-    def features(self) -> FeatureMap:
-        return self._settings.features
-
-    @property
-    def target_shifts(self) -> Floats:
-        return self._settings.target_shifts
-
-    @property
-    def is_root(self) -> bool:
-        return self.reason is not None
-
-    def _partial(self, whitener: Whitener, is_root: bool, label: str) -> PartitionStatistics:
-        result = self._accumulated(replace(self._settings, whitener=whitener, is_root=is_root), label)
-        if not result.statistics:
-            raise BlrError(f"No rows are left to fit. {result.counts.why_empty()}.")
-        if not all(np.isfinite(each.matrix).all() for each in result.statistics.values()):
-            raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
-        return result
-
-    def run(
-        self, whitener: Whitener, is_root: bool = False
-    ) -> tuple[Mapping[str, Statistic], Mapping[str, Sequence[float]]]:
-        result = self._partial(whitener, is_root, "Estimating the noise")
-        return {key: reduce(add, result.folds(key)) for key, _ in result.statistics}, result.reached
-
-    def fit(self, whitener: Whitener, variance: float | None) -> Sequence[Posterior]:
-        return self.solved(whitener, variance).posteriors
-
-    def solved(self, whitener: Whitener, variance: float | None) -> Solved:
-        result = self._partial(whitener, self.is_root, "Fitting")
+        sums: PartitionStatistics,
+        key_for: Callable[[int], str],
+        variance: float | None,
+        starts: Sequence[Posterior] = (),
+    ) -> Solution:
+        """Each target's posterior, from the statistic that `key_for` names. A search may begin at `starts`."""
+        keys = [key_for(target) for target in range(len(self.target_shifts))]
+        statistics, posteriors, losses = {}, {}, [Loss()]
         with nullcontext() if self.features.size >= _THREADED_FROM else single_threaded():
-            solved, (loss, cause) = self._solve(result, whitener, variance)
-        if self._switched(loss, cause):
-            return self.solved(whitener, variance)
-        if loss > 1e10:
-            solved.warnings.append(
-                f"With `solver: gram` the answer is in doubt: {_why(loss, cause)}. Use `solver: auto`."
-            )
-        self._latest = solved.posteriors
-        return solved
+            for key in dict.fromkeys(keys):
+                folds = sums.folds(key)
+                whole = statistics[key] = reduce(add, folds)
+                wholes, splits = self._problems(whole, variance), self._splits(folds, variance)
+                for target in (target for target, own in enumerate(keys) if own == key):
+                    pairs = [(others[target], own[target]) for others, own in splits]
+                    start = starts[target] if starts else None
+                    found = self.prior.solve(wholes[target], self.features.structure, pairs, start)
+                    posteriors[target] = _marked_if_delicate(found, whole)
+                    losses.append(self._loss(whole, wholes[target], found))
+                spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
+                if spread > _WIDEST_WEIGHTS and not whole.is_root:
+                    losses.append(Loss(spread, "the noise variances differ hugely"))
+        return Solution(
+            [statistics[key] for key in keys], [posteriors[t] for t in range(len(keys))], max(losses)
+        )
 
-    def _switched(self, loss: float, cause: str) -> bool:
-        if loss <= self._spec.prior.tolerated or self._spec.solver != "auto":
-            return False
-        self.reason = _why(loss, cause)
-        log.info("Reading every row again in the square-root form (QR): %s.", self.reason)
-        return True
+    def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
+        """Summed over the targets. The `evidence` prior stands in for one that has none."""
+        return sum(fit.figures["log_evidence"] or 0.0 for _, fit in self._fits(statistic, variance))
+
+    def loss(self, statistic: Statistic, variance: float | None) -> Loss:
+        """What a solve of this statistic would lose."""
+        return max(self._loss(statistic, problem, fit) for problem, fit in self._fits(statistic, variance))
+
+    def _loss(self, statistic: Statistic, problem: Problem, posterior: Posterior) -> Loss:
+        if statistic.is_root:
+            return Loss()
+        return Loss(*amplification(statistic.matrix, problem, self.features.structure, posterior))
 
     def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
         return problems(statistic, self.features.intercept, variance, self.target_shifts)
 
-    def _solve(
-        self, result: PartitionStatistics, whitener: Whitener, variance: float | None
-    ) -> tuple[Solved, tuple[float, str]]:
-        prior, structure = self._spec.prior, self.features.structure
-        solved, losses = Solved([], [], result.counts, []), [(1.0, "")]
-        key = None
-        for target in range(len(self.target_shifts)):
-            if key != (key := whitener.key_for(target)):
-                folds = result.folds(key)
-                whole = reduce(add, folds)
-                wholes, splits = self._problems(whole, variance), self._splits(folds, variance)
-            earlier = self._latest[target] if self._latest else None
-            pairs = [(others[target], own[target]) for others, own in splits]
-            posterior = prior.solve(wholes[target], structure, pairs, earlier)
-            typical = posterior.noise_variance * np.exp(whole.log_det / whole.rows)
-            largest = np.einsum("ij,ij->i", posterior.factor, posterior.factor).max()
-            solved.statistics.append(whole)
-            solved.posteriors.append(replace(posterior, is_delicate=not largest < 1e5 * typical))
-            if not whole.is_root:
-                losses.append(amplification(whole.matrix, wholes[target], structure, posterior))
-                if (spread := np.exp(min(np.ptp(result.reached.get(key, [0.0])), 700))) > _WIDEST_WEIGHTS:
-                    losses.append((spread, "the noise variances differ hugely"))
-        return solved, max(losses)
-
     def _splits(
         self, folds: list[Statistic], variance: float | None
     ) -> list[tuple[list[Problem], list[Problem]]]:
-        if self._spec.prior.fold_count == 1:
+        """For each fold of a cross-validation, the problems of all the other rows and of its own."""
+        if self.prior.fold_count == 1:
             return []
         if len(folds) < 2:
             raise BlrError(
-                "Cross-validation needs rows in two folds at least, and it divides each file on its own. "
-                "Join very small files, or give `prior.strength` a number."
+                "Cross-validation needs rows in two folds at least. Give `prior.strength` a number."
             )
         return [
             (
@@ -159,39 +115,15 @@ class Trials:
         ]
 
     def _fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Problem, Posterior]]:
-        prior = self._spec.prior if self._spec.prior.has_evidence else Evidence()
+        prior = self.prior if self.prior.has_evidence else Evidence()
         with single_threaded():
             return [
                 (each, prior.solve(each, self.features.structure))
                 for each in self._problems(statistic, variance)
             ]
 
-    def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
-        return sum(fit.figures["log_evidence"] or 0.0 for _, fit in self._fits(statistic, variance))
 
-    def leaves_gram(self, statistic: Statistic, variance: float | None) -> bool:
-        gram, structure = statistic.matrix, self.features.structure
-        losses = (amplification(gram, each, structure, fit) for each, fit in self._fits(statistic, variance))
-        return self._switched(*max(losses))
-
-    def on_sample(self, work: Callable[["Trials"], T]) -> T:
-        assert self._findings is not None
-        job = partial(_on_sample, work, self._spec, replace(self._settings, cache=None), self.reason)
-        return graph.applied(job, self._findings, "sample")
-
-
-def _why(loss: float, cause: str) -> str:
-    return f"the Gram form loses about {min(np.log10(loss), 16):.0f} of 16 digits, since {cause}"
-
-
-def _on_sample(
-    work: Callable[[Trials], T], spec: ModelSpec, settings: Accumulation, reason: str | None, found: Findings
-) -> T:
-    if not found.samples:
-        raise BlrError(f"Too few rows are left to learn the noise from. {found.counts.why_empty()}.")
-    sample = Block.joined(found.samples)
-
-    def accumulated(each: Accumulation, label: str) -> PartitionStatistics:
-        return summed(each.pieces([sample], copy(each.whitener)), each.is_root)
-
-    return work(Trials(spec, settings, accumulated, None, reason))
+def _marked_if_delicate(posterior: Posterior, statistic: Statistic) -> Posterior:
+    typical = posterior.noise_variance * np.exp(statistic.log_det / statistic.rows)
+    largest = np.einsum("ij,ij->i", posterior.factor, posterior.factor).max()
+    return replace(posterior, is_delicate=not largest < 1e5 * typical)

@@ -1,0 +1,40 @@
+"""What a fit would do, found without accumulating or solving."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from blr_dask.engine.dask.memory import Projection
+from blr_dask.engine.fit import preparation
+from blr_dask.engine.fit.training_rows import Source, all_rows, without_holdout
+from blr_dask.engine.model_spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class Outline:
+    """The size of a fit."""
+
+    rows: int
+    files: int
+    partitions: int
+    features: int
+    passes: int
+    projection: Projection
+    warnings: list[str]
+
+
+def outline(source: Any, spec: ModelSpec) -> Outline:
+    """It surveys the source if the number of features depends on it."""
+    opened = Source.opened(source, spec)
+    training = without_holdout(all_rows(opened, is_saved=False), {})
+    prepared = preparation.place(training, None)
+    training, holdout = training.suited_to(prepared.features), spec.held
+    passes = (prepared.surveys + spec.noise.passes + 1) * (2 if holdout and holdout.rejoin else 1)
+    return Outline(
+        rows=opened.table.rows,
+        files=len(opened.table.files),
+        partitions=len(training.rows.partitions),
+        features=prepared.features.size,
+        passes=passes + (spec.intervals == "calibrated") + bool(holdout and holdout.time),
+        projection=prepared.checked(training),
+        warnings=[*spec.noise.check(opened.table.sizes), *prepared.warnings],
+    )

@@ -1,0 +1,41 @@
+"""A fit's figures, as plain values."""
+
+from typing import Any
+
+import numpy as np
+
+from blr_dask.engine.fitted import Fitted
+from blr_dask.store.packing import jsonable
+
+
+def summary(fitted: Fitted) -> dict[str, Any]:
+    """What `blr show --json` prints."""
+    counts, targets = fitted.counts, {}
+    for name, each in zip(fitted.spec.target, fitted.posteriors, strict=True):
+        targets[name] = {
+            "mean": each.weights,
+            "std": np.linalg.norm(each.factor_of_weights(fitted.features.structure), axis=1),
+            "noise_variance": each.noise_variance,
+            "variance_is_approximate": False,
+            **each.figures,
+        }
+    features = fitted.features
+    return jsonable(
+        {
+            "rows": counts.rows,
+            "rows_dropped": counts.dropped,
+            "rows_dropped_by_column": counts.dropped_by,
+            "rows_filtered": counts.filtered,
+            "rows_held_out": (fitted.judged or fitted).counts.set_aside,
+            "features": features.names,
+            "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
+            "transform": fitted.spec.transform,
+            "prior": fitted.spec.prior.written()["kind"],
+            "noise": {"kind": fitted.spec.noise.written()["kind"], **fitted.noise_state.get("figures", {})},
+            "intervals": "normal" if fitted.sketches is None else "calibrated",
+            "solver": "gram" if fitted.root_reason is None else "qr",
+            "solver_reason": fitted.root_reason,
+            "targets": targets,
+            "warnings": fitted.warnings,
+        }
+    )

@@ -1,0 +1,131 @@
+"""A table with derived columns, which look like any others to the passes that read it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from dask.delayed import Delayed, delayed
+
+from blr_dask.core.block import Block, Integers
+from blr_dask.errors import BlrError, suggestion
+from blr_dask.rows.derivation import Derivation
+from blr_dask.rows.evaluator import Evaluator
+from blr_dask.sources import File, Reader, ReadOptions, Request, Table, Traits, open_table
+from blr_dask.sources.schema import Names, Schema, folded
+from blr_dask.store.packing import digest
+
+
+@dataclass(frozen=True)
+class _DerivedReader:
+    reader: Reader
+    evaluator: Evaluator
+    schema: Schema
+    derived: Request
+    only_inputs: frozenset[str]  # raw columns that were read for the expressions, and not asked for
+    start: int
+
+    def blocks(self) -> Iterator[Block]:
+        selection, start = self.schema.select(self.derived), self.start
+        for block in self.reader.blocks():
+            values, notes = self.evaluator.values(block, self.schema.place)
+            own = selection.block(values, start, block.rows)
+            yield Block(
+                block.rows,
+                {**block.numbers, **own.numbers},
+                {**block.levels, **own.levels},
+                {
+                    **{name: each for name, each in block.raw.items() if name not in self.only_inputs},
+                    **own.raw,
+                },
+                (*block.notes, *notes),
+            )
+            start += block.rows
+
+    def fingerprint(self) -> str | None:
+        stored = self.reader.fingerprint()
+        return stored and digest([stored, repr(self.evaluator.derivation)])
+
+
+@dataclass(frozen=True)
+class _DerivedFile:
+    file: File
+    evaluator: Evaluator
+    schema: Schema
+
+    def __getattr__(self, name: str) -> Any:
+        """Its name, location, rows and the like are those of the file beneath."""
+        return getattr(self.file, name)
+
+    def _parts(self, request: Request) -> tuple[Evaluator, Request, Request]:
+        """What computes the request's derived columns, those columns, and the columns that pass through."""
+        derived, passing = self.evaluator.derivation.divided(request)
+        return self.evaluator.of(derived.names), derived, passing
+
+    def _beneath(self, request: Request) -> Request:
+        evaluator, _, passing = self._parts(request)
+        return passing | evaluator.request()
+
+    def cuts(self, request: Request) -> Integers:
+        return self.file.cuts(self._beneath(request))
+
+    def read_bytes(self, request: Request) -> int:
+        return 2 * self.file.read_bytes(self._beneath(request))
+
+    def reader(self, request: Request, start: int, stop: int) -> Reader | Delayed:
+        evaluator, derived, passing = self._parts(request)
+        reader = self.file.reader(self._beneath(request), start, stop)
+        if not derived.names:
+            return reader
+        only_inputs = frozenset(evaluator.request().raw) - set(passing.raw)
+        settings = {"schema": self.schema, "derived": derived, "start": start, "only_inputs": only_inputs}
+        wrap: Any = partial(_DerivedReader, evaluator=evaluator, **settings)
+        return delayed(wrap, name="derive")(reader) if isinstance(reader, Delayed) else wrap(reader)
+
+
+def open_derived(
+    source: Any,
+    request: Request,
+    derivation: Derivation,
+    *,
+    options: ReadOptions,
+    anchor: Sequence[str],
+    known: Mapping[str, Traits],
+) -> Table:
+    """The source, with the derived columns that the request needs. Its `traits` stay those of the source."""
+    derived, passing = derivation.divided(request)
+    needed = derivation.of(derived.names)
+    anchor = [*derivation.divided(Request(tuple(anchor)))[1].names, *derivation.of(anchor).inputs]
+    try:
+        table = open_table(source, passing | Request(raw=needed.inputs), options, anchor, known=known)
+    except BlrError:
+        if derivation.steps:
+            _refuse_unknown(open_table(source, Request(), options), passing, needed, derivation)
+        raise
+    if not needed.steps:
+        return table
+    evaluator = Evaluator(needed, {name: table.traits[name] for name in needed.inputs})
+    columns = evaluator.columns(table.raw_types)
+    by_request = {name: columns[Names(columns, "`derive`")[name]] for name in derived.names}
+    return replace(
+        table,
+        files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],  # type: ignore[misc]
+        kinds={**table.kinds, **{name: column.kind for name, column in by_request.items()}},
+        raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
+    )
+
+
+def _refuse_unknown(table: Table, passing: Request, needed: Derivation, derivation: Derivation) -> None:
+    """Name the key that asks for a column which is neither stored nor derived."""
+    stored, derived = [*table.kinds, *table.groups], [step.name for step in derivation.steps]
+    present = set(map(folded, stored))
+    for step in needed.steps:
+        for name in step.columns:
+            if name in needed.inputs and folded(name) not in present:
+                earlier = derived[: derived.index(step.name)]
+                advice = "Derive it first." if name in derived else suggestion(name, [*stored, *earlier])
+                raise BlrError(f"{step.key}: there is no column {name!r}. {advice}") from None
+    for name in passing.names:
+        advice = suggestion(name, [*stored, *derived])
+        if folded(name) not in present and any(repr(each) in advice for each in derived):
+            raise BlrError(f"There is no column {name!r}. {advice}") from None
