@@ -17,7 +17,7 @@ def _terminated(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    """Exit status: 0 done, 2 bad job or data, 3 gate failed, 1 anything else."""
+    """Run a command. Exit status: 0 done, 2 bad job or data, 3 gate failed, 1 anything else."""
     os.environ.update(DO_NOT_TRACK="1", PREFECT_SERVER_ANALYTICS_ENABLED="false")
     # Names can hold any character, and what `blr init` prints is read back as UTF-8.
     cast(TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")

@@ -1,6 +1,6 @@
 """Results as tables for people, on standard output."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -42,10 +42,12 @@ def _console() -> Console:
 
 
 def line(text: str, style: str = "") -> None:
+    """Print one line."""
     _console().print(plain(text, style), soft_wrap=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4) -> None:
+    """Print a table, whose first column holds names."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for place, name in enumerate(header):
         result.add_column(plain(name), justify="right" if place else "left", overflow="fold")
@@ -55,6 +57,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4)
 
 
 def fit(summary: Figures) -> None:
+    """Print the counts and figures of a fit."""
     noise = ", ".join(
         str(value) if key == "kind" else f"{key} {value}" for key, value in summary["noise"].items()
     )
@@ -79,9 +82,13 @@ def fit(summary: Figures) -> None:
         ([t, *map(each.get, names)] for t, each in targets.items()),
         6,
     )
+    if forward := summary.get("forward"):
+        scores = ([name, *map(each.get, _SCORES)] for name, each in forward["targets"].items())
+        table(["outgoing model, new rows", *_SCORES.values()], scores)
 
 
 def model(summary: Figures, every_weight: bool) -> None:
+    """Print a model's terms, figures and weights."""
     fit(summary)
     if dropped := summary["rows_dropped_by_column"]:
         table(["column", "rows missing"], dropped.items())
@@ -102,6 +109,7 @@ def model(summary: Figures, every_weight: bool) -> None:
 
 
 def evaluation(figures: Figures) -> None:
+    """Print each target's scores, overall and by segment."""
     rows = {"holdout": "the holdout", "source": "the evaluation source"}.get(
         figures["on"], "the training rows"
     )
@@ -125,7 +133,34 @@ def evaluation(figures: Figures) -> None:
         table(["", *_SCORES.values()], body)
 
 
+def history(rows: Sequence[Figures]) -> None:
+    """Print a row for each run and target."""
+
+    def cells(row: Figures) -> Iterator[list[Any]]:
+        scores = [(row[kind] or {}).get("targets", {}) for kind in ("evaluation", "forward")]
+        for target in scores[0] or scores[1] or [None]:
+            figures = [each.get(target, {}).get(name) for each in scores for name in ("rmse", "coverage")]
+            version = row["version"] and row["version"].partition("-")[0]
+            yield [row["time"], row["verdict"], version, row["rows"], target, *figures]
+
+    header = [
+        "time",
+        "verdict",
+        "version",
+        "rows",
+        "target",
+        "RMSE",
+        "coverage",
+        "forward RMSE",
+        "forward coverage",
+    ]
+    table(header, (each for row in rows for each in cells(row)))
+    if rows and rows[-1]["message"]:
+        line(f"The last run: {rows[-1]['message']}")
+
+
 def check(figures: Figures) -> None:
+    """Print what a job would take."""
     from dask.utils import format_bytes
 
     rows = [[name, figures[name]] for name in ("rows", "files", "partitions", "features", "passes")]

@@ -21,37 +21,51 @@ messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def plain(text: object, style: str = "") -> Text:
-    """Without control characters, which a terminal would obey."""
+    """The text without control characters, which a terminal would obey."""
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(text)), style)
 
 
 def say(message: str, lead: str = "", style: str = "") -> None:
+    """Print a message, free of credentials, after a styled lead."""
     from blr_dask.locations import redact
 
     messages.print(Text.assemble((lead, style), plain(redact(message))), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
+    """Print a result on standard output, as strict JSON."""
     sys.stdout.write(json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def show(figures: Any, as_json: bool, as_tables: Callable[[Any], None]) -> None:
+    """Print a result as JSON, or else as tables."""
+    if as_json:
+        print_json(figures)
+    else:
+        as_tables(figures)
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage(), *(("Warning: ", "bold yellow") if record.levelno > logging.INFO else ()))
+        if record.levelno > logging.INFO:
+            say(record.getMessage(), "Warning: ", "bold yellow")
+        else:
+            say(record.getMessage())
 
 
 def show_messages() -> None:
+    """From now on, print our log and our warnings as plain lines."""
     log, usual = logging.getLogger("blr_dask"), warnings.showwarning
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
 
-    def show(message: Any, category: type[Warning], *rest: Any, **keys: Any) -> None:
+    def show_warning(message: Any, category: type[Warning], *rest: Any, **keys: Any) -> None:
         if issubclass(category, BlrWarning):
             say(str(message), "Warning: ", "bold yellow")
         else:
             usual(message, category, *rest, **keys)
 
-    warnings.showwarning = show
+    warnings.showwarning = show_warning
     warnings.simplefilter("default", BlrWarning)
 
 
@@ -77,7 +91,7 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
     running: dict[str, Any] = {}
     ended: set[str] = set()
 
-    def show(now: "Progress") -> None:
+    def update(now: "Progress") -> None:
         if now.number in ended:
             return
         rate = _rate(now.rows - now.reused, now.seconds)
@@ -91,12 +105,13 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
             say(f"{now.label}: {now.rows:,} rows in {now.seconds:.1f} s, {pace}", style="dim")
 
     with display:
-        yield show
+        yield update
 
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
+    """Show the passes that run within this."""
     from blr_dask.engine.dask.progress import watching
 
-    with bars() as show, watching(show):
+    with bars() as update, watching(update):
         yield

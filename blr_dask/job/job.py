@@ -1,7 +1,7 @@
 """The keys of a job file, validated."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +11,7 @@ from pydantic import Field, PlainValidator, PositiveInt, ValidationInfo, field_v
 from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
-from blr_dask.features.custom import source_digest
+from blr_dask.features.custom import module_digest, source_digest
 from blr_dask.job.document import read_keys
 from blr_dask.locations import absolute, redact
 from blr_dask.spec import Fraction, Positive, Spec, folder_of
@@ -49,12 +49,18 @@ class Evaluate(EvaluateSettings):
 
 
 class Gate(Spec):
-    """Limits for every target. Coverage is within a distance of the evaluation's `interval`."""
+    """The `gate` key: limits for every target. Coverage is within a distance of the evaluation's `interval`."""
 
     max_rmse: Positive | None = None
     max_nlpd: float | None = None
     coverage_within: Fraction | None = None
     segment_coverage_within: Fraction | None = None
+    max_forward_rmse: Positive | None = None
+
+    @property
+    def needs_evaluation(self) -> bool:
+        """False for a gate that judges only the new rows."""
+        return self.written().keys() != {"max_forward_rmse"}
 
 
 class Cluster(Spec):
@@ -90,6 +96,7 @@ class Cluster(Spec):
 class Job(ModelSpec):
     """A model's keys, with where its rows come from and what is done with it."""
 
+    name: Annotated[str, Field(pattern="[A-Za-z0-9]")] | None = None
     source: Source
     model: Location
     predict: Predict | None = None
@@ -103,7 +110,7 @@ class Job(ModelSpec):
         other = self.evaluation.source
         if self.evaluate and not other and not self.holdout:
             raise ValueError("There is nothing to evaluate on. Add `holdout: 0.1`, or `evaluate.source`.")
-        if self.gate and (other == self.source or not (other or self.holdout)):
+        if self.gate and self.gate.needs_evaluation and (other == self.source or not (other or self.holdout)):
             raise ValueError(
                 "A gate needs held-out rows. Add `holdout: 0.1`, or an `evaluate.source` of other rows."
             )
@@ -111,17 +118,22 @@ class Job(ModelSpec):
             raise ValueError("`gate.segment_coverage_within` needs segments. Add `evaluate.by`.")
         return self
 
-    def digests(self) -> dict[str, str]:
-        """Digests of the model's keys and of its source, equal for jobs whose models may update one another.
+    def digests(self, digest_code: Callable[[Any], str] = source_digest) -> dict[str, str]:
+        """Digests of the model's keys and of its rows, which a model keeps of the job that fitted it.
 
         Another path is another job. A list may gain and lose entries, as a glob may.
         """
         keys = self.spec().written()
         reading = [keys.pop("read", None), keys.pop("chunk_rows", None)]
         return {
-            "model": digest([keys, [source_digest(each) for each in self.functions]]),
+            "model": digest([keys, [digest_code(each) for each in self.functions]]),
             "rows": digest([*reading, redact(self.source) if isinstance(self.source, str) else None]),
         }
+
+    def differences(self, then: Mapping[str, str] | None) -> set[str]:
+        """Which of a stored model's digests are not this job's. Format 1 covered less of a function's code."""
+        now, in_format_1 = self.digests(), self.digests(module_digest)
+        return {name for name in now if (then or {}).get(name) not in (now[name], in_format_1[name])}
 
     @property
     def evaluation(self) -> Evaluate:

@@ -1,37 +1,40 @@
-"""`blr run` and `blr serve`. Each checks what it can before it pays for importing Prefect."""
+"""`blr run`, `blr serve` and the Prefect side of `blr rollback`. They import Prefect only when called."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from blr_dask.errors import BlrError
-from blr_dask.locations import absolute
-from blr_dask.orchestration.parameters import name_of, withheld
+from blr_dask.locations import absolute, redact
 from blr_dask.orchestration.result import RunResult
+
+if TYPE_CHECKING:
+    from blr_dask.pipeline import Restored
+    from blr_dask.store.models import ModelStore
 
 log = logging.getLogger("blr_dask")
 
 
-def _checked(job_path: str, overrides: Sequence[str], sources: bool) -> str:
-    from blr_dask import pipeline
-    from blr_dask.job import load_job
-    from blr_dask.pipeline.places import refuse_places
-
-    job = load_job(job_path, overrides)
-    (pipeline.open_sources if sources else refuse_places)(job)
-    return absolute(job_path)
-
-
 def run(job_path: str, overrides: Sequence[str] = (), refit: bool = False) -> RunResult:
-    """Run the nightly flow here and now. A server that dies meanwhile costs only the run's record."""
-    path = _checked(job_path, overrides, sources=True)
-    from blr_dask.orchestration import flows, server
-    from blr_dask.orchestration.session import observing
+    """Run the nightly flow here and now. A server that dies meanwhile costs only the run's record.
+
+    A job file that is not valid makes a failed run on a server that answers, but none is started for it.
+    """
+    from blr_dask.job import load_job
+    from blr_dask.orchestration import server
+    from blr_dask.orchestration.ending import observing
+    from blr_dask.orchestration.parameters import withheld
+
+    try:
+        load_job(job_path, overrides)
+    except BlrError:
+        if not server.answers():
+            raise
+    from blr_dask.orchestration import flows
 
     with withheld(overrides) as shown, observing() as ending, server.recording(ending):
         try:
-            return flows.nightly(path, shown, refit)
+            return flows.nightly(absolute(job_path), shown, refit)
         except Exception as error:
             if ending.result is None and ending.error is None:
                 raise
@@ -45,34 +48,26 @@ def run(job_path: str, overrides: Sequence[str] = (), refit: bool = False) -> Ru
 
 def serve(job_path: str, cron: str, overrides: Sequence[str] = (), timezone: str | None = None) -> None:
     """Run the nightly flow on a schedule, one run at a time, until interrupted. The default zone is UTC."""
-    path = _checked(job_path, overrides, sources=False)  # tonight's files may not be there yet
-    from prefect.client.schemas.schedules import CronSchedule
-    from prefect.schedules import Cron
-    from prefect.types.entrypoint import EntrypointType
+    from blr_dask.job import load_job
+    from blr_dask.pipeline.places import refuse_places
 
-    from blr_dask.orchestration import flows, server
+    refuse_places(load_job(job_path, overrides))  # and no more, since tonight's files may not be there yet
+    from blr_dask.orchestration import serving
+
+    serving.serve(absolute(job_path), overrides, serving.schedule_of(cron, timezone or "UTC"))
+
+
+def announce_rollback(store: "ModelStore", restored: "Restored") -> None:
+    """Bring the artifacts up to date, if a flow has ever posted any for this model."""
+    from blr_dask.store.runs import last_run
+
+    if not (name := last_run(store).get("name")):
+        return
+    from blr_dask.orchestration import rollback, server
+    from blr_dask.orchestration.ending import Ending
 
     try:
-        CronSchedule(cron=cron)
-    except ValueError:
-        raise BlrError(
-            f"Cannot read the schedule {cron!r}. Give five fields in quotes (minute, hour, day, month, "
-            "weekday), such as '0 2 * * *' for 02:00 every day."
-        ) from None
-    try:
-        CronSchedule(cron=cron, timezone=timezone)
-    except ValueError:
-        raise BlrError(f"There is no time zone {timezone!r}. Give a name such as Europe/Paris.") from None
-
-    with withheld(overrides) as shown, server.scheduling() as page, suppress(KeyboardInterrupt):
-        log.info(
-            "Serving %s at '%s' (%s). Runs show at %s. Stop with Ctrl-C.", path, cron, timezone or "UTC", page
-        )
-        flows.nightly.serve(
-            name=f"{name_of(path)}-{hashlib.sha256(path.encode()).hexdigest()[:6]}",
-            schedule=Cron(cron, timezone=timezone or "UTC"),
-            parameters={"job": path, "overrides": shown},
-            limit=1,
-            print_starting_message=False,
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
+        with server.recording(Ending()):
+            rollback.announce(store, name, restored)
+    except Exception as error:  # the rollback itself is done
+        log.warning("Prefect will show the withdrawn version until the next run. %s", redact(str(error)))

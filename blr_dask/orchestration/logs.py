@@ -3,12 +3,16 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from typing import Any
 
+from prefect import get_run_logger
 from prefect.context import FlowRunContext, TaskRunContext
+from prefect.exceptions import MissingContextError
 from prefect.logging.handlers import APILogHandler
 
+from blr_dask.engine.dask.progress import Progress, Watcher
 from blr_dask.errors import BlrError, BlrWarning
 from blr_dask.locations import redact
 
@@ -20,7 +24,7 @@ def _in_a_run(record: logging.LogRecord) -> bool:
 
 
 def _plain(record: logging.LogRecord) -> bool:
-    """A BlrError's message is the whole story, and its traceback only buries it."""
+    """Strip the traceback from a BlrError, whose message is the whole story."""
     if record.exc_info and isinstance(error := record.exc_info[1], BlrError):
         record.msg, record.args, record.exc_info = str(error), (), None
     return True
@@ -31,9 +35,30 @@ class _Redacting(logging.Formatter):
         return redact(super().format(record))
 
 
+def record(message: str) -> None:
+    """Put a line in the run's log alone, for what the terminal shows as a table or a bar."""
+    with suppress(MissingContextError):
+        get_run_logger().info(redact(message))
+
+
+def passes() -> Watcher:
+    """A watcher that logs each pass as it ends, from whichever thread hears of that."""
+    context, ended = copy_context(), set()
+
+    def watch(state: Progress) -> None:
+        if state.total and state.rows == state.total and state.number not in ended:
+            ended.add(state.number)
+            reused = f", {state.reused:,} of them reused" if state.reused else ""
+            context.copy().run(
+                record, f"{state.label}: {state.rows:,} rows in {state.seconds:.1f} s{reused}."
+            )
+
+    return watch
+
+
 @contextmanager
 def forwarded() -> Iterator[None]:
-    """Whatever showed the messages and warnings before still shows them."""
+    """Send our messages and warnings to the run's log too."""
     handler, show = APILogHandler(), warnings.showwarning
     handler.addFilter(_in_a_run)
     handler.setFormatter(_Redacting())

@@ -1,15 +1,14 @@
-"""The markdown of the artifacts. Whatever comes from the user's data is shown as text."""
+"""The markdown of the artifacts that each show one step of a run."""
 
-import base64
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from blr_dask.engine.apply.prediction import Outcome
 from blr_dask.engine.dask.progress import Progress
 from blr_dask.locations import redact
+from blr_dask.orchestration.markdown import image, page, table, text
 
-_MOST_ROWS = 200
+Figures = Mapping[str, Any]
 _SCORES = {
     "rows": "Rows",
     "rmse": "RMSE",
@@ -19,32 +18,14 @@ _SCORES = {
     "crps": "CRPS",
     "coverage": "Coverage",
 }
-_ROWS = {"holdout": "held-out rows", "source": "evaluation source", "training rows": "training rows"}
-_ACTIONS = {"fit": "Full fit", "update": "Update", "none": "Nothing was new"}
-
-
-def text(value: object) -> str:
-    """ASCII punctuation behind backslashes. Prefect's first UI would print character references as typed."""
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(str(value).split()))
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return "undefined"
-    if isinstance(value, float):
-        return f"{value:.5g}"
-    return f"{value:,}" if isinstance(value, int) else text(value)
-
-
-def _table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    body = list(rows)
-    lines = [[*map(_cell, header)], ["---"] * len(header), *([*map(_cell, row)] for row in body[:_MOST_ROWS])]
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return table + (f"\n\nThe first {_MOST_ROWS} of {len(body):,}." if len(body) > _MOST_ROWS else "")
-
-
-def _page(*parts: str, warnings: Sequence[str] = ()) -> str:
-    return "\n\n".join([parts[0], *(f"> **Warning:** {text(redact(each))}" for each in warnings), *parts[1:]])
+_FIT = {
+    "r_squared": "R²",
+    "noise_variance": "Noise variance",
+    "effective_dof": "Effective dof",
+    "log_evidence": "Log evidence",
+}
+ROWS = {"holdout": "held-out rows", "source": "evaluation source", "training rows": "training rows"}
+ACTIONS = {"fit": "Full fit", "update": "Update", "none": "Nothing was new"}
 
 
 def _rate(rows: int, seconds: float) -> int:
@@ -52,71 +33,82 @@ def _rate(rows: int, seconds: float) -> int:
 
 
 def progress(state: Progress) -> str:
+    """The caption of a progress bar."""
     rate = _rate(state.rows - state.reused, state.seconds)
     reused = f", {state.reused:,} reused" if state.reused else ""
     return f"{text(state.label)}: {state.rows:,} of {state.total:,} rows{reused}, {rate:,} rows a second"
 
 
-def fit(figures: Mapping[str, Any]) -> str:
-    counts = {
-        "Rows used": figures["rows"],
-        "Read": figures["rows_read"],
-        "Reused": figures["rows_reused"],
-        "Dropped": figures["rows_dropped"],
-        "Held out": figures["rows_held_out"],
-        "Seconds": round(figures["seconds"], 1),
-        "Rows a second": _rate(figures["rows_read"], figures["seconds"]),
+def scores(title: str, groups: Figures) -> str:
+    """A table with the evaluation figures of each named group."""
+    return table(
+        [title, *_SCORES.values()], ([name, *map(each.get, _SCORES)] for name, each in groups.items())
+    )
+
+
+def fit(figures: Figures, title: str) -> str:
+    """A model's summary, with the figures of its fit where it has just been made."""
+    counts = {"Rows used": figures["rows"], "Dropped": figures["rows_dropped"]}
+    counts["Held out"] = figures["rows_held_out"]
+    if figures.get("rows_filtered"):
+        counts["Filtered"] = figures["rows_filtered"]
+    if "action" in figures:
+        counts |= {
+            "Read": figures["rows_read"],
+            "Reused": figures["rows_reused"],
+            "Seconds": round(figures["seconds"], 1),
+            "Rows a second": _rate(figures["rows_read"], figures["seconds"]),
+        }
+    kinds = {
+        "Features": len(figures["features"]),
+        "Prior": figures["prior"],
+        "Noise": figures["noise"]["kind"],
+        "Intervals": figures["intervals"],
+        "Solver": figures["solver"],
     }
-    model = [len(figures["features"]), figures["prior"], figures["noise"]["kind"]]
-    names = ("r_squared", "noise_variance", "effective_dof", "log_evidence")
     targets = figures["targets"]
     parts = [
-        f"## {_ACTIONS[figures['action']]}",
-        _table(list(counts), [list(counts.values())]),
-        _table(
-            ["Features", "Prior", "Noise", "Intervals", "Solver"],
-            [[*model, figures["intervals"], figures["solver"]]],
-        ),
-        _table(
-            ["Target", "R²", "Noise variance", "Effective dof", "Log evidence"],
-            ([target, *map(each.get, names)] for target, each in targets.items()),
+        table(list(counts), [list(counts.values())]),
+        table(list(kinds), [list(kinds.values())]),
+        table(
+            ["Target", *_FIT.values()], ([target, *map(each.get, _FIT)] for target, each in targets.items())
         ),
     ]
+    if forward := figures.get("forward"):
+        parts += ["### The outgoing model on the new rows", scores("Target", forward["targets"])]
     if dropped := [row for row in figures["rows_dropped_by_column"].items() if row[1]]:
-        parts.append(_table(["Column", "Rows that lack it"], dropped))
+        parts.append(table(["Column", "Rows that lack it"], dropped))
     for target, each in targets.items():
         weights = zip(figures["features"], each["mean"], each["std"], strict=True)
-        parts += [f"### Weights for {text(target)}", _table(["Feature", "Mean", "Std"], weights)]
-    return _page(*parts, warnings=figures["warnings"])
+        parts += [f"### Weights for {text(target)}", table(["Feature", "Mean", "Std"], weights)]
+    return page(f"## {text(title)}", *parts, warnings=figures["warnings"])
 
 
-def evaluation(figures: Mapping[str, Any]) -> str:
-    def scores(title: str, groups: Mapping[str, Any]) -> str:
-        rows = ([name, *map(each.get, _SCORES)] for name, each in groups.items())
-        return _table([title, *_SCORES.values()], rows)
-
+def evaluation(figures: Figures, subject: str) -> str:
+    """An evaluation, overall and by segment. `subject` names the model that it is of."""
     parts = [
-        f"## On the {_ROWS[figures['on']]}",
-        f"Coverage is of {100 * figures['interval']:g}% {figures['intervals']} intervals. "
-        f"{figures['rows_dropped']:,} rows were dropped.",
+        f"On the {ROWS[figures['on']]}. Coverage is of {100 * figures['interval']:g}% {figures['intervals']} "
+        f"intervals. {figures['rows_dropped']:,} rows were dropped.",
         scores("Target", figures["targets"]),
     ]
     for target, each in figures["targets"].items():
         for column, segments in each["by"].items():
             parts += [f"### {text(target)} by {text(column)}", scores(column, segments)]
-    return _page(*parts, warnings=figures["warnings"])
+    return page(f"## {text(subject)}", *parts, warnings=figures["warnings"])
 
 
 def model(verdict: str, location: str, version: str | None) -> str:
-    return _page(text(verdict), _table(["Model", "Current version"], [[redact(location), version or "none"]]))
+    """What has just happened, and the version that is current."""
+    return page(text(verdict), table(["Current version", "Model"], [[version or "none", redact(location)]]))
 
 
 def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
+    """Where the predictions are, and their counts."""
     counts = [outcome.rows, outcome.reused, outcome.incomplete, outcome.unseen]
-    return _page(
+    return page(
         "## Predictions",
-        _table(["Store", "Model version"], [[redact(outcome.location), version]]),
-        _table(
+        table(["Model version", "Store"], [[version, redact(outcome.location)]]),
+        table(
             ["Rows", "Reused", "Lacking an input", "With a new level", "Rows a second"],
             [[*counts, _rate(outcome.rows - outcome.reused, seconds)]],
         ),
@@ -124,9 +116,7 @@ def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
     )
 
 
-def report(location: str, plots: Iterable[tuple[str, bytes]]) -> str:
-    images = (
-        f"### {text(title)}\n\n![plot](data:image/png;base64,{base64.b64encode(png).decode()})"
-        for title, png in plots
-    )
-    return _page(f"The full report is at {text(redact(location))}", *images)
+def report(location: str, version: str | None, plots: Iterable[tuple[str, bytes]]) -> str:
+    """Where a version's report is, and some of its plots."""
+    lead = f"The full report of version {text(version)} is at {text(redact(location))}"
+    return page(lead, *(image(title, png) for title, png in plots))

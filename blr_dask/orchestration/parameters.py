@@ -4,25 +4,52 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from blr_dask.locations import redact
+from blr_dask.errors import BlrError
+from blr_dask.job.document import read_keys
+from blr_dask.locations import absolute, redact
 
 _WITHHELD = "BLR_DASK_WITHHELD_OVERRIDES"  # in the environment, which a served run's process inherits
 _MAY_HOLD_A_SECRET = re.compile(r"options|password|secret|token|credential", re.IGNORECASE)
 
 
-def name_of(job_path: str) -> str:
-    """Lower case and dashes, as an artifact's key needs. A file named `job` goes by its folder."""
-    path = Path(job_path)
-    name = path.parent.name if path.stem == "job" else path.stem
-    return "-".join(re.findall("[a-z0-9]+", name.lower()))[:60] or "job"
+@dataclass(frozen=True)
+class Identity:
+    """A job's name in Prefect, and its model's location if the job file gives one."""
+
+    name: str
+    model: str | None
+
+    def run_name(self) -> str:
+        """The name of a run that starts now."""
+        return f"{self.name}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
+
+
+def _slug(text: object) -> str:
+    """The text in lower case and dashes, as an artifact's key needs."""
+    return "-".join(re.findall("[a-z0-9]+", str(text).lower()))[:60]
+
+
+def identity_of(job_path: str | os.PathLike[str], overrides: Sequence[str]) -> Identity:
+    """The identity of a job, even of one that is not valid. A file named `job` goes by its folder."""
+    path = Path(absolute(job_path))
+    keys: dict[str, Any] = {}
+    for settings in ((), overrides):
+        with suppress(BlrError):
+            keys = read_keys(path, settings)
+    name = _slug(keys.get("name", "")) or _slug(path.parent.name if path.stem == "job" else path.stem)
+    model = keys.get("model")
+    return Identity(name or "job", absolute(model, path.parent) if isinstance(model, str) else None)
 
 
 @contextmanager
 def withheld(overrides: Sequence[str]) -> Iterator[list[str]]:
-    """Yields the overrides with a placeholder for each that could hold a credential."""
+    """The overrides, with a placeholder for each that could hold a credential."""
     shown = [
         f"{each.partition('=')[0]}=<withheld {number}>"
         if redact(each) != each or _MAY_HOLD_A_SECRET.search(each)
@@ -37,5 +64,6 @@ def withheld(overrides: Sequence[str]) -> Iterator[list[str]]:
 
 
 def restored(overrides: Sequence[str]) -> list[str]:
+    """The overrides, with what `withheld` took out of them."""
     real = json.loads(os.environ.get(_WITHHELD, "{}"))
     return [real.get(each, each) for each in overrides]

@@ -2,15 +2,18 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextvars import copy_context
 from functools import partial
 from typing import Any
+from uuid import UUID
 
-from prefect import artifacts
+from prefect import get_client, runtime
+from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
 from blr_dask.engine.dask.progress import Progress, Watcher
 from blr_dask.orchestration import pages
+from blr_dask.store.packing import digest
 
 log = logging.getLogger("blr_dask")
 
@@ -18,59 +21,74 @@ _ROUND_SECONDS = 1.0
 _CLOSING_SECONDS = 15.0
 
 
-class ArtifactSender:
-    """Each artifact belongs to the task or flow that is running when it is posted."""
+def mark_of(model: str | None) -> dict[str, str]:
+    """The metadata that tells which model an artifact is about."""
+    return {"model": digest(model)} if model else {}
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._waiting: dict[Hashable, Callable[[], Any]] = {}
+
+class ArtifactSender:
+    """The artifacts of one run of the job `name`, whose model lies at `model`.
+
+    Each belongs to the task or flow that first posts its key. Posting the key again replaces its content.
+    """
+
+    def __init__(self, name: str, model: str | None) -> None:
+        self._name, self._mark = name, mark_of(model)
+        self._waiting: dict[str, ArtifactCreate] = {}
+        self._sent: dict[str, UUID] = {}
         self._closed = threading.Event()
-        self._sender = threading.Thread(target=self._send, name="blr-artifacts", daemon=True)
-        self._sender.start()
+        self._thread = threading.Thread(target=copy_context().run, args=[self._send_rounds], daemon=True)
+        self._thread.start()
+
+    def _poster(self, key: str, kind: str) -> Callable[[str, Any], None]:
+        key = f"{self._name}-{key}"
+        owners = {"flow_run_id": runtime.flow_run.id, "task_run_id": runtime.task_run.id}
+        artifact = partial(ArtifactCreate, key=key, type=kind, metadata_=self._mark, **owners)
+
+        def post(description: str, data: Any) -> None:
+            self._waiting[key] = artifact(description=description, data=data)
+
+        return post
 
     def page(self, key: str, description: str, markdown: str) -> None:
-        self._post(artifacts.create_markdown_artifact, key, description, markdown=markdown)
-
-    def link(self, key: str, description: str, url: str) -> None:
-        self._post(artifacts.create_link_artifact, key, description, link=url)
-
-    def _post(self, create: Callable[..., Any], key: str, description: str, **content: str) -> None:
-        key = f"{self._name}-{key}"
-        self._waiting[key] = partial(copy_context().run, create, key=key, description=description, **content)
+        """Post a page of markdown."""
+        self._poster(key, "markdown")(description, markdown)
 
     def progress(self, key: str) -> Watcher:
-        """One bar, which shows the pass in hand. Only the latest state is sent."""
-        context, key, made = copy_context(), f"{self._name}-{key}-progress", None
-
-        def show(state: Progress) -> None:
-            nonlocal made
-            percent, text = 100 * state.rows / max(state.total, 1), pages.progress(state)
-            if made:
-                artifacts.update_progress_artifact(made, percent, text)
-            else:
-                made = artifacts.create_progress_artifact(percent, key, text)
+        """A watcher that shows the pass in hand on one bar."""
+        post = self._poster(f"{key}-progress", "progress")
 
         def watch(state: Progress) -> None:
-            self._waiting[key] = partial(context.run, show, state)
+            post(pages.progress(state), 100 * state.rows / max(state.total, 1))
 
         return watch
 
-    def _send(self) -> None:
-        """What fails waits for the next round, in case the server comes back."""
+    def _send(self, key: str, artifact: ArtifactCreate) -> None:
+        with get_client(sync_client=True) as client:
+            if key in self._sent:
+                change = ArtifactUpdate(data=artifact.data, description=artifact.description)
+                client.update_artifact(self._sent[key], change)
+            else:
+                self._sent[key] = client.create_artifact(artifact).id
+
+    def _send_rounds(self) -> None:
         is_last = False
         while not is_last:
             is_last = self._closed.wait(_ROUND_SECONDS)
             for key in list(self._waiting):
-                send = self._waiting.pop(key)
+                artifact = self._waiting.pop(key)
                 try:
-                    send()
+                    self._send(key, artifact)
                 except Exception:
                     log.debug("Could not send the artifact %s.", key, exc_info=True)
-                    self._waiting[key] = self._waiting.pop(key, send)  # last, so that it blocks no other
+                    self._waiting.setdefault(
+                        key, artifact
+                    )  # last in the next round, so that it blocks no other
                     if self._closed.is_set():
                         return
                     break
 
     def close(self) -> None:
+        """Send what is waiting, within a few seconds."""
         self._closed.set()
-        self._sender.join(_CLOSING_SECONDS)
+        self._thread.join(_CLOSING_SECONDS)

@@ -16,7 +16,7 @@ from prefect.logging.handlers import APILogWorker, PrefectConsoleHandler
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.orchestration.embedded import embedded
-from blr_dask.orchestration.session import Ending
+from blr_dask.orchestration.ending import Ending
 
 log = logging.getLogger("blr_dask")
 
@@ -38,6 +38,11 @@ def _fault() -> str | None:
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         return (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
     return None
+
+
+def answers() -> bool:
+    """Whether a server is configured, and is up."""
+    return bool(settings.get_current_settings().api.url) and _fault() is None
 
 
 def _stop_retrying_if_lost() -> None:
@@ -75,7 +80,7 @@ def _reached(lasting: bool) -> Iterator[None]:
 
 @contextmanager
 def _console_silenced() -> Iterator[None]:
-    """The command prints its own progress and its one message. Prefect's log still reaches the server."""
+    """Keep Prefect's log off the terminal, where the command prints its own. It still reaches the server."""
     handlers = [
         *(each for each in logging.getLogger().handlers if isinstance(each, PrefectConsoleHandler)),
         *logging.getLogger("prefect._internal").handlers,
@@ -94,7 +99,7 @@ def _console_silenced() -> Iterator[None]:
 
 
 def _flush(ending: Ending) -> None:
-    """The server learns of tasks through events, and stores them a moment after it gets them."""
+    """Wait for the server to store the tasks, which it does a moment after their events reach it."""
     EventsWorker.drain_all(timeout=_FLUSH_SECONDS)
     APILogWorker.drain_all(timeout=_FLUSH_SECONDS)
     if ending.flow_run is None:
@@ -111,7 +116,7 @@ def _flush(ending: Ending) -> None:
 
 @contextmanager
 def recording(ending: Ending) -> Iterator[None]:
-    """For one run in this process, which must end promptly even if the server does not answer."""
+    """A server for one run in this process, which must end promptly even if the server does not answer."""
     with ExitStack() as stack:
         stack.enter_context(_console_silenced())
         stack.enter_context(settings.temporary_settings(set_defaults=_IMPATIENT))
@@ -129,6 +134,6 @@ def recording(ending: Ending) -> Iterator[None]:
 
 @contextmanager
 def scheduling() -> Iterator[str]:
-    """Yields the address of the UI."""
+    """A server that schedules runs. Yields the address of its UI."""
     with _reached(lasting=True):
         yield redact(settings.get_current_settings().ui_url or "the Prefect UI")

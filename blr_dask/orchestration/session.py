@@ -2,94 +2,100 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
-from uuid import UUID
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
 from distributed import Client
 from prefect.context import TaskRunContext
 
 from blr_dask import pipeline
-from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.engine.dask.cluster import connected, explained
 from blr_dask.engine.dask.progress import watching
+from blr_dask.errors import BlrError, GateError
 from blr_dask.job import Job, load_job
-from blr_dask.locations import absolute
 from blr_dask.model import Model
-from blr_dask.orchestration import logs
-from blr_dask.orchestration.parameters import name_of, restored
-from blr_dask.orchestration.result import RunResult
+from blr_dask.orchestration import logs, notices, pages
+from blr_dask.orchestration.ending import ending
+from blr_dask.orchestration.failures import cause_of, standing
+from blr_dask.orchestration.other_runs import signed_in, warn_of_shared_name
+from blr_dask.orchestration.parameters import identity_of, restored
 from blr_dask.orchestration.sender import ArtifactSender
 from blr_dask.store.models import ModelStore
 
 log = logging.getLogger("blr_dask")
 
 
-@dataclass
-class Ending:
-    """How a flow's own code ended, which its caller needs when Prefect fails to record that."""
-
-    result: RunResult | None = None
-    error: Exception | None = None
-    flow_run: UUID | None = None
-    task_runs: set[UUID] = field(default_factory=set)
-    when_work_ends: Callable[[], None] = lambda: None
-
-
-_ending: ContextVar[Ending | None] = ContextVar("ending", default=None)
-
-
-@contextmanager
-def observing() -> Iterator[Ending]:
-    token = _ending.set(observed := Ending())
-    try:
-        yield observed
-    finally:
-        _ending.reset(token)
-
-
-def ending() -> Ending:
-    return _ending.get() or Ending()
-
-
 class Session:
-    """Pass it to the tasks. Its attributes are theirs, and may change between releases."""
+    """The value to pass to the tasks. Its attributes are theirs, and may change between releases."""
 
-    def __init__(self, job: Job, store: ModelStore | None, board: ArtifactSender, cluster: ExitStack) -> None:
-        self.job, self.store, self.board, self._cluster = job, store, board, cluster
+    def __init__(
+        self, job: Job, store: ModelStore | None, artifacts: ArtifactSender, cluster: ExitStack
+    ) -> None:
+        self.job, self.store, self.artifacts, self._cluster = job, store, artifacts, cluster
         self.candidate: pipeline.Candidate | None = None
-        self.evaluation: Evaluation | None = None
+        self.evaluation: pipeline.KeyedEvaluation | None = None
+        self.backtest: dict[str, Any] | None = None
         self._current: Model | None = None
         self._client: Client | None = None
 
     @property
     def model(self) -> Model:
-        """The one that this session fitted, or else the current one."""
+        """The model that this session fitted, or else the current one."""
         if self.candidate:
             return self.candidate.model
         self._current = self._current or pipeline.current(self.job)
         return self._current
 
+    @property
+    def published(self) -> str | None:
+        """The version that this session made, if it has made one."""
+        return self.model.version if self.candidate and self.candidate.action != "none" else None
+
     def connect(self) -> Client:
-        """Anew if the scheduler was lost: without a client, Dask would quietly compute in this process."""
+        """The job's client, made anew if the scheduler was lost: without one, Dask would compute here."""
         if self._client is None or self._client.status != "running":
             self._cluster.close()
             self._client = self._cluster.enter_context(connected(**dict(self.job.cluster)))
             link, workers = self._client.dashboard_link, len(self._client.nthreads())
             log.info("Dask workers: %d. Dashboard: %s", workers, link)
-            self.board.link("dashboard", "The Dask dashboard, while the cluster is up", link)
+            self.artifacts.page(
+                "dashboard", "The Dask dashboard, while the cluster is up", f"[{link}]({link})"
+            )
         return self._client
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """The body of a task."""
+        """The body of a task: on the cluster, with its passes on a progress bar and in the log."""
         if context := TaskRunContext.get():
             ending().task_runs.add(context.task_run.id)
             ending().flow_run = context.task_run.flow_run_id
-        with explained(self.connect()), watching(self.board.progress(name)):
+        with explained(self.connect()), watching(self.artifacts.progress(name)), watching(logs.passes()):
             yield
+
+    def post_evaluation(self, is_rejected: bool = False) -> None:
+        """Post the evaluation, if there is one, saying which model it is of."""
+        if self.evaluation is None:
+            return
+        if version := self.model.version:
+            subject = f"Version {version}, which fails its gate" if is_rejected else f"Version {version}"
+        else:
+            subject = "A candidate that was rejected" if is_rejected else "A candidate that is not published"
+        self.artifacts.page("evaluation", subject, pages.evaluation(self.evaluation.figures, subject))
+
+
+def _tell_failure(
+    error: Exception, store: ModelStore | None, artifacts: ArtifactSender, run: Session | None
+) -> None:
+    """Say which version is current: in a note on the error, in the log and in the model's artifact."""
+    note = standing(store, run.published if run else None)
+    error.add_note(note)
+    logs.record(note)
+    if run and isinstance(error, GateError):
+        run.post_evaluation(is_rejected=True)
+    if store:
+        with suppress(BlrError, OSError):
+            notices.post_model(artifacts, store, f"The run failed. {cause_of(error)}")
 
 
 @contextmanager
@@ -97,20 +103,31 @@ def session(
     job: str | os.PathLike[str], overrides: Sequence[str] = (), *, writing: bool = True
 ) -> Iterator[Session]:
     """Within a flow: read the job file, lock its model unless `writing` is false, and reach its cluster."""
-    try:
-        with ExitStack() as stack:
-            stack.enter_context(logs.forwarded())
-            loaded = load_job(job, restored(overrides))
-            board = stack.enter_context(closing(ArtifactSender(name_of(absolute(job)))))
-            stack.callback(ending().when_work_ends)
-            if writing:
-                pipeline.open_sources(loaded)
-            store = stack.enter_context(pipeline.writing(loaded)) if writing else None
-            opened = Session(loaded, store, board, stack.enter_context(ExitStack()))
-            if not writing:
-                log.info("Using version %s of the model.", opened.model.version)
-            opened.connect()
-            yield opened
-    except Exception as error:
-        ending().error = error
-        raise
+    overrides = restored(overrides)
+    identity = identity_of(job, overrides)
+    folder = ModelStore(identity.model) if identity.model else None
+    run: Session | None = None
+    with logs.forwarded(), closing(ArtifactSender(identity.name, identity.model)) as artifacts:
+        try:
+            with ExitStack() as stack:
+                loaded = load_job(job, overrides)
+                warn_of_shared_name(identity)
+                store = stack.enter_context(pipeline.writing(loaded)) if writing else None
+                stack.enter_context(pipeline.cataloguing(loaded))
+                if store:
+                    stack.enter_context(signed_in(store, identity.name))
+                    pipeline.open_sources(loaded)
+                run = Session(loaded, store, artifacts, stack.enter_context(ExitStack()))
+                if not writing:
+                    log.info("Using version %s of the model.", run.model.version)
+                run.connect()
+                yield run
+        except Exception as error:
+            ending().error = error
+            _tell_failure(error, folder, artifacts, run)
+            raise
+        finally:
+            ending().when_work_ends()
+            if folder:
+                with suppress(BlrError, OSError):  # the run has its own error, or its results stand
+                    notices.post_history(artifacts, folder)

@@ -6,16 +6,18 @@ Call them in order, in a flow, on the value that `session` yields. `ingest` need
 import errno
 import logging
 import time
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from blr_dask import pipeline
-from blr_dask.errors import BlrError, GateError
+from blr_dask.errors import BlrError
 from blr_dask.ingest.ingest import ingest as ingest_table
-from blr_dask.orchestration import logs, pages
+from blr_dask.model import Model
+from blr_dask.orchestration import logs, notices, pages
+from blr_dask.orchestration.markdown import number
 from blr_dask.orchestration.session import Session, session
 from blr_dask.sources.options import ReadOptions
 from blr_dask.store.models import ModelStore
@@ -24,12 +26,13 @@ __all__ = ["evaluate", "fit", "ingest", "predict", "publish", "report", "session
 
 log = logging.getLogger("blr_dask")
 
+_LOGGED = {"rmse": "RMSE", "nlpd": "NLPD", "coverage": "coverage"}
 _LASTING = (BlrError, Warning, ValueError, TypeError, LookupError, AttributeError, ImportError, MemoryError)
 _LASTING_CODES = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES}
 
 
 def _may_pass(task: Any, run: Any, state: Any) -> bool:
-    """Drivers and Dask raise their own types for an outage, so name what cannot pass instead."""
+    """Whether a retry may help. Drivers and Dask each have their own types for an outage."""
     error = state.data
     return not isinstance(error, _LASTING) and getattr(error, "errno", None) not in _LASTING_CODES
 
@@ -38,94 +41,97 @@ _ONCE: dict[str, Any] = {"cache_policy": NO_CACHE, "persist_result": False}
 _RETRIED = dict[str, Any](_ONCE, retries=3, retry_delay_seconds=[2, 15, 60], retry_condition_fn=_may_pass)
 
 
-def _store(run: Session) -> ModelStore:
+def _locked_store(run: Session) -> ModelStore:
     if run.store is None:
         raise BlrError("This session does not hold the model's lock. Open it without `writing=False`.")
     return run.store
 
 
-def _published(run: Session) -> None:
+def _published_model(run: Session) -> Model:
     if run.model.version is None:
         raise BlrError("The fitted model has not passed its gate yet. Call `publish` first.")
+    return run.model
 
 
 @task(name="ingest", task_run_name="ingest", **_ONCE)
 def ingest(source: str, destination: str, append: bool = False, read: dict[str, Any] | None = None) -> int:
-    """As `blr ingest`; `read` is the job file's key. Not retried: appending twice doubles the rows."""
+    """Do as `blr ingest`, with the job file's key `read`. Not retried: appending twice doubles the rows."""
     with logs.forwarded():
         rows = ingest_table(source, destination, append=append, options=ReadOptions.parse(read or {}))
         log.info("Ingested %s rows.", f"{rows:,}")
     return rows
 
 
+def _log_scores(lead: str, figures: Mapping[str, Any]) -> None:
+    for target, each in figures["targets"].items():
+        scores = ", ".join(f"{label} {number(each[name])}" for name, label in _LOGGED.items())
+        logs.record(f"{lead}, {target} has {scores}, over {each['rows']:,} rows.")
+
+
 @task(name="fit", task_run_name="fit or update", **_RETRIED)
 def fit(run: Session, refit: bool = False) -> dict[str, Any]:
     """Update the job's model, or fit one. Nothing is current until `publish`."""
     with run.step("fit"):
-        run.candidate, run.evaluation = pipeline.candidate(run.job, _store(run), refit), None
-    figures = run.candidate.figures()
-    run.board.page("fit", "Rows, throughput and the fitted model", pages.fit(figures))
+        run.candidate, run.evaluation = pipeline.candidate(run.job, _locked_store(run), refit), None
+    figures, title = run.candidate.figures(), pages.ACTIONS[run.candidate.action]
+    if figures["forward"]:
+        _log_scores("Under the outgoing model, on the new rows", figures["forward"])
+    logs.record(
+        f"{title}: {figures['rows_read']:,} rows read and {figures['rows_reused']:,} reused. The model has "
+        f"{figures['rows']:,} rows and {len(figures['features']):,} features."
+    )
+    run.artifacts.page("fit", "Rows, throughput and the fitted model", pages.fit(figures, title))
     return figures
 
 
 @task(name="evaluate", task_run_name="evaluate", **_RETRIED)
 def evaluate(run: Session) -> dict[str, Any]:
-    """Judge the model that `fit` made, or else the current one."""
+    """Score the model that `fit` made, or else the current one."""
     with run.step("evaluate"):
-        run.evaluation = pipeline.evaluate(run.job, run.model)
-    run.board.page("evaluation", "Accuracy and coverage", pages.evaluation(run.evaluation.figures))
-    return run.evaluation.figures
+        run.evaluation = pipeline.gated_evaluation(run.job, run.model)
+    figures = run.evaluation.figures
+    _log_scores(f"On the {pages.ROWS[figures['on']]}", figures)
+    run.post_evaluation()
+    return figures
 
 
 @task(name="publish", task_run_name="gate and publish", **_RETRIED)
 def publish(run: Session) -> str | None:
     """Apply the job's gate and make the fitted model current. Returns its version."""
-    store, found = _store(run), run.candidate
+    store, found, gate = _locked_store(run), run.candidate, run.job.gate
     if found is None:
         raise BlrError("There is no fitted model to publish. Call `fit` first.")
-
-    def post(verdict: str) -> None:
-        run.board.page(
-            "model", "The gate and the version", pages.model(verdict, store.location, store.current())
-        )
-
-    is_done = found.model.version is not None and found.model.version == store.current()  # on a retry
-    try:
-        with run.step("gate"):
-            pipeline.publish(
-                run.job, store, replace(found, action="none") if is_done else found, run.evaluation
-            )
-    except GateError as error:
-        post(str(error))
-        raise
+    with run.step("gate"):
+        if gate and gate.needs_evaluation and run.evaluation is None:
+            run.evaluation = pipeline.gated_evaluation(run.job, found.model)
+        pipeline.publish(run.job, store, found, run.evaluation)
+    run.post_evaluation()
     if found.action == "none":
-        post("Nothing was new, so the version stays.")
+        verdict = "Nothing was new, and the version still passes its gate." if gate else "Nothing was new."
     else:
-        post("The gate passed, and the model is published." if run.job.gate else "Published, with no gate.")
+        verdict = "The gate passed, and the model is published." if gate else "Published, with no gate."
+    notices.post_model(run.artifacts, store, verdict)
     return found.model.version
 
 
 @task(name="predict", task_run_name="predict", **_RETRIED)
 def predict(run: Session) -> str:
-    """Write the job's predictions. Returns the store's location."""
+    """Write the job's predictions. Returns their location."""
     began = time.monotonic()
     with run.step("predict"):
-        _published(run)
-        outcome = pipeline.predict(run.job, run.model)
+        outcome = pipeline.predict(run.job, _published_model(run))
     page = pages.predictions(outcome, run.model.version, time.monotonic() - began)
-    run.board.page("predictions", "Where the predictions are", page)
+    run.artifacts.page("predictions", "Where the predictions are", page)
     return outcome.location
 
 
 @task(name="report", task_run_name="report", **_RETRIED)
 def report(run: Session) -> str:
     """Write the HTML report, and post its key plots. Returns its location."""
-    from blr_dask.pipeline import reporting
-    from blr_dask.report import key_plots
-
+    evaluation = run.evaluation.evaluation if run.evaluation else None
+    figures = run.candidate.figures() if run.candidate else None
     with run.step("report"):
-        _published(run)
-        figures = run.candidate.figures() if run.candidate else None
-        location = reporting.report(run.job, run.model, run.evaluation, figures)
-    run.board.page("report", "Key plots", pages.report(location, key_plots(run.model, run.evaluation)))
+        location = pipeline.report(run.job, _published_model(run), evaluation, figures)
+    logs.record(f"The report is at {location}.")
+    notices.post_report(run.artifacts, location, run.model, evaluation)
     return location

@@ -1,21 +1,15 @@
 """A job's steps as plain functions, on the active Dask client. The commands and the flows only wire them."""
 
 from blr_dask.pipeline.checking import check, open_sources
+from blr_dask.pipeline.evaluating import KeyedEvaluation, evaluate
+from blr_dask.pipeline.folder import cataloguing, current, writing
 from blr_dask.pipeline.predicting import predict
 from blr_dask.pipeline.reporting import needs_data, report
-from blr_dask.pipeline.training import Candidate, candidate, current, evaluate, publish, train, writing
+from blr_dask.pipeline.training import Candidate, candidate, gated_evaluation, publish, train
+from blr_dask.pipeline.withdrawing import Restored, rollback
 
 __all__ = [
-    "Candidate",
-    "candidate",
-    "check",
-    "current",
-    "evaluate",
-    "needs_data",
-    "open_sources",
-    "predict",
-    "publish",
-    "report",
-    "train",
+    "Candidate", "KeyedEvaluation", "Restored", "candidate", "cataloguing", "check", "current", "evaluate",
+    "gated_evaluation", "needs_data", "open_sources", "predict", "publish", "report", "rollback", "train",
     "writing",
-]
+]  # fmt: skip

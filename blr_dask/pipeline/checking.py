@@ -3,10 +3,10 @@
 from typing import Any
 
 from blr_dask.engine.dask.memory import Limits
-from blr_dask.engine.fit.preparation import prepare
+from blr_dask.engine.fit.outline import outline
 from blr_dask.job import Job
 from blr_dask.pipeline.places import refuse_places
-from blr_dask.sources import Request, open_table
+from blr_dask.sources import Request
 
 
 def open_sources(job: Job) -> None:
@@ -14,25 +14,25 @@ def open_sources(job: Job) -> None:
     refuse_places(job)
     if job.can_evaluate:
         request = job.inputs() | Request(job.target, job.evaluation.columns)
-        open_table(job.evaluation.source or job.source, request, job.read, anchor=job.target)
+        job.opened(job.evaluation.source or job.source, request)
     if job.predict:
         request = job.inputs() | Request(raw=job.predict.keep)
-        open_table(job.predict.source or job.source, request, job.read, anchor=job.target)
+        job.opened(job.predict.source or job.source, request)
 
 
 def check(job: Job) -> dict[str, Any]:
     """Surveys the source if the number of features depends on it. Memory is in bytes."""
     open_sources(job)
-    prepared, limits = prepare(job.source, job.spec()), Limits.here()
+    found, limits = outline(job.source, job.spec()), Limits.here()
     return {
-        "rows": prepared.table.rows,
-        "files": len(prepared.table.files),
-        "partitions": len(prepared.partitions),
-        "features": prepared.features.size,
-        "passes": prepared.surveyed + job.noise.passes + 1 + (job.intervals == "calibrated"),
-        "memory_per_worker": prepared.projection.worker(limits.threads),
+        "rows": found.rows,
+        "files": found.files,
+        "partitions": found.partitions,
+        "features": found.features,
+        "passes": found.passes,
+        "memory_per_worker": found.projection.worker(limits.threads),
         "memory_per_worker_available": limits.worker,
-        "memory_on_client": prepared.projection.client,
+        "memory_on_client": found.projection.client,
         "memory_on_client_available": limits.client,
-        "warnings": prepared.warnings,
+        "warnings": found.warnings,
     }

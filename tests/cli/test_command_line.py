@@ -76,6 +76,24 @@ def test_failures_have_their_exit_status_and_harm_nothing(blr, job, tmp_path):
         done = blr(*arguments, status=status)
         assert message in done.stderr and done.stderr.count("Error:") == 1 and not done.stdout
     assert blr_dask.load(tmp_path / "model").version == version
+    rows = json.loads(blr("history", "model", "--json").stdout)
+    assert [(row["verdict"], row["version"]) for row in rows] == [
+        (verdict, version) for verdict in ("published", "failed", "rejected")
+    ]
+
+
+def test_workers_that_keep_dying_are_named_as_the_cause(blr, job, tmp_path, monkeypatch):
+    (tmp_path / "fatal.py").write_text(
+        "import multiprocessing, os\n"
+        "def features(x): return os._exit(1) if multiprocessing.parent_process() else x\n"
+    )
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "1")
+    store(table(), tmp_path / "rows.zarr", 120)
+    job(features=[{"kind": "linear", "columns": ["x"]}], cluster={"workers": 1})
+    fatal = "features.0={kind: custom, columns: [x], function: 'fatal:features'}"
+    assert (
+        "2 workers died in turn on the same task" in blr("fit", "job.yaml", "--set", fatal, status=1).stderr
+    )
 
 
 @pytest.mark.parametrize(("rows", "columns", "levels"), [(2_000_000, 12, 5), (600_000, 1, 2500)])

@@ -5,15 +5,18 @@ import os
 import runpy
 import signal
 from contextlib import ExitStack, suppress
+from functools import partial
 
 import httpx
 import pytest
+import xarray as xr
 from markdown_it import MarkdownIt
 
 from blr_dask import BlrError, GateError, orchestration, pipeline
 from blr_dask.engine.dask.progress import watching
 from blr_dask.store.models import ModelStore
 from tests.end_to_end.harness import (
+    CHUNK,
     MARKUP,
     ROOT,
     ROWS,
@@ -50,6 +53,14 @@ class Server:
     def artifacts(self, run):
         found = self.post("artifacts/filter", artifacts={"flow_run_id": {"any_": [run["id"]]}})
         return {each["key"].removeprefix("sales-"): each["data"] for each in found if each["key"]}
+
+    def latest_page(self, key):
+        """The newest artifact of a key, as HTML."""
+        found = httpx.get(f"{self.url}/artifacts/{key}/latest").raise_for_status().json()
+        return MarkdownIt().enable("table").render(found["data"])
+
+    def state(self, run):
+        return httpx.get(f"{self.url}/flow_runs/{run['id']}").json()["state"]
 
     def log(self, run):
         found = self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
@@ -131,6 +142,16 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
     assert "data:image/png;base64," in shown["report"]
     assert f"Published version {version(job)}" in server.log(run)
     assert predictions(job).sizes == {"row": ROWS}
+    for line in (
+        f"Evaluating: {ROWS:,} rows",
+        f"{ROWS:,} rows read and 0 reused",
+        "y has RMSE 0.",
+        "report.html",
+    ):
+        assert line in server.log(run)
+    assert f"<h2>Version {version(job)}</h2>" in server.latest_page("sales-evaluation")
+    form = deployments["nightly"]["parameter_openapi_schema"]["properties"]
+    assert "key.path=value" in form["overrides"]["description"] and "afresh" in form["refit"]["description"]
 
 
 def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkeypatch, capfd):
@@ -167,6 +188,84 @@ def test_a_failed_gate_fails_the_run_once_with_its_reason(server, job):
     assert "The gate failed" in server.artifacts(run)["model"]
     assert "depend" in server.log(run)
     assert "Traceback" not in server.log(run)
+    assert run["state_name"] == "GateFailed" and "There is no current version" in run["state"]["message"]
+    assert "A candidate that was rejected" in server.latest_page("sales-evaluation")
+
+
+def test_the_artifacts_follow_the_model_through_nights_failures_and_a_rollback(server, job):
+    from blr_dask.cli.model_commands import rollback
+
+    named = ["name=North Sales", "predict=null"]
+    first = orchestration.run(str(job), named).fit["version"]
+    table(CHUNK, seed=1).to_zarr(job.parent / "rows.zarr", append_dim="row", consolidated=False)
+    second = orchestration.run(str(job), named).fit["version"]
+    history = server.latest_page("north-sales-history")
+    assert server.latest()["name"].startswith("north-sales-")
+    assert history.count("<td>published</td>") == history.count("data:image/png") == 2
+    assert "change since the last run" in history and f"In use: {second}" in history
+
+    for fault, cause in (("target=yy", "Did you mean 'y'?"), ("holdot=1", "Did you mean 'holdout'?")):
+        with pytest.raises(BlrError, match="Did you mean"):
+            orchestration.run(str(job), [*named, fault])
+        state = server.latest()["state"]
+        assert (state["type"], state["name"]) == ("FAILED", "BadJob")
+        assert state["message"].endswith(f"{cause} Version {second} stays current.")
+
+    rollback(str(job.parent / "model"))
+    assert server.latest()["name"].startswith("north-sales-")
+    for key in ("model", "history", "fit", "evaluation", "report"):
+        page = server.latest_page(f"north-sales-{key}")
+        assert first in page and second not in page
+
+    assert "also named" not in server.log(server.latest())
+    with pytest.raises(BlrError, match="Did you mean"):
+        orchestration.run(str(job), [*named, "model=south", "target=yy"])
+    assert "also named 'north-sales'" in server.log(server.latest())
+
+
+def test_the_next_run_marks_a_killed_one_as_crashed(server, job, pause):
+    with pause.holding(), Command("blr", "run", job) as command:
+        pause.worker(command)
+        killed = server.latest()
+        until(lambda: server.tasks(killed), 20)
+    assert server.state(killed)["type"] == "RUNNING"
+    with pytest.raises(BlrError, match="Did you mean"):
+        orchestration.run(str(job), ["target=yy"])
+    assert server.state(killed)["type"] == "CRASHED" and "killed" in server.state(killed)["message"]
+    assert server.tasks(killed) == {"fit or update": ("CRASHED", 1)}
+
+
+def test_a_served_job_runs_and_a_schedule_that_was_switched_off_is_told(server, job):
+    line = ("blr", "serve", job, "--cron", "0 2 1 1 *", "--set", "predict=null")
+    with Command(*line, PREFECT_RUNNER_POLL_FREQUENCY="1") as command:
+        until(lambda: "Stop with Ctrl-C" in command.err or command.poll() is not None)
+        assert f"Serving {job} at '0 2 1 1 *' (UTC)" in command.err
+        (deployment,) = server.post("deployments/filter", deployments={"name": {"like_": "sales-"}})
+        run = server.post(f"deployments/{deployment['id']}/create_flow_run")
+        until(lambda: server.state(run)["type"] not in ("SCHEDULED", "PENDING", "RUNNING"))
+        assert server.state(run)["type"] == "COMPLETED" and version(job), command.err
+        command.send_signal(signal.SIGINT)
+        command.ends_with(0)
+    place = f"{server.url}/deployments/{deployment['id']}"
+    assert httpx.get(place).json()["paused"]
+    httpx.patch(
+        f"{place}/schedules/{deployment['schedules'][0]['id']}", json={"active": False}
+    ).raise_for_status()
+    with Command(*line) as command:
+        until(lambda: "Stop with Ctrl-C" in command.err or command.poll() is not None)
+        assert "switched off" in command.err and "0 2 1 1" not in command.err
+
+
+def test_the_demo_runs_and_keeps_changes_to_its_job(services, tmp_path, monkeypatch, capsys):
+    from blr_dask.cli import data_commands, demos
+
+    monkeypatch.setattr(demos, "synthetic_frames", partial(demos.synthetic_frames, 30_000))
+    (job,) = demos.prepared("synthetic", tmp_path)
+    job.write_text(job.read_text().replace("{workers: 2}", f"{{address: '{services[1]}'}}"))
+    data_commands.demo(data_commands.Data.synthetic, tmp_path)
+    assert "demand on the holdout" in capsys.readouterr().out and services[1] in job.read_text()
+    predicted, truth = predictions(job), xr.open_zarr(job.parent / "test.zarr", consolidated=False).demand
+    assert 0.87 < ((predicted.demand_lower < truth) & (truth < predicted.demand_upper)).mean() < 0.93
 
 
 def test_the_example_flows_and_score_run(server, job):
@@ -201,8 +300,12 @@ def test_a_terminated_run_is_recorded_and_leaves_no_process(server, job, pause):
     assert (server.latest()["state_type"], version(job)) == ("CRASHED", None)
 
 
-def test_results_land_when_the_embedded_server_dies(job, pause, tmp_path):
-    with Command("blr", "run", job, PREFECT_API_URL="", PREFECT_HOME=str(tmp_path / "home")) as command:
+def test_an_embedded_server_is_reached_past_a_proxy_and_results_land_when_it_dies(job, pause, tmp_path):
+    closed = f"http://127.0.0.1:{free_port()}"
+    proxy = {"http_proxy": closed, "HTTP_PROXY": closed, "no_proxy": "", "NO_PROXY": ""}
+    with Command(
+        "blr", "run", job, PREFECT_API_URL="", PREFECT_HOME=str(tmp_path / "home"), **proxy
+    ) as command:
         with pause.holding():
             pause.worker(command)
             (embedded,) = command.children()
@@ -213,7 +316,7 @@ def test_results_land_when_the_embedded_server_dies(job, pause, tmp_path):
     assert predictions(job).attrs["model_version"] == version(job)
 
 
-def test_what_cannot_work_is_refused_before_a_run_starts(job):
+def test_what_cannot_work_is_refused(job):
     from prefect import settings
 
     with pytest.raises(BlrError, match="Did you mean 'y'"):
@@ -225,3 +328,5 @@ def test_what_cannot_work_is_refused_before_a_run_starts(job):
     absent = {settings.PREFECT_API_URL: f"http://127.0.0.1:{free_port()}/api"}
     with settings.temporary_settings(absent), pytest.raises(BlrError, match="Cannot use the Prefect server"):
         orchestration.run(str(job))
+    with settings.temporary_settings(absent), pytest.raises(BlrError, match="Did you mean 'holdout'"):
+        orchestration.run(str(job), ["holdot=1"])

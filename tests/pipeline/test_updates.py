@@ -50,7 +50,9 @@ def test_nothing_new_reads_no_rows_and_makes_no_version(job, tmp_path, caplog, m
     store(table(6000), tmp_path / "rows.zarr", 2000)
     job = job(features=TERMS, holdout=0.2, intervals="calibrated")
     version = update(job).model.version
-    monkeypatch.setattr("blr_dask.engine.rows.numbered", lambda *_: pytest.fail("rows were read"))
+    monkeypatch.setattr(
+        "blr_dask.rows.pipeline.RowPipeline.numbered", lambda *_: pytest.fail("rows were read")
+    )
     with caplog.at_level(logging.INFO, "blr_dask"):
         again = update(job)
     assert (again.rows_read, again.model.version) == (0, version) and "Nothing is new" in caplog.text

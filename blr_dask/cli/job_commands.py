@@ -1,0 +1,124 @@
+"""The commands that take a job file. Each calls the pipeline or a flow, and prints the result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from blr_dask.cli import tables, terminal
+from blr_dask.cli.arguments import AsJson, JobFile, Settings
+
+if TYPE_CHECKING:
+    from blr_dask.job import Job
+
+
+def _job(path: str, settings: list[str] | None) -> "Job":
+    from blr_dask.job import load_job
+
+    return load_job(path, settings or ())
+
+
+@contextmanager
+def _cluster(job: "Job") -> Iterator[None]:
+    from blr_dask.engine.dask.cluster import connected
+    from blr_dask.pipeline import cataloguing
+
+    with connected(**dict(job.cluster)), cataloguing(job), terminal.progress_shown():
+        yield
+
+
+def run(
+    job: JobFile,
+    settings: Settings = None,
+    refit: Annotated[bool, typer.Option("--refit", help="Fit afresh, even if an update would do.")] = False,
+) -> None:
+    """Run the Prefect flow: fit or update, evaluate, gate, publish, predict and report."""
+    from blr_dask import orchestration
+    from blr_dask.locations import redact
+
+    with terminal.progress_shown():
+        result = orchestration.run(job, settings or (), refit)
+    tables.fit(result.fit)
+    if result.evaluation:
+        tables.evaluation(result.evaluation)
+    for name, location in (("Predictions", result.predictions), ("Report", result.report)):
+        if location:
+            tables.line(f"{name}: {redact(location)}")
+
+
+def _train(path: str, settings: list[str] | None, as_json: bool, refit: bool) -> None:
+    from blr_dask import pipeline
+
+    job = _job(path, settings)
+    with _cluster(job):
+        found = pipeline.train(job, refit)
+    terminal.show(found.figures(), as_json, tables.fit)
+
+
+def fit(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Fit the model afresh, and publish it if it passes the gate."""
+    _train(job, settings, as_json, refit=True)
+
+
+def update(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Bring the model up to date, reading only what is new or changed."""
+    _train(job, settings, as_json, refit=False)
+
+
+def predict(job: JobFile, settings: Settings = None) -> None:
+    """Write the current model's predictions."""
+    from blr_dask import pipeline
+    from blr_dask.locations import redact
+
+    loaded = _job(job, settings)
+    model = pipeline.current(loaded)
+    with _cluster(loaded):
+        outcome = pipeline.predict(loaded, model)
+    tables.line(f"Predictions: {redact(outcome.location)}")
+
+
+def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Score the current model on held-out rows, overall and by segment."""
+    from blr_dask import pipeline
+
+    loaded = _job(job, settings)
+    model = pipeline.current(loaded)
+    with _cluster(loaded):
+        result = pipeline.evaluate(loaded, model)
+    terminal.show(result.figures, as_json, tables.evaluation)
+
+
+def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Validate a job, and project its rows, features, passes and memory."""
+    from blr_dask import pipeline
+
+    loaded = _job(job, settings)
+    with _cluster(loaded):
+        figures = pipeline.check(loaded)
+    terminal.show(figures, as_json, tables.check)
+
+
+def report(job: JobFile, settings: Settings = None) -> None:
+    """Write the current model's report, as one HTML file."""
+    from contextlib import nullcontext
+
+    from blr_dask.locations import redact
+    from blr_dask.pipeline import current, reporting
+
+    loaded = _job(job, settings)
+    model = current(loaded)
+    with _cluster(loaded) if reporting.needs_data(loaded, model) else nullcontext():
+        tables.line(f"Report: {redact(reporting.report(loaded, model))}")
+
+
+def serve(
+    job: JobFile,
+    cron: Annotated[str, typer.Option(metavar="EXPR", help='When to run, such as "0 2 * * *".')],
+    timezone: Annotated[str | None, typer.Option(help="The schedule's time zone; UTC if left out.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Run the flow on a schedule, one run at a time, until stopped."""
+    from blr_dask import orchestration
+
+    orchestration.serve(job, cron, settings or (), timezone)

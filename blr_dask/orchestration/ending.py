@@ -1,0 +1,38 @@
+"""How a flow's own code ended, which `blr run` needs when Prefect fails to record that."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from blr_dask.orchestration.result import RunResult
+
+
+@dataclass
+class Ending:
+    """A flow's result or error, and the runs whose records the server should come to hold."""
+
+    result: RunResult | None = None
+    error: Exception | None = None
+    flow_run: UUID | None = None
+    task_runs: set[UUID] = field(default_factory=set)
+    when_work_ends: Callable[[], None] = lambda: None
+
+
+_ending: ContextVar[Ending | None] = ContextVar("ending", default=None)
+
+
+@contextmanager
+def observing() -> Iterator[Ending]:
+    """The ending of the flow that is called within this."""
+    token = _ending.set(observed := Ending())
+    try:
+        yield observed
+    finally:
+        _ending.reset(token)
+
+
+def ending() -> Ending:
+    """The ending that is being observed, or else one that nobody reads."""
+    return _ending.get() or Ending()
