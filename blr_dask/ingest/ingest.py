@@ -60,6 +60,7 @@ def _chunk_rows(columns: int) -> int:
 
 
 def _check(table: Table) -> None:
+    """Refuse a table of which some column would be lost or guessed at."""
     if len(table.sizes) > 1 or table.groups:
         raise BlrError("Only a flat table can be ingested. Use this source as it is.")
     files: list[Any] = list(table.files)
@@ -78,11 +79,12 @@ def _check(table: Table) -> None:
 
 
 def _columns(table: Table, options: ReadOptions) -> Iterator[Columns]:
+    """The table's rows in runs, with each warning about them given once."""
     request = Request(raw=tuple(table.kinds))
     unwarned = {
         name for name in table.kinds if table.raw_types[name] == TEXT and options.missing_values is None
     }
-    told = set()
+    told: set[str] = set()
     for file in table.files:
         reader = file.reader(request, 0, file.rows)
         if isinstance(reader, Delayed):

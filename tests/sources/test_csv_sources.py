@@ -162,6 +162,8 @@ def test_the_fingerprint_covers_the_file_and_its_decoding(read, csv):
         ("x;y\n1,500;1\n2;1\n", {"decimal": "."}, [1500, 2]),
         ("x;y\n1,500;1\n2;1\n", {}, None),
         ("x;y\n1.500;0,5\n2;1\n", {}, None),
+        ("x;y\n−1.500;0,5\n2;1\n", {}, None),
+        ("x;y\n\t5;1\n0,5;1\n-inf;1\n−2;1\n", {}, [5, 0.5, -np.inf, -2]),
         ("x;y\n1.5;1\n2,5;1\n", {}, None),
     ],
 )

@@ -20,7 +20,7 @@ from blr_dask.sources.opened import Opened
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values
 from blr_dask.sources.schema import FLOAT, REPEATED, Column, ColumnSelection, Schema, folded
-from blr_dask.sources.storage import reading, version
+from blr_dask.sources.storage import Version, reading, version
 from blr_dask.sources.table import Request
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.values import TEXT
@@ -37,7 +37,7 @@ class CsvFile:
 
     name: str
     url: str
-    version: Any
+    seen: Version
     schema: Schema
     options: ReadOptions
     scan: Scan
@@ -68,7 +68,7 @@ class CsvFile:
         selection = self.schema.select(request)
         return CsvReader(
             url=self.url,
-            version=self.version,
+            seen=self.seen,
             options=self.options,
             dialect=self.scan.dialect,
             has_empty_rows=self.scan.has_empty_rows,
@@ -162,7 +162,7 @@ def open_csv(
     file = CsvFile(
         name=name,
         url=location,
-        version=current,
+        seen=current,
         schema=schema,
         options=options,
         scan=scan,
@@ -171,7 +171,7 @@ def open_csv(
     return Opened(file, {ROW: scan.rows})
 
 
-def _version(location: str) -> Any:
+def _version(location: str) -> Version:
     with reading(location, "CSV"):
         return version(location)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,7 +23,7 @@ from blr_dask.sources.csv.query import (
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, repeated
 from blr_dask.sources.schema import ColumnSelection
-from blr_dask.sources.storage import digest, unchanged
+from blr_dask.sources.storage import Version, digest, reading, unchanged, version
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import Values
 
@@ -60,10 +59,10 @@ class Outputs:
 
 @dataclass(frozen=True)
 class CsvReader:
-    """The Reader of a CSV file, as it was at `version`. Every block carries the `notes`."""
+    """The Reader of a CSV file, as it was in the version `seen`. Every block carries the `notes`."""
 
     url: str
-    version: Any
+    seen: Version
     options: ReadOptions
     dialect: Dialect
     has_empty_rows: bool
@@ -78,7 +77,7 @@ class CsvReader:
         if not self.rows:
             return
         expressions, start = self.outputs.expressions, self.rows.start
-        with unchanged(self.url, self.version):
+        with unchanged(self.url, self.seen):
             for batch in self._batches(expressions):
                 yield self._block(dict(zip(expressions, batch.columns, strict=False)), start, batch.num_rows)
                 start += batch.num_rows
@@ -86,7 +85,8 @@ class CsvReader:
     def fingerprint(self) -> str:
         """Changes with the file, and with the way that it is read."""
         decoding = self.dialect, self.options.written(), self.outputs.expressions, self.constants
-        return digest(self.version, self.rows, self.selection.identity, decoding)
+        with reading(self.url, "CSV"):
+            return digest(version(self.url), self.rows, self.selection.identity, decoding)
 
     def _batches(self, expressions: list[str]) -> Iterator[pa.RecordBatch]:
         with (

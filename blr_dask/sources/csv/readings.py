@@ -23,16 +23,20 @@ def _matches(cell: str, pattern: str) -> str:
 
 
 def _plain(cell: str) -> str:
-    return f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({cell} AS DOUBLE) END"
+    """A number as programs write it, but for a minus that may be U+2212. The cast alone takes 1_2 for 12."""
+    digits = f"CASE WHEN prefix({cell}, '−') THEN replace({cell}, '−', '-') ELSE {cell} END"
+    return f"CASE WHEN NOT contains({cell}, '_') THEN try_cast({digits} AS DOUBLE) END"
 
 
 def _written_with(mark: str, cell: str) -> str:
-    """A number with this decimal mark, whose thousands may be set apart and whose minus may be U+2212."""
-    apart = f"[{',' if mark == '.' else '.'}{_SPACES}]"
+    """A number with this decimal mark, whose thousands may be set apart."""
+    other = "," if mark == "." else "."
+    apart = f"[{other}{_SPACES}]"
     whole = rf"(\d*|[1-9]\d{{0,2}}({apart}\d{{3}})+)"
-    fits = _matches(cell, rf"[-+−]?({whole}([{mark}]\d*)?([eE][-+]?\d+)?|(?i:inf|infinity|nan))")
+    fits = _matches(cell, rf"[-+−]?{whole}([{mark}]\d*)?([eE][-+]?\d+)?")
     digits = f"translate(regexp_replace({cell}, {literal(apart)}, '', 'g'), '{mark}−', '.-')"
-    return f"CASE WHEN {fits} THEN try_cast({digits} AS DOUBLE) END"
+    value = f"try_cast({digits} AS DOUBLE)"
+    return f"CASE WHEN {fits} THEN {value} WHEN NOT contains({cell}, '{other}') THEN {_plain(cell)} END"
 
 
 def _boolean(cell: str) -> str:
@@ -95,9 +99,8 @@ READINGS: Mapping[str, Reading] = {
 def number_sql(cell: str) -> str:
     """The cell as a number in any spelling. In doubt, a lone point or comma is a decimal mark."""
     written = f"coalesce({_written_with(',', cell)}, {_written_with('.', cell)})"
-    may_fit = (
-        f"({cell} < ':' AND {cell} NOT LIKE '____-__-%') OR prefix({cell}, '−')"  # spares text and dates
-    )
+    # This spares most text and dates the regular expressions.
+    may_fit = f"({cell} < ':' AND {cell} NOT LIKE '____-__-%') OR prefix({cell}, '−')"
     return f"coalesce({_plain(cell)}, CASE WHEN {may_fit} THEN {written} END)"
 
 
@@ -131,10 +134,10 @@ def _number_shape(cell: str) -> str:
     thousands = _matches(cell, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
     has_three_decimals = f"strlen({cell}) - instr({cell}, '.') = 3"
     return f"""CASE
-        WHEN {has_point} AND {has_three_decimals} AND {thousands} AND NOT prefix({cell}, '−') THEN '1.234'
-        WHEN try_cast({cell} AS DOUBLE) IS NOT NULL THEN CASE
+        WHEN {has_point} AND {has_three_decimals} AND {thousands} THEN '1.234'
+        WHEN {_plain(cell)} IS NOT NULL THEN CASE
             WHEN {has_point} THEN '1.5' WHEN try_cast({cell} AS BIGINT)::VARCHAR = {cell} THEN '12' ELSE '+12' END
-        WHEN {thousands} THEN CASE WHEN {has_point} THEN '1,234.5' ELSE '1,234' END
+        WHEN {thousands} THEN '1,234'
         WHEN NOT {has_point} AND NOT contains({cell}, ',') THEN '1 234'
         WHEN {_written_with(",", cell)} IS NOT NULL THEN CASE
             WHEN NOT contains({cell}, ',') THEN '1.234.567' WHEN {has_point} THEN '1.234,5' ELSE '1,5' END

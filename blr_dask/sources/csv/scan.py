@@ -3,7 +3,6 @@
 import functools
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from blr_dask.locations import redact
 from blr_dask.sources.csv.census import take_census
@@ -12,7 +11,7 @@ from blr_dask.sources.csv.dialect import Dialect
 from blr_dask.sources.csv.query import explaining
 from blr_dask.sources.csv.totals import find_totals, without_last_row
 from blr_dask.sources.options import ReadOptions
-from blr_dask.sources.storage import unchanged
+from blr_dask.sources.storage import Version, unchanged
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Scan:
 
 
 @functools.lru_cache(maxsize=4096)
-def scan_csv(location: str, version: Any, options: ReadOptions) -> Scan:
+def scan_csv(location: str, version: Version, options: ReadOptions) -> Scan:
     """The scan of a file. It is remembered per `version`, since a job opens its source more than once."""
     with unchanged(location, version), explaining(location):
         census = take_census(location, options)
