@@ -132,7 +132,7 @@ def _number_shape(cell: str) -> str:
     """The common shapes come first, and without a regular expression."""
     has_point = f"contains({cell}, '.')"
     thousands = _matches(cell, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
-    has_three_decimals = f"strlen({cell}) - instr({cell}, '.') = 3"
+    has_three_decimals = f"length({cell}) - instr({cell}, '.') = 3"
     return f"""CASE
         WHEN {has_point} AND {has_three_decimals} AND {thousands} THEN '1.234'
         WHEN {_plain(cell)} IS NOT NULL THEN CASE
