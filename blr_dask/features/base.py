@@ -15,6 +15,7 @@ from blr_dask.spec import SomeNames, Spec
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
+_QUANTILES = 20
 State = dict[str, Any]  # JSON values and arrays, stored with the model
 Cells = Mapping[str, frozenset[tuple[Value, ...]]]  # by product, the labels of the features that have rows
 
@@ -79,6 +80,12 @@ class Survey:
         values = self.values(column)
         return (float(np.std(values)) if len(values) else 0.0) or (high - low) / 4
 
+    def quantiles(self, column: str) -> list[float]:
+        """The lowest value, the sample's at even steps of its rank, and the highest."""
+        (low, high), values = self.range(column), self.values(column)
+        inner = np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES).tolist() if len(values) else []
+        return [low, *inner, high]
+
     def typical(self, column: str) -> Typical:
         """The middle, and the values in the range that lie a standard deviation to either side."""
         (low, high), middle = self.range(column), self.middle(column)
@@ -128,6 +135,10 @@ class Term(Spec):
         """What the job left out, such as knots and levels."""
         return {}
 
+    def quantiles(self, state: State) -> dict[str, list[float]]:
+        """Those of its numbers in the survey that it learned from. Format 1 kept none."""
+        return {}
+
     def find_cells(self, state: State, block: Block) -> Cells:
         """The cells in which these rows lie."""
         return {}
@@ -175,7 +186,11 @@ class ColumnTerm(Term):
 
     def learn(self, survey: Survey) -> State:
         typical = [list(survey.typical(name)) for name in self.numbers]
-        return self.extended({**self.placed(survey), "typical": typical}, survey)
+        quantiles = [survey.quantiles(name) for name in self.numbers]
+        return self.extended({**self.placed(survey), "typical": typical, "quantiles": quantiles}, survey)
+
+    def quantiles(self, state: State) -> dict[str, list[float]]:
+        return dict(zip(self.numbers, state.get("quantiles", ()), strict=False))
 
     def extended(self, state: State, survey: Survey) -> State:
         return {**state, "missing": [name for name in self.columns if name in survey.missing]}

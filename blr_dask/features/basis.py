@@ -54,6 +54,7 @@ class Basis:
     numbers: tuple[str, ...] = ()
     levels: Mapping[str, Sequence[str]] = MappingProxyType({})  # each categorical column's labels
     periods: Mapping[str, float] = MappingProxyType({})  # of the numbers in which it repeats
+    timezone: str | None = None  # the clock of its period
     missing: Sequence[str] = ()  # the inputs that have a weight for being missing
     slots = 0
     unbounded: bool | Flags = False

@@ -35,7 +35,7 @@ class OrMissing(Basis):
         self.unbounded = (np.arange(self.size) < plain.size) & plain.unbounded
         self.amplification, self.sums_to_one = plain.amplification, plain.sums_to_one
         self.is_local, self.is_shifted = plain.is_local, plain.is_shifted
-        self.is_smoother, self.family = plain.is_smoother, plain.family
+        self.is_smoother, self.family, self.timezone = plain.is_smoother, plain.family, plain.timezone
 
     @property
     def extrapolated(self) -> tuple[str, ...]:

@@ -90,6 +90,10 @@ class Product(Term):
             cells.append([[cell[part] for cell in found] for part in range(len(self.of))])
         return {**state, "cells": cells}
 
+    def quantiles(self, state: State) -> dict[str, list[float]]:
+        pairs = zip(self.of, state["of"], strict=True)
+        return {name: values for term, each in pairs for name, values in term.quantiles(each).items()}
+
     def identity(self, state: State) -> Any:
         parts = [term.identity(each) for term, each in zip(self.of, state["of"], strict=True)]
         return [*parts, "origin free"] if state.get("origin_free") else parts

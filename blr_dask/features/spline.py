@@ -67,6 +67,7 @@ class BSplines(Basis):
                 ruler.ranks is None,
             )
         self.periods = {column: ruler.length} if ruler.is_cyclic else {}
+        self.timezone = ruler.timezone
 
     @property
     def extrapolated(self) -> tuple[str, ...]:

@@ -1,0 +1,171 @@
+"""The points at which an effect is given: a grid over its inputs, or a profile along each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+import numpy as np
+import xarray as xr
+
+from blr_dask.core.block import Block, Floats, Levels
+from blr_dask.engine.apply.term_effects import Moments
+from blr_dask.engine.fitted import Fitted
+from blr_dask.features.outer import common_periods
+from blr_dask.features.readings import Reading, views_of
+from blr_dask.times import local
+
+_CURVE_POINTS, _MOST_CURVE_POINTS, _SURFACE_POINTS, _FEWEST_POINTS = 201, 2001, 41, 5
+_MOST_POINTS = 50_000  # for curves per level, until each is down to the fewest points
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An input's `points`: numbers, or codes of its `labels`, with −1 for missing. One that is `held` is no
+    dimension. `rows` is the share of the training rows at each point, where that is wanted and known. With a
+    `timezone`, the points are what its clock shows.
+    """
+
+    column: str
+    points: np.ndarray
+    labels: tuple[str, ...] | None = None
+    is_date: bool = False
+    period: float | None = None
+    timezone: str | None = None
+    held: bool = False
+    rows: Floats | None = None
+
+    def fixed(self) -> "Axis":
+        """At a typical row; or else at the middle of the range, or at the first level."""
+        if self.rows is None:
+            place = len(self.points) // 2 if self.labels is None else 0
+        else:
+            place = int(np.argmax(self.rows if self.labels else np.cumsum(self.rows) >= self.rows.sum() / 2))
+        return replace(self, points=self.points[[place]], held=True, rows=None)
+
+    def coordinate(self, name: str) -> xr.Variable:
+        """The points as the user knows them."""
+        values = self.points
+        if self.labels is not None:
+            values = np.array(
+                [*self.labels, "missing (2)" if "missing" in self.labels else "missing"], object
+            )[values]
+        elif self.is_date:
+            values = np.round(values * 86_400e6).astype("datetime64[us]")
+        attributes = {"period": self.period, "timezone": self.timezone}
+        variable = xr.Variable(name, values, {key: value for key, value in attributes.items() if value})
+        return variable[0] if self.held else variable
+
+
+def _level_axes(reading: Reading) -> list[Axis]:
+    basis = reading.bases[0]
+    return [
+        Axis(name, np.array([*range(len(labels)), *([-1] if name in basis.missing else [])]), tuple(labels))
+        for name, labels in basis.levels.items()
+    ]
+
+
+def _point_count(reading: Reading, levels: Sequence[Axis], numbers: int) -> int:
+    if numbers > 1 or len(levels) > 1:
+        return _SURFACE_POINTS
+    curves, size = prod(len(each.points) for each in levels), max(basis.size for basis in reading.bases)
+    wanted = np.clip(8 * size // curves + 1, _CURVE_POINTS, _MOST_CURVE_POINTS)
+    return max(min(wanted, _MOST_POINTS // curves), _FEWEST_POINTS)
+
+
+def _number_axis(fitted: Fitted, column: str, period: float | None, count: int) -> Axis:
+    # An update may have left a column without a value.
+    low, high = fitted.counts.ranges.get(column) or fitted.placement.ranges[column]
+    # A grid over many cycles would alias them into a wave that is not there.
+    period = period if period and high - low > period else None
+    points = np.unique(np.linspace(low, low + period if period else high, count))
+    return Axis(column, points, is_date=column in fitted.dates, period=period)
+
+
+def even_axes(fitted: Fitted, reading: Reading) -> list[Axis]:
+    """An axis for each input, levels first, with evenly spaced points."""
+    basis, levels = reading.bases[0], _level_axes(reading)
+    count, periods = _point_count(reading, levels, len(basis.numbers)), common_periods(basis.parts)
+    return levels + [_number_axis(fitted, name, periods.get(name), count) for name in basis.numbers]
+
+
+def plot_axes(fitted: Fitted, reading: Reading, moments: Moments) -> list[Axis]:
+    """An axis for each input and each of its cycles, with more points where the rows lie, and their shares."""
+    levels, parts = _level_axes(reading), reading.bases[0].parts
+    clocks = {(name, part.periods.get(name)): part.timezone for part in parts for name in part.numbers}
+    count, numbers = _point_count(reading, levels, len(clocks)), {}
+    for (name, period), timezone in clocks.items():
+        axis = _number_axis(fitted, name, period, count)
+        if axis.period:
+            start = np.ceil(axis.points[0] / axis.period) * axis.period
+            axis = replace(axis, points=np.linspace(start, start + axis.period, count), timezone=timezone)
+        elif (quantiles := _quantiles(fitted, name)) is not None:
+            ranks = np.linspace(0, 1, count // 2 + 1)
+            crowded = np.interp(ranks, np.linspace(0, 1, len(quantiles)), quantiles)
+            axis = replace(axis, points=np.union1d(axis.points[::2], crowded))
+        numbers[name, axis.period] = axis
+    return [replace(axis, rows=_row_shares(fitted, axis, moments)) for axis in (*levels, *numbers.values())]
+
+
+def _quantiles(fitted: Fitted, column: str) -> Floats | None:
+    """The survey's, unless the range shows that it saw only the first rows, or that an update has gone past it."""
+    terms = (fitted.features.terms, fitted.features.states)
+    for term, state in zip(*terms, strict=True):
+        found = term.quantiles(state).get(column)
+        if found and (found[0], found[-1]) == tuple(fitted.counts.ranges.get(column, ())):
+            return np.array(found)
+    return None
+
+
+def _row_shares(fitted: Fitted, axis: Axis, moments: Moments) -> Floats | None:
+    """From the quantiles, or else from the means of the finest levels or splines of this input alone."""
+    if len(axis.points) == 1:
+        return np.ones(1)
+    if axis.labels is None and not axis.period and (quantiles := _quantiles(fitted, axis.column)) is not None:
+        edges = (axis.points[1:] + axis.points[:-1]) / 2
+        return np.diff([0, *np.interp(edges, quantiles, np.linspace(0, 1, len(quantiles))), 1])
+    features = moments.features
+    usable = [
+        (basis, place)
+        for basis, place in zip(features.bases, features.places, strict=True)
+        if basis.sums_to_one
+        and views_of(basis) == {(axis.column, axis.period)}
+        and bool(basis.levels) == bool(axis.labels)
+    ]
+    if not usable:
+        return None
+    basis, place = max(usable, key=lambda pair: pair[0].size)
+    widths = np.ones(len(axis.points)) if axis.labels else np.gradient(axis.points)
+    reach = abs(basis.matrix(features.encoded(grid_block([axis]))))
+    totals = widths @ reach
+    shares = widths * (
+        reach @ np.divide(moments.means[place], totals, out=np.zeros(basis.size), where=totals > 0)
+    )
+    return shares / (shares.sum() or 1.0)
+
+
+def grids(axes: Sequence[Axis]) -> Iterator[tuple[Axis | None, list[Axis]]]:
+    """The whole grid of one axis or two; for more, each axis with the grid in which only it varies."""
+    if len(axes) <= 2:
+        yield None, list(axes)
+        return
+    fixed = [each.fixed() for each in axes]
+    for place, axis in enumerate(axes):
+        yield axis, [*fixed[:place], axis, *fixed[place + 1 :]]
+
+
+def grid_block(axes: Sequence[Axis]) -> Block:
+    """A row for each point of the grid. Where a column has several axes, each cycle nudges it to its phase."""
+    shape = [len(each.points) for each in axes]
+    numbers: dict[str, Floats] = {}
+    levels = {}
+    for place, axis in sorted(enumerate(axes), key=lambda pair: -(pair[1].period or np.inf)):
+        values = np.tile(np.repeat(axis.points, prod(shape[place + 1 :])), prod(shape[:place]))
+        if axis.labels is not None:
+            levels[axis.column] = Levels(values, axis.labels)
+            continue
+        near = numbers.get(axis.column, values)
+        if axis.period:
+            half = axis.period / 2
+            near = near + ((values - local(near, axis.timezone) + half) % axis.period - half)
+        numbers[axis.column] = near
+    return Block(prod(shape), numbers, levels)
