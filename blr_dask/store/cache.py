@@ -64,6 +64,10 @@ class StatisticsCache:
         """Save a tree under a key."""
         write_tree(f"{self.location}/{key}.npz", tree)
 
+    def keys(self) -> set[str]:
+        """The keys that have an entry, sound or not, from one listing."""
+        return {name.removesuffix(".npz") for name in files.entries(self.location) if _ENTRY.fullmatch(name)}
+
     def keep_only(self, keys: Collection[str]) -> None:
         """Remove our other entries."""
         stale = sorted(set(files.entries(self.location)) - {f"{key}.npz" for key in keys})

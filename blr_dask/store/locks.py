@@ -23,6 +23,10 @@ from blr_dask.store.records import DamagedError, encode_record, read_cached_reco
 LEASE_SECONDS = 120.0
 
 
+class BusyError(BlrError):
+    """Another run holds the lock."""
+
+
 def refuse_windows() -> None:
     """Refuse a system on which folders can be neither flushed nor swapped."""
     if sys.platform == "win32":
@@ -35,13 +39,13 @@ def refuse_windows() -> None:
 def locked(location: str, what: str, who: str = "run") -> Iterator[Callable[[], None]]:
     """Hold the lock at `location`, or refuse. Call the yielded check just before publishing or deleting."""
     refuse_windows()
-    busy = BlrError(f"Another {who} is writing {redact(what)}. Try again when it has ended.")
+    busy = BusyError(f"Another {who} is writing {redact(what)}. Try again when it has ended.")
     with _leased(location, busy) if is_url(location) else _file_locked(location, what, busy) as check:
         yield check
 
 
 @contextmanager
-def _file_locked(location: str, what: str, busy: BlrError) -> Iterator[Callable[[], None]]:
+def _file_locked(location: str, what: str, busy: BusyError) -> Iterator[Callable[[], None]]:
     try:
         Path(location).parent.mkdir(parents=True, exist_ok=True)
     except (NotADirectoryError, FileExistsError):
@@ -88,7 +92,7 @@ def _is_live(location: str) -> bool:
 class _Lease:
     """Leases are numbered, and created only if absent, so that of two runs taking over just one succeeds."""
 
-    def __init__(self, folder: str, busy: BlrError) -> None:
+    def __init__(self, folder: str, busy: BusyError) -> None:
         earlier = _leases(folder)
         if earlier and _is_live(f"{folder}/{earlier[-1]}"):
             raise busy
@@ -120,11 +124,11 @@ class _Lease:
         if self.until < time.time() + LEASE_SECONDS / 2:  # renewals have been failing
             self.renew(LEASE_SECONDS)
         if not self._is_held():
-            raise BlrError(f"This run lost its lease, and has published nothing. {self.busy}")
+            raise BusyError(f"This run lost its lease, and has published nothing. {self.busy}")
 
 
 @contextmanager
-def _leased(folder: str, busy: BlrError) -> Iterator[Callable[[], None]]:
+def _leased(folder: str, busy: BusyError) -> Iterator[Callable[[], None]]:
     lease, ended = _Lease(folder, busy), threading.Event()
 
     def renew() -> None:
