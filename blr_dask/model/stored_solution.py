@@ -3,40 +3,88 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from blr_dask.core.priors import Flat, Penalty
+from blr_dask.core.priors.flat import null_space
+from blr_dask.core.solve.covariance import Covariance
+from blr_dask.core.solve.estimable import NullSpace
 from blr_dask.core.solve.posterior import LevelPrior, Posterior
+from blr_dask.core.solve.problem import problems
 from blr_dask.core.statistics.statistic import Statistic
+from blr_dask.engine.model_spec import ModelSpec
 
 
 def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterior]) -> dict[str, Any]:
-    """A statistic that the targets share is stored once."""
+    """A statistic or a covariance that targets share is stored once."""
     distinct = {id(each): each for each in statistics}.values()
+    forms = {id(form): form for each in posteriors for form in (each.form, each.weight_form) if form}
+    numbers = {key: number for number, key in enumerate(forms)}
     return {
         "statistics": [[each.matrix, each.is_root, each.rows, each.log_det] for each in distinct],
-        "posteriors": [_posterior_tree(each) for each in posteriors],
+        "forms": [[each.factor, each.is_delicate] for each in forms.values()],
+        "posteriors": [_posterior_tree(each, numbers) for each in posteriors],
     }
 
 
 def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]:
     """A statistic and a posterior for each target."""
+    if "forms" not in tree:
+        tree = tree | solution_from_format_1(tree, ModelSpec.parse(tree["spec"]))
     statistics = [Statistic(*each) for each in tree["statistics"]]
-    posteriors = [_posterior(each) for each in tree["posteriors"]]
+    forms = [Covariance(*each) for each in tree["forms"]]
+    posteriors = [_posterior(each, forms) for each in tree["posteriors"]]
     return statistics * (len(posteriors) // len(statistics)), posteriors
 
 
-def _posterior_tree(posterior: Posterior) -> dict[str, Any]:
-    prior = posterior.level_prior
+def solution_from_format_1(tree: dict[str, Any], spec: ModelSpec) -> dict[str, Any]:
+    """Format 1 kept each target's factor with σ in it, and did not know what a flat prior leaves open."""
+    statistics, posteriors = [Statistic(*each) for each in tree["statistics"]], []
+    is_flat = isinstance(spec.prior, Flat) or (isinstance(spec.prior, Penalty) and spec.prior.strength == 0)
+    for target, old in enumerate(tree["posteriors"]):
+        factor, other, prior = old["factor"], old["weight_factor"], old["level_prior"]
+        deviation = np.sqrt(old["noise_variance"]) if old["noise_variance"] > 0 else 1.0
+        lacking = None
+        if is_flat and factor.shape[1] < len(factor):
+            statistic = statistics[target % len(statistics)]
+            lacking = null_space(problems(statistic, spec.intercept, None, np.zeros(len(spec.target)))[0])
+        posteriors.append(
+            Posterior(
+                mean=old["mean"],
+                form=Covariance(factor / deviation, old["is_delicate"]),
+                weights=old["weights"],
+                noise_variance=old["noise_variance"],
+                figures=old["figures"],
+                level_prior=prior and LevelPrior(*prior),
+                null_space=lacking,
+                weight_form=None if other is None else Covariance(other / deviation),
+            )
+        )
+    return solution_tree(statistics, posteriors)
+
+
+def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, Any]:
+    prior, lacking = posterior.level_prior, posterior.null_space
     return {
         "mean": posterior.mean,
-        "factor": posterior.factor,
+        "form": numbers[id(posterior.form)],
         "weights": posterior.weights,
-        "weight_factor": posterior.weight_factor,
+        "weight_form": numbers.get(id(posterior.weight_form)),
         "noise_variance": posterior.noise_variance,
         "figures": posterior.figures,
-        "is_delicate": posterior.is_delicate,
         "level_prior": prior and [prior.mean, prior.factor],
+        "null_space": lacking and [lacking.probes, lacking.norms, lacking.floor],
     }
 
 
-def _posterior(tree: dict[str, Any]) -> Posterior:
-    prior = tree["level_prior"]
-    return Posterior(**{**tree, "level_prior": prior and LevelPrior(*prior)})
+def _posterior(tree: dict[str, Any], forms: Sequence[Covariance]) -> Posterior:
+    return Posterior(
+        mean=tree["mean"],
+        form=forms[tree["form"]],
+        weights=tree["weights"],
+        noise_variance=tree["noise_variance"],
+        figures=tree["figures"],
+        level_prior=tree["level_prior"] and LevelPrior(*tree["level_prior"]),
+        null_space=tree["null_space"] and NullSpace(*tree["null_space"]),
+        weight_form=None if tree["weight_form"] is None else forms[tree["weight_form"]],
+    )

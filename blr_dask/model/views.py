@@ -16,10 +16,12 @@ def _labels(fitted: Fitted) -> dict[str, Any]:
 
 
 def posterior(fitted: Fitted) -> xr.Dataset:
-    factors = (each.factor_of_weights(fitted.features.structure) for each in fitted.posteriors)
+    structure, every = fitted.features.structure, np.arange(fitted.features.size)
+    covariances = [each.weight_covariance(structure, every, every) for each in fitted.posteriors]
     variables = {
         "weight_mean": (_VECTOR, np.array([each.weights for each in fitted.posteriors])),
-        "weight_covariance": (_MATRIX, np.array([factor @ factor.T for factor in factors])),
+        "weight_std": (_VECTOR, np.array([each.weight_std(structure) for each in fitted.posteriors])),
+        "weight_covariance": (_MATRIX, np.array(covariances)),
     }
     return xr.Dataset(variables, _labels(fitted))
 

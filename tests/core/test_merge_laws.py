@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blr_dask.core import sketch
+from blr_dask.core.solve.covariance import Covariance
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.predictor import Predictor
 from blr_dask.core.statistics.kernels import Accumulator
@@ -76,7 +77,7 @@ def test_moving_columns_commutes_with_merging(pair, is_root, order):
 def test_sparse_prediction_equals_the_plain_one(pair, is_delicate):
     (tile, plain), random = pair, np.random.default_rng(0)
     mean, factor = random.normal(size=SIZE), random.normal(size=(SIZE, 45))
-    predictor = Predictor(Posterior(mean, factor, mean, 1.0, {}, is_delicate=is_delicate), is_sparse=True)
+    predictor = Predictor(Posterior(mean, Covariance(factor, is_delicate), mean, 1.0, {}), is_sparse=True)
     np.testing.assert_allclose(predictor.mean(tile), plain @ mean, atol=1e-12)
     np.testing.assert_allclose(predictor.variance(tile), np.sum((plain @ factor) ** 2, axis=1), rtol=1e-11)
 

@@ -49,7 +49,8 @@ class Evidence(Prior):
         count = structure.shrunk_count
         parts = [group.factor * np.sqrt(each) for group, each in zip(groups, found.variances, strict=True)]
         factor = sparse.hstack([sparse.csc_array((count, 0)), *parts], format="csr")
-        shrunk = under_normal_prior(problem, np.zeros(count), factor, found.noise_variance)
+        relative = factor / np.sqrt(found.noise_variance)
+        shrunk = under_normal_prior(problem, np.zeros(count), relative, found.noise_variance)
         settled = found.converged or is_exact(problem, problem.rss(shrunk.mean))
         figures = {"prior_precision": dict(zip(labels, (1 / found.variances).tolist(), strict=True))}
         warnings = () if settled else (_NOT_CONVERGED,)

@@ -1,12 +1,14 @@
 """Maximum likelihood."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
 
 from blr_dask.core.block import Floats
 from blr_dask.core.priors.base import Folds, Prior
+from blr_dask.core.solve.covariance import Covariance
+from blr_dask.core.solve.estimable import NullSpace
 from blr_dask.core.solve.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
 from blr_dask.core.solve.problem import EPSILON, Problem
 from blr_dask.core.structure import Structure
@@ -28,15 +30,10 @@ class Flat(Prior):
     def solve(
         self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
     ) -> Posterior:
-        first, size = len(problem.lead), len(structure.names)
-        design = np.vstack([problem.lead[:, :-1], np.pad(problem.design, ((0, 0), (first, 0)))])
-        response = np.concatenate([problem.lead[:, -1], problem.response])
-        norms = problem.column_norms()
-        norms[norms == 0] = 1.0
-        left, values, right = np.linalg.svd(design / norms)
-        rank = min(
-            int(np.sum(values > (_ABSENT_IN_ROOT if problem.is_root else _ABSENT_IN_GRAM))), problem.rows
-        )
+        size = len(structure.names)
+        design, response = _with_intercept(problem), np.concatenate([problem.lead[:, -1], problem.response])
+        spectrum = _Spectrum.of(problem)
+        left, values, right, norms, rank = spectrum
         shift = np.eye(1, size)[0] * problem.target_shift
         warnings = []
 
@@ -59,7 +56,9 @@ class Flat(Prior):
             harm = np.linalg.norm(design @ (least - both), axis=0) + EPSILON * (norms @ np.abs(least))
             if (harm <= 1e-10 * (norms @ np.abs(both))).all():
                 mean, factor, weight_factor = least[:, 0], least[:, 1:], None
-            warnings.append(_dependence(structure, null, rank) + _CANCELLING * (weight_factor is not None))
+            warnings.append(
+                _dependence(structure, null, rank) + ("" if weight_factor is None else _CANCELLING)
+            )
 
         spare = problem.rows - rank
         if problem.variance:
@@ -82,15 +81,50 @@ class Flat(Prior):
             )
         seen = values[values > _ROUNDING_IN_GRAM]
         return Posterior(
-            mean,
-            factor * np.sqrt(variance),
-            weights,
-            variance,
-            fit_figures(problem, rss, rank, evidence),
+            mean=mean,
+            form=Covariance(factor),
+            weights=weights,
+            noise_variance=variance,
+            figures=fit_figures(problem, rss, rank, evidence),
             warnings=tuple(warnings),
             amplification=float(seen.min(initial=1.0) ** -2),
-            weight_factor=None if weight_factor is None else weight_factor * np.sqrt(variance),
+            null_space=spectrum.null_space(),
+            weight_form=None if weight_factor is None else Covariance(weight_factor),
         )
+
+
+class _Spectrum(NamedTuple):
+    """The singular value decomposition of the features over their `norms`, and their rank."""
+
+    left: Floats
+    values: Floats
+    right: Floats
+    norms: Floats
+    rank: int
+
+    @staticmethod
+    def of(problem: Problem) -> "_Spectrum":
+        norms = problem.column_norms()
+        norms[norms == 0] = 1.0
+        left, values, right = np.linalg.svd(_with_intercept(problem) / norms)
+        rank = int(np.sum(values > (_ABSENT_IN_ROOT if problem.is_root else _ABSENT_IN_GRAM)))
+        return _Spectrum(left, values, right, norms, min(rank, problem.rows))
+
+    def null_space(self) -> NullSpace | None:
+        if self.rank == len(self.norms):
+            return None
+        floor = float(self.values[self.rank :].max(initial=0.0))
+        return NullSpace.spanned_by(self.right[self.rank :].T, self.norms, floor)
+
+
+def null_space(problem: Problem) -> NullSpace | None:
+    """The directions that the data lacks, if there are any."""
+    return _Spectrum.of(problem).null_space()
+
+
+def _with_intercept(problem: Problem) -> Floats:
+    """The pseudo-rows of all the features."""
+    return np.vstack([problem.lead[:, :-1], np.pad(problem.design, ((0, 0), (len(problem.lead), 0)))])
 
 
 def _of_least_norm(shifted: Floats, null: Floats, structure: Structure) -> Floats:

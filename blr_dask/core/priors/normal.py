@@ -74,7 +74,7 @@ class Normal(Prior):
         level_prior = LevelPrior(float(given), factor) if root.ndim == given.ndim == 0 else None
         mean, factor = structure.shrunk_shift @ np.full(count, given), structure.shrunk_shift @ factor
         variance = problem.variance or _best_noise_variance(problem, mean, factor)
-        shrunk = under_normal_prior(problem, mean, factor, variance)
+        shrunk = under_normal_prior(problem, mean, factor / np.sqrt(variance), variance)
         return completed(problem, structure, shrunk, variance, level_prior)
 
 

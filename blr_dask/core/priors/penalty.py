@@ -88,9 +88,7 @@ class Penalty(Prior):
         dof = float(np.count_nonzero(weights)) if self.q <= 1 else unit.dof
         rss = max(problem.rss(shift @ weights), problem.resolution)
         variance = problem.variance or rss / max(problem.free_rows - dof, 1)
-        shrunk = replace(
-            unit, mean=shift @ weights, factor=unit.factor * np.sqrt(variance), dof=dof, log_evidence=None
-        )
+        shrunk = replace(unit, mean=shift @ weights, dof=dof, log_evidence=None)
         warnings += (
             f"With q = {self.q:g} the posterior is not normal: variances are approximate, and the log "
             "evidence is undefined.",
@@ -171,5 +169,5 @@ class Penalty(Prior):
 
 def _ridge(problem: Problem, shift: sparse.csr_array, reach: Floats, variance: float) -> Shrunk:
     """Under the prior N(0, σ²·reach²)."""
-    factor = shift @ sparse.diags_array(reach * np.sqrt(variance), format="csr")
+    factor = shift @ sparse.diags_array(reach, format="csr")
     return under_normal_prior(problem, np.zeros(len(reach)), factor, variance)

@@ -35,7 +35,7 @@ def amplification(
         causes.append((problem.accumulated / max(rss, problem.rows * problem.variance), "the noise is tiny"))
     inflation = _inflation(gram, structure.dense)
     if posterior.noise_variance > 0:
-        spread = np.einsum("ij,ij->i", posterior.factor, posterior.factor) / posterior.noise_variance
+        spread = posterior.form.diagonal()
         inflation = np.minimum(inflation, spread * np.diag(gram)[: len(spread)])
     inflation = np.maximum(inflation, _inflation(gram, structure.dense & structure.unbounded))
     worst = len(inflation) - 1 - int(np.argmax(inflation[::-1]))

@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
-from blr_dask.core.block import Floats
+from blr_dask.core.block import Flags, Floats, Integers
+from blr_dask.core.solve.covariance import Covariance, Rows
+from blr_dask.core.solve.estimable import NullSpace
 from blr_dask.core.solve.problem import Problem
-from blr_dask.core.statistics.statistic import stack_qr
+from blr_dask.core.statistics.statistic import Statistic, stack_qr
 from blr_dask.core.structure import Structure
 
 EXACT_FIT = (
@@ -29,30 +31,67 @@ class LevelPrior:
 
 @dataclass(frozen=True)
 class Posterior:
-    """N(mean, factor·factorᵀ) over the shifted weights. `weights` is the mean in the user's units.
+    """N(mean, S) over the shifted weights. `weights` is the mean in the user's units.
 
+    S is `noise_variance` times `form`, which only the solvers and the store look into: ask the methods.
     `figures` go to the summary. `amplification` is how far the solver saw rounding in ΦᵀΦ magnified.
-    If it `is_delicate`, φᵀSφ would cancel badly when summed from the entries of S.
     """
 
     mean: Floats
-    factor: Floats
+    form: Covariance
     weights: Floats
     noise_variance: float
     figures: Mapping[str, Any]
     level_prior: LevelPrior | None = None
     warnings: tuple[str, ...] = ()
     amplification: float = 1.0
-    is_delicate: bool = False
-    weight_factor: Floats | None = None  # of the covariance of `weights`, where `factor` does not give it
+    null_space: NullSpace | None = None
+    weight_form: Covariance | None = None  # of `weights`, where unshifting `form` does not give it
+
+    def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
+        """The variance of (row − about)·w for each row, which may be a sum of rows."""
+        return self.noise_variance * self.form.variances(rows, about)
+
+    def covariance(self, rows: Rows) -> Floats:
+        """The covariance of row·w between each two rows."""
+        return self.noise_variance * self.form.between(rows, rows)
+
+    def estimable(self, rows: Rows) -> Flags:
+        """Whether the data or the prior determines row·w. Where neither does, it has no mean or variance."""
+        return np.ones(rows.shape[0], bool) if self.null_space is None else self.null_space.misses(rows)
+
+    def draws(self, random: np.random.Generator, count: int) -> Floats:
+        """Draws of the shifted weights, as (weights, count)."""
+        return self.mean[:, None] + np.sqrt(self.noise_variance) * self.form.draws(random, count)
+
+    def dof(self, statistic: Statistic) -> Floats:
+        """Each weight's share of the effective degrees of freedom, given the statistic that was solved."""
+        return self.form.dof(statistic)
+
+    def weight_std(self, structure: Structure) -> Floats:
+        """The standard deviations of `weights`."""
+        unit = self.weight_form.diagonal() if self.weight_form else self.form.variances(structure.unshift)
+        return np.sqrt(self.noise_variance * unit)
+
+    def weight_covariance(self, structure: Structure, rows: Integers, columns: Integers) -> Floats:
+        """A part of the covariance of `weights`."""
+        units = sparse.eye_array(len(self.mean), format="csr") if self.weight_form else structure.unshift
+        left = units[rows]
+        right = left if np.array_equal(rows, columns) else units[columns]
+        return self.noise_variance * (self.weight_form or self.form).between(left, right)
+
+    @property
+    def factor(self) -> Floats:
+        return np.sqrt(self.noise_variance) * self.form.factor
 
     def factor_of_weights(self, structure: Structure) -> Floats:
-        return structure.unshift @ self.factor if self.weight_factor is None else self.weight_factor
+        unit = self.weight_form.factor if self.weight_form else structure.unshift @ self.form.factor
+        return np.sqrt(self.noise_variance) * unit
 
 
 @dataclass(frozen=True)
 class Shrunk:
-    """The posterior of the shifted weights but the intercept."""
+    """The posterior of the shifted weights but the intercept. Their covariance is σ²·factor·factorᵀ."""
 
     mean: Floats
     factor: Floats
@@ -84,14 +123,11 @@ def log_marginal(problem: Problem, variance: float, misfit: float, log_det: floa
 
 
 def under_normal_prior(problem: Problem, mean: Floats, factor: Any, variance: float) -> Shrunk:
-    """For w = mean + factor·u with u ~ N(0, I). Σw is never inverted, so it may be singular."""
-    deviation = np.sqrt(variance)
-    upper, draws, misfit = regularised(
-        problem.design @ factor / deviation, (problem.response - problem.design @ mean) / deviation
-    )
+    """For w = mean + factor·u with u ~ N(0, σ²I). Σw is never inverted, so it may be singular."""
+    upper, draws, misfit = regularised(problem.design @ factor, problem.response - problem.design @ mean)
     inverse = triangular_inverse(upper)
     log_det = 2 * np.log(np.abs(np.diag(upper))).sum()
-    evidence = log_marginal(problem, variance, misfit + problem.rest / variance, log_det)
+    evidence = log_marginal(problem, variance, (misfit + problem.rest) / variance, log_det)
     return Shrunk(mean + factor @ draws, factor @ inverse, len(upper) - float(np.sum(inverse**2)), evidence)
 
 
@@ -131,9 +167,17 @@ def completed(
         mean[0] += problem.target_shift
         lead = problem.lead[0]
         factor = np.pad(factor, ((1, 0), (1, 0)))
-        factor[0] = np.append(np.sqrt(variance), -lead[1:-1] @ shrunk.factor) / lead[0]
+        factor[0] = np.append(1.0, -lead[1:-1] @ shrunk.factor) / lead[0]
     rss = problem.rss(shrunk.mean)
     common = fit_figures(problem, rss, shrunk.dof + structure.intercept, shrunk.log_evidence)
-    warnings += (EXACT_FIT,) * is_exact(problem, rss)
-    weights = structure.unshift @ mean
-    return Posterior(mean, factor, weights, variance, {**common, **(figures or {})}, level_prior, warnings)
+    if is_exact(problem, rss):
+        warnings += (EXACT_FIT,)
+    return Posterior(
+        mean=mean,
+        form=Covariance(factor),
+        weights=structure.unshift @ mean,
+        noise_variance=variance,
+        figures={**common, **(figures or {})},
+        level_prior=level_prior,
+        warnings=warnings,
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from blr_dask.core.block import Floats
+from blr_dask.core.block import Flags, Floats
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.statistics.tile import Tile
 
@@ -17,15 +17,27 @@ class Predictor:
     """
 
     def __init__(self, posterior: Posterior, is_sparse: bool, further: int = 0) -> None:
-        self._mean = np.pad(posterior.mean, (0, further))
-        factor = np.pad(posterior.factor, ((0, further), (0, 0))) if further else posterior.factor
-        self._by_entries = is_sparse and len(factor) > _SMALL and not posterior.is_delicate
+        self._posterior, self._mean = posterior, np.pad(posterior.mean, (0, further))
+        form = posterior.form
+        factor = np.pad(form.factor, ((0, further), (0, 0))) if further else form.factor
+        self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_delicate
         self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
 
     def mean(self, tile: Tile) -> Floats:
+        """φᵀm for each row, whether or not it is `estimable`."""
         return tile.times(self._mean)
 
+    def estimable(self, tile: Tile) -> Flags:
+        """Whether the data or the prior determines each row's mean."""
+        if self._posterior.null_space is None:
+            return np.ones(tile.rows, bool)
+        return self._posterior.estimable(tile.matrix(len(self._posterior.mean)))
+
     def variance(self, tile: Tile) -> Floats:
+        """φᵀSφ for each row."""
+        return self._posterior.noise_variance * self._unit_variance(tile)
+
+    def _unit_variance(self, tile: Tile) -> Floats:
         if not self._by_entries:
             spread = projected(tile, self._matrix)
             return np.einsum("ij,ij->i", spread, spread)

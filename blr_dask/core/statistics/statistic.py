@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, qr
+from scipy.sparse import csr_array
 
 from blr_dask.core.block import Floats, Integers
 
@@ -41,8 +42,40 @@ class Statistic:
             matrix = self.matrix + other.matrix
         return Statistic(matrix, self.is_root, self.rows + other.rows, self.log_det + other.log_det)
 
+    @property
+    def size(self) -> int:
+        """How many columns Z has."""
+        return len(self.matrix)
+
     def gram(self) -> Floats:
+        """ZᵀZ."""
         return self.matrix.T @ self.matrix if self.is_root else self.matrix
+
+    def cross(self, rows: Integers, columns: Integers) -> Floats | csr_array:
+        """A part of ZᵀZ. It is sparse if the statistic is kept by level."""
+        if self.is_root:
+            return self.matrix[:, rows].T @ self.matrix[:, columns]
+        return self.matrix[np.ix_(rows, columns)]
+
+    def times(self, vectors: Floats) -> Floats:
+        """ZᵀZ·vectors, for (size,) or (size, count)."""
+        product = self.matrix @ vectors
+        return self.matrix.T @ product if self.is_root else product
+
+    def means(self) -> Floats:
+        """Each column's weighted mean over the rows, if the first is the intercept."""
+        sums = self.times(np.eye(1, self.size)[0])
+        return sums / sums[0]
+
+    def variances(self, weights: Floats) -> Floats:
+        """The weighted variance over the rows of Φ·weights, for (features, count), if Φ has the intercept."""
+        centred = np.zeros((self.size, weights.shape[1]))
+        centred[1 : len(weights)] = weights[1:]
+        sums = self.times(np.eye(1, self.size)[0])
+        centred[0] = -(sums @ centred) / sums[0]
+        if self.is_root:
+            return np.sum((self.matrix @ centred) ** 2, axis=0) / sums[0]
+        return np.maximum(np.sum(centred * self.times(centred), axis=0), 0.0) / sums[0]
 
     def moved(self, places: Integers, size: int) -> "Statistic":
         """With column j at places[j] among `size` columns; the others are zero."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from blr_dask.core.block import Floats, Integers
 
@@ -70,6 +71,17 @@ class Tile:
         for index, value in zip(self.index, self.value, strict=True):
             matrix[index, rows] += value
         return matrix
+
+    def matrix(self, width: int | None = None) -> csr_array:
+        """The rows as a sparse (rows, width) matrix. Any columns past `width` must be dense, and are left out."""
+        width = self.size if width is None else width
+        count = int(np.searchsorted(self.columns, width))
+        index = np.empty((self.rows, count + self.slots), np.int32)
+        value = np.empty(index.shape)
+        index[:, :count], index[:, count:] = self.columns[:count], self.index.T
+        value[:, :count], value[:, count:] = self.dense[:count].T, self.value.T
+        starts = np.arange(self.rows + 1, dtype=np.int32) * np.int32(index.shape[1])
+        return csr_array((value.ravel(), index.ravel(), starts), (self.rows, width))
 
     def times(self, weights: Floats) -> Floats:
         """Each row's product with a vector of `size` weights."""

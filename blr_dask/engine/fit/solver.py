@@ -124,6 +124,6 @@ class Solver:
 
 
 def _marked_if_delicate(posterior: Posterior, statistic: Statistic) -> Posterior:
-    typical = posterior.noise_variance * np.exp(statistic.log_det / statistic.rows)
-    largest = np.einsum("ij,ij->i", posterior.factor, posterior.factor).max()
-    return replace(posterior, is_delicate=not largest < 1e5 * typical)
+    typical = np.exp(statistic.log_det / statistic.rows)
+    is_delicate = not posterior.form.diagonal().max() < 1e5 * typical
+    return replace(posterior, form=replace(posterior.form, is_delicate=is_delicate))
