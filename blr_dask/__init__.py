@@ -8,6 +8,7 @@ from blr_dask.errors import BlrError, BlrWarning, GateError
 if TYPE_CHECKING:
     from blr_dask.core.priors import Evidence, Flat, Normal, Penalty
     from blr_dask.features import (
+        Auto,
         Categorical,
         Constant,
         Custom,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from blr_dask.noise import Ar1Noise, BlockNoise, ConstantNoise, LearnedNoise, PerRowNoise
 
 __all__ = [
-    "Ar1Noise", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
+    "Ar1Noise", "Auto", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
     "Evidence", "Flat", "Fourier", "GateError", "Gaussian", "LearnedNoise", "Linear", "Model", "Normal",
     "Penalty", "PerRowNoise", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "fit", "load",
 ]  # fmt: skip

@@ -10,7 +10,11 @@ class BlrError(Exception):
 
 
 class NoRowsError(BlrError):
-    """No rows are left to work on."""
+    """No rows are left to work on. `dropped` counts those that lacked a value."""
+
+    def __init__(self, message: str, dropped: int = 0) -> None:
+        super().__init__(message)
+        self.dropped = dropped
 
 
 class GateError(BlrError):

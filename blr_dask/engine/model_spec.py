@@ -89,6 +89,8 @@ class ModelSpec(Spec):
             sum(isinstance(term, Auto) for term in terms) > 1 for terms in (self.features, self.noise.terms)
         ):
             raise ValueError("There are two `auto` terms side by side. Keep one.")
+        if self.is_automatic and "missing" not in self.model_fields_set:
+            return self.model_copy(update={"missing": "keep"})
         return self
 
     @property

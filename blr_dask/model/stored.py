@@ -7,7 +7,7 @@ from typing import Any
 from blr_dask.engine.fitted import Fitted, Inventory, Placement
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
-from blr_dask.features.custom import source_digest
+from blr_dask.features.custom import is_unchanged, source_digest
 from blr_dask.features.map import FeatureMap
 from blr_dask.model.migration import from_format_1
 from blr_dask.model.stored_solution import solution_of, solution_tree
@@ -50,8 +50,8 @@ def from_tree(tree: dict[str, Any], format_number: int, allowed: Collection[str]
                 f"This model runs the function {function}, which loading it would import. If you trust it, pass "
                 "`allow_code=True`, or name the same function in the job file."
             )
-        if source_digest(function) != digest:
-            warn(f"The module of {function} has changed since the fit. If the function has too, fit again.")
+        if not is_unchanged(function, digest):
+            warn(f"The code of {function}, or something that it uses, has changed since the fit. Fit again.")
     return _fitted(tree, spec)
 
 

@@ -5,7 +5,21 @@ from typing import Any
 import numpy as np
 
 from blr_dask.engine.fitted import Fitted
+from blr_dask.features.base import Term
 from blr_dask.store.packing import jsonable
+
+
+def _as_written(node: Any) -> Any:
+    """Terms as a job file would write them, with a function by its name."""
+    if isinstance(node, Term):
+        node = node.written()
+    if isinstance(node, dict):
+        return {key: _as_written(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [_as_written(each) for each in node]
+    return (
+        f"{node.__module__}:{getattr(node, '__qualname__', type(node).__name__)}" if callable(node) else node
+    )
 
 
 def summary(fitted: Fitted) -> dict[str, Any]:
@@ -20,6 +34,9 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             **each.figures,
         }
     features = fitted.features
+    noise = fitted.noise_state.get("figures", {})
+    if fitted.spec.noise.terms:
+        noise = {**noise, "features": _as_written(fitted.spec.noise.terms)}
     return jsonable(
         {
             "rows": counts.rows,
@@ -30,8 +47,10 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "features": features.names,
             "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
             "transform": fitted.spec.transform,
+            "chosen": _as_written(fitted.spec.features),
+            "notes": fitted.notes,
             "prior": fitted.spec.prior.written()["kind"],
-            "noise": {"kind": fitted.spec.noise.written()["kind"], **fitted.noise_state.get("figures", {})},
+            "noise": {"kind": fitted.spec.noise.written()["kind"], **noise},
             "intervals": "normal" if fitted.sketches is None else "calibrated",
             "solver": "gram" if fitted.root_reason is None else "qr",
             "solver_reason": fitted.root_reason,

@@ -21,12 +21,14 @@ class RowPipeline:
     """What every pass reads its rows through.
 
     A row is kept if its column `where` is true, it has a value in each `required` column, and its draw is in
-    its span's band. `optional` columns may have gaps. If `strict`, a missing value is an error. Rows outside
-    the band count as dropped, if they lack a value, only where `audits_all` is set.
+    its span's band. `optional` columns may have gaps, and `carried` ones are read but never looked at. If
+    `strict`, a missing value is an error. Rows outside the band count as dropped, if they lack a value, only
+    where `audits_all` is set.
     """
 
     required: Request
     optional: Request = field(default_factory=Request)
+    carried: Request = field(default_factory=Request)
     noise: Noise = field(default_factory=ConstantNoise)
     where: str | None = None
     transform: Transform | None = None
@@ -43,12 +45,22 @@ class RowPipeline:
     @property
     def request(self) -> Request:
         """Every column to read."""
-        return self.columns | self.split.request() | Request((self.where,) if self.where else ())
+        return (
+            self.columns | self.carried | self.split.request() | Request((self.where,) if self.where else ())
+        )
 
     def identity(self, partition: Partition) -> Any:
         """With the partition's own key, all that decides which of its rows go where, and as what."""
         sides = [[span.band, self.split.identity(span)] for span in partition]
-        settings = (self.required, self.optional, self.where, self.transform, self.folds, self.strict)
+        settings = (
+            self.required,
+            self.optional,
+            self.carried,
+            self.where,
+            self.transform,
+            self.folds,
+            self.strict,
+        )
         return [repr(settings), self.noise.written(), sides]
 
     def numbered(self, part: PartitionInput) -> Iterator[Block]:

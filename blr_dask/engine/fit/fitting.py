@@ -8,6 +8,7 @@ import numpy as np
 
 from blr_dask.engine.apply.evaluation import residual_sketches
 from blr_dask.engine.fit import drift, preparation
+from blr_dask.engine.fit.automatic import Searched, searched
 from blr_dask.engine.fit.passes import Pass, Passes, loss_warnings
 from blr_dask.engine.fit.preparation import Prepared
 from blr_dask.engine.fit.solver import Solution
@@ -36,25 +37,38 @@ def fit(
     source: Any, spec: ModelSpec, cache: StatisticsCache | None = None, earlier: Fitted | None = None
 ) -> Fit:
     """The job's model. With `earlier` this is an update, which keeps its terms and reuses what is saved."""
-    opened = Source.opened(source, spec, earlier)
-    before = earlier and (earlier.judged or earlier)
+    if earlier and spec.is_automatic:
+        terms = Searched(earlier.spec, tuple(earlier.notes))
+    else:
+        terms = searched(source, spec, cache)
+    done = _judged_and_published(Source.opened(source, terms.spec, earlier), cache, earlier)
+    if done.fitted is earlier:
+        return done
+    warnings = [*terms.warnings, *done.fitted.warnings]
+    return replace(done, fitted=replace(done.fitted, notes=terms.notes, warnings=warnings))
+
+
+def _judged_and_published(opened: Source, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    """The model of the rows that are not held out, calibrated; and under `rejoin`, that of all rows beside it."""
+    spec = opened.spec
+    before = earlier and replace(earlier.judged or earlier, notes=earlier.notes)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
     everything = all_rows(opened, cache is not None, least, cuts)
     if earlier and earlier.inventory.spans and [*everything.extents] == [*earlier.inventory.spans]:
         return Fit(earlier, 0)
     training = without_holdout(everything, before.inventory.spans if before else {})
-    judged = _fit_rows(training, cache, before)
+    judged = fit_rows(training, cache, before)
     if spec.intervals == "calibrated":
         judged = replace(judged, fitted=_calibrated(judged.fitted, training))
     if not (spec.held and spec.held.rejoin):
         return judged
-    whole = _fit_rows(everything, cache, earlier)
+    whole = fit_rows(everything, cache, earlier)
     warnings = list(dict.fromkeys([*whole.fitted.warnings, *judged.fitted.warnings]))
     fitted = replace(whole.fitted, judged=judged.fitted, sketches=judged.fitted.sketches, warnings=warnings)
     return Fit(fitted, whole.rows_read)
 
 
-def _fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
     """Survey, estimate the noise, accumulate and solve. An update does all afresh if it finds itself outdated."""
     spec = training.source.spec
     prepared = preparation.extend(training, earlier, cache) if earlier else preparation.place(training, cache)
@@ -71,7 +85,11 @@ def _fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fi
         fitted = replace(fitted, placement=earlier.placement)
         if reason := drift.why_outdated(fitted):
             log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
-            return _fit_rows(training, cache, None)
+            again = fit_rows(training, cache, None)
+            if not earlier.notes:
+                return again
+            kept = "The rows on which `auto` chose the terms have changed. Run `blr fit` to search again."
+            return replace(again, fitted=replace(again.fitted, warnings=[*again.fitted.warnings, kept]))
         fitted = replace(fitted, warnings=[*fitted.warnings, *drift.drift_warnings(fitted)])
     if fitted.counts.dropped:
         log.info(

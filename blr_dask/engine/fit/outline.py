@@ -5,6 +5,7 @@ from typing import Any
 
 from blr_dask.engine.dask.memory import Projection
 from blr_dask.engine.fit import preparation
+from blr_dask.engine.fit.automatic import searched
 from blr_dask.engine.fit.training_rows import Source, all_rows, without_holdout
 from blr_dask.engine.model_spec import ModelSpec
 
@@ -23,8 +24,9 @@ class Outline:
 
 
 def outline(source: Any, spec: ModelSpec) -> Outline:
-    """It surveys the source if the number of features depends on it."""
-    opened = Source.opened(source, spec)
+    """It surveys the source, and searches for `auto` terms, if the number of features depends on that."""
+    terms = searched(source, spec, None)
+    opened = Source.opened(source, terms.spec)
     training = without_holdout(all_rows(opened, is_saved=False), {})
     prepared = preparation.place(training, None)
     training, holdout = training.suited_to(prepared.features), spec.held
@@ -34,7 +36,7 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
         files=len(opened.table.files),
         partitions=len(training.rows.partitions),
         features=prepared.features.size,
-        passes=passes + (spec.intervals == "calibrated") + bool(holdout and holdout.time),
+        passes=passes + (spec.intervals == "calibrated") + bool(holdout and holdout.time) + spec.is_automatic,
         projection=prepared.checked(training),
-        warnings=[*spec.noise.check(opened.table.sizes), *prepared.warnings],
+        warnings=[*spec.noise.check(opened.table.sizes), *terms.warnings, *prepared.warnings],
     )

@@ -23,7 +23,7 @@ from blr_dask.features.warnings import survey_warnings
 from blr_dask.store.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
-_HEAD_ROWS = 1024
+_HEAD_ROWS, _MOST_POSITIONS = 1024, 2**22
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,15 @@ def survey(rows: RowSet, surveyor: Surveyor, cache: StatisticsCache | None) -> F
     return found
 
 
+def sampling_survey(rows: RowSet, surveyor: Surveyor, wanted: int, cache: StatisticsCache | None) -> Findings:
+    """A survey that samples about `wanted` rows. It takes a second pass if so few are kept that it fell far short."""
+    found = survey(rows, replace(surveyor, positions=rows.sample_positions(wanted)), cache)
+    if 2 * sum(block.rows for block in found.samples) >= min(wanted, found.counts.rows):
+        return found
+    positions = rows.sample_positions(min(wanted * rows.rows // found.counts.rows, _MOST_POSITIONS))
+    return survey(rows, replace(surveyor, positions=positions), cache)
+
+
 def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
     """Place every term on the rows: on the first few if they will do, or else after a survey of all."""
     spec, rows = training.source.spec, training.rows
@@ -78,7 +87,7 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
         found = _glance(rows, replace(surveyor, positions=np.arange(_HEAD_ROWS)))
     if not found.counts.rows:
         wanted = max(SAMPLE_ROWS, spec.noise.sample_rows, *(term.sample_rows for term in spec.all_terms))
-        found, surveys = survey(rows, replace(surveyor, positions=rows.sample_positions(wanted)), cache), 1
+        found, surveys = sampling_survey(rows, surveyor, wanted, cache), 1
     of_noise = found.survey(rows.pipeline.columns, origin_free=True)
     of_mean = replace(of_noise, origin_free=isinstance(spec.prior, Evidence))
     with single_threaded():
