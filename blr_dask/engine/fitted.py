@@ -52,6 +52,7 @@ class Fitted:
     `spec` has ordinary terms only, with (row, column) variables expanded. `centres` are typical values of
     the targets. `traits` are those of the source's columns, and `dates` names the numbers that count days
     since 1970. `root_reason` says why the square-root form was taken, and `sketches` hold the calibration.
+    `plain` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
     `notes` tell what a search chose. Under `rejoin`, `judged` is the model that did not see the holdout.
     """
 
@@ -69,6 +70,7 @@ class Fitted:
     placement: Placement
     root_reason: str | None
     warnings: Sequence[str]
+    plain: Statistic | None = None
     sketches: Floats | None = None
     notes: Sequence[str] = ()
     judged: "Fitted | None" = None

@@ -21,6 +21,7 @@ def from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
         "traits": traits,
         "inventory": {"files": tree["files"], "cuts": tree["cuts"], "generation": tree["generation"]},
         "placement": {"ranges": tree["ranges"], "spans": {}, "noise_levels": noise_levels},
+        "plain": None,
         "notes": [],
         "judged": None,
     }

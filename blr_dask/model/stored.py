@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
+from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.fitted import Fitted, Inventory, Placement
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
@@ -25,6 +26,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "noise": fitted.noise_state,
         "centres": fitted.centres,
         **solution_tree(fitted.statistics, fitted.posteriors),
+        "plain": fitted.plain and solution_tree([fitted.plain], [])["statistics"][0],
         "counts": asdict(fitted.counts),
         "split": asdict(fitted.split),
         "traits": {name: traits.to_json() for name, traits in fitted.traits.items()},
@@ -64,6 +66,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
         centres=tree["centres"],
         statistics=statistics,
         posteriors=posteriors,
+        plain=tree["plain"] and Statistic(*tree["plain"]),
         counts=RowCounts(**tree["counts"]),
         split=Split(**tree["split"]),
         traits={name: Traits.from_json(each) for name, each in tree["traits"].items()},

@@ -1,6 +1,6 @@
 """Independent noise of one variance."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from blr_dask.noise.base import Noise
 from blr_dask.spec import Positive
@@ -11,6 +11,7 @@ class ConstantNoise(Noise):
 
     kind: Literal["constant"] = "constant"
     variance: Positive | None = None
+    whitens: ClassVar[bool] = False
 
     @property
     def known_variance(self) -> float | None:

@@ -28,7 +28,7 @@ def connection(timezone: str) -> "duckdb.DuckDBPyConnection":
     made = vars(_connections)
     if timezone not in made:
         closed = ["enable_external_access", "autoinstall_known_extensions", "autoload_known_extensions"]
-        settings: dict[str, Any] = {"threads": 1, "temp_directory": "", **dict.fromkeys(closed, False)}
+        settings: dict[str, Any] = {"threads": 1, **dict.fromkeys(closed, False)}
         new = duckdb.connect(config=settings)
         new.execute("SET TimeZone = ?", [timezone])
         new.execute("SET Calendar = 'gregorian'; SET lock_configuration = true")  # else it follows the locale
@@ -79,7 +79,10 @@ def _checked_columns(node: Any, bound: frozenset[str]) -> Iterator[str]:
         if kind == "COLUMN_REF":
             yield from _column(node["column_names"], bound)
         elif kind == "FUNCTION":
-            _check_function(node["function_name"].lower(), len(node["children"]))
+            if node["schema"] not in ("", "main", "pg_catalog"):
+                raise ValueError(f"write {node['function_name']}({node['schema']}), with no dot.")
+            arguments = node.get("arguments", node.get("children"))  # as DuckDB 2 and 1 name them
+            _check_function(node["function_name"].lower(), len(arguments))
         elif kind == "LAMBDA":
             bound |= {name.lower() for name in _checked_columns(node["lhs"], frozenset())}
     for child in node.values() if isinstance(node, dict) else node:
@@ -121,7 +124,7 @@ def _check_function(name: str, arguments: int) -> None:
         raise ValueError(
             f"{name}() is not allowed. An expression may use only its own row, and no aggregate."
         )
-    is_unstable = any(stability not in (None, "CONSISTENT") for _, stability, _ in forms)
+    is_unstable = all(stability not in (None, "CONSISTENT") for _, stability, _ in forms)
     if (is_unstable and name != "error") or _VARYING.fullmatch(name) or (name, arguments) == ("age", 1):
         raise _varying(f"{name}()")
     for _, _, definition in forms:

@@ -93,14 +93,18 @@ def test_null_is_false_and_nan_is_missing():
     assert (summary["rows"], summary["rows_filtered"], summary["rows_dropped"]) == (3, 1, 1)
 
 
-def test_rows_that_where_leaves_out_may_hold_anything():
-    data = table(50)
-    data.loc[3, ["v", "t"]] = 0.0, np.inf
-    keys = {"target": "t", "features": [{"kind": "linear", "columns": ["w"]}], "derive": {"w": "ln(v)"}}
-    with pytest.raises(BlrError, match=r"derive\.w: cannot take logarithm of zero.*`where`"):
+@pytest.mark.parametrize(
+    ("expression", "refusal"),
+    [("code::DOUBLE", r"derive\.w: Could not convert.*`where`"), ("x / v", "'w' is inf in row 3")],
+)
+def test_rows_that_where_leaves_out_may_hold_anything(expression, refusal):
+    data = table(50).assign(code=np.arange(50).astype(str))
+    data.loc[3, ["v", "code"]] = 0.0, "none"
+    keys = {"target": "t", "features": [{"kind": "linear", "columns": ["w"]}], "derive": {"w": expression}}
+    with pytest.raises(BlrError, match=refusal):
         blr_dask.fit(data, **keys)
-    model = blr_dask.fit(data, where="v > 0", **keys)
-    with pytest.warns(BlrWarning, match=r"derive\.w: cannot take logarithm.*counts as missing"):
+    model = blr_dask.fit(data.assign(t=data.t / data.v), where="v > 0", **keys)
+    with pytest.warns(BlrWarning, match=r"derive\.w.*counts as missing"):
         assert np.flatnonzero(model.predict(data).t_mean.isnull()).tolist() == [3]
 
 

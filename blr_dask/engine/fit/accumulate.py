@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import Block, Floats
+from blr_dask.core.statistics.tile import Tile
 from blr_dask.engine.fit.partition_statistics import PartitionStatistics, column_places, columns_tree, summed
 from blr_dask.engine.fit.survey import Finder, Findings
 from blr_dask.features.map import FeatureMap
@@ -20,6 +21,9 @@ from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Periods
 from blr_dask.store.packing import digest
+
+PLAIN = "plain"
+_PLAIN_ROWS = 2**15  # of a longer block about this many are summed, which gives an effect's spread to 1%
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,10 @@ class Accumulated:
 
 @dataclass(frozen=True)
 class Accumulation:
-    """The accumulation's work. If its results are saved, it has a `generation` and finds their levels too."""
+    """The accumulation's work. If its results are saved, it has a `generation` and finds their levels too.
+
+    If it `adds_plain`, the rows are also summed as they are, under the key PLAIN.
+    """
 
     features: FeatureMap
     targets: tuple[str, ...]
@@ -45,6 +52,7 @@ class Accumulation:
     pipeline: RowPipeline
     whitener: Whitener = field(default_factory=Whitener)
     is_root: bool = False
+    adds_plain: bool = False
     generation: str | None = None
 
     def __call__(self, part: PartitionInput) -> Accumulated:
@@ -73,6 +81,8 @@ class Accumulation:
                 rows = block[start:stop]
                 shifted = zip(self.targets, self.target_shifts, strict=True)
                 tile = tiler(rows, [rows.numbers[name] - shift for name, shift in shifted])
+                if self.adds_plain:
+                    yield Whitened(_thinned(tile, block.rows // _PLAIN_ROWS), None, key=PLAIN)
                 yield from whitener.whitened(tile, rows)
             del block, rows  # before the next one is read
 
@@ -109,7 +119,7 @@ class Accumulation:
     def _identity(self) -> str:
         """It leaves out the levels found, so a new level does not outdate what was saved."""
         features = [self.features.identity(), self.targets, self.target_shifts]
-        return digest([self.generation, features, self.whitener.identity(), self.is_root])
+        return digest([self.generation, features, self.whitener.identity(), self.is_root, self.adds_plain])
 
     def key(self, partition: Partition) -> str | None:
         keys = [span.key for span in partition]
@@ -135,6 +145,14 @@ class Accumulation:
             rows = np.zeros((len(edges["rows"]), self.features.size + len(self.targets)))
             rows[:, places], edges["rows"] = edges["rows"], rows
         return sums and Accumulated(sums, Findings.from_tree(tree["findings"]), edges)
+
+
+def _thinned(tile: Tile, one_in: int) -> Tile:
+    """A seeded sample of the tile's rows, weighted to stand for all."""
+    if one_in < 2:
+        return tile
+    chosen = np.random.default_rng(0).choice(tile.rows, -(-tile.rows // one_in), replace=False)
+    return tile[chosen].scaled(np.array(np.sqrt(tile.rows / len(chosen))))
 
 
 def _tile_bounds(block: Block, step: int, stride: int) -> list[int]:

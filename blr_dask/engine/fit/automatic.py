@@ -98,7 +98,7 @@ def _kinds(table: Table, spec: ModelSpec) -> dict[str, str]:
 
 
 def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
-    """The columns that are no inputs: the targets, the noise's own and, unless listed, those that give away a target."""
+    """The targets, the noise's own columns and, unless they are listed, those derived from or into a target."""
     derivation = spec.derivation
     barred = {*spec.target, *spec.noise.ordering, *(() if spec.noise.terms else spec.noise.numbers)}
     related = {*spec.target, *(name for step in derivation.of(spec.target).steps for name in step.columns)}

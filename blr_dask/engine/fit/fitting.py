@@ -8,6 +8,7 @@ import numpy as np
 
 from blr_dask.engine.apply.evaluation import residual_sketches
 from blr_dask.engine.fit import drift, preparation
+from blr_dask.engine.fit.accumulate import PLAIN
 from blr_dask.engine.fit.automatic import Searched, searched
 from blr_dask.engine.fit.passes import Pass, Passes, loss_warnings
 from blr_dask.engine.fit.preparation import Prepared
@@ -77,7 +78,9 @@ def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fit
     prepared.checked(training)
     passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.root_reason)
     noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
-    done, solution = passes.fit(spec.noise.whitener(noise_state), spec.noise.known_variance)
+    done, solution = passes.fit(
+        spec.noise.whitener(noise_state), spec.noise.known_variance, spec.noise.whitens
+    )
     fitted = assembled(training, prepared, noise_state, done, solution, passes.root_reason)
     inventory = replace(fitted.inventory, generation=cache and cache.generation, cache_keys=done.cache_keys)
     fitted = replace(fitted, inventory=inventory)
@@ -138,6 +141,7 @@ def assembled(
         noise_state=noise_state,
         centres=prepared.centres,
         statistics=solution.statistics,
+        plain=next(iter(done.sums.folds(PLAIN)), None),
         posteriors=solution.posteriors,
         counts=counts,
         split=training.split,

@@ -56,9 +56,12 @@ class Passes:
     def is_root(self) -> bool:
         return self.root_reason is not None
 
-    def accumulate(self, label: str, whitener: Whitener, is_root: bool) -> Pass:
+    def accumulate(self, label: str, whitener: Whitener, is_root: bool, adds_plain: bool = False) -> Pass:
         """One pass."""
-        work, rows = replace(self._work, whitener=whitener, is_root=is_root), self._rows
+        work, rows = (
+            replace(self._work, whitener=whitener, is_root=is_root, adds_plain=adds_plain),
+            self._rows,
+        )
         if isinstance(rows, Block):
             with single_threaded():
                 done = Pass(work.summed([rows], copy(whitener)), Findings())
@@ -75,10 +78,12 @@ class Passes:
             raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
         return done
 
-    def fit(self, whitener: Whitener, variance: float | None) -> tuple[Pass, Solution]:
+    def fit(
+        self, whitener: Whitener, variance: float | None, adds_plain: bool = False
+    ) -> tuple[Pass, Solution]:
         """One pass and one solve, and both again if that shows the need for the square-root form."""
         while True:
-            done = self.accumulate("Fitting", whitener, self.is_root)
+            done = self.accumulate("Fitting", whitener, self.is_root, adds_plain)
             solution = self.solver.solve(done.sums, whitener.key_for, variance, self._latest)
             if not self.switch_to_qr(solution.loss):
                 self._latest = solution.posteriors

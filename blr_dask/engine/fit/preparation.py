@@ -130,6 +130,7 @@ def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | Non
         prepared.accumulation(training),
         whitener=spec.noise.whitener(earlier.noise_state),
         is_root=earlier.root_reason is not None,
+        adds_plain=spec.noise.whitens,
         generation=cache and cache.generation,
     )
     finder = Finder(features.terms, features.states)
