@@ -6,6 +6,7 @@ import numpy as np
 
 from blr_dask.engine.fitted import Fitted
 from blr_dask.features.base import Term
+from blr_dask.model.terms import term_figures
 from blr_dask.store.packing import jsonable
 
 
@@ -24,7 +25,7 @@ def _as_written(node: Any) -> Any:
 
 def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
-    counts, targets = fitted.counts, {}
+    counts, terms, targets = fitted.counts, term_figures(fitted), {}
     for name, each in zip(fitted.spec.target, fitted.posteriors, strict=True):
         targets[name] = {
             "mean": each.weights,
@@ -32,6 +33,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "noise_variance": each.noise_variance,
             "variance_is_approximate": False,
             **each.figures,
+            "terms": terms[name],
         }
     features = fitted.features
     noise = fitted.noise_state.get("figures", {})

@@ -16,7 +16,7 @@ DERIVE = {
     "x": "ln(x) + ratio",
     "hour": 'hour("at")',
     "tens": "g || '-' || (n // 10)",
-    "age": "\"at\" - TIMESTAMPTZ '2024-03-01 00:00:00+00'",
+    "age": "to_minutes(7 * n * n)",
     "y": "2 * t",
 }
 TERMS = [
@@ -28,7 +28,7 @@ BY_HAND = DATA.assign(
     x=np.log(DATA.x) + DATA.x / DATA.v,
     hour=DATA["at"].dt.tz_localize("UTC").dt.tz_convert("Europe/London").dt.hour,
     tens=DATA.g + "-" + (DATA.n // 10).astype(str),
-    age=DATA["at"] - pd.Timestamp("2024-03-01"),
+    age=pd.to_timedelta(7 * DATA.n**2, "min"),
     y=2 * DATA.t,
 )
 KEYS = {"target": "y", "features": TERMS, "prior": {"kind": "normal", "precision": 1}}

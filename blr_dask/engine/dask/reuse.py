@@ -18,7 +18,6 @@ from blr_dask.engine.dask.graph import FAN_IN
 from blr_dask.rows.partition import Partition, PartitionInput, rows_of
 from blr_dask.sources import Request, Table
 from blr_dask.store.cache import StatisticsCache
-from blr_dask.store.files import entries
 from blr_dask.store.packing import digest
 
 T = TypeVar("T")
@@ -136,7 +135,7 @@ def reduced(
         return Reused(result, sum(map(rows_of, partitions)))
     root, saving = _tree([work.key(partition) for partition in partitions]), _Saving(work, cache)
     nodes = root.walk(set())
-    listed = {name.partition(".")[0] for name in entries(cache.location)}
+    listed = cache.keys()
 
     def run(merges: set[str]) -> Reused[T]:
         spared = sum(
