@@ -4,6 +4,7 @@ import datetime
 import math
 import re
 import zoneinfo
+from functools import lru_cache
 from numbers import Real
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ _UNIT_NAMES = {
 }
 _SECONDS = {name: seconds for seconds, names in _UNIT_NAMES.items() for name in names.split()}
 _SPAN = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]+)\s*")
+_ERA = 1024  # days, for which a zone's changes are found at once
 _ZONED_DAYS = (-100_000, 100_000)  # the years 1696 to 2243; beyond them a zone keeps its last offset
 
 
@@ -83,14 +85,35 @@ def _known_zone(name: str) -> str:
     return name
 
 
-def local(days: NDArray[np.float64], timezone: str | None) -> NDArray[np.float64]:
-    """What the zone's clock shows at these finite instants, in days."""
-    if timezone is None:
-        return days
-    # Days hold an instant to a microsecond, which must not put it before the change of the clocks.
-    seconds = np.floor(np.clip(days, *_ZONED_DAYS) * _SECONDS_A_DAY + 1e-4).astype(np.int64)
+def _offsets(seconds: NDArray[np.int64], timezone: str) -> NDArray[np.int64]:
     shown = pd.DatetimeIndex(seconds.view("datetime64[s]"), tz="UTC").tz_convert(timezone).tz_localize(None)
-    return days + (shown.to_numpy().view(np.int64) - seconds) / _SECONDS_A_DAY
+    return shown.to_numpy().view(np.int64) - seconds
+
+
+@lru_cache(maxsize=64)
+def _clock_changes(
+    timezone: str, first_era: int, last_era: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The instants in these eras at which a zone's offset changes, and the offsets around them, in days."""
+    midnights = np.arange(first_era * _ERA, (last_era + 1) * _ERA + 1) * _SECONDS_A_DAY
+    offsets = _offsets(midnights, timezone)
+    days = np.flatnonzero(np.diff(offsets))
+    before, after = midnights[days], midnights[days + 1]
+    while (after - before > 1).any():
+        middle = (before + after) // 2
+        unchanged = _offsets(middle, timezone) == offsets[days]
+        before, after = np.where(unchanged, middle, before), np.where(unchanged, after, middle)
+    # Days hold an instant to a microsecond, which must not put it before the change.
+    return (after - 1e-4) / _SECONDS_A_DAY, offsets[np.append(0, days + 1)] / _SECONDS_A_DAY
+
+
+def local(days: NDArray[np.float64], timezone: str | None) -> NDArray[np.float64]:
+    """What the zone's clock shows at these finite instants, in days. Converting each would be ten times slower."""
+    if timezone is None or not len(days):
+        return days
+    first, last = np.clip([days.min(), days.max()], *_ZONED_DAYS) // _ERA
+    changes, offsets = _clock_changes(timezone, int(first), int(last))
+    return days + offsets[np.searchsorted(changes, days)]
 
 
 Point = Annotated[float, BeforeValidator(lambda value: point(value))]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from blr_dask.times import is_dated, point, span
+from blr_dask.times import is_dated, local, point, span
 
 
 @pytest.mark.parametrize(
@@ -31,6 +31,14 @@ def test_a_date_without_an_offset_is_on_the_given_clock():
 )
 def test_a_span_is_days(value):
     assert span(value) == 0.5 and is_dated(value)
+
+
+@pytest.mark.parametrize("zone", ["America/St_Johns", "Australia/Lord_Howe", "Pacific/Apia", "UTC"])
+def test_the_local_clock_is_pandas(zone):
+    instants, day = pd.date_range("2010-09-01", "2012-05-01", freq="30min", tz="UTC"), pd.Timedelta(days=1)
+    shown = instants.tz_convert(zone).tz_localize(None) - pd.Timestamp(0)
+    found = local(((instants - pd.Timestamp(0, tz="UTC")) / day).to_numpy(), zone)
+    np.testing.assert_allclose(found, shown / day, rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("read", [point, span])

@@ -95,6 +95,10 @@ class Basis:
         """Write `value` (size, rows) if dense; else `value` and `index`, both (slots, rows)."""
         raise NotImplementedError
 
+    def combine(self, entries: Sequence[Entries], value: Floats, index: Index) -> None:
+        """Fill a product from the entries of its parts, which other products may share."""
+        raise NotImplementedError
+
     def groups(self, scales: Scales | None) -> list[Group]:
         """The evidence prior's groups over its margins and itself. A product's part may have no `scales`."""
         return [Group(self.label, sparse.eye_array(self.size, format="csc"))]

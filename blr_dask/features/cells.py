@@ -1,13 +1,13 @@
 """The basis of a product in which only the cells that have rows get a weight."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from blr_dask.core.block import Block, Floats, Integers
-from blr_dask.features.basis import Basis, Index, Labels, Unseen, Value
+from blr_dask.features.basis import Basis, Entries, Index, Labels, Unseen, Value
 from blr_dask.features.outer import Outer
 
 _LARGEST_TABLE = 2**20  # past this many possible cells, a search takes the place of a table
@@ -65,7 +65,10 @@ class SeenCells(Basis):
         return self._places(self.whole.find(labels))
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
-        codes, values = self.whole.joined([part.entries(block) for part in self.parts])
+        self.combine([part.entries(block) for part in self.parts], value, index)
+
+    def combine(self, entries: Sequence[Entries], value: Floats, index: Index) -> None:
+        codes, values = self.whole.joined(entries)
         places = self._places(codes)
         np.multiply(values, places >= 0, out=value)
         np.maximum(places, 0, out=index, casting="unsafe")

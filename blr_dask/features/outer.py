@@ -69,7 +69,10 @@ class Outer(Basis):
         )
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
-        indices, values = zip(*(part.entries(block) for part in self.parts), strict=True)
+        self.combine([part.entries(block) for part in self.parts], value, index)
+
+    def combine(self, entries: Sequence[Entries], value: Floats, index: Index) -> None:
+        indices, values = zip(*entries, strict=True)
         _combine(np.multiply, values, value)
         if self.slots:
             _combine(np.add, self._strided(indices, np.uint32), index)

@@ -58,16 +58,18 @@ class Share:
     reading: Reading
     positions: tuple[int, ...]
     weights: Floats
+    is_own: bool  # nothing was moved to it or from it
 
     @cached_property
     def columns(self) -> Integers:
         """The features that the weights are for."""
         return _columns(self.reading.features, self.positions)
 
-    def design(self, encoded: Block) -> sparse.csr_array:
-        """Those features in these rows."""
+    def design(self, encoded: Block) -> Floats | sparse.csr_array:
+        """Those features in these rows, as (rows, features): sparse, unless much of it is filled."""
         bases = self.reading.features.bases
-        return sparse.hstack([bases[each].matrix(encoded) for each in self.positions], format="csr")
+        design = sparse.hstack([bases[each].matrix(encoded) for each in self.positions], format="csr")
+        return design.toarray() if 4 * design.nnz > encoded.rows * design.shape[1] else design
 
 
 def inputs_of(basis: Basis) -> tuple[str, ...]:
@@ -134,7 +136,9 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
         features, own = reading.features, weights[reading.columns]
         lower = [position for each in readings if each.is_part_of(reading) for position in each.positions]
         if not lower or gram is None:
-            yield Share(reading, reading.positions, own)
+            yield Share(
+                reading, reading.positions, own, gram is None or not any(map(reading.is_part_of, readings))
+            )
             continue
         if features.intercept:
             lower.append(0)
@@ -146,7 +150,7 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
         else:
             moved = solve(cross @ own)
         weights[columns] += moved
-        yield Share(reading, (*reading.positions, *lower), np.vstack([own, -moved]))
+        yield Share(reading, (*reading.positions, *lower), np.vstack([own, -moved]), False)
 
 
 def _damping(basis: Basis) -> Floats:

@@ -24,13 +24,17 @@ class Tiler:
         self._offsets = np.repeat(starts, [basis.slots for basis in features.bases]).astype(np.uint32)[
             :, None
         ]
+        products = (basis for basis in features.bases if len(basis.parts) > 1)
+        self._parts = {(part.key, part.size): part for basis in products for part in basis.parts}
         self._values, self._index = np.empty(0), np.empty(0, np.uint32)
 
     @property
     def width(self) -> int:
+        """How many numbers a row takes."""
         return len(self.columns) + 2 * len(self._offsets)
 
     def __call__(self, encoded: Block, further: Sequence[Floats] = ()) -> Tile:
+        """The rows' features, followed by the `further` columns."""
         rows, slots = encoded.rows, len(self._offsets)
         height = len(self.columns) + slots
         if len(self._values) < height * rows:
@@ -38,13 +42,18 @@ class Tiler:
         values = self._values[: height * rows].reshape(height, rows)
         index = self._index[: slots * rows].reshape(slots, rows)
         slot, column = 0, slots
+        shared = {key: part.entries(encoded) for key, part in self._parts.items()}
         for basis in self.features.bases:
             if basis.slots:
-                basis.fill(encoded, values[slot : slot + basis.slots], index[slot : slot + basis.slots])
+                into = values[slot : slot + basis.slots], index[slot : slot + basis.slots]
                 slot += basis.slots
             else:
-                basis.fill(encoded, values[column : column + basis.size], index[:0])
+                into = values[column : column + basis.size], index[:0]
                 column += basis.size
+            if len(basis.parts) > 1:
+                basis.combine([shared[part.key, part.size] for part in basis.parts], *into)
+            else:
+                basis.fill(encoded, *into)
         index += self._offsets
         for place, each in enumerate(further, column):
             values[place] = each

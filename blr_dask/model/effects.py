@@ -2,13 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from blr_dask.core.block import Block, Floats
+from blr_dask.core.solve.covariance import Covariance
+from blr_dask.core.solve.posterior import Posterior
 from blr_dask.engine.apply.term_effects import Moments, row_moments
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError
@@ -17,42 +21,52 @@ from blr_dask.features.readings import Reading, Share, by_basis, by_term, by_vie
 from blr_dask.model.grids import Axis, even_axes, grid_block, grids, plot_axes
 from blr_dask.noise.learned import LogVariance
 
-_BATCH_ENTRIES = 2**22
 _TAKEN = ("target", "effect_mean", "effect_std", "missing_mean", "missing_std")
 
-# One target's shares of [mean | a factor of the covariance, if it has one], and the feature means to centre on.
-_Split = tuple[Iterable[Share], Floats]
+
+@dataclass(frozen=True)
+class _Split:
+    """One target's `shares` of its mean and then of a root of its covariance, to centre on the features' `means`.
+
+    Without a `posterior` there is no band. A share that is its reading's own needs no root.
+    """
+
+    shares: Iterable[Share]
+    means: Floats
+    posterior: Posterior | None = None
+
+    def evaluated(self, share: Share, block: Block) -> Floats:
+        """The mean and the deviation of a share in these rows: (2, rows)."""
+        with np.errstate(all="ignore"):
+            design = share.design(share.reading.features.encoded(block))
+        means, result = self.means[share.columns], np.full((2, block.rows), np.nan)
+        result[0] = design @ share.weights[:, 0] - means @ share.weights[:, 0]
+        if self.posterior and share.is_own:
+            units = sparse.eye_array(len(self.means), format="csr")[share.columns]
+            result[1] = np.sqrt(self.posterior.variances(design @ units, means @ units))
+        elif self.posterior:
+            result[1] = np.sqrt(Covariance(share.weights[:, 1:]).variances(design, means))
+        return result
+
+
 _Splitter = Callable[[Sequence[Reading]], Iterator[_Split]]
 
 
 def _mean_splits(fitted: Fitted, readings: Sequence[Reading], *, by_rows: bool) -> Iterator[_Split]:
     """They are centred on the rows as they are if `by_rows`, and else as the fit weighted them."""
-    features = fitted.features
+    overlaps = any(each.is_part_of(other) for each in readings for other in readings)
     for target, posterior in enumerate(fitted.posteriors):
         moments = row_moments(fitted, target)
-        centre = moments if by_rows else Moments(features, fitted.statistics[target])
-        weights = np.column_stack([posterior.mean, posterior.factor])
-        yield shares(readings, weights, moments.gram, moments.rows), centre.means * features.intercept
+        centre = moments if by_rows else Moments(fitted, fitted.statistics[target])
+        weights = np.column_stack([posterior.mean, posterior.factor]) if overlaps else posterior.mean[:, None]
+        parts = shares(readings, weights, moments.gram, moments.rows)
+        yield _Split(parts, centre.means * fitted.features.intercept, posterior)
 
 
 def _noise_splits(noise: LogVariance, readings: Sequence[Reading]) -> Iterator[_Split]:
     """The model keeps only these weights, so there is no band, and no mean over rows to centre on."""
     for weights in noise.weights:
-        yield shares(readings, weights[:, None], None, 0), np.zeros(len(weights))
-
-
-def _evaluated(share: Share, means: Floats, block: Block) -> Floats:
-    """The mean and the deviation of the share in these rows, about its mean: (2, rows)."""
-    encoded, centre = share.reading.features.encoded(block), means[share.columns] @ share.weights
-    result, step = np.full((2, block.rows), np.nan), max(_BATCH_ENTRIES // max(share.weights.shape), 1)
-    for start in range(0, block.rows, step):
-        rows = slice(start, start + step)
-        with np.errstate(all="ignore"):
-            values = share.design(encoded[rows]) @ share.weights - centre
-        result[0, rows] = values[:, 0]
-        if values.shape[1] > 1:
-            result[1, rows] = np.linalg.norm(values[:, 1:], axis=1)
-    return result
+        yield _Split(shares(readings, weights[:, None], None, 0), np.zeros(len(weights)))
 
 
 class _Table:
@@ -66,9 +80,9 @@ class _Table:
         self.values: list[Floats] = []
         self.attributes: dict[str, str] = {}
 
-    def add(self, share: Share, means: Floats) -> None:
+    def add(self, split: _Split, share: Share) -> None:
         try:
-            self.values.append(_evaluated(share, means, self.block))
+            self.values.append(split.evaluated(share, self.block))
         except BlrError as error:  # a custom function need not be defined between the training rows
             self.values.append(np.full((2, self.block.rows), np.nan))
             self.attributes["error"] = str(error)
@@ -95,12 +109,12 @@ class _Table:
         return xr.Dataset(variables, labels, {**self.attributes, "of": of})
 
 
-def _filled(tables: Mapping[str, Sequence[_Table]], splits: Iterable[_Split]) -> None:
+def _fill(tables: Mapping[str, Sequence[_Table]], splits: Iterable[_Split]) -> None:
     """Add each target's values to the tables, which are listed by their readings' names."""
-    for target_shares, means in splits:
-        for share in target_shares:
+    for split in splits:
+        for share in split.shares:
             for table in tables.get(share.reading.name, ()):
-                table.add(share, means)
+                table.add(split, share)
 
 
 def _functions(fitted: Fitted, *, by_rows: bool) -> Iterator[tuple[str, str, FeatureMap, _Splitter]]:
@@ -122,7 +136,7 @@ def effects(fitted: Fitted) -> dict[str, xr.Dataset]:
                 tables[reading.name].append(
                     _Table(f"{label} along {along.column}" if along else label, reading, axes)
                 )
-        _filled(tables, split(readings))
+        _fill(tables, split(readings))
         found += [
             (table.title, table.dataset(fitted.spec.target, of)) for each in tables.values() for table in each
         ]
@@ -149,7 +163,7 @@ def grouped_effects(fitted: Fitted, wanted: Collection[str] | None = None) -> di
             for reading in group
         }
         if tables:
-            _filled(tables, split(readings))
+            _fill(tables, split(readings))
         for name, group in terms.items():
             found[name] = [
                 table.dataset(fitted.spec.target, of).assign_attrs(title=table.title)

@@ -5,18 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from blr_dask.core.block import Floats
 from blr_dask.engine.apply.term_effects import TermEffects, row_moments
 from blr_dask.engine.fitted import Fitted
-
-
-def _weight_dof(fitted: Fitted, target: int) -> Floats:
-    """The diagonal of S·G: how far the rows, and not the prior, decide each weight."""
-    posterior, size = fitted.posteriors[target], fitted.features.size
-    gram = fitted.statistics[target].gram()[:size, :size]
-    return np.einsum("ij,ij->i", posterior.factor, gram @ posterior.factor) / (
-        posterior.noise_variance or 1.0
-    )
+from blr_dask.noise import Ar1Noise, BlockNoise
 
 
 def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
@@ -24,18 +15,22 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     effects, figures = TermEffects(fitted), {}
     sizes = np.bincount(effects.owners)
     for target, name in enumerate(fitted.spec.target):
-        moments, weights = row_moments(fitted, target), effects.weights[target].tocsc()
-        dof = np.bincount(effects.owners, _weight_dof(fitted, target))
+        importance = row_moments(fitted, target).deviations(effects.weights[target].toarray())
+        if fitted.plain is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
+            importance[:] = np.nan  # format 1 kept only the differences between such rows
+        dof = np.bincount(effects.owners, fitted.posteriors[target].dof(fitted.statistics[target]))
         rows = [
             {
                 "term": effects.names[place],
                 "features": int(sizes[place]),
                 "effective_dof": float(dof[place]),
-                "importance": moments.deviation(weights[:, [place]].toarray()[:, 0]),
+                "importance": float(importance[place]),
             }
             for place in range(fitted.features.intercept, len(effects.names))
         ]
-        figures[name] = sorted(rows, key=lambda row: -row["importance"])
+        figures[name] = sorted(
+            rows, key=lambda row: (-np.nan_to_num(row["importance"]), -row["effective_dof"])
+        )
     return figures
 
 

@@ -1,7 +1,5 @@
 """Each term's effect on a fitted model's mean: over the training rows, and in new ones."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import sparse
 
@@ -9,41 +7,40 @@ from blr_dask.core.block import Block, Floats, Integers
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.fitted import Fitted
 from blr_dask.features.basis import as_matrix
-from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.features.readings import by_term, by_view, shares
 from blr_dask.features.tiler import Tiler, tile_rows
 
 
 class Moments:
-    """Means over the rows that a statistic sums, with the weights that it gave them."""
+    """Means over the training rows, with the weights that a statistic of them gave each."""
 
-    def __init__(self, features: FeatureMap, statistic: Statistic) -> None:
-        self.features, self.rows, self._gram = features, statistic.rows, statistic.gram()
-        pairs = zip(features.bases, features.places, strict=True)
-        ones = next((place for basis, place in pairs if basis.sums_to_one), slice(0, 0))
-        self._ones = np.arange(ones.start, ones.stop)
-        self._weight = float(self._gram[np.ix_(self._ones, self._ones)].sum()) or self.rows
+    def __init__(self, fitted: Fitted, statistic: Statistic) -> None:
+        self.features, self.rows, self._statistic = fitted.features, fitted.counts.rows, statistic
+        pairs, ones = zip(self.features.bases, self.features.places, strict=True), np.zeros(statistic.size)
+        ones[next((place for basis, place in pairs if basis.sums_to_one), slice(0))] = 1.0
+        sums = statistic.times(ones)
+        self._weight = float(ones @ sums) or self.rows
+        self.means = (
+            sums[: self.features.size] / self._weight
+        )  # unknown, and zero, if no basis makes a constant
 
-    def gram(self, these: Integers, those: Integers) -> Floats:
+    def gram(self, these: Integers, those: Integers) -> Floats | sparse.csr_array:
         """The mean of each product of two features."""
-        return self._gram[np.ix_(these, those)] / self._weight
+        return self._statistic.cross(these, those) / self._weight
 
-    @cached_property
-    def means(self) -> Floats:
-        """The mean of each feature; zero if no basis makes a constant, for they are then unknown."""
-        return self.gram(self._ones, np.arange(self.features.size)).sum(axis=0)
-
-    def deviation(self, weights: Floats) -> float:
-        """The standard deviation of the function with these weights."""
-        used = np.flatnonzero(weights)
-        square = weights[used] @ (self.gram(used, used) @ weights[used])
-        return float(np.sqrt(max(square - (self.means @ weights) ** 2, 0.0)))
+    def deviations(self, weights: Floats) -> Floats:
+        """The standard deviations of the functions with these weights (features, functions)."""
+        if self.features.intercept:
+            return np.sqrt(self._statistic.variances(weights))
+        padded = np.pad(weights, ((0, self._statistic.size - len(weights)), (0, 0)))
+        squares = np.sum(padded * self._statistic.times(padded), axis=0) / self._weight
+        return np.sqrt(np.maximum(squares - (self.means @ weights) ** 2, 0.0))
 
 
 def row_moments(fitted: Fitted, target: int) -> Moments:
-    """Of the training rows as they are, or as the job weights them."""
-    return Moments(fitted.features, getattr(fitted, "plain", None) or fitted.statistics[target])
+    """Of the training rows as they are. Format 1 has them only as its noise model whitened them."""
+    return Moments(fitted, fitted.plain or fitted.statistics[target])
 
 
 class TermEffects:
