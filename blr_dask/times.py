@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, PlainValidator
 
 _SECONDS_A_DAY = 86_400
 _UNIT_NAMES = {
@@ -116,6 +116,22 @@ def local(days: NDArray[np.float64], timezone: str | None) -> NDArray[np.float64
     return days + offsets[np.searchsorted(changes, days)]
 
 
-Point = Annotated[float, BeforeValidator(lambda value: point(value))]
-Span = Annotated[float, Field(gt=0), BeforeValidator(span)]
+def _written_point(value: Any) -> float | str:
+    number = point(value)
+    if not is_dated(value):
+        return number
+    return value.strip() if isinstance(value, str) else pd.Timestamp(value).isoformat()
+
+
+def _written_span(value: Any) -> float | str:
+    if (length := span(value)) <= 0:
+        raise ValueError(f"give a span above zero, not {value!r}.")
+    if not is_dated(value):
+        return length
+    return value.strip() if isinstance(value, str) else f"{length * _SECONDS_A_DAY:f}s"
+
+
+# Checked, but left as a number or as text: what the text means depends on the column and the time zone.
+WrittenPoint = Annotated[float | str, PlainValidator(_written_point)]
+WrittenSpan = Annotated[float | str, PlainValidator(_written_span)]
 Timezone = Annotated[str, AfterValidator(_known_zone)]

@@ -11,11 +11,12 @@ from blr_dask.core.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.basis import Basis, Value
 from blr_dask.features.missing import OrMissing, Typical
-from blr_dask.spec import SomeNames, Spec
+from blr_dask.spec import SomeNames, Spec, as_sequence
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
 _QUANTILES = 20
+_TIME_KEYS = {"range": ("date",), "timezone": ("date",), "period": ("date", "duration")}
 State = dict[str, Any]  # JSON values and arrays, stored with the model
 Cells = Mapping[str, frozenset[tuple[Value, ...]]]  # by product, the labels of the features that have rows
 
@@ -131,6 +132,9 @@ class Term(Spec):
         """With each (row, column) variable replaced by its columns."""
         return self
 
+    def check_kinds(self, kinds: Mapping[str, str]) -> None:
+        """Refuse a key that is written in dates or units of time, if its column is of another kind."""
+
     def learn(self, survey: Survey) -> State:
         """What the job left out, such as knots and levels."""
         return {}
@@ -175,6 +179,18 @@ class ColumnTerm(Term):
     def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
         columns = tuple(each for name in self.columns for each in groups.get(name, (name,)))
         return self.model_copy(update={"columns": columns})
+
+    def check_kinds(self, kinds: Mapping[str, str]) -> None:
+        for key, allowed in _TIME_KEYS.items():
+            value = getattr(self, key, None)
+            if not any(isinstance(each, str) for each in as_sequence(value)):
+                continue
+            for name in self.columns:
+                if kinds[name] not in allowed:
+                    remedy = "Drop it" if key == "timezone" else "Give it as a number in the column's units"
+                    raise BlrError(
+                        f"A term has `{key}`: {value}, but column {name!r} holds no dates. {remedy}."
+                    )
 
     def placed(self, survey: Survey) -> State:
         """What this kind learns from the survey."""

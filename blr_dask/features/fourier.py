@@ -7,7 +7,7 @@ import numpy as np
 from blr_dask.core.block import Block, Floats
 from blr_dask.features.base import ColumnTerm, Size, State
 from blr_dask.features.basis import Basis, Index
-from blr_dask.times import Span, Timezone, local
+from blr_dask.times import Timezone, WrittenSpan, local, span
 
 
 class Harmonics(Basis):
@@ -35,9 +35,9 @@ class Fourier(ColumnTerm):
     """sin(2πka/period) and then the cosine, for k = 1 to `order`, per column."""
 
     kind: Literal["fourier"] = "fourier"
-    period: Span
+    period: WrittenSpan
     order: Size = 3
     timezone: Timezone | None = None
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Harmonics(name, self.period, self.order, self.timezone) for name in self.columns]
+        return [Harmonics(name, span(self.period), self.order, self.timezone) for name in self.columns]

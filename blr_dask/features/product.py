@@ -73,6 +73,10 @@ class Product(Term):
     def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
         return self.model_copy(update={"of": tuple(term.expanded(groups) for term in self.of)})
 
+    def check_kinds(self, kinds: Mapping[str, str]) -> None:
+        for term in self.of:
+            term.check_kinds(kinds)
+
     def learn(self, survey: Survey) -> State:
         state = {"of": [term.learn(survey) for term in self.of], "origin_free": survey.origin_free}
         return self._with_cells(state, survey)

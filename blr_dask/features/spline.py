@@ -12,7 +12,7 @@ from blr_dask.core.structure import Group, Scales
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.ranks import rank_map
-from blr_dask.times import Point, Span, Timezone, local
+from blr_dask.times import Timezone, WrittenPoint, WrittenSpan, local, point, span
 
 _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the curve
 
@@ -124,8 +124,8 @@ class Spline(ColumnTerm):
 
     kind: Literal["spline"] = "spline"
     size: Annotated[int, Field(ge=1, le=2000)] = 10
-    range: tuple[Point, Point] | None = None
-    period: Span | None = None
+    range: tuple[WrittenPoint, WrittenPoint] | None = None
+    period: WrittenSpan | None = None
     timezone: Timezone | None = None
     degree: Literal[0, 1, 3] = 3
     knots: Literal["even", "quantile"] = "even"
@@ -145,11 +145,11 @@ class Spline(ColumnTerm):
         if self.timezone and not self.period:
             raise ValueError("`timezone` is the clock of a cycle. Give a `period`, or drop it.")
         if self.range:
-            low, high = self.range
+            low, high = map(point, self.range)
             if low >= high:
-                raise ValueError(f"range must rise, but it is [{low:g}, {high:g}].")
-            if self.period and not np.isclose(high - low, self.period):
-                raise ValueError(f"range [{low:g}, {high:g}] is not one period of {self.period:g}. Drop it.")
+                raise ValueError(f"range must rise, but it is {list(self.range)}.")
+            if self.period and not np.isclose(high - low, span(self.period)):
+                raise ValueError(f"range {list(self.range)} is not one period of {self.period}. Drop it.")
         return self
 
     @property
@@ -161,9 +161,10 @@ class Spline(ColumnTerm):
         return _RANK_SAMPLE_ROWS if self.knots == "quantile" else 0
 
     def placed(self, survey: Survey) -> State:
-        ranges = [self.range or survey.span(name, self.kind) for name in self.columns]
+        given = self.range and (point(self.range[0]), point(self.range[1]))
+        ranges = [given or survey.span(name, self.kind) for name in self.columns]
         if self.period and not self.range:
-            ranges = [(0.0, self.period)] * len(ranges)
+            ranges = [(0.0, span(self.period))] * len(ranges)
         state: State = {"ranges": [list(each) for each in ranges]}
         if self.knots == "quantile":
             pairs = zip(self.columns, ranges, strict=True)

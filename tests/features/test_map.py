@@ -188,3 +188,12 @@ def test_a_spline_that_cannot_be_placed_is_refused(keys, message):
 def test_a_product_of_unsuitable_parts_is_refused(keys, message):
     with pytest.raises(BlrError, match=message):
         Product(**keys)
+
+
+def test_a_level_owns_its_indicator_and_its_products_in_any_order():
+    terms = [Product(of=[local("x", 2), G]), Linear(columns="x"), G]
+    features = mapped(terms, DATA)
+    owned = np.array(features.names)[features.level_columns("g")]
+    assert owned[1].tolist() == ["spline(x,2)[0]*g[b]", "spline(x,2)[1]*g[b]", "g[b]"]
+    assert not features.crossed("g") and features.extrapolated == ("x",)
+    assert mapped([*terms, Product(of=[G, local("z", 2)], cells="seen")], DATA).crossed("g")

@@ -119,3 +119,18 @@ def test_each_cycle_of_a_date_gets_its_own_plot_on_the_local_clock():
     assert [each.attrs["title"] for each in (cycle, line)] == ["d, every 1D", "d"]
     np.testing.assert_allclose(cycle.effect_mean[0], 2 * np.sin(np.linspace(0, 2 * np.pi, 201)), atol=0.02)
     np.testing.assert_allclose(both.effect_mean[0, [10, 30]][:, [0, -1]], [[-1, 1], [1, -1]], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"noise": {"kind": "ar1", "rho": 0.9}},
+        {"noise": {"kind": "per_row", "variance": "z"}},
+        {"intercept": False},
+    ],
+)
+def test_importance_is_of_the_rows_whatever_the_noise_or_the_intercept(frame, keys):
+    data = frame.sort_values("x")
+    model = blr_dask.fit(data, target="t", features=[G, CURVE], **keys)
+    found = terms(fitted_of(model))
+    close(found.importance, in_rows(model, data).std(ddof=0)[found.index], 1e-6)
