@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -21,6 +22,7 @@ from blr_dask.locations import absolute
 from blr_dask.model import stored, views
 from blr_dask.model.effects import effects
 from blr_dask.model.summary import summary
+from blr_dask.model.terms import terms
 from blr_dask.spec import Spec
 from blr_dask.store.models import ModelStore
 from blr_dask.store.packing import pack
@@ -31,8 +33,13 @@ class _Draws(Spec):
     seed: NonNegativeInt
 
 
+def _given(**arguments: Any) -> dict[str, Any]:
+    """The arguments, but for those that are None and so take their defaults."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 class Model:
-    """Made by `fit` or `load`. `version` names the stored version, once there is one."""
+    """A fitted model, made by `fit` or `load`. `version` names the stored version, once there is one."""
 
     def __init__(
         self, fitted: Fitted, job: dict[str, str] | None, version: str | None = None, source: Any = None
@@ -47,15 +54,29 @@ class Model:
             f"<blr_dask.Model of {targets}: {fitted.features.size:,} features, {fitted.counts.rows:,} rows>"
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no rows, so it keeps the source only if that is a location."""
+        entries = self._source if isinstance(self._source, list | tuple) else [self._source]
+        is_stored = all(isinstance(each, str | os.PathLike) for each in entries)
+        return {**self.__dict__, "_source": self._source if is_stored else None}
+
     def predict(
-        self, source: Any, interval: float | None = None, keep: Sequence[str] = (), leverage: bool = False
+        self,
+        source: Any,
+        interval: float | None = None,
+        keep: Sequence[str] = (),
+        leverage: bool = False,
+        quantiles: Sequence[float] = (),
+        exceed: Sequence[float] = (),
     ) -> xr.Dataset:
         """Lazy `T_mean`, `T_variance` and `T_model_variance` for each target T, on the source's own grid.
 
         `interval` adds `T_lower` and `T_upper`, `leverage` adds `T_leverage`, and `keep` copies columns.
+        `quantiles` adds `T_quantile`, and `exceed` adds `T_exceedance`, the chance of a value above each
+        threshold. A model with a `transform` adds `T_median`.
         """
         settings = PredictSettings.parse(
-            {"interval": interval, "keep": () if keep is None else keep, "leverage": leverage}
+            _given(interval=interval, keep=keep, leverage=leverage, quantiles=quantiles, exceed=exceed)
         )
         dataset = Prediction(self._fitted, source, settings).dataset()
         return dataset.assign_attrs(model_version=self.version or "unsaved")
@@ -65,12 +86,10 @@ class Model:
         source: Any = None,
         by: Sequence[str] = (),
         interval: float = 0.9,
-        bins: Mapping[str, Sequence[float]] | None = None,
+        bins: Mapping[str, Sequence[Any]] | None = None,
     ) -> dict[str, Any]:
         """Losses and coverage, overall and `by` columns. With no source, on the rows that `fit` held out."""
-        settings = EvaluateSettings.parse(
-            {"by": () if by is None else by, "interval": interval, "bins": bins or {}}
-        )
+        settings = EvaluateSettings.parse(_given(by=by, interval=interval, bins=bins or None))
         if source is None and (self._source is None or not self._fitted.spec.holdout):
             raise BlrError(
                 "Give a source to evaluate on. Only a model just fitted with `holdout` has its own."
@@ -109,6 +128,10 @@ class Model:
         """
         return effects(self._fitted)
 
+    def terms(self) -> pd.DataFrame:
+        """Each term's features, effective degrees of freedom and importance, most important first."""
+        return terms(self._fitted)
+
     @cached_property
     def _summary(self) -> dict[str, Any]:
         return summary(self._fitted)
@@ -126,7 +149,7 @@ class Model:
 
 
 def fitted_of(model: Model) -> Fitted:
-    """For the rest of the package; no part of the public interface."""
+    """The model's plain values, for the rest of the package; no part of the public interface."""
     return model._fitted
 
 
@@ -136,6 +159,7 @@ def job_of(model: Model) -> dict[str, str] | None:
 
 
 def publish(model: Model, store: ModelStore) -> None:
+    """Add the model to a store as its current version. The caller holds the lock."""
     fitted = model._fitted
     header = {"job": model._job, "summary": model._summary, "keys": fitted.cache_keys}
     public = views.posterior(fitted).merge(views.statistics(fitted), compat="override")
@@ -143,6 +167,7 @@ def publish(model: Model, store: ModelStore) -> None:
 
 
 def read(store: ModelStore, allowed: Collection[str] | bool) -> Model:
+    """A store's current model, which may import the `allowed` functions."""
     version = store.required()
     tree = store.read(version)
     return Model(stored.from_tree(tree["fit"], tree["format"], allowed), tree["header"]["job"], version)
@@ -151,13 +176,20 @@ def read(store: ModelStore, allowed: Collection[str] | bool) -> Model:
 def fit(source: Any, **keys: Any) -> Model:
     """Fit a model to a path, glob, URL, xarray dataset, or pandas or Dask data frame.
 
-    The keys are the job file's: target, features, intercept, prior, noise, missing, holdout, intervals,
-    solver, chunk_rows and read. The work runs on the active Dask client, else on Dask's default scheduler.
+    The keys are those of the job file that shape the model, such as target, features, prior, noise and
+    holdout. The work runs on the active Dask client, else on Dask's default scheduler.
     """
     fitted = fitting.fit(source, ModelSpec.parse(keys)).fitted
     for message in fitted.warnings:
         warn(message)
-    return Model(fitted, None, source=source if fitted.spec.holdout else None)
+    return Model(fitted, None, source=_as_it_is(source) if fitted.spec.holdout else None)
+
+
+def _as_it_is(source: Any) -> Any:
+    """A source that the caller's later changes to it cannot reach. Lazy arrays stay lazy."""
+    if isinstance(source, pd.DataFrame | xr.Dataset):
+        return source.copy(deep=True)
+    return copy(source) if hasattr(source, "__setitem__") else source
 
 
 def load(path: str | os.PathLike[str], *, allow_code: bool = False) -> Model:

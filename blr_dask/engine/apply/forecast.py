@@ -1,7 +1,7 @@
 """The variables that a prediction gives for each row."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,16 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from blr_dask.core.block import Block
-from blr_dask.engine.apply.scoring import Scorer, unpredicted_warning
+from blr_dask.engine.apply.distribution import Distribution
+from blr_dask.engine.apply.outcome import Outcome
+from blr_dask.engine.apply.scoring import Scorer
 from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.fitted import Fitted
-from blr_dask.rows.counts import MOST_NOTES
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 
 Columns = dict[str, NDArray[Any]]
+_POWERS = {"variance": 2, "model_variance": 2, "leverage": 0, "exceedance": 0}  # of the target's units
 
 
 @dataclass(frozen=True)
@@ -27,56 +29,62 @@ class Output:
     attributes: Mapping[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """`reused` rows were written by an earlier run that was cut short."""
+def units_attribute(fitted: Fitted, target: str, suffix: str) -> dict[str, str]:
+    """The CF `units` of the variable `target_suffix`, if the target has some."""
+    traits = None if target in (fitted.spec.derive or {}) else fitted.traits.get(target)
+    if not traits or not traits.units or traits.kind != "number" or " since " in traits.units:
+        return {}  # xarray would decode "days since" as dates
+    units, power = traits.units, _POWERS.get(suffix, 1)
+    if power == 0 or units == "1":
+        return {"units": "1"}
+    if power == 1:
+        return {"units": units}
+    return {"units": f"{units}^2" if units.isalpha() else f"({units})^2"}
 
-    rows: int = 0
-    reused: int = 0
-    incomplete: int = 0
-    unseen: int = 0
-    unpredicted: int = 0
-    notes: Sequence[str] = ()
-    location: str = ""
 
-    def __add__(self, other: "Outcome") -> "Outcome":
-        counts = (a + b for a, b in zip(self.counts(), other.counts(), strict=True))
-        return replace(Outcome(*counts), notes=[*dict.fromkeys([*self.notes, *other.notes])][:MOST_NOTES])  # type: ignore[arg-type]
-
-    def counts(self) -> tuple[int, ...]:
-        return self.rows, self.reused, self.incomplete, self.unseen, self.unpredicted
-
-    def warnings(self) -> list[str]:
-        if self.unpredicted:
-            return [*self.notes, unpredicted_warning(self.unpredicted)]
-        if self.rows < 100 or 2 * self.unseen <= self.rows:
-            return [*self.notes]
-        return [
-            *self.notes,
-            f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw. Check that the levels "
-            "are spelt as they were then.",
-        ]
+def variance_attribute(fitted: Fitted) -> dict[str, Any]:
+    """The attribute that says whether the posterior is normal, or only taken to be."""
+    is_approximate = any(each.figures.get("variance_is_approximate") for each in fitted.posteriors)
+    return {"variance": "approximate" if is_approximate else "exact"}
 
 
 class Forecaster:
     """What a worker needs to predict. `outputs` declares the variables, and `attributes` describe them all."""
 
     def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
-        self._scorer, self._leverage = Scorer(fitted), settings.leverage
+        self._scorer, self._distribution = Scorer(fitted), Distribution(fitted)
         self._pipeline = RowPipeline(fitted.spec.inputs(), noise=fitted.spec.noise)
-        self._bounds = self._scorer.bounds(settings.interval) if settings.interval else None
-        suffixes = ["mean", "variance", "model_variance"]
+        self._leverage, self._thresholds = settings.leverage, np.array(settings.exceed)
+        chances: dict[str, Any] = {}
+        if fitted.spec.transform:
+            chances["median"] = [0.5]
         if settings.interval:
-            suffixes += ["lower", "upper"]
+            chances |= {"lower": [(1 - settings.interval) / 2], "upper": [(1 + settings.interval) / 2]}
+        if settings.quantiles:
+            chances["quantile"] = settings.quantiles
+        self._standard = {
+            suffix: self._distribution.standard_quantiles(np.array(each)) for suffix, each in chances.items()
+        }
+        self._suffixes = ["mean", "variance", "model_variance", *chances]
+        if settings.exceed:
+            self._suffixes.append("exceedance")
         if settings.leverage:
-            suffixes.append("leverage")
-        self.names = [f"{target}_{suffix}" for target in self._scorer.targets for suffix in suffixes]
-        self.outputs = dict.fromkeys(self.names, Output())
-        is_approximate = any(each.figures.get("variance_is_approximate") for each in fitted.posteriors)
-        self.attributes: dict[str, Any] = {"variance": "approximate" if is_approximate else "exact"}
+            self._suffixes.append("leverage")
+        leading = {
+            "quantile": xr.IndexVariable("quantile", np.array(settings.quantiles)),
+            "exceedance": xr.IndexVariable("threshold", self._thresholds),
+        }
+        pairs = [(target, suffix) for target in fitted.spec.target for suffix in self._suffixes]
+        self.names = [f"{target}_{suffix}" for target, suffix in pairs]
+        self.outputs = {
+            name: Output(leading.get(suffix), units_attribute(fitted, target, suffix))
+            for name, (target, suffix) in zip(self.names, pairs, strict=True)
+        }
+        self.attributes = variance_attribute(fitted)
         if settings.interval:
-            kind = "normal" if fitted.sketches is None else "calibrated"
-            self.attributes |= {"interval": settings.interval, "intervals": kind}
+            self.attributes["interval"] = settings.interval
+        if chances or settings.exceed:
+            self.attributes["intervals"] = self._distribution.intervals
 
     def blocks(self, part: PartitionInput) -> Iterator[Block]:
         """Every row of a partition, checked."""
@@ -84,16 +92,23 @@ class Forecaster:
 
     def __call__(self, block: Block) -> tuple[Columns, Outcome]:
         scores = self._scorer(block)
-        values = [scores.mean, scores.variance, scores.model_variance]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            if self._bounds is not None:
-                values += list(scores.mean + self._bounds * np.sqrt(scores.variance))
-            if self._leverage:
-                values.append(scores.model_variance / scores.noise_variance)
-        columns = dict(
-            zip(self.names, (each[t] for t in range(len(scores.mean)) for each in values), strict=True)
-        )
-        incomplete = int(np.isnan(scores.mean).any(axis=0).sum()) - scores.unpredicted
-        return columns, Outcome(
-            block.rows, 0, incomplete, int(scores.unseen.sum()), scores.unpredicted, block.notes
-        )
+        moments = self._distribution.moments(scores)
+        values = {
+            "mean": moments.mean,
+            "variance": moments.variance,
+            "model_variance": moments.model_variance,
+        }
+        for suffix, standard in self._standard.items():
+            quantiles = self._distribution.quantiles(scores, standard)
+            values[suffix] = quantiles if suffix == "quantile" else quantiles[0]
+        if len(self._thresholds):
+            values["exceedance"] = self._distribution.exceedance(scores, self._thresholds)
+        if self._leverage:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                values["leverage"] = scores.model_variance / scores.noise_variance
+        columns = {
+            f"{name}_{suffix}": values[suffix][..., target, :]
+            for target, name in enumerate(self._scorer.targets)
+            for suffix in self._suffixes
+        }
+        return columns, scores.outcome

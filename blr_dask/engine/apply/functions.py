@@ -5,22 +5,27 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 
 from blr_dask.core.block import Block, Floats
 from blr_dask.core.solve.predictor import projected
-from blr_dask.engine.apply.scoring import Scorer, complete
+from blr_dask.engine.apply.outcome import Outcome
+from blr_dask.engine.apply.scoring import Scorer, has_inputs, tiles
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.fitted import Fitted
-from blr_dask.errors import BlrError
-from blr_dask.features.novelty import Novelty, novelties
-from blr_dask.features.tiler import Tiler
+from blr_dask.errors import BlrError, BlrWarning, warn
+from blr_dask.features.map import FeatureMap
+from blr_dask.features.novelty import novelties
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Table
 from blr_dask.store.packing import digest
 
 MOST_JOINT_ROWS = 10_000
-_TILE_ROWS = 2048
+MOST_JOINT_VALUES = 500_000_000
+MOST_DRAWS = 1_000_000
+MOST_DRAWN_WEIGHTS = 250_000_000
+MOST_DRAWN_VALUES = 10**12
 _TASK_VALUES = 2**24
 
 
@@ -29,51 +34,52 @@ def _opened(fitted: Fitted, source: Any) -> tuple[Table, RowPipeline]:
     return fitted.opened(source, request), RowPipeline(request)
 
 
-def _projection(scorer: Scorer, encoded: Block, matrix: Floats) -> Floats:
-    tiler, result = Tiler(scorer.features), np.empty((encoded.rows, matrix.shape[1]))
-    for start in range(0, encoded.rows, _TILE_ROWS):
-        result[start : start + _TILE_ROWS] = projected(tiler(encoded[start : start + _TILE_ROWS]), matrix)
-    return result
-
-
-def _same_level(novelty: Novelty, block: Block) -> dict[tuple[str, ...], list[int]]:
-    """The novel rows by their levels. Rows with the same unseen level share its weight."""
-    columns = [block.levels[name] for name in novelty.columns]
-    members: dict[tuple[str, ...], list[int]] = {}
-    for place, row in enumerate(novelty.rows):
-        members.setdefault(tuple(each.labels[each.codes[row]] for each in columns), []).append(place)
-    return members
+def _refuse_past(limit: int, count: int, product: str, remedy: str) -> None:
+    if count > limit:
+        raise BlrError(f"{product} is {count:,}, and the limit is {limit:,}. {remedy}")
 
 
 def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
+    """The covariance of h between each two rows: (target, row, row_2)."""
     table, pipeline = _opened(fitted, source)
     if table.rows > MOST_JOINT_ROWS:
         raise BlrError(
             f"A joint covariance is limited to {MOST_JOINT_ROWS:,} rows, and the source has {table.rows:,}. "
             "Pass fewer rows, or use `sample`."
         )
+    shape = (len(fitted.posteriors), table.rows, table.rows)
+    _refuse_past(MOST_JOINT_VALUES, shape[0] * table.rows**2, "Targets × rows × rows", "Pass fewer rows.")
 
     def checked(part: PartitionInput) -> list[Block]:
         return list(pipeline.checked(part))
 
     leaves = graph.tasks("read", checked, table, pipeline.required, plan.plan(table, pipeline.required, None))
-    block, scorer = Block.joined(graph.computed(graph.merged(leaves, list.__add__))), Scorer(fitted)
-    whole = complete(block, pipeline.required.numbers, pipeline.required.levels)
-    block = block.where(whole)
-    encoded = fitted.features.encoded(block)
-    result = np.full((len(fitted.posteriors), table.rows, table.rows), np.nan)
-    for target, posterior in enumerate(fitted.posteriors):
-        spread = _projection(scorer, encoded, posterior.factor)
-        joint = spread @ spread.T
-        for novelty in novelties(scorer.features, encoded):
-            if posterior.level_prior is None:
-                joint[novelty.rows] = joint[:, novelty.rows] = np.nan
-                continue
-            for members in _same_level(novelty, block).values():
-                own = novelty.features[members] @ posterior.level_prior.factor
-                joint[np.ix_(novelty.rows[members], novelty.rows[members])] += (own @ own.T).toarray()
-        result[target][np.ix_(whole, whole)] = joint
-    return xr.DataArray(result, {"target": list(scorer.targets)}, ("target", "row", "row_2"))
+    block = Block.joined(graph.computed(graph.merged(leaves, list.__add__)))
+    means, outcome = Scorer(fitted).means(block)
+    for message in outcome.warnings():
+        warn(message)
+    result = np.full(shape, np.nan)
+    for target, is_known in enumerate(~np.isnan(means)):
+        if is_known.any():
+            result[target][np.ix_(is_known, is_known)] = _joint(fitted, target, block.where(is_known))
+    return xr.DataArray(result, {"target": list(fitted.spec.target)}, ("target", "row", "row_2"))
+
+
+def _joint(fitted: Fitted, target: int, block: Block) -> Floats:
+    """The covariance between rows that can all be predicted."""
+    posterior, encoded = fitted.posteriors[target], fitted.features.encoded(block)
+    joint = posterior.covariance(feature_rows(fitted.features, encoded))
+    for novelty in novelties(fitted.features, encoded):
+        assert posterior.level_prior
+        for members in novelty.members(block).values():
+            own = novelty.features[members] @ posterior.level_prior.factor
+            joint[np.ix_(novelty.rows[members], novelty.rows[members])] += (own @ own.T).toarray()
+    return joint
+
+
+def feature_rows(features: FeatureMap, encoded: Block) -> sparse.csr_array:
+    """The rows of Φ for a block that has some."""
+    return sparse.vstack([tile.matrix() for _, tile in tiles(features, encoded)], format="csr")
 
 
 @dataclass(frozen=True)
@@ -86,45 +92,65 @@ class _Sampler:
     seed: int
 
     def __call__(self, part: PartitionInput) -> Floats:
-        return np.concatenate([self._of_block(block) for block in self.pipeline.checked(part)], axis=2)
+        from distributed import warn  # it reaches the client from a worker too
 
-    def _of_block(self, block: Block) -> Floats:
-        whole = complete(block, self.pipeline.required.numbers, self.pipeline.required.levels)
-        block, draws = block.where(whole), self.weights.shape[2]
-        encoded = self.scorer.features.encoded(block)
-        result = np.full((len(self.weights), draws, len(whole)), np.nan)
-        for target, (weights, prior) in enumerate(zip(self.weights, self.scorer.level_priors, strict=True)):
-            values = _projection(self.scorer, encoded, weights)
-            for novelty in novelties(self.scorer.features, encoded):
-                if prior is None:
-                    values[novelty.rows] = np.nan
-                    continue
-                for levels, members in _same_level(novelty, block).items():
-                    random = np.random.default_rng(
-                        int(digest([self.seed, target, novelty.label, levels]), 16)
-                    )
-                    drawn = (
-                        prior.mean + prior.factor @ random.standard_normal((draws, prior.factor.shape[1])).T
-                    )
-                    values[novelty.rows[members]] += novelty.features[members] @ drawn
-            result[target][:, whole] = values.T
-        return result
+        values, outcomes = zip(*map(self._of_block, self.pipeline.checked(part)), strict=True)
+        for message in sum(outcomes, Outcome()).warnings():
+            warn(message, BlrWarning)
+        return np.concatenate(values, axis=2)
+
+    def _of_block(self, block: Block) -> tuple[Floats, Outcome]:
+        means, outcome = self.scorer.means(block)
+        whole = has_inputs(self.scorer.features, block)
+        result = np.full((len(self.weights), self.weights.shape[2], block.rows), np.nan)
+        for target, drawn in enumerate(result):
+            drawn[:, whole] = self._values(block.where(whole), target).T
+            drawn[:, np.isnan(means[target])] = np.nan
+        return result, outcome
+
+    def _values(self, block: Block, target: int) -> Floats:
+        """(rows, draws). A new level's weights are seeded by its name, so they too are the same everywhere."""
+        features, prior, draws = self.scorer.features, self.scorer.level_priors[target], self.weights.shape[2]
+        encoded, values = features.encoded(block), np.empty((block.rows, draws))
+        for rows, tile in tiles(features, encoded):
+            values[rows] = projected(tile, self.weights[target])
+        if prior is None:
+            return values
+        for novelty in novelties(features, encoded):
+            for levels, members in novelty.members(block).items():
+                seed = int(digest([self.seed, target, novelty.label, levels]), 16)
+                own = novelty.features[members]
+                spread = own @ prior.factor
+                used = np.unique(spread.indices)  # a few, of perhaps a million
+                normal = np.array(
+                    [np.random.default_rng([seed, each]).standard_normal(draws) for each in used]
+                )
+                deviations = spread[:, used] @ normal.reshape(len(used), draws)
+                values[novelty.rows[members]] += prior.mean * own.sum(axis=1)[:, None] + deviations
+        return values
 
 
 def sample(fitted: Fitted, source: Any, draws: int, seed: int) -> xr.DataArray:
+    """Lazy draws of h: (target, draw, row)."""
     import dask.array as da
 
+    targets, fewer = len(fitted.posteriors), "Ask for fewer `draws` at a time, each time with another seed."
+    _refuse_past(MOST_DRAWS, draws, "`draws`", fewer)
+    _refuse_past(
+        MOST_DRAWN_WEIGHTS, targets * fitted.features.size * draws, "Targets × features × draws", fewer
+    )
     table, pipeline = _opened(fitted, source)
-    weights = []
-    for target, each in enumerate(fitted.posteriors):
-        normal = np.random.default_rng([seed, target]).standard_normal((draws, each.factor.shape[1]))
-        weights.append(each.mean[:, None] + each.factor @ normal.T)
+    _refuse_past(MOST_DRAWN_VALUES, targets * table.rows * draws, "Targets × rows × draws", fewer)
+    weights = [
+        each.draws(np.random.default_rng([seed, target]), draws)
+        for target, each in enumerate(fitted.posteriors)
+    ]
     sampler = _Sampler(Scorer(fitted), pipeline, np.array(weights), seed)
-    rows = min(fitted.spec.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * len(weights)), 1))
+    rows = min(fitted.spec.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * targets), 1))
     partitions = plan.plan(table, pipeline.required, rows)
     leaves = graph.tasks("sample", sampler, table, pipeline.required, partitions)
     parts = [
-        da.from_delayed(leaf, (len(weights), draws, rows_of(partition)), float)
+        da.from_delayed(leaf, (targets, draws, rows_of(partition)), float)
         for leaf, partition in zip(leaves, partitions, strict=True)
     ]
     coordinates = {"target": list(fitted.spec.target)}

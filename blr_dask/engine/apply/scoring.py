@@ -1,42 +1,48 @@
-"""A fitted model applied to a block of rows."""
+"""A fitted model applied to a block of rows, on the scale on which it was fitted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from blr_dask.core import sketch
 from blr_dask.core.block import Block, Flags, Floats
 from blr_dask.core.solve.posterior import LevelPrior
 from blr_dask.core.solve.predictor import Predictor
+from blr_dask.core.statistics.tile import Tile
+from blr_dask.engine.apply.outcome import Outcome
 from blr_dask.engine.fitted import Fitted
+from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.features.tiler import Tiler, tile_rows
+from blr_dask.noise.learned import LogVariance
+from blr_dask.sources import Request
+
+_FAR = 0.25  # of a column's training range, beyond either end
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Each is (targets, rows), with NaN where an input is missing. `unseen` rows have an unseen level."""
+    """Each row's normal predictive distribution: (targets, rows), with NaN where there is none.
+
+    `level_variance` is the part of `model_variance` that is due to weights which the fit never met.
+    """
 
     mean: Floats
     model_variance: Floats
+    level_variance: Floats
     noise_variance: Floats
-    unseen: Flags
+    outcome: Outcome
 
     @cached_property
     def variance(self) -> Floats:
+        """Of a new observation."""
         return self.model_variance + self.noise_variance
 
-    @property
-    def unpredicted(self) -> int:
-        return int(np.count_nonzero(self.unseen & np.isnan(self.mean).any(axis=0)))
-
-
-def unpredicted_warning(count: int) -> str:
-    return (
-        f"{count:,} rows have a level that the fit never saw, and the prior says nothing about one, so their "
-        "predictions are NaN. Use the `evidence` prior, or fit on rows with those levels."
-    )
+    @cached_property
+    def deviation(self) -> Floats:
+        """The root of `variance`."""
+        return np.sqrt(self.variance)
 
 
 class Scorer:
@@ -44,60 +50,119 @@ class Scorer:
 
     def __init__(self, fitted: Fitted) -> None:
         spec, features = fitted.spec, fitted.features
-        self.features, self.targets, self.noise = features, spec.target, spec.noise
-        self.predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
+        self.features, self.targets = features, spec.target
+        self._predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
         self.level_priors: list[LevelPrior | None] = [each.level_prior for each in fitted.posteriors]
-        self.scales = np.array([[each.noise_variance] for each in fitted.posteriors])
-        self.variances, self.sketches = spec.noise.variances(fitted.noise_state), fitted.sketches
-
-    def bounds(self, level: float) -> Floats:
-        """The standardised ends of an interval: (2, targets, 1)."""
-        sketches = [None] * len(self.targets) if self.sketches is None else self.sketches
-        return np.array([sketch.interval(counts, level) for counts in sketches]).T[:, :, None]
+        self._scales = np.array([[each.noise_variance] for each in fitted.posteriors])
+        self._variances = spec.noise.variances(fitted.noise_state)
+        self._noise_inputs = spec.pipeline(Request(spec.noise.numbers, spec.noise.levels)).required
+        extrapolated = features.extrapolated
+        if isinstance(self._variances, LogVariance):
+            extrapolated += self._variances.features.extrapolated
+        self._near = _near_ranges(fitted, extrapolated)
 
     def __call__(self, block: Block) -> Scores:
-        shape = (len(self.targets), block.rows)
-        whole = complete(block, self.features.numbers, tuple(self.features.levels))
-        mean, model_variance, unseen = self._of_complete(self.features.encoded(block.where(whole)))
-        noisy = whole & complete(block, self.noise.numbers, self.noise.levels)
-        noise = np.broadcast_to(self.scales * self.variances(block.where(noisy)), (shape[0], noisy.sum()))
+        whole = has_inputs(self.features, block)
+        known_variance = np.empty((len(self.targets), np.count_nonzero(whole)))
+        mean, level_variance, outcome = self._score(block, whole, known_variance)
         return Scores(
-            _placed(mean, whole, np.nan),
-            _placed(model_variance, whole, np.nan),
-            _placed(noise, noisy, np.nan),
-            _placed(unseen, whole, False),
+            mean=_placed(mean, whole),
+            model_variance=_placed(known_variance + level_variance, whole),
+            level_variance=_placed(level_variance, whole),
+            noise_variance=self._noise_variance(block, whole),
+            outcome=outcome,
         )
 
-    def _of_complete(self, encoded: Block) -> tuple[Floats, Floats, Flags]:
-        mean, variance = np.empty((2, len(self.targets), encoded.rows))
-        tiler = Tiler(self.features)
-        step = tile_rows(tiler.width)
-        for start in range(0, encoded.rows, step):
-            rows = slice(start, start + step)
-            tile = tiler(encoded[rows])
-            for target, predictor in enumerate(self.predictors):
-                mean[target, rows], variance[target, rows] = predictor.mean(tile), predictor.variance(tile)
-        unseen = np.zeros(encoded.rows, bool)
+    def means(self, block: Block) -> tuple[Floats, Outcome]:
+        """The mean alone, which needs no noise column, and what became of the rows."""
+        whole = has_inputs(self.features, block)
+        mean, _, outcome = self._score(block, whole, None)
+        return _placed(mean, whole), outcome
+
+    def _score(self, block: Block, whole: Flags, variance: Floats | None) -> tuple[Floats, Floats, Outcome]:
+        """The mean and the level variance of the `whole` rows. Fills in the known weights' `variance`, if given."""
+        encoded = self.features.encoded(block.where(whole))
+        mean = np.empty((len(self.targets), encoded.rows))
+        for rows, tile in tiles(self.features, encoded):
+            for target, predictor in enumerate(self._predictors):
+                mean[target, rows] = np.where(predictor.estimable(tile), predictor.mean(tile), np.nan)
+                if variance is not None:
+                    variance[target, rows] = predictor.variance(tile)
+        level_variance, unseen = self._add_novelties(encoded, mean)
+        level_variance[np.isnan(mean)] = np.nan
+        lost = np.isnan(mean).any(axis=0)
+        outcome = Outcome(
+            rows=block.rows,
+            incomplete=block.rows - encoded.rows,
+            unseen=int(np.count_nonzero(unseen)),
+            unpredicted=int(np.count_nonzero(lost & unseen)),
+            inestimable=int(np.count_nonzero(lost & ~unseen)),
+            far=self._far(encoded),
+            notes=block.notes,
+        )
+        return mean, level_variance, outcome
+
+    def _add_novelties(self, encoded: Block, mean: Floats) -> tuple[Floats, Flags]:
+        """Add the prior mean of new weights in place. Returns their variance, and the rows with a new level."""
+        variance, unseen = np.zeros(mean.shape), np.zeros(encoded.rows, bool)
         for novelty in novelties(self.features, encoded):
-            unseen[novelty.rows] = True
+            unseen[novelty.rows] |= novelty.cells is None
             for target, prior in enumerate(self.level_priors):
                 mean[target, novelty.rows] += prior.mean * novelty.features.sum(axis=1) if prior else np.nan
                 variance[target, novelty.rows] += novelty.variance(prior.factor) if prior else np.nan
-        return mean, variance, unseen
+        return variance, unseen
+
+    def _noise_variance(self, block: Block, whole: Flags) -> Floats:
+        noisy = whole & _complete(block, self._noise_inputs)
+        variances = self._scales * self._variances(block.where(noisy))
+        return _placed(np.broadcast_to(variances, (len(self.targets), noisy.sum())), noisy)
+
+    def _far(self, block: Block) -> dict[str, int]:
+        counts = {}
+        for name, (low, high) in self._near.items():
+            values = block.numbers.get(name, np.empty(0))  # `means` may lack the noise's columns
+            if count := int(np.count_nonzero((values < low) | (values > high))):
+                counts[name] = count
+        return counts
 
 
-def complete(block: Block, numbers: tuple[str, ...], levels: tuple[str, ...]) -> Flags:
+def _near_ranges(fitted: Fitted, names: tuple[str, ...]) -> dict[str, tuple[float, float]]:
+    """The values of each column that are not far from training. The range of few rows gets more room."""
+    share = _FAR + 10 / max(fitted.counts.rows, 1)
+    ranges = {name: fitted.counts.ranges[name] for name in names if name in fitted.counts.ranges}
+    return {
+        name: (low - share * (high - low), high + share * (high - low))
+        for name, (low, high) in ranges.items()
+    }
+
+
+def tiles(features: FeatureMap, encoded: Block) -> Iterator[tuple[slice, Tile]]:
+    """Runs of a block's rows, each with its features. A tile lasts until the next is made."""
+    tiler = Tiler(features)
+    step = tile_rows(tiler.width)
+    for start in range(0, encoded.rows, step):
+        rows = slice(start, start + step)
+        yield rows, tiler(encoded[rows])
+
+
+def has_inputs(features: FeatureMap, block: Block) -> Flags:
+    """The rows whose features can be computed."""
+    needed = Request() if features.keeps_missing else Request(features.numbers, tuple(features.levels))
+    return _complete(block, needed)
+
+
+def _complete(block: Block, columns: Request) -> Flags:
     flags = np.ones(block.rows, bool)
-    for name in numbers:
+    for name in columns.numbers:
         flags &= ~np.isnan(block.numbers[name])
-    for name in levels:
+    for name in columns.levels:
         flags &= block.levels[name].codes >= 0
     return flags
 
 
-def _placed(values: np.ndarray, where: Flags, otherwise: float) -> np.ndarray:
+def _placed(values: Floats, where: Flags) -> Floats:
     if values.shape[-1] == len(where):
         return values
-    result = np.full((*values.shape[:-1], len(where)), otherwise, values.dtype)
-    result[..., where] = values
+    result = np.full((len(values), len(where)), np.nan)
+    result[:, where] = values
     return result

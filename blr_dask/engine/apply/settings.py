@@ -1,23 +1,38 @@
-"""What a prediction and an evaluation can be asked for, in Python or in a job file."""
+"""What a prediction, an evaluation and a total can be asked for, in Python or in a job file."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from blr_dask.rows.timeline import WrittenPoint
 from blr_dask.sources import Request
 from blr_dask.spec import Fraction, Names, Spec, as_sequence
 
-BinEdges = Annotated[tuple[float, ...], BeforeValidator(as_sequence), Field(min_length=1)]
+MOST_QUANTILES = 100
+
+
+def _distinct(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(values))
+
+
+BinEdges = Annotated[tuple[WrittenPoint, ...], BeforeValidator(as_sequence), Field(min_length=1)]
+_FEW = Field(max_length=MOST_QUANTILES)
 
 
 class PredictSettings(Spec):
+    """The variables to predict besides the mean and the variances, and the columns to `keep` beside them."""
+
     interval: Fraction | None = None
     keep: Names = ()
     leverage: bool = False
+    quantiles: Annotated[
+        tuple[Fraction, ...], _FEW, BeforeValidator(as_sequence), AfterValidator(_distinct)
+    ] = ()
+    exceed: Annotated[tuple[float, ...], _FEW, BeforeValidator(as_sequence), AfterValidator(_distinct)] = ()
 
 
 class EvaluateSettings(Spec):
-    """`bins` gives the edges at which to cut a numeric column, and implies `by` that column."""
+    """An evaluation's segments and level. `bins` gives the edges at which to cut a column, and implies `by` it."""
 
     by: Names = ()
     interval: Fraction = 0.9
@@ -25,8 +40,18 @@ class EvaluateSettings(Spec):
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """Every column that makes segments."""
         return tuple(dict.fromkeys([*self.by, *self.bins]))
 
     def request(self) -> Request:
         """The columns that the segments need to be present."""
         return Request(tuple(self.bins), tuple(name for name in self.by if name not in self.bins))
+
+
+class TotalSettings(Spec):
+    """The groups to total `by`, the column that weighs each row, and whether to divide by the weights' sum."""
+
+    by: Annotated[Names, AfterValidator(_distinct)] = ()
+    weight: str | None = None
+    average: bool = False
+    interval: Fraction | None = None

@@ -1,0 +1,86 @@
+"""The count of rows that were scored, and of those whose predictions need a word."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from blr_dask.rows.counts import merge_notes
+
+_FEWEST_TO_DOUBT = 100  # rows, before unseen levels in most of them suggest a change of spelling
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of some rows. `reused` ones were written by an earlier run.
+
+    `incomplete` rows lack an input and `inestimable` ones ask what the fit cannot tell, so both got NaN.
+    `unseen` rows have a new level, and those of them that are `unpredicted` got NaN for it. `far` counts,
+    by column, the rows far outside its training range. `notes` are the readers' warnings.
+    """
+
+    rows: int = 0
+    reused: int = 0
+    incomplete: int = 0
+    unseen: int = 0
+    unpredicted: int = 0
+    inestimable: int = 0
+    far: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    location: str = ""
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        return Outcome(
+            rows=self.rows + other.rows,
+            reused=self.reused + other.reused,
+            incomplete=self.incomplete + other.incomplete,
+            unseen=self.unseen + other.unseen,
+            unpredicted=self.unpredicted + other.unpredicted,
+            inestimable=self.inestimable + other.inestimable,
+            far=dict(Counter(self.far) + Counter(other.far)),
+            notes=merge_notes(self.notes, other.notes),
+        )
+
+    def counts(self) -> tuple[Any, ...]:
+        """The fields before `notes`, as JSON values."""
+        return (
+            self.rows,
+            self.reused,
+            self.incomplete,
+            self.unseen,
+            self.unpredicted,
+            self.inestimable,
+            self.far,
+        )
+
+    def doubts(self) -> list[str]:
+        """Warnings about the rows that the model cannot predict, or has to guess at."""
+        found = []
+        if self.unpredicted:
+            found.append(
+                f"{self.unpredicted:,} rows have a level that the fit never saw, and the prior says nothing about "
+                "one, so their predictions are NaN. Use the `evidence` prior, or fit on rows with those levels."
+            )
+        if self.inestimable:
+            found.append(
+                f"{self.inestimable:,} rows are not estimable: the training rows leave their combination of "
+                "inputs undetermined, and so does the prior, so their predictions are NaN. Use the `evidence` "
+                "prior, or fit on rows like them."
+            )
+        for name, count in self.far.items():
+            found.append(
+                f"{count:,} of {self.rows:,} rows lie far outside the training range of {name!r}. The model "
+                "extrapolates there, and its intervals may be far too narrow. Check the column's units, or fit "
+                "on rows that reach as far."
+            )
+        return found
+
+    def warnings(self) -> list[str]:
+        """All that a prediction should warn of."""
+        found = [*self.notes, *self.doubts()]
+        if not self.unpredicted and self.rows >= _FEWEST_TO_DOUBT and 2 * self.unseen > self.rows:
+            found.append(
+                f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw. Check that the "
+                "levels are spelt as they were then."
+            )
+        return found
