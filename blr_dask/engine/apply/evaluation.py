@@ -162,7 +162,7 @@ def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
     edges = judge.distribution.untransformed(even)
     sums = rows.reduced("Evaluating", _Evaluator(judge, rows.pipeline, edges, by), _Sums.__add__, more)
     if not sums.counts.rows:
-        raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.")
+        raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.", sums.counts.dropped)
     targets = {name: _figures(sums, by, target) for target, name in enumerate(fitted.spec.target)}
     warnings = [*sums.counts.warnings(), *sums.outcome.doubts()]
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
