@@ -1,5 +1,6 @@
-"""Zarr, Parquet, CSV and in-memory tables, as blocks of rows."""
+"""Zarr, NetCDF, Parquet, CSV and in-memory tables, as blocks of rows."""
 
+from blr_dask.sources.calendars import days_of
 from blr_dask.sources.catalog import remembering
 from blr_dask.sources.opening import open_table
 from blr_dask.sources.options import ReadOptions
@@ -14,6 +15,7 @@ __all__ = [
     "Request",
     "Table",
     "Traits",
+    "days_of",
     "identity",
     "open_table",
     "remembering",

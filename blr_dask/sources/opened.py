@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.errors import BlrError
+from blr_dask.sources.grid.coordinates import join_coordinates
 from blr_dask.sources.schema import Column, Schema, common, members
 from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Kind, Traits
@@ -16,7 +17,7 @@ from blr_dask.sources.values import TEXT
 
 @dataclass(frozen=True)
 class Opened:
-    """`file` is a File that is also a dataclass with a `schema`."""
+    """One file with its share of a `Table`. `file` is a File that is also a dataclass with a `schema`."""
 
     file: Any
     sizes: Mapping[str, int]
@@ -128,19 +129,7 @@ def _sizes(parts: Sequence[Opened]) -> dict[str, int]:
 def _grid_coordinates(parts: Sequence[Opened]) -> dict[str, xr.Variable]:
     if len(parts) == 1:
         return dict(parts[0].grid_coordinates)
-    dim = next(iter(parts[0].sizes))
-    coordinates = {}
-    for name, first in parts[0].grid_coordinates.items():
-        pieces = [part.grid_coordinates[name] for part in parts if name in part.grid_coordinates]
-        if len(pieces) < len(parts):
-            continue
-        if dim in first.dims:
-            coordinates[name] = xr.Variable.concat(pieces, dim)
-        elif all(first.equals(piece) for piece in pieces):
-            coordinates[name] = first
-        elif first.ndim:
-            raise BlrError(
-                f"The coordinate {name!r} differs between {parts[0].file.location} and other files of the "
-                "source. Put them on one grid."
-            )
-    return coordinates
+    by_location = {
+        f"{part.file.location} (file {at})": part.grid_coordinates for at, part in enumerate(parts, 1)
+    }
+    return join_coordinates(by_location, next(iter(parts[0].sizes)))

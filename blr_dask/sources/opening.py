@@ -9,13 +9,16 @@ import xarray as xr
 from dask.base import is_dask_collection
 
 from blr_dask.errors import BlrError
+from blr_dask.sources.catalog import recall
 from blr_dask.sources.discovery import discover
 from blr_dask.sources.formats import Found
+from blr_dask.sources.memory.arrow import open_arrow
 from blr_dask.sources.memory.dataset import open_dataset
 from blr_dask.sources.memory.frame import open_dask_frame, open_frame
+from blr_dask.sources.netcdf.file import open_netcdf
 from blr_dask.sources.opened import Opened, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import each, reading, version
 from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.zarr.store import open_zarr
@@ -28,30 +31,33 @@ def open_table(
     anchor: Sequence[str] = (),
     known: Mapping[str, Traits] | None = None,
 ) -> Table:
-    """Open a path, glob, folder or URL, a list of those, an xarray.Dataset, or a pandas or Dask frame.
+    """Open a path, glob, folder or URL, a list of those, or a table or dataset that a program holds.
 
     The dimensions of the `anchor` columns are the grid of rows. If the source has none of them, the
     requested columns decide. Requested columns are read as their `known` traits say, or are refused.
     """
     known = known or {}
     entries = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(entry, str | os.PathLike) for entry in entries):
+        return joined([_open_object(source, request, anchor)], request, anchor, known)
+    found = discover(source)
+    parts = each(found[0].location, lambda file: _open_file(file, request, options, anchor, known), found)
+    return joined(list(parts), request, anchor, known)
+
+
+def _open_object(source: Any, request: Request, anchor: Sequence[str]) -> Opened:
     if isinstance(source, xr.Dataset):
-        parts = [open_dataset(source, request, anchor)]
-    elif isinstance(source, pd.DataFrame):
-        parts = [open_frame(source)]
-    elif is_dask_collection(source) and hasattr(source, "columns"):
-        parts = [open_dask_frame(source)]
-    elif all(isinstance(entry, str | os.PathLike) for entry in entries):
-        found = discover(source)
-        parts = list(
-            each(found[0].location, lambda file: _open_file(file, request, options, anchor, known), found)
-        )
-    else:
-        raise BlrError(
-            f"A source cannot be a {type(source).__name__}. Give a path or URL, a list of them, "
-            "an xarray.Dataset, or a pandas or Dask data frame."
-        )
-    return joined(parts, request, anchor, known)
+        return open_dataset(source, request, anchor)
+    if isinstance(source, pd.DataFrame):
+        return open_frame(source)
+    if is_dask_collection(source) and hasattr(source, "columns"):
+        return open_dask_frame(source)
+    if opened := open_arrow(source, [*request.names, *anchor]):
+        return opened
+    raise BlrError(
+        f"A source cannot be a {type(source).__name__}. Give a path or URL, a list of them, an "
+        "xarray.Dataset, a pandas, Dask or polars frame, or a pyarrow table or dataset of files."
+    )
 
 
 def _open_file(
@@ -63,7 +69,12 @@ def _open_file(
 
         return open_parquet(file, as_text=[name for name, traits in known.items() if traits.kind == "text"])
     if file.format == "csv":
-        from blr_dask.sources.csv.file import open_csv
+        from blr_dask.sources.csv.file import describe_csv, open_csv
 
-        return open_csv(file.name, file.location, options)
-    return open_zarr(file.name, file.location, request, options, anchor)
+        with reading(file.location, "CSV"):
+            seen = version(file.location)
+        scan = recall(file.location, seen, "csv", lambda: describe_csv(file.location, options), options)
+        return open_csv(file.name, file.location, options, known, scan)
+    if file.format == "netcdf":
+        return open_netcdf(file, request, options, anchor)
+    return open_zarr(file, request, options, anchor)

@@ -1,7 +1,9 @@
 """What every kind of source looks like to the engine: files of rows, read a range at a time."""
 
+import re
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +13,12 @@ from dask.delayed import Delayed
 from blr_dask.core.block import Block, Integers
 from blr_dask.sources.traits import Kind, Traits
 
-IN_MEMORY = "memory:"  # how the location of a table in memory starts
+_IN_MEMORY = re.compile(r"memory:[\da-f]+")
+
+
+def memory_location() -> str:
+    """A location for a table that a program holds, unlike that of any other."""
+    return f"memory:{uuid.uuid4().hex}"
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Request:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Every requested column, once."""
         return tuple(dict.fromkeys(self.numbers + self.levels + self.raw))
 
 
@@ -56,7 +64,8 @@ class File(Protocol):
         """Where it is, free of credentials: for messages, and to recognise it later."""
 
     @property
-    def rows(self) -> int: ...
+    def rows(self) -> int:
+        """How many rows it has."""
 
     @property
     def seekable(self) -> bool:
@@ -83,7 +92,7 @@ class Table:
     supplies, such as X[0] and X[1]. `raw_types` has the type that each column has when read as raw.
     `traits` are what a model should remember: those it passed as `known`, and else the source's own.
     A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
-    a grid holds them in `grid_coordinates`.
+    a grid holds them in `grid_coordinates`. So does any table for dates that stay as they were stored.
     """
 
     files: Sequence[File]
@@ -105,6 +114,11 @@ class Table:
         """By column, the CF attributes that describe its raw values: `units` and `calendar`."""
         return {name: traits.attributes for name, traits in self.traits.items() if traits.attributes}
 
+    def snapshot(self, request: Request) -> "Table":
+        """The table with its own copy of the requested columns, where a program could yet change them."""
+        files = [file.snapshot(request) if hasattr(file, "snapshot") else file for file in self.files]
+        return replace(self, files=files)
+
     def stamps(self, request: Request) -> dict[str, str | None]:
         """By location, text that changes when a file's requested columns may have. None in memory.
 
@@ -112,6 +126,6 @@ class Table:
         """
         stamps: dict[str, str | None] = {}
         for file in self.files:
-            in_memory = file.location.startswith(IN_MEMORY)
+            in_memory = _IN_MEMORY.fullmatch(file.location)
             stamps[file.location] = None if in_memory else file.reader(request, 0, file.rows).fingerprint()
         return stamps

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from blr_dask.errors import BlrError
 from blr_dask.sources import Request, open_table
 from blr_dask.sources.grid import file as grid
-from blr_dask.sources.zarr import array as zarr_array
+from blr_dask.sources.grid import stored as stored_arrays
 
 RANDOM = np.random.default_rng(0)
 GRID = xr.Dataset(
@@ -37,7 +37,7 @@ def stored(data, path, **chunks):
 @pytest.mark.parametrize("form", ["numpy", "dask", "zarr", "zarr along time"])
 def test_variables_broadcast_by_name(read, tmp_path, monkeypatch, form, every):
     monkeypatch.setattr(grid, "BLOCK_ROWS", 10)
-    monkeypatch.setattr(zarr_array, "_MOST_HELD_BYTES", 200)
+    monkeypatch.setattr(stored_arrays, "_MOST_HELD_BYTES", 200)
     source = {
         "numpy": lambda: GRID,
         "dask": lambda: GRID.chunk(time=(1, 3, 1), lat=2),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,16 +19,23 @@ from blr_dask.sources.values import Values
 
 
 class Cursor(Protocol):
+    """A reader of one array's boxes, which come in order."""
+
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
         """The decoded values in the box. Warnings are added to `notes`."""
 
 
 class Array(Protocol):
+    """The values of one variable."""
+
     def cursor(self, bounds: Box) -> Cursor:
         """A way to read boxes that lie within `bounds`."""
 
     def version(self, boxes: Sequence[Box]) -> Any:
         """Changes when the values in the boxes may have. None in memory."""
+
+    def check_unchanged(self) -> None:
+        """Refuse an array that has been replaced since it was opened."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,12 @@ class Feed:
 
     @property
     def span(self) -> range:
+        """The positions in the group that hold the columns."""
         positions = [position or 0 for position in self.columns.values()]
         return range(min(positions), max(positions) + 1)
 
     def box(self, slab: Box) -> Box:
+        """The part of the variable that a slab of the grid needs."""
         return tuple(self.span if axis is None else slab[axis] for axis in self.axes)
 
     def spread(self, values: NDArray[Any], slab: Box) -> dict[str, NDArray[Any]]:
@@ -79,6 +88,8 @@ def _by_column(table: NDArray[Any]) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class GridReader:
+    """A `Reader` of the `rows` of a grid of that `shape`, in blocks of at most `step`."""
+
     selection: ColumnSelection
     shape: tuple[int, ...]
     rows: range
@@ -87,10 +98,12 @@ class GridReader:
     arrays: Mapping[str, Array]
 
     def boxes(self, variable: str) -> list[Box]:
+        """The parts of a variable that these rows need."""
         every = slabs(self.shape, self.rows.start, self.rows.stop)
         return list(dict.fromkeys(map(self.feeds[variable].box, every)))
 
     def blocks(self) -> Iterator[Block]:
+        """See `Reader`."""
         if not self.rows:
             return
         cursors = {name: array.cursor(hull(self.boxes(name))) for name, array in self.arrays.items()}
@@ -101,6 +114,8 @@ class GridReader:
                 rows = math.prod(shape_of(slab))
                 yield self._block(cursors, slab, start, rows)
                 start += rows
+        for array in self.arrays.values():
+            array.check_unchanged()
 
     def _block(self, cursors: Mapping[str, Cursor], slab: Box, start: int, rows: int) -> Block:
         values: dict[str, Values] = {}
@@ -110,6 +125,7 @@ class GridReader:
         return self.selection.block(values, start, rows, notes)
 
     def fingerprint(self) -> str | None:
+        """See `Reader`."""
         versions = [array.version(self.boxes(name)) for name, array in sorted(self.arrays.items())]
         if None in versions:
             return None
@@ -129,17 +145,33 @@ class GridFile:
 
     @property
     def seekable(self) -> bool:
+        """See `File`."""
         return True
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The lengths of the grid's dimensions."""
         return tuple(self.layout.sizes.values())
 
     @property
     def rows(self) -> int:
+        """See `File`."""
         return math.prod(self.shape)
 
+    def split_coordinates(self, counted: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The coordinates that are read with the rows, and those that the calling process holds.
+
+        It holds all of a grid's, and dates that must stay `counted` as they were stored.
+        """
+        if len(self.shape) > 1:
+            return (), self.layout.coordinates
+        along = [name for name in self.layout.coordinates if self.variables[name].sizes]
+        return tuple(name for name in along if name not in counted), tuple(
+            name for name in along if name in counted
+        )
+
     def feeds(self, selection: ColumnSelection) -> dict[str, Feed]:
+        """The variables that supply the selected columns."""
         columns: dict[str, dict[str, int | None]] = {}
         for column in selection.columns:
             variable, position = self.layout.origins[column]
@@ -165,6 +197,7 @@ class GridFile:
         return max(weights, key=lambda key: (weights[key], longest(key[1]), -key[0]), default=None)
 
     def cuts(self, request: Request) -> Integers:
+        """See `File`."""
         leading = self.leading_chunks(self.feeds(self.schema.select(request)))
         if leading is None or not self.rows:
             return np.empty(0, np.int64)
@@ -196,4 +229,5 @@ class GridFile:
 
 
 def longest(lengths: int | tuple[int, ...]) -> int:
+    """The longest of an axis's chunks."""
     return lengths if isinstance(lengths, int) else max(lengths, default=0)

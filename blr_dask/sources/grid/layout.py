@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.schema import Column, Names, Schema, members
+from blr_dask.sources.schema import UNREADABLE, Column, Names, Schema, members
 
 ROW = "row"
 _MEMBER = re.compile(r"(.*)\[\d+\]\s*")
@@ -24,12 +24,16 @@ class Variable:
     is_coordinate: bool = False
 
     def describe(self) -> str:
+        """The dimensions and their lengths, for a message."""
         return "(" + ", ".join(f"{dim}: {size:,}" for dim, size in self.sizes.items()) + ")"
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`origins` has each column's variable and, in a group, its position along the extra dimension."""
+    """A grid of rows and its columns.
+
+    `origins` has each column's variable and, in a group, its position along the extra dimension.
+    """
 
     sizes: Mapping[str, int]
     schema: Schema
@@ -40,6 +44,7 @@ class Layout:
 def lay_out(
     variables: Mapping[str, Variable], place: str, requested: Sequence[str], anchor: Sequence[str]
 ) -> Layout:
+    """The grid that the `anchor` variables span, or else the requested ones, and the columns on it."""
     names = Names(variables, place)
     anchor = [name for name in anchor if names.get(name) is not None or name in requested]
     sizes = _grid(variables, names, anchor or requested)
@@ -51,7 +56,7 @@ def lay_out(
         extra = [size for dim, size in variable.sizes.items() if dim not in sizes]
         fits = all(sizes.get(dim, size) == size for dim, size in variable.sizes.items())
         if variable.column is None:
-            refused[name] = "has a type that is not a number, a date or text. Convert it."
+            refused[name] = UNREADABLE
         elif not fits or len(extra) > 1 or (extra and len(variable.sizes) == 1):
             refused[name] = (
                 f"has the shape {variable.describe()}, which does not fit the rows, {grid}. "

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,36 +14,48 @@ from numpy.typing import NDArray
 
 from blr_dask.core.block import Integers
 from blr_dask.sources.grid.boxes import Box, Tile, assembled, slices
+from blr_dask.sources.grid.coordinates import decode_coordinate
+from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader, longest
 from blr_dask.sources.grid.layout import Variable, lay_out
 from blr_dask.sources.memory.frame import column_of, values_of
 from blr_dask.sources.memory.graphs import Graph
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.schema import BLOCK_ROWS, TEXT_BYTES, Column
-from blr_dask.sources.table import Request
+from blr_dask.sources.table import Request, memory_location
 from blr_dask.sources.values import TEXT, as_raw
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """The parts of an array that one reader needs."""
+    """An `Array` in memory, and its own `Cursor`: the parts of a variable that one reader needs."""
 
     tiles: Sequence[Tile]
+    decoding: Decoding
 
     def cursor(self, bounds: Box) -> "Tiles":
+        """See `Array`."""
         return self
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        return assembled(box, self.tiles)
+        """See `Cursor`."""
+        return self.decoding.apply(assembled(box, self.tiles))
 
     def version(self, boxes: Sequence[Box]) -> None:
-        return None
+        """See `Array`."""
+        return
+
+    def check_unchanged(self) -> None:
+        """Memory has no versions to compare."""
 
 
 @dataclass(frozen=True)
 class MemoryReader(GridReader):
+    """A `GridReader` that has no fingerprint, even when it reads no variable."""
+
     def fingerprint(self) -> None:
-        return None
+        """See `Reader`."""
+        return
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,7 @@ class Lazy:
     edges: Sequence[Integers]
 
     def chunks(self, boxes: Sequence[Box]) -> dict[tuple[Any, ...], Box]:
+        """The keys of the chunks that the boxes meet, with their extents."""
         found = {}
         for box in boxes:
             spans = [
@@ -67,15 +79,20 @@ class Lazy:
         return found
 
 
-def _completed(reader: GridReader, extents: Mapping[str, Sequence[Box]], chunks: list[Any]) -> GridReader:
+def _with_chunks(reader: GridReader, extents: Mapping[str, Sequence[Box]], chunks: list[Any]) -> GridReader:
     values = map(np.asarray, chunks)
-    computed = {name: Tiles([(box, next(values)) for box in boxes]) for name, boxes in extents.items()}
-    return replace(reader, arrays={**reader.arrays, **computed})
+    arrays: dict[str, Any] = dict(reader.arrays)
+    for name, boxes in extents.items():
+        arrays[name] = replace(arrays[name], tiles=[(box, next(values)) for box in boxes])
+    return replace(reader, arrays=arrays)
 
 
 @dataclass(frozen=True)
 class DatasetFile(GridFile):
+    """A `File` of a dataset's variables. Those that are `lazy` are computed from `graph`."""
+
     data: Mapping[str, xr.Variable]
+    decodings: Mapping[str, Decoding]
     lazy: Mapping[str, Lazy]
     graph: Graph
 
@@ -85,6 +102,7 @@ class DatasetFile(GridFile):
         return functools.cache(lambda request: MemoryReader(**vars(self.plan(request, 0, 0))))
 
     def read_bytes(self, request: Request) -> int:
+        """See `File`."""
         plan = self._plan(request)
         leading = self.leading_chunks(plan.feeds)
         total = plan.selection.row_bytes * min(plan.step, self.rows)
@@ -95,60 +113,97 @@ class DatasetFile(GridFile):
             total += cells * variable.item_bytes
         return total
 
+    def snapshot(self, request: Request) -> "DatasetFile":
+        """The file with its own copy of the requested variables."""
+        return replace(self, data={name: self.data[name].copy() for name in self._plan(request).feeds})
+
     def reader(self, request: Request, start: int, stop: int) -> GridReader | Delayed:
+        """See `File`."""
         plan = replace(self._plan(request), rows=range(start, stop))
         held, chunks = {}, {}
         for name in plan.feeds:
+            tiles = []
             if name in self.lazy:
                 chunks[name] = self.lazy[name].chunks(plan.boxes(name))
             else:
-                held[name] = Tiles([(box, self.data[name][slices(box)].values) for box in plan.boxes(name)])
+                tiles = [(box, self.data[name][slices(box)].values) for box in plan.boxes(name)]
+            held[name] = Tiles(tiles, self.decodings[name])
         reader = replace(plan, arrays=held)
         if not chunks:
             return reader
         extents = {name: list(own.values()) for name, own in chunks.items()}
         keys = [key for own in chunks.values() for key in own]
-        return self.graph.apply(functools.partial(_completed, reader, extents), keys)
+        return self.graph.apply(functools.partial(_with_chunks, reader, extents), keys)
 
 
-def _prepared(variable: xr.Variable) -> tuple[xr.Variable, Column | None]:
+def _holds_cftime(variable: xr.Variable) -> bool:
+    if variable.chunks is not None or variable.dtype != object or not variable.size:
+        return False
+    return hasattr(variable.values.flat[0], "calendar")
+
+
+def _prepare(name: str, variable: xr.Variable) -> tuple[xr.Variable, Column | None, Decoding]:
+    """The variable on NumPy's or Dask's arrays, the column that it makes, and the way to decode it."""
     if isinstance(variable, xr.IndexVariable) and variable.level_names:  # its levels are coordinates too
-        return variable, None
+        return variable, None, Decoding()
     if variable.chunks is None and not variable._in_memory:  # opened from a file without Dask
         preferred = variable.encoding.get("preferred_chunks")
-        variable = variable.chunk(preferred or (BLOCK_ROWS if variable.ndim == 1 else "auto"))
+        is_text = variable.dtype == object  # whose size Dask cannot guess
+        variable = variable.chunk(preferred or (BLOCK_ROWS if variable.ndim == 1 or is_text else "auto"))
+    if _holds_cftime(variable):
+        variable = xr.coders.CFDatetimeCoder().encode(variable.to_base_variable())
+        decoding = Decoding.of(meaningful(variable.attrs, is_index=True), variable.dtype)
+        return variable, decoding.column(variable.dtype), decoding
     if variable.chunks is not None or (isinstance(variable.dtype, np.dtype) and variable.dtype.kind != "O"):
-        return variable, Column.of(variable.dtype)
+        decoding = Decoding.of_decoded(
+            variable, meaningful(variable.attrs, is_index=variable.dims == (name,))
+        )
+        return variable, decoding.column(variable.dtype), decoding
     flat = variable.values.reshape(-1) if isinstance(variable.dtype, np.dtype) else variable.data
     column = column_of(flat)
     if column is None:
-        return variable, None
+        return variable, None, Decoding()
     values = as_raw(values_of(flat), column.raw) if column.kind != "text" else variable.values
-    return xr.Variable(variable.dims, values.reshape(variable.shape), variable.attrs), column
+    return xr.Variable(variable.dims, values.reshape(variable.shape), variable.attrs), column, Decoding()
 
 
 def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -> Opened:
-    data, variables = {}, {}
+    """A dataset, of which nothing is computed or copied but a grid's coordinates."""
+    data, decodings, variables = {}, {}, {}
     for key, given in dataset.variables.items():
-        data[str(key)], column = variable, _ = _prepared(given)
-        variables[str(key)] = Variable(
-            {str(dim): size for dim, size in variable.sizes.items()},
-            column,
-            TEXT_BYTES if column is None or column.raw == TEXT else variable.dtype.itemsize,
-            variable.chunks,
-            key in dataset.coords,
+        name = str(key)
+        variable, column, decodings[name] = _prepare(name, given)
+        data[name] = variable
+        variables[name] = Variable(
+            sizes={str(dim): size for dim, size in variable.sizes.items()},
+            column=column,
+            item_bytes=TEXT_BYTES if column is None or column.raw == TEXT else variable.dtype.itemsize,
+            chunks=variable.chunks,
+            is_coordinate=key in dataset.coords,
         )
     layout = lay_out(variables, "the dataset", request.names, anchor)
     arrays = {name: variable.data for name, variable in data.items() if variable.chunks is not None}
-    lazy = {
-        name: Lazy(array.name, [np.cumsum([0, *lengths]) for lengths in array.chunks])
-        for name, array in arrays.items()
-    }
-    location = f"memory:{uuid.uuid4().hex}"
-    file = DatasetFile("", location, layout.schema, layout, variables, data, lazy, Graph(arrays.values()))
-    if len(layout.sizes) == 1:
-        return Opened(file, layout.sizes, tuple(name for name in layout.coordinates if data[name].ndim))
-    coordinates = {
-        name: xr.Variable(data[name].dims, data[name].values, data[name].attrs) for name in layout.coordinates
-    }
-    return Opened(file, layout.sizes, grid_coordinates=coordinates)
+    file = DatasetFile(
+        name="",
+        location=memory_location(),
+        schema=layout.schema,
+        layout=layout,
+        variables=variables,
+        data=data,
+        decodings=decodings,
+        lazy={
+            name: Lazy(array.name, [np.cumsum([0, *lengths]) for lengths in array.chunks])
+            for name, array in arrays.items()
+        },
+        graph=Graph(arrays.values()),
+    )
+    by_row, held = file.split_coordinates({name for name, decoding in decodings.items() if decoding.clock})
+    return Opened(
+        file, layout.sizes, by_row, {name: _coordinate(data[name], decodings[name]) for name in held}
+    )
+
+
+def _coordinate(variable: xr.Variable, decoding: Decoding) -> xr.Variable:
+    if decoding.unpacking:  # cftime's dates, which are Gregorian after all
+        return decode_coordinate(variable.values, list(map(str, variable.dims)), variable.attrs, decoding)
+    return xr.Variable(variable.dims, variable.values.copy(), variable.attrs)

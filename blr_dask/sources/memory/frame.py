@@ -2,10 +2,9 @@
 
 import functools
 import itertools
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -19,8 +18,17 @@ from blr_dask.sources.arrow import column_of_array, values_of_array
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.memory.graphs import Graph
 from blr_dask.sources.opened import Opened
-from blr_dask.sources.schema import BLOCK_ROWS, EMPTY, Column, ColumnSelection, Schema, common
-from blr_dask.sources.table import Request
+from blr_dask.sources.schema import (
+    BLOCK_ROWS,
+    EMPTY,
+    REPEATED,
+    UNREADABLE,
+    Column,
+    ColumnSelection,
+    Schema,
+    common,
+)
+from blr_dask.sources.table import Request, memory_location
 from blr_dask.sources.values import TEXT, Values
 
 _PLACE = "the data frame"
@@ -46,11 +54,13 @@ def _plain(array: Any) -> Any:
 
 
 def column_of(array: Any) -> Column | None:
+    """The column for a NumPy or pandas array."""
     plain = _plain(array)
     return Column.of(plain.dtype) if isinstance(plain, np.ndarray) else column_of_array(plain)
 
 
 def values_of(array: Any) -> Values:
+    """The values of a NumPy or pandas array."""
     plain = _plain(array)
     return plain if isinstance(plain, np.ndarray) else values_of_array(plain)
 
@@ -90,6 +100,7 @@ class FrameProfile:
 
     @staticmethod
     def of(frame: pd.DataFrame) -> "FrameProfile":
+        """The profile of a pandas frame."""
         index = frame.index
         columns = {name: column_of(array) for name, array in _arrays(frame).items()}
         first = int(index[0]) if len(index) and index.dtype.kind == "i" else 0
@@ -109,9 +120,9 @@ def _schema(example: pd.DataFrame, surveys: Sequence[FrameProfile]) -> tuple[Sch
     for name in [*repeats, *(index if has_index else ())]:
         parts = [survey.columns.get(name, EMPTY) for survey in filled]
         if repeats[name] > 1:
-            refused[name] = "appears more than once. Give each column its own name."
+            refused[name] = REPEATED
         elif None in parts:
-            refused[name] = "has a type that is not a number, a date or text. Convert it."
+            refused[name] = UNREADABLE
         else:
             columns[name] = common([part for part in parts if part]) or Column("text", TEXT)
     return Schema(_PLACE, columns, refused), tuple(name for name in index if name in columns)
@@ -119,13 +130,14 @@ def _schema(example: pd.DataFrame, surveys: Sequence[FrameProfile]) -> tuple[Sch
 
 @dataclass(frozen=True)
 class FrameReader:
-    """`parts` are runs of rows: each has its length, and pandas arrays by stored name."""
+    """A `Reader` of runs of rows. Each of `parts` has its length, and pandas arrays by stored name."""
 
     selection: ColumnSelection
     start: int
     parts: Sequence[tuple[int, Mapping[str, Any]]]
 
     def blocks(self) -> Iterator[Block]:
+        """See `Reader`."""
         start = self.start
         for rows, arrays in self.parts:
             for first in range(0, rows, BLOCK_ROWS):
@@ -136,7 +148,8 @@ class FrameReader:
             start += rows
 
     def fingerprint(self) -> None:
-        return None
+        """See `Reader`."""
+        return
 
 
 def _reader(
@@ -148,7 +161,7 @@ def _reader(
 
 @dataclass(frozen=True)
 class FrameFile:
-    """`frame` is a pandas frame, or the keys of a Dask frame's partitions, which end at rows `ends`."""
+    """A `File` of a pandas `frame`, or of the keys of a Dask frame's partitions, which end at `ends`."""
 
     location: str
     schema: Schema
@@ -161,15 +174,27 @@ class FrameFile:
 
     @property
     def rows(self) -> int:
+        """See `File`."""
         return int(self.ends[-1])
 
     def cuts(self, request: Request) -> Integers:
+        """The ends of a Dask frame's partitions."""
         return np.unique(self.ends[self.ends > 0]) if self.graph else np.empty(0, np.int64)
 
     def read_bytes(self, request: Request) -> int:
+        """See `File`."""
         return self.partition_bytes + self.schema.select(request).row_bytes * min(self.rows, BLOCK_ROWS)
 
+    def snapshot(self, request: Request) -> "FrameFile":
+        """The file with its own copy of the requested columns."""
+        if self.graph:
+            return self
+        arrays = _arrays(self.frame, self.schema.select(request).columns)
+        copies = {name: pd.Series(array, dtype=array.dtype, copy=True) for name, array in arrays.items()}
+        return replace(self, frame=pd.DataFrame(copies, pd.RangeIndex(self.rows), copy=False))
+
     def reader(self, request: Request, start: int, stop: int) -> FrameReader | Delayed:
+        """See `File`."""
         selection = self.schema.select(request)
         if self.graph is None:
             return _reader(selection, start, [slice(start, stop)], [self.frame])
@@ -186,21 +211,22 @@ def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]
 
 
 def open_frame(frame: pd.DataFrame) -> Opened:
+    """A pandas frame, which is not copied."""
     schema, coordinates = _schema(frame, [FrameProfile.of(frame)])
-    file = FrameFile(f"memory:{uuid.uuid4().hex}", schema, frame, np.array([len(frame)]))
+    file = FrameFile(memory_location(), schema, frame, np.array([len(frame)]))
     return _opened(file, frame, coordinates)
 
 
-def _surveyed(frame: pd.DataFrame) -> tuple[FrameProfile, int]:
+def _profile_and_size(frame: pd.DataFrame) -> tuple[FrameProfile, int]:
     return FrameProfile.of(frame), int(frame.memory_usage(deep=True).sum())
 
 
 def open_dask_frame(frame: Any) -> Opened:
-    """Computes the partitions once, on the workers: a Dask frame does not know its length."""
+    """A Dask frame. Its partitions are computed once, on the workers, since it does not know its length."""
     partitions = frame.to_delayed()
-    surveys, sizes = zip(*dask.compute(*map(dask.delayed(_surveyed), partitions)), strict=True)
+    surveys, sizes = zip(*dask.compute(*map(dask.delayed(_profile_and_size), partitions)), strict=True)
     schema, coordinates = _schema(frame._meta, surveys)
     ends = np.cumsum([survey.rows for survey in surveys])
     keys = [partition.key for partition in partitions]
-    file = FrameFile(f"memory:{uuid.uuid4().hex}", schema, keys, ends, Graph(partitions[:1]), max(sizes))
+    file = FrameFile(memory_location(), schema, keys, ends, Graph(partitions[:1]), max(sizes))
     return _opened(file, frame._meta, coordinates)

@@ -1,62 +1,65 @@
 """A Zarr group as a file of rows."""
 
-import math
+import json
+import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import xarray as xr
 import zarr
+from xarray.backends.zarr import FillValueCoder
 
 from blr_dask.errors import BlrError, listing
-from blr_dask.locations import is_url, redact
-from blr_dask.sources.grid.file import GridFile, GridReader
-from blr_dask.sources.grid.layout import ROW, Variable, lay_out
+from blr_dask.locations import filesystem, is_http, redact
+from blr_dask.sources.formats import Found
+from blr_dask.sources.grid.layout import ROW
+from blr_dask.sources.grid.stored import Member, open_members
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.options import ReadOptions
-from blr_dask.sources.storage import REQUESTS_AT_ONCE, reading, retried
+from blr_dask.sources.storage import content, each, reading, retried
 from blr_dask.sources.table import Request
-from blr_dask.sources.values import as_raw
-from blr_dask.sources.zarr.array import DECODING_KEYS, TIME_KEYS, StoredArray
-from blr_dask.sources.zarr.chunks import store_at
+from blr_dask.sources.zarr.chunks import Chunks, store_at
+from blr_dask.sources.zarr.seals import verify_seals
 
 WHOLE_ROWS = "blr_whole_rows"
 
 
-@dataclass(frozen=True)
-class ZarrFile(GridFile):
-    arrays: Mapping[str, StoredArray]
-
-    def read_bytes(self, request: Request) -> int:
-        plan = self.plan(request, 0, 0)
-        rows = min(plan.step, self.rows)
-        held = decoding = 0
-        for name, feed in plan.feeds.items():
-            array, sizes = self.arrays[name], self.variables[name].sizes.values()
-            chunk = math.prod(array.chunks.chunk)
-            across = zip(feed.axes, array.chunks.chunk, sizes, strict=True)
-            band = math.prod(n if axis == 0 else size for axis, n, size in across)
-            cells = min(array.most_held_cells(), band) if band > chunk else chunk
-            copies = array.decoding or len(feed.axes) > 1 or array.chunks.dtype != np.float64
-            block = rows * len(feed.span)
-            held += max(cells, block) * array.item_bytes + (8 * block if copies else 0)
-            at_once = REQUESTS_AT_ONCE if is_url(array.chunks.location) or array.chunks.codecs is None else 1
-            decoding = max(
-                decoding, (1 + min(at_once, -(-max(cells, block) // chunk))) * chunk * array.item_bytes
-            )
-        # The consumer still holds one block while the next is read.
-        return held + decoding + plan.selection.row_bytes * rows
-
-    def reader(self, request: Request, start: int, stop: int) -> GridReader:
-        plan = self.plan(request, start, stop)
-        return replace(plan, arrays={name: self.arrays[name] for name in plan.feeds})
-
-
 def group_members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The group's attributes and members. Consolidated metadata is ignored: it may predate an append."""
-    group = zarr.open_group(store_at(location), mode="r", use_consolidated=False)
-    return dict(group.attrs), dict(sorted(group.members()))
+    """The group's attributes and members. Consolidated metadata is not trusted: it may predate an append."""
+    try:
+        group = zarr.open_group(store_at(location), mode="r", use_consolidated=False)
+        if not is_http(location):
+            return dict(group.attrs), dict(sorted(group.members()))
+        names = _names_on_the_web(location)
+        members = zip(names, each(location, group.get, names), strict=True)
+        return dict(group.attrs), {name: member for name, member in members if member is not None}
+    except (json.JSONDecodeError, UnicodeDecodeError):  # zarr does not say which file is damaged
+        for name in ("", *_children(location)):
+            for document in ("zarr.json", ".zgroup", ".zarray", ".zattrs"):
+                place = posixpath.join(location, name, document)
+                with reading(place, "JSON"):
+                    json.loads(content(place) or "{}")
+        raise
+
+
+def _children(location: str) -> list[str]:
+    fs, path = filesystem(location)
+    return sorted({posixpath.basename(each.rstrip("/")) for each in fs.ls(path, detail=False)})
+
+
+def _names_on_the_web(location: str) -> list[str]:
+    """The members' names, from the consolidated metadata or else from the server's index page."""
+    try:
+        return sorted(zarr.open_consolidated(store_at(location), mode="r"))
+    except ValueError:
+        pass
+    try:
+        return _children(location)
+    except (FileNotFoundError, PermissionError):
+        raise BlrError(
+            f"The arrays of {redact(location)} cannot be listed over HTTP. "
+            "Run `zarr.consolidate_metadata` on the store, or copy it to a disk."
+        ) from None
 
 
 def _named_dims(array: zarr.Array[Any]) -> Sequence[Any]:
@@ -88,49 +91,45 @@ def _whole(sizes: dict[str, dict[str, int]], attributes: Mapping[str, Any]) -> d
     return {name: own | {ROW: min(lengths)} if ROW in own else own for name, own in sizes.items()}
 
 
-def open_zarr(
-    name: str, location: str, request: Request, options: ReadOptions, anchor: Sequence[str]
-) -> Opened:
-    if options.group:
-        location = f"{location}/{options.group.strip('/')}"
-    place = redact(location)
+def _attributes(array: zarr.Array[Any], options: ReadOptions) -> dict[str, Any]:
+    """The array's attributes, with its `_FillValue` as a plain value."""
+    attributes: dict[str, Any] = dict(array.attrs)
+    fill = attributes.get("_FillValue")
+    if array.dtype.kind == "f" and isinstance(fill, str) and fill.endswith("="):
+        fill = FillValueCoder.decode(fill, array.dtype)
+    # Format 2 cannot tell a fill value of 0 that was meant from the one that zarr gives by default.
+    is_meant = (
+        options.zero_is_missing or array.dtype.kind not in "iufTUO" or array.fill_value not in (0, "0", "")
+    )
+    if fill is None and array.metadata.zarr_format == 2 and is_meant:
+        fill = array.fill_value
+    return attributes | {"_FillValue": fill.item() if isinstance(fill, np.number | np.str_) else fill}
+
+
+def open_zarr(found: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
+    """The arrays of the store's root, or of `read.group`."""
+    location = f"{found.location}/{options.group.strip('/')}" if options.group else found.location
     with reading(location, "a Zarr group"):
-        attributes, members = retried(location, group_members, location)
-        found = {key: member for key, member in members.items() if isinstance(member, zarr.Array)}
-        arrays = {key: StoredArray.of(array, f"{location}/{key}", options) for key, array in found.items()}
-    if members and not found:
-        raise BlrError(f"{place} holds only groups: {listing(members)}. Name one in `read.group`.")
-    listed = [attributes, *(array.attrs for array in found.values())]
-    coordinates = {word for each in listed for word in str(each.get("coordinates", "")).split()}
-    variables = {
-        key: Variable(
-            sizes,
-            arrays[key].column(),
-            arrays[key].item_bytes,
-            arrays[key].chunks.chunk,
-            key in coordinates or list(sizes) == [key],
-        )
-        for key, sizes in _whole(_sizes(found), attributes).items()
-    }
-    layout = lay_out(variables, place, request.names, anchor)
-    file = ZarrFile(name, place, layout.schema, layout, variables, arrays)
-    if len(layout.sizes) == 1:
-        return Opened(file, layout.sizes, tuple(key for key in layout.coordinates if variables[key].sizes))
-    grid = {key: _loaded(arrays[key], variables[key], found[key].attrs) for key in layout.coordinates}
-    return Opened(file, layout.sizes, grid_coordinates=grid)
+        verify_seals(location)
+        attributes, nodes = retried(location, group_members, location)
+        arrays = {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
+        sizes = _whole(_sizes(arrays), attributes)
 
+        def member(key: str) -> Member:
+            chunks = Chunks.of(
+                arrays[key], f"{location}/{key}", refuses_absent=options.absent_chunks == "error"
+            )
+            return Member(chunks, sizes[key], _attributes(arrays[key], options))
 
-def _loaded(array: StoredArray, variable: Variable, attributes: Mapping[str, Any]) -> xr.Variable:
-    assert variable.column is not None
-    shape = tuple(variable.sizes.values())
-    values = np.empty(shape, variable.column.raw)
-    if values.size:
-        stored = array.chunks.read(tuple(map(range, shape)), absent=[])
-        values = as_raw(array.decoded(stored.reshape(-1)), values.dtype).reshape(shape)
-    spent = {
-        *DECODING_KEYS,
-        "_ARRAY_DIMENSIONS",
-        "coordinates",
-        *(TIME_KEYS if values.dtype.kind in "mM" else ()),
-    }
-    return xr.Variable(list(variable.sizes), values, {k: v for k, v in attributes.items() if k not in spent})
+        members = dict(zip(arrays, each(location, member, list(arrays)), strict=True))
+    if nodes and not arrays:
+        raise BlrError(f"{redact(location)} holds only groups: {listing(nodes)}. Name one in `read.group`.")
+    return open_members(
+        members,
+        name=found.name,
+        place=redact(location),
+        attributes=attributes,
+        request=request,
+        anchor=anchor,
+        grows_in_place=True,
+    )

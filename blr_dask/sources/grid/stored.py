@@ -1,0 +1,214 @@
+"""Arrays that are stored in chunks, as those of Zarr and NetCDF are, as a file of rows."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from blr_dask.sources.grid.boxes import Box, assembled, covers, overlap, shape_of
+from blr_dask.sources.grid.coordinates import decode_coordinate
+from blr_dask.sources.grid.decoding import Decoding, meaningful
+from blr_dask.sources.grid.file import GridFile, GridReader
+from blr_dask.sources.grid.layout import Variable, lay_out
+from blr_dask.sources.opened import Opened
+from blr_dask.sources.schema import TEXT_BYTES
+from blr_dask.sources.storage import reading
+from blr_dask.sources.table import Request
+
+WHOLE_DAYS = "blr_whole_days"  # the attribute of ingested dates that are not instants
+
+_MOST_HELD_BYTES = 2**26
+_MOST_HASHED_CELLS = 2**22
+
+
+class Storage(Protocol):
+    """Where one array's values lie, before any decoding."""
+
+    @property
+    def location(self) -> str:
+        """The array or its file, for messages."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type that `read` gives."""
+
+    @property
+    def chunk(self) -> tuple[int, ...]:
+        """The shape that is decompressed at once."""
+
+    @property
+    def chunks_at_once(self) -> int:
+        """How many chunks may be in flight in one `read`."""
+
+    def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
+        """The stored values in the box. Warnings are added to `notes`."""
+
+    def version(self, boxes: Sequence[Box]) -> Any:
+        """Changes when the values in the boxes may have."""
+
+    def check_unchanged(self) -> None:
+        """Refuse an array that has been replaced since it was opened."""
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """An `Array` in storage. One that `is_rewritten` by every append is known by its values instead."""
+
+    storage: Storage
+    decoding: Decoding
+    is_rewritten: bool = False
+
+    @property
+    def item_bytes(self) -> int:
+        """The memory that one stored value takes."""
+        return TEXT_BYTES if self.storage.dtype.kind == "O" else self.storage.dtype.itemsize
+
+    @property
+    def most_held_cells(self) -> int:
+        """The most values that a cursor keeps."""
+        return max(math.prod(self.storage.chunk), _MOST_HELD_BYTES // self.item_bytes)
+
+    def cursor(self, bounds: Box) -> "ChunkCursor":
+        """See `Array`."""
+        return ChunkCursor(self, bounds)
+
+    def version(self, boxes: Sequence[Box]) -> Any:
+        """See `Array`."""
+        if self.is_rewritten and sum(math.prod(shape_of(box)) for box in boxes) <= _MOST_HASHED_CELLS:
+            return self.decoding, [_hash_values(self.storage.read(box, notes=[])) for box in boxes]
+        return self.decoding, self.storage.version(boxes)
+
+    def check_unchanged(self) -> None:
+        """See `Array`."""
+        if not self.is_rewritten:
+            self.storage.check_unchanged()
+
+
+def _hash_values(values: NDArray[Any]) -> tuple[str, str]:
+    data = repr(values.tolist()).encode() if values.dtype.kind in "OT" else values.tobytes()
+    return str(values.dtype), hashlib.sha256(data).hexdigest()
+
+
+class ChunkCursor:
+    """A `Cursor` that keeps the chunks that it last read, since the next block is often in them too."""
+
+    def __init__(self, array: StoredArray, bounds: Box) -> None:
+        self.array, self.bounds = array, bounds
+        self.held: tuple[Box, NDArray[Any]] | None = None
+
+    def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
+        """See `Cursor`."""
+        if self.held is None or not covers(self.held[0], box):
+            self.held = None
+            extent = self._extent(box)
+            self.held = extent, self.array.storage.read(extent, notes)
+        with reading(self.array.storage.location, "CF-encoded values"):
+            return self.array.decoding.apply(assembled(box, [self.held]))
+
+    def _extent(self, box: Box) -> Box:
+        """The box grown to the ends of its chunks, or as far along its first axis as memory allows."""
+        sides = zip(box, self.array.storage.chunk, strict=True)
+        whole = overlap(tuple(range(side.start, -(-side.stop // n) * n) for side, n in sides), self.bounds)
+        room = self.array.most_held_cells
+        if math.prod(shape_of(whole)) <= room:
+            return whole
+        length = max(len(box[0]), room // math.prod(shape_of(box[1:])))
+        return (whole[0][:length], *box[1:])
+
+
+@dataclass(frozen=True)
+class StoredFile(GridFile):
+    """A `File` of stored arrays."""
+
+    arrays: Mapping[str, StoredArray]
+
+    def read_bytes(self, request: Request) -> int:
+        """See `File`."""
+        plan = self.plan(request, 0, 0)
+        rows = min(plan.step, self.rows)
+        held = in_flight = 0
+        for name, feed in plan.feeds.items():
+            array, sizes = self.arrays[name], self.variables[name].sizes.values()
+            storage = array.storage
+            chunk = math.prod(storage.chunk)
+            across = zip(feed.axes, storage.chunk, sizes, strict=True)
+            band = math.prod(n if axis == 0 else size for axis, n, size in across)
+            block = rows * len(feed.span)
+            cells = max(block, min(array.most_held_cells, band) if band > chunk else chunk)
+            held += cells * array.item_bytes
+            if not array.decoding.is_plain or len(feed.axes) > 1 or storage.dtype != np.float64:
+                held += 8 * block
+            chunks = 1 + min(storage.chunks_at_once, -(-cells // chunk))
+            in_flight = max(in_flight, chunks * chunk * array.item_bytes)
+        # The consumer still holds one block while the next is read.
+        return held + in_flight + plan.selection.row_bytes * rows
+
+    def reader(self, request: Request, start: int, stop: int) -> GridReader:
+        """See `File`."""
+        plan = self.plan(request, start, stop)
+        return replace(plan, arrays={name: self.arrays[name] for name in plan.feeds})
+
+
+@dataclass(frozen=True)
+class Member:
+    """One array of a store or a file. Without `is_chunked`, any range is as cheap to read as another."""
+
+    storage: Storage
+    sizes: Mapping[str, int]
+    attributes: Mapping[str, Any]
+    is_chunked: bool = True
+
+
+def open_members(
+    members: Mapping[str, Member],
+    *,
+    name: str,
+    place: str,
+    attributes: Mapping[str, Any],
+    request: Request,
+    anchor: Sequence[str],
+    grows_in_place: bool,
+) -> Opened:
+    """The arrays of a group with those `attributes`, as rows.
+
+    If it `grows_in_place`, an append writes its coordinates and other broadcast variables anew.
+    """
+    listed = [attributes, *(member.attributes for member in members.values())]
+    coordinates = {word for each in listed for word in str(each.get("coordinates", "")).split()}
+    arrays, variables = {}, {}
+    for key, member in members.items():
+        is_index = list(member.sizes) == [key]
+        decoding = Decoding.of(meaningful(member.attributes, is_index=is_index), member.storage.dtype)
+        arrays[key] = StoredArray(member.storage, decoding)
+        column = decoding.column(member.storage.dtype)
+        if column and column.kind == "date" and member.attributes.get(WHOLE_DAYS):
+            column = replace(column, whole_days=True)
+        variables[key] = Variable(
+            sizes=member.sizes,
+            column=column,
+            item_bytes=arrays[key].item_bytes,
+            chunks=member.storage.chunk if member.is_chunked else None,
+            is_coordinate=is_index or key in coordinates,
+        )
+    layout = lay_out(variables, place, request.names, anchor)
+    for key, member in members.items():
+        if grows_in_place and not layout.sizes.keys() <= member.sizes.keys():
+            arrays[key] = replace(arrays[key], is_rewritten=True)
+    file = StoredFile(name, place, layout.schema, layout, variables, arrays)
+    by_row, held = file.split_coordinates({key for key, array in arrays.items() if array.decoding.clock})
+    return Opened(
+        file, layout.sizes, by_row, {key: _load(members[key], arrays[key].decoding) for key in held}
+    )
+
+
+def _load(member: Member, decoding: Decoding) -> xr.Variable:
+    shape = tuple(member.sizes.values())
+    stored = np.empty(shape, member.storage.dtype)
+    if stored.size:
+        stored = member.storage.read(tuple(map(range, shape)), notes=[])
+    return decode_coordinate(stored, list(member.sizes), member.attributes, decoding)

@@ -1,0 +1,116 @@
+"""The tables of pyarrow and polars. Those in memory are viewed as pandas frames; lazy ones are streamed."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from blr_dask.errors import BlrError
+from blr_dask.sources.memory.frame import open_frame
+from blr_dask.sources.memory.stream import BATCH_ROWS, open_stream
+from blr_dask.sources.opened import Opened
+
+
+def open_arrow(source: Any, requested: Sequence[str]) -> Opened | None:
+    """The source opened, or None if it is not of pyarrow or polars."""
+    # Neither is imported here: whoever made the source has imported its package.
+    polars, datasets = sys.modules.get("polars"), sys.modules.get("pyarrow.dataset")
+    if polars and isinstance(source, polars.LazyFrame):
+        return _open_lazy_frame(_exportable(source), requested)
+    if datasets and isinstance(source, datasets.FileSystemDataset):
+        return _open_dataset(source, requested)
+    if polars and isinstance(source, polars.DataFrame):
+        source = _exportable(source).to_arrow()
+    elif datasets and isinstance(source, datasets.InMemoryDataset):
+        source = source.to_table()
+    if isinstance(source, pa.Table | pa.RecordBatch):
+        schema = pa.schema(
+            [each.with_type(_without_views(each.type)) for each in source.schema], source.schema.metadata
+        )
+        table = source if schema == source.schema else source.cast(schema)
+        return open_frame(table.to_pandas(types_mapper=pd.ArrowDtype))
+    return None
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """A slice of views would take all the text of its column with it to a worker."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type))
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
+def _exportable(frame: Any) -> Any:
+    """A polars frame without the types that Arrow lacks."""
+    polars, schema = sys.modules["polars"], frame.collect_schema()
+    wide = {name: polars.Decimal(38, 0) for name, kind in schema.items() if str(kind).endswith("Int128")}
+    return frame.drop(name for name, kind in schema.items() if kind == polars.Object).cast(wide)
+
+
+@dataclass(frozen=True)
+class FragmentPiece:
+    """A `Piece` of a pyarrow dataset: a file, or a row group of one, with the dataset's schema and filter."""
+
+    fragment: Any
+    schema: pa.Schema
+    filter: Any
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """See `Piece`."""
+        yield from self.fragment.to_batches(
+            self.schema,
+            columns=list(columns),
+            filter=self.filter,
+            batch_size=BATCH_ROWS,
+            batch_readahead=1,
+            use_threads=False,
+        )
+
+
+def _open_dataset(dataset: Any, requested: Sequence[str]) -> Opened:
+    # A filtered dataset lists no fragments, and loses its filter when it is pickled.
+    rebuild, arguments = dataset.__reduce__()
+    pieces = [
+        FragmentPiece(part, dataset.schema, dataset._scan_options.get("filter"))
+        for fragment in rebuild(*arguments).get_fragments()
+        for part in (fragment.split_by_row_group() if hasattr(fragment, "row_groups") else [fragment])
+    ]
+    return open_stream(pieces, dataset.schema, requested, place="the pyarrow dataset", seekable=True)
+
+
+@dataclass(frozen=True)
+class LazyPiece:
+    """A polars lazy frame as one `Piece`.
+
+    A join or a grouping may give its rows in another order at each pass, which would mix up rows in silence.
+    So the first whole pass over a column leaves its checksum in `sums`, and later ones must match it.
+    """
+
+    frame: Any
+    sums: dict[str, int]
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """See `Piece`."""
+        polars = sys.modules["polars"]
+        columns = list(columns) or self.frame.collect_schema().names()[:1]  # to count by
+        chosen = self.frame.select(polars.selectors.by_name(columns))
+        sums, start = dict.fromkeys(columns, 0), 0
+        for frame in chosen.collect_batches(chunk_size=BATCH_ROWS):
+            odd_weights = 2 * np.arange(start, start + frame.height, dtype=np.uint64) + 1
+            for series in frame.cast({polars.Categorical: polars.String}):  # whose codes vary by process
+                sums[series.name] = (sums[series.name] + int(series.hash().to_numpy() @ odd_weights)) % 2**64
+            start += frame.height
+            yield from frame.rechunk().to_arrow().to_batches()
+        if any(self.sums.setdefault(name, total) != total for name, total in sums.items()):
+            raise BlrError(
+                "The lazy frame gave other rows, or another order, when it was read again. Sort it, give its "
+                "joins and groupings `maintain_order`, or write it out with `sink_parquet`."
+            )
+
+
+def _open_lazy_frame(frame: Any, requested: Sequence[str]) -> Opened:
+    schema = sys.modules["polars"].DataFrame(schema=frame.collect_schema()).to_arrow().schema
+    return open_stream([LazyPiece(frame, {})], schema, requested, place="the lazy frame", seekable=False)

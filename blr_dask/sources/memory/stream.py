@@ -1,0 +1,117 @@
+"""A table that gives its rows as Arrow batches, as often as it is asked, and is never held whole."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from blr_dask.core.block import Block, Integers
+from blr_dask.sources.arrow import column_of_array, column_of_type, values_of_array
+from blr_dask.sources.grid.layout import ROW
+from blr_dask.sources.opened import Opened
+from blr_dask.sources.schema import REPEATED, UNREADABLE, Column, ColumnSelection, Names, Schema, common
+from blr_dask.sources.storage import changed_error, reading
+from blr_dask.sources.table import Request, memory_location
+
+BATCH_ROWS = 2**17
+
+
+class Piece(Protocol):
+    """A run of a table's rows that can be read only from its start. It is pickled to a worker."""
+
+    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """The rows in order, in batches of bounded size."""
+
+
+def _batches(piece: Piece, columns: Sequence[str], place: str) -> Iterator[pa.RecordBatch]:
+    with reading(place, "a table"):
+        yield from piece.batches(columns)
+
+
+@dataclass(frozen=True)
+class StreamReader:
+    """A `Reader` of the `rows` that lie in `pieces`, each given with the rows that it holds."""
+
+    selection: ColumnSelection
+    pieces: Sequence[tuple[Piece, range]]
+    rows: range
+
+    def blocks(self) -> Iterator[Block]:
+        """See `Reader`."""
+        columns = self.selection.columns
+        for piece, held in self.pieces:
+            start = held.start
+            for batch in _batches(piece, columns, self.selection.place):
+                first, stop = max(start, self.rows.start), min(start + batch.num_rows, self.rows.stop)
+                if first < stop:
+                    wanted = batch.slice(first - start, stop - first)
+                    values = {name: values_of_array(wanted[name]) for name in columns}
+                    yield self.selection.block(values, first, stop - first)
+                start += batch.num_rows
+            if start != held.stop:
+                raise changed_error(self.selection.place.capitalize())
+
+    def fingerprint(self) -> None:
+        """See `Reader`."""
+        return
+
+
+@dataclass(frozen=True)
+class StreamFile:
+    """A `File` of `pieces`, which begin and end at the rows `edges`."""
+
+    location: str
+    schema: Schema
+    pieces: Sequence[Piece]
+    edges: Integers
+    seekable: bool
+    name: str = ""
+
+    @property
+    def rows(self) -> int:
+        """See `File`."""
+        return int(self.edges[-1])
+
+    def cuts(self, request: Request) -> Integers:
+        """The ends of the pieces."""
+        return np.unique(self.edges[self.edges > 0])
+
+    def read_bytes(self, request: Request) -> int:
+        """A few batches, and for Parquet the stored bytes of a whole row group."""
+        stored = int(np.diff(self.edges).max(initial=0)) if self.seekable else 0
+        return self.schema.select(request).row_bytes * (stored + 4 * min(self.rows, BATCH_ROWS))
+
+    def reader(self, request: Request, start: int, stop: int) -> StreamReader:
+        """See `File`."""
+        met = range(self.edges.searchsorted(start, "right") - 1, self.edges.searchsorted(stop))
+        pieces = [(self.pieces[at], range(self.edges[at], self.edges[at + 1])) for at in met]
+        return StreamReader(self.schema.select(request), pieces, range(start, stop))
+
+
+def open_stream(
+    pieces: Sequence[Piece], fields: pa.Schema, requested: Sequence[str], *, place: str, seekable: bool
+) -> Opened:
+    """One pass over the `requested` columns counts the rows, and finds whether integers have gaps."""
+    repeats = Counter(fields.names)
+    columns, refused = {}, {}
+    for field in fields:
+        column = column_of_type(field.type, gaps=field.nullable)
+        if repeats[field.name] > 1 or column is None:
+            refused[field.name] = REPEATED if column else UNREADABLE
+        else:
+            columns[field.name] = column
+    names = Names(columns, place)
+    seen: dict[str, set[Column]] = {stored: set() for name in requested if (stored := names.get(name))}
+    edges = [0]
+    for piece in pieces:
+        edges.append(edges[-1])
+        for batch in _batches(piece, list(seen), place):
+            edges[-1] += batch.num_rows
+            for name, parts in seen.items():
+                parts.add(column_of_array(batch[name]) or columns[name])
+    columns |= {name: common(list(parts)) or columns[name] for name, parts in seen.items() if parts}
+    file = StreamFile(memory_location(), Schema(place, columns, refused), pieces, np.array(edges), seekable)
+    return Opened(file, {ROW: file.rows})

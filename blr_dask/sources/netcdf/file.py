@@ -1,0 +1,140 @@
+"""A NetCDF file as a file of rows: format 4 through h5netcdf, and the classic formats through SciPy."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from blr_dask.errors import BlrError
+from blr_dask.locations import is_url, redact
+from blr_dask.sources.extras import import_extra
+from blr_dask.sources.formats import Found
+from blr_dask.sources.grid.boxes import Box, shape_of, slices
+from blr_dask.sources.grid.decoding import MARKER_KEYS
+from blr_dask.sources.grid.stored import Member, open_members
+from blr_dask.sources.opened import Opened
+from blr_dask.sources.options import ReadOptions
+from blr_dask.sources.storage import RemoteFile, Version, read_range, reading, unchanged, version
+from blr_dask.sources.table import Request
+
+# What the library leaves in a cell that was never written, unless the variable names a `_FillValue`.
+_DEFAULT_FILLS = {
+    "f4": 9.969209968386869e36,
+    "f8": 9.969209968386869e36,
+    "i2": -(2**15) + 1,
+    "i4": -(2**31) + 1,
+    "u2": 2**16 - 1,
+    "u4": 2**32 - 1,
+}
+
+
+@dataclass(frozen=True)
+class Container:
+    """A group of a NetCDF file, in the version `seen`."""
+
+    location: str
+    group: str | None
+    is_classic: bool
+    seen: Version
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """xarray's store for the group, which decodes nothing."""
+        with unchanged(self.location, self.seen), reading(self.location, "NetCDF"):
+            if self.is_classic:
+                with xr.backends.ScipyDataStore(self.location, mmap=True) as store:
+                    yield store
+                return
+            # Given a file object, HDF5 takes no lock that would stop the file's writer.
+            remote = is_url(self.location)
+            with (
+                RemoteFile(self.location, "blockcache") if remote else Path(self.location).open("rb") as raw,
+                xr.backends.H5NetCDFStore.open(raw, group=self.group, phony_dims="access") as store,
+            ):
+                yield store
+
+
+@dataclass(frozen=True)
+class NetcdfVariable:
+    """The `Storage` of one variable. If it `is_spelt`, its last axis holds the letters of a text."""
+
+    container: Container
+    name: str
+    dtype: np.dtype[Any]
+    chunk: tuple[int, ...]
+    is_spelt: bool
+    chunks_at_once: int = 1
+
+    @property
+    def location(self) -> str:
+        """See `Storage`."""
+        return self.container.location
+
+    def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
+        """See `Storage`."""
+        with self.container.open() as store:
+            values = np.array(
+                store.open_store_variable(self.name, store.ds.variables[self.name])[slices(box)]
+            )
+        if self.is_spelt:
+            return np.ascontiguousarray(values).view(self.dtype).reshape(shape_of(box))
+        return values.astype(self.dtype, copy=False)
+
+    def version(self, boxes: Sequence[Box]) -> Any:
+        """That of the whole file."""
+        with reading(self.location, "NetCDF"):
+            return version(self.location), self.container.group
+
+    def check_unchanged(self) -> None:
+        """Every read has checked."""
+
+
+def open_netcdf(found: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
+    """The variables of the file's root, or of `read.group`."""
+    location = found.location
+    with reading(location, "NetCDF"):
+        seen, is_classic = version(location), read_range(location, 0, 3) == b"CDF"
+    if not is_classic:
+        import_extra("h5netcdf", "netcdf", location)
+        import_extra("h5py", "netcdf", location)
+    elif is_url(location):
+        raise BlrError(
+            f"{redact(location)} is classic NetCDF, which can be read only from a disk. "
+            "Copy it there, or convert it to NetCDF 4 or Zarr."
+        )
+    container = Container(location, options.group, is_classic, seen)
+    with container.open() as store:
+        attributes = dict(store.get_attrs())
+        members = {name: _member(container, name, each) for name, each in store.get_variables().items()}
+    if not members:
+        raise BlrError(
+            f"{redact(location)} has no variables. If they are in a group, name it in `read.group`."
+        )
+    return open_members(
+        members,
+        name=found.name,
+        place=redact(location),
+        attributes=attributes,
+        request=request,
+        anchor=anchor,
+        grows_in_place=False,
+    )
+
+
+def _member(container: Container, name: str, variable: xr.Variable) -> Member:
+    sizes = {str(dim): size for dim, size in variable.sizes.items()}
+    dtype, attributes = variable.dtype.newbyteorder("="), dict(variable.attrs)
+    is_spelt = dtype == "S1" and variable.ndim > 1 and variable.shape[-1] > 0
+    if is_spelt:
+        dtype = np.dtype(f"S{sizes.popitem()[1]}")
+    is_index = list(sizes) == [name]
+    if not is_index and "_Unsigned" not in attributes and (fill := _DEFAULT_FILLS.get(dtype.str[1:])):
+        attributes.setdefault(MARKER_KEYS[0], fill)
+    chunks = variable.encoding.get("chunksizes")
+    chunk = tuple(chunks[: len(sizes)]) if chunks else (1,) * len(sizes)
+    return Member(NetcdfVariable(container, name, dtype, chunk, is_spelt), sizes, attributes, bool(chunks))
