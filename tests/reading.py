@@ -12,9 +12,9 @@ from blr_dask.sources import ReadOptions, Request, open_table
 class Read:
     """A whole source, read as the engine would: in ranges of `every` rows, by pickled readers."""
 
-    def __init__(self, source, numbers=(), levels=(), raw=(), anchor=(), every=None, **options):
+    def __init__(self, source, numbers=(), levels=(), raw=(), anchor=(), every=None, known=None, **options):
         self.request = Request(tuple(numbers), tuple(levels), tuple(raw))
-        self.table = open_table(source, self.request, ReadOptions(**options), anchor)
+        self.table = open_table(source, self.request, ReadOptions(**options), anchor, known)
         self.blocks = [
             block
             for file in self.table.files

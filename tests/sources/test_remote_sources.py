@@ -1,3 +1,7 @@
+import functools
+import http.server
+import threading
+
 import fsspec
 import numpy as np
 import pandas as pd
@@ -94,3 +98,51 @@ def test_messages_hold_no_credentials(read):
     with pytest.raises(BlrError, match="must hold numbers") as caught:
         read("memory://user:hunter2@place/t.csv", ["y"])
     assert "hunter2" not in str(caught.value)
+
+
+def test_parquet_without_a_suffix_on_an_object_store(read, bucket):
+    for name in "000001_0", "b.parquet":
+        fsspec.filesystem("s3").pipe(f"{bucket}/t/{name}", FRAME.to_parquet())
+    fsspec.filesystem("s3").pipe(f"{bucket}/t/sub_$folder$", b"")
+    assert read(f"{bucket}/t", ["x"]).numbers["x"].tolist() == [1, 2, 3, 4, 5] * 2
+
+
+@pytest.fixture
+def website(tmp_path):
+    """Serves the folder on loopback. Only the folder `listed` has index pages."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            return super().list_directory(path) if "listed" in self.path else self.send_error(404)
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
+    ) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_zarr_over_http(read, tmp_path, website, zarr_format):
+    for name in "consolidated", "listed", "bare":
+        group = zarr.open_group(tmp_path / name, mode="w", zarr_format=zarr_format)
+        array = group.create_array("x", data=np.array([1.0, 2, 3]), chunks=(2,))
+        if name == "consolidated":
+            zarr.consolidate_metadata(tmp_path / name)
+        array.append(np.array([4.0]))
+    for name in "consolidated", "listed":
+        found = read(f"{website}/{name}", ["x"], every=2)
+        assert found.numbers["x"].tolist() == [1, 2, 3, 4]
+        assert found.table.stamps(found.request) == found.table.stamps(found.request)
+    with pytest.raises(BlrError, match="consolidate_metadata"):
+        read(f"{website}/bare", ["x"])
+
+
+def test_sftp_is_refused_without_a_connection(read):
+    with pytest.raises(BlrError, match=r"open sftp://127\.0\.0\.1/t\.zarr: sftp is not supported"):
+        read("sftp://user:hunter2@127.0.0.1/t.zarr")

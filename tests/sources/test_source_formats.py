@@ -3,7 +3,9 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
@@ -38,6 +40,11 @@ def as_zarr(path, **keys):
     return path
 
 
+def as_netcdf(folder):
+    dataset().to_netcdf(folder / "t.nc", engine="h5netcdf")
+    return folder / "t.nc"
+
+
 def written(path, write, **keys):
     write(path, index=False, **keys)
     return path
@@ -57,6 +64,11 @@ SOURCES = {
     "objects": lambda folder: FRAME.astype(object),
     "categories": lambda folder: FRAME.astype("category"),
     "dask frame": lambda folder: dd.from_pandas(FRAME, npartitions=3),
+    "arrow table": lambda folder: pa.Table.from_pandas(FRAME),
+    "arrow dataset": lambda folder: pa.dataset.dataset(SOURCES["parquet"](folder)),
+    "polars": lambda folder: pl.from_pandas(FRAME),
+    "lazy polars": lambda folder: pl.scan_parquet(SOURCES["parquet"](folder)),
+    "netcdf": as_netcdf,
     "xarray": lambda folder: dataset(),
     "dask xarray": lambda folder: dataset().chunk(2),
     "lazy xarray": lambda folder: xr.open_zarr(as_zarr(folder / "t"), chunks=None, consolidated=False),

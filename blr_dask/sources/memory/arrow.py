@@ -71,8 +71,8 @@ class FragmentPiece:
 
 
 def _open_dataset(dataset: Any, requested: Sequence[str]) -> Opened:
-    # A filtered dataset lists no fragments, and loses its filter when it is pickled.
-    rebuild, arguments = dataset.__reduce__()
+    # A filtered dataset lists no fragments, so they come from the same dataset without its filter.
+    rebuild, arguments, *_ = dataset.__reduce__()
     pieces = [
         FragmentPiece(part, dataset.schema, dataset._scan_options.get("filter"))
         for fragment in rebuild(*arguments).get_fragments()

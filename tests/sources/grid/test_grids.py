@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from numpy.testing import assert_array_equal
 
 from blr_dask.errors import BlrError
@@ -98,3 +99,36 @@ def test_stores_join_along_the_first_dimension(read, tmp_path):
     stored(GRID.assign_coords(lon=[1, 2, 3, 4]), tmp_path / "c.zarr")
     with pytest.raises(BlrError, match="'lon' differs"):
         read(tmp_path, ["t"])
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_append_along_time_keeps_the_old_cuts_and_fingerprints(read, tmp_path, zarr_format):
+    data, keys = GRID[["t", "height"]], {"consolidated": False, "zarr_format": zarr_format}
+    data.isel(time=slice(3)).to_zarr(
+        tmp_path, encoding={"t": {"chunks": (1, 3, 4)}, "time": {"chunks": (9,)}}, **keys
+    )
+
+    def state():
+        found = read(tmp_path, ["t", "height", "lat", "time"], ["zone"])
+        cuts = found.table.files[0].cuts(found.request).tolist()
+        return [(stop, found.reader(stop - 12, stop).fingerprint()) for stop in cuts]
+
+    before = state()
+    data.isel(time=slice(3, None)).to_zarr(tmp_path, append_dim="time", **keys)
+    after = state()
+    assert (after[:3], len(after)) == (before, 5)
+    zarr.open_array(tmp_path / "time")[1] = 50
+    assert [old == new for old, new in zip(after, state(), strict=True)] == [True, False, True, True, True]
+    zarr.open_array(tmp_path / "height")[0, 0] = 50
+    assert not set(after) & set(state())
+
+
+def test_every_column_of_a_grid_can_be_read_in_its_own_type(read, tmp_path):
+    for source in GRID, stored(GRID, tmp_path, time=2):
+        found = read(source, raw=["t", "time", "lon", "zone", "gain", "X"], anchor=["t"], every=7)
+        expected = GRID.drop_vars("X").drop_dims("band").to_dataframe(["time", "lat", "lon"]).reset_index()
+        for name in "t", "time", "lon", "zone", "gain":
+            assert (
+                found.raw[name].tolist() == expected[name].to_numpy().astype(found.raw[name].dtype).tolist()
+            )
+        assert [found.raw[name].dtype.kind for name in ("time", "lon", "zone", "X[1]")] == list("MiTf")

@@ -84,3 +84,16 @@ def test_a_huge_lazy_source_is_not_computed_and_each_range_has_a_small_graph():
     assert len(delayed.dask) == 5
     values = np.concatenate([block.numbers["t"] for block in delayed.compute().blocks()])
     assert_array_equal(values, 2.0 * np.arange(2**31 - 2, rows))
+
+
+def test_a_snapshot_does_not_follow_later_changes():
+    request, values = Request(("x",), raw=("id",)), np.array([1.0, 2])
+    frame = pd.DataFrame({"x": values}, pd.Index([7, 8], name="id"), copy=False)
+    for source in frame, xr.Dataset({"x": ("id", values)}, {"id": [7, 8]}):
+        values[:] = 1, 2
+        [file] = open_table(source, request).snapshot(request).files
+        reader = file.reader(request, 0, 2)
+        values[:] = 0
+        [block] = reader.blocks()
+        assert (block.numbers["x"].tolist(), block.raw["id"].tolist()) == ([1, 2], [7, 8])
+        assert source["x"].values.tolist() == [0, 0]

@@ -1,6 +1,7 @@
 import datetime
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -123,3 +124,57 @@ def test_a_rewritten_or_torn_file_is_noticed(read, tmp_path):
 def test_a_named_pandas_index_is_a_row_coordinate(read, tmp_path):
     pd.DataFrame({"x": [1, 2]}, pd.Index(["a", "b"], name="flight")).to_parquet(tmp_path / "t.parquet")
     assert read(tmp_path / "t.parquet").table.row_coordinates == ("flight",)
+
+
+def test_a_file_replaced_by_one_of_the_same_length_is_noticed(read, tmp_path):
+    found = read(write(tmp_path / "t.parquet", x=[1, 2, 3, 4]), ["x"])
+    blocks = found.reader(0, 2).blocks()
+    next(blocks)
+    write(tmp_path / "new", x=[5, 6, 7, 8]).replace(tmp_path / "t.parquet")
+    for rest in blocks, found.reader(2, 4).blocks():
+        with pytest.raises(BlrError, match=r"t\.parquet changed while"):
+            list(rest)
+
+
+def test_page_checksums_are_verified(read, tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"x": [1.5, 2.5, 3.5]}), path, compression="none", write_page_checksum=True)
+    path.write_bytes(path.read_bytes().replace(np.float64(2.5).tobytes(), np.float64(2.75).tobytes(), 1))
+    with pytest.raises(BlrError, match=r"t\.parquet as Parquet: .*checksum"):
+        read(path, ["x"])
+
+
+def test_int96_timestamps_reach_every_year(read, tmp_path):
+    dates = np.array(["9999-12-31", "0001-01-01", "2020-01-01T06"], "M8[us]")
+    pq.write_table(pa.table({"at": dates}), tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    found = read(tmp_path, ["at"], raw=["at"])
+    assert found.numbers["at"].tolist() == [2932896, -719162, 18262.25]
+    assert_array_equal(found.raw["at"], dates)
+    write(tmp_path / "b.parquet", at=dates[2:].astype("M8[ns]"))
+    with pytest.raises(BlrError, match="in microseconds"):
+        read(tmp_path, raw=["at"])
+
+
+def test_the_encodings_of_parquet_2(read, tmp_path):
+    rows = "SELECT i, i / 2 AS half, 'v' || i AS id, 'k' || i % 2 AS kind, to_days(1) AS span FROM range(500) t(i)"
+    duckdb.connect().sql(f"COPY ({rows}) TO '{tmp_path}/t.parquet' (PARQUET_VERSION v2)")
+    found = read(tmp_path, ["i", "half"], ["id", "kind"])
+    assert_array_equal([found.numbers["i"], 2 * found.numbers["half"]], [range(500)] * 2)
+    assert found.levels == {"id": [f"v{i}" for i in range(500)], "kind": ["k0", "k1"] * 250}
+    with pytest.raises(BlrError, match="has the type interval"):
+        read(tmp_path, levels=["span"])
+
+
+def test_hive_keys_are_read_as_pyarrow_wrote_them(read, tmp_path):
+    table = pa.table(
+        {
+            "n": [0, 1, 2, 3],
+            "the key": ["007", "a b/c=d", None, "50%"],
+            "day": [datetime.date(1970, 1, 3)] * 4,
+        }
+    )
+    pq.write_to_dataset(table.append_column("x", table["n"]), tmp_path, ["n", "the key", "day"])
+    found = read(tmp_path, ["n", "x", "day"], ["the key"])
+    assert found.levels["the key"] == table["the key"].to_pylist()
+    assert found.numbers["n"].tolist() == found.numbers["x"].tolist()
+    assert (found.numbers["day"].tolist(), found.table.traits["day"].whole_days) == ([2] * 4, True)

@@ -3,6 +3,7 @@ import tracemalloc
 
 import numcodecs
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import zarr
@@ -163,3 +164,51 @@ def test_read_bytes_bounds_the_memory_of_a_reader(tmp_path, chunk):
     tracemalloc.stop()
     assert sum(rows) == 2_000_000 and max(rows) <= 2**19
     assert peak <= file.read_bytes(request) <= 3 * peak
+
+
+def test_a_chunk_absent_inside_a_shard_is_never_silent(read, tmp_path):
+    group = zarr.open_group(tmp_path, mode="w")
+    first = codecs.ShardingCodec(chunk_shape=(2,), index_location="start")
+    layouts = {
+        "y": {"chunks": (2,), "shards": (4,)},
+        "z": {"chunks": (4,), "serializer": first, "compressors": None},
+    }
+    for name, keys in layouts.items():
+        group.create_array(name, shape=(8,), dtype="f8", **keys)[:6] = 1
+        found = read(tmp_path, [name])
+        assert found.numbers[name].tolist() == [1] * 6 + [0] * 2
+        assert f"/{name} has no chunk [1] in the shard c/1" in found.notes[0]
+        assert not next(found.reader(0, 6).blocks()).notes
+        with pytest.raises(BlrError, match="in the shard c/1"):
+            read(tmp_path, [name], absent_chunks="error")
+
+
+@pytest.mark.parametrize("shards", [None, (4,)])
+def test_a_damaged_file_is_named(read, tmp_path, shards):
+    store(
+        tmp_path,
+        keys={"chunks": (2,), "shards": shards, "compressors": codecs.Crc32cCodec()},
+        y=np.arange(1.0, 9),
+    )
+    chunk = tmp_path / "y/c/1"
+    chunk.write_bytes(b"\1" + chunk.read_bytes()[1:])
+    with pytest.raises(BlrError, match=r"/y/c/1 as a Zarr chunk: .*(checksum|crc32c)"):
+        read(tmp_path, ["y"])
+    (tmp_path / "y/zarr.json").write_text("{")
+    with pytest.raises(BlrError, match=r"/y/zarr\.json as JSON"):
+        read(tmp_path, ["y"])
+
+
+def test_a_store_written_again_during_a_pass_is_noticed_and_an_append_is_harmless(read, tmp_path):
+    found = read(store(tmp_path, keys={"chunks": (2,)}, y=[1, 3, 5]), ["y"])
+    zarr.open_array(tmp_path / "y").append(np.array([7]))
+    assert [block.numbers["y"].tolist() for block in found.reader(2, 3).blocks()] == [[5]]
+    store(tmp_path, keys={"chunks": (2,), "overwrite": True}, y=[2, 4, 6, 8])
+    with pytest.raises(BlrError, match="/y changed while"):
+        list(found.reader(2, 3).blocks())
+
+
+def test_big_endian_levels(read, tmp_path):
+    values = np.array([5, 70_000, 5], ">i4")
+    for source in store(tmp_path, 2, a=values), pd.DataFrame({"a": values}):
+        assert read(source, levels=["a"]).levels["a"] == ["5", "70000", "5"]

@@ -1,0 +1,92 @@
+from pathlib import Path
+
+import cftime
+import fsspec
+import h5netcdf
+import iris_sample_data
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from numpy.testing import assert_array_equal
+
+from blr_dask.errors import BlrError
+
+GRID = xr.Dataset(
+    {"t": (("time", "site"), np.where(np.eye(4, 3), np.nan, np.arange(12.0).reshape(4, 3)), {"units": "K"})},
+    {
+        "time": pd.date_range("1970-01-02", periods=4),
+        "name": ("site", ["Oslo", "Å", "Bergen"]),
+        "height": 2.0,
+    },
+)
+PACKING = {"t": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}}
+
+
+@pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
+def test_files_join_along_time(read, tmp_path, engine):
+    unlimited = ["time"] if engine == "h5netcdf" else []  # SciPy would write the scalar over a record
+    for name, times in ("part9.nc", slice(1)), ("part10.nc", slice(1, None)):
+        GRID.isel(time=times).to_netcdf(
+            tmp_path / name, engine=engine, encoding=PACKING, unlimited_dims=unlimited
+        )
+    for source in tmp_path / "*.nc", tmp_path:
+        found = read(source, ["t", "time", "height"], ["name"], every=5)
+        assert_array_equal(found.numbers["t"], GRID.t.values.ravel())
+        assert found.numbers["time"].tolist() == np.repeat([1, 2, 3, 4], 3).tolist()
+        assert (found.numbers["height"].tolist(), found.levels["name"]) == (
+            [2] * 12,
+            ["Oslo", "Å", "Bergen"] * 4,
+        )
+        assert (found.table.sizes, found.table.attributes) == ({"time": 4, "site": 3}, {"t": {"units": "K"}})
+        for name in GRID.coords:
+            assert (found.table.grid_coordinates[name].values == GRID[name].values).all()
+
+
+def test_real_files_read_as_xarray_reads_them(read):
+    for name, variable in (
+        ("ostia_monthly.nc", "surface_temperature"),
+        ("A1B_north_america.nc", "air_temperature"),
+    ):
+        path = Path(iris_sample_data.path) / name
+        expected = xr.load_dataset(path, engine="h5netcdf", decode_times=False)
+        found = read(path, [variable, "time"], anchor=[variable])
+        assert_array_equal(found.numbers[variable], expected[variable].values.ravel())
+        clock = expected.time.attrs
+        dates = cftime.num2date(expected.time.values, clock["units"], clock["calendar"])
+        days = cftime.date2num(dates, "days since 1970-01-01", clock["calendar"])
+        assert_array_equal(np.unique(found.numbers["time"]), days)
+    assert found.table.traits["time"].calendar == "360_day"
+
+
+def test_groups_and_cells_that_were_never_written(read, tmp_path):
+    with h5netcdf.File(tmp_path / "t.nc", "w") as file:
+        group = file.create_group("inner")
+        group.dimensions = {"row": 2}
+        group.create_variable("x", ["row"], data=np.array([1, 9.969209968386869e36], "f4"))
+    assert_array_equal(read(tmp_path / "t.nc", ["x"], group="inner").numbers["x"], [1, np.nan])
+    with pytest.raises(BlrError, match=r"read\.group"):
+        read(tmp_path / "t.nc", ["x"])
+
+
+@pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
+def test_a_rewritten_or_torn_file_is_noticed(read, tmp_path, engine):
+    path = tmp_path / "t.nc"
+    GRID.to_netcdf(path, engine=engine)
+    reader = read(path, ["t"]).reader(0, 12)
+    before = reader.fingerprint()
+    (GRID + 1).to_netcdf(path, engine=engine)
+    assert reader.fingerprint() != before
+    with pytest.raises(BlrError, match="changed while"):
+        list(reader.blocks())
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(BlrError, match=r"t\.nc as NetCDF"):
+        read(path, ["t"])
+
+
+def test_a_url_must_be_of_format_4(read, tmp_path):
+    for engine in "h5netcdf", "scipy":
+        fsspec.filesystem("memory").pipe(f"{tmp_path}/{engine}.nc", bytes(GRID.to_netcdf(engine=engine)))
+    assert_array_equal(read(f"memory://{tmp_path}/h5netcdf.nc", ["t"]).numbers["t"], GRID.t.values.ravel())
+    with pytest.raises(BlrError, match="only from a disk"):
+        read(f"memory://{tmp_path}/scipy.nc", ["t"])
