@@ -17,7 +17,7 @@ from blr_dask.times import local
 
 Reading = Literal["levels", "curve", "trend", "movements", "day", "week", "year"]
 Role = Literal["opener", "loner", "plain"]
-_LINE = 2
+_LINE = 1
 _HATS = (3, 5, 9, 17, 33, 65, 129, 257, 513)
 _MOST_VALUES = 600  # that may each have a weight
 _OUTLIERS = 10  # the rows at each end that a line does not follow, if they lie far out
