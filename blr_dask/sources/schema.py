@@ -103,6 +103,7 @@ def common(columns: Sequence[Column]) -> Column | None:
 
 
 def folded(name: str) -> str:
+    """A name without its letter case and surrounding spaces."""
     return name.strip().casefold()
 
 
@@ -117,6 +118,7 @@ class Names:
             self._alike.setdefault(folded(name), []).append(name)
 
     def get(self, name: str) -> str | None:
+        """The known name that this one means, if there is one."""
         if name in self.known:
             return name
         alike = self._alike.get(folded(name), [])
@@ -151,9 +153,11 @@ class Schema:
 
     @cached_property
     def names(self) -> Names:
+        """Every name that a request may use, the refused ones included."""
         return Names([*self.columns, *self.refused, *self.groups], self.place, self.hint)
 
     def find(self, name: str) -> str:
+        """The file's own name for a readable column or group."""
         stored = self.names[name]
         if stored in self.refused:
             raise BlrError(f"The column {stored!r} of {self.place} {self.refused[stored]}")
@@ -168,6 +172,7 @@ class Schema:
         return tuple(dict.fromkeys(found))
 
     def select(self, request: Request) -> "ColumnSelection":
+        """The request matched to this file."""
         request = Request(*map(self.expanded, (request.numbers, request.levels, request.raw)))
         stored = {name: self.find(name) for name in request.names}
         raw_types = {name: self.columns[stored[name]].raw for name in request.raw}
@@ -176,6 +181,7 @@ class Schema:
 
 
 def members(group: str, width: int) -> tuple[str, ...]:
+    """The names of a group's columns."""
     return tuple(f"{group.strip()}[{index}]" for index in range(width))
 
 
@@ -196,10 +202,12 @@ class ColumnSelection:
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The file's columns that must be read."""
         return tuple(dict.fromkeys(self.stored.values()))
 
     @property
     def row_bytes(self) -> int:
+        """The memory that one row of a Block takes."""
         raw = sum(TEXT_BYTES if dtype == TEXT else dtype.itemsize for dtype in self.raw_types.values())
         return 8 * (len(self.request.numbers) + len(self.request.levels)) + raw
 
@@ -224,6 +232,7 @@ class ColumnSelection:
         )
 
     def not_a_number(self, name: str, row: int, text: str, hint: str = "") -> BlrError:
+        """The error for text where a number must be."""
         return BlrError(
             f"The column {name!r} of {self.place} must hold numbers, but row {row:,} (counted from 0) has "
             f"{text[:80]!r}. Correct the value, or use the column in a categorical term. {hint}".strip()

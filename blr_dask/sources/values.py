@@ -30,15 +30,18 @@ Values = NDArray[Any] | Coded
 
 
 class NotANumberError(Exception):
+    """Text that spells no number, and its row within the values."""
+
     def __init__(self, row: int, text: str) -> None:
         self.row, self.text = row, text
 
 
 def as_numbers(values: Values) -> Floats:
+    """The values as float64, with NaN for gaps, and dates and durations in days."""
     if isinstance(values, Coded) and values.distinct.dtype.kind not in "OSTU":
         return np.append(as_numbers(values.distinct), np.nan)[values.codes]
     if isinstance(values, Coded) or values.dtype.kind in "OSTU":
-        return _parsed(as_levels(values))
+        return _parse_numbers(as_levels(values))
     if isinstance(values, np.ma.MaskedArray):
         return np.where(values.mask, np.nan, as_numbers(values.data))
     if values.dtype.kind in "mM":
@@ -56,7 +59,7 @@ def _days(times: NDArray[Any]) -> Floats:
     return np.where(np.isnat(times), np.nan, whole + rest / ticks_a_day)
 
 
-def _parsed(levels: Levels) -> Floats:
+def _parse_numbers(levels: Levels) -> Floats:
     numbers = np.full(len(levels.labels) + 1, np.nan)
     faulty = np.zeros(len(numbers), bool)
     for code, text in enumerate(levels.labels):
@@ -87,11 +90,12 @@ def label(value: Any) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _counted(low: int, high: int) -> tuple[str, ...]:
+def _integer_labels(low: int, high: int) -> tuple[str, ...]:
     return tuple(map(str, range(low, high + 1)))
 
 
 def as_levels(values: Values) -> Levels:
+    """The values as codes and their labels."""
     if isinstance(values, np.ma.MaskedArray):
         levels = as_levels(values.data)
         return Levels(np.where(values.mask, -1, levels.codes), levels.labels)
@@ -101,9 +105,11 @@ def as_levels(values: Values) -> Levels:
         if values.dtype.kind in "iu" and len(values):
             low, high = int(values.min()), int(values.max())
             if values.dtype.kind == "i" and low >= 0 and high < _MOST_COUNTED_LEVELS:
-                return Levels(values, _counted(0, high))
+                return Levels(values, _integer_labels(0, high))
             if high - low < _MOST_COUNTED_LEVELS and high < 2**63:
-                return Levels(np.subtract(values, low, dtype=np.int64, casting="unsafe"), _counted(low, high))
+                return Levels(
+                    np.subtract(values, low, dtype=np.int64, casting="unsafe"), _integer_labels(low, high)
+                )
         values = Coded(*pd.factorize(values.astype(object) if values.dtype.kind in "STU" else values))
     return _merged(values.codes, tuple(map(label, values.distinct)))
 
@@ -138,6 +144,7 @@ def _spelling(text: str, kind: Kind) -> str:
 
 
 def as_raw(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The values in the type that their column has in the whole table."""
     if dtype == TEXT:
         levels = as_levels(values)
         return np.array([*levels.labels, ""], object)[levels.codes].astype(TEXT)

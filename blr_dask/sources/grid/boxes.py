@@ -13,6 +13,7 @@ Tile = tuple[Box, NDArray[Any]]
 
 
 def shape_of(box: Box) -> tuple[int, ...]:
+    """The lengths of a box's sides."""
     return tuple(map(len, box))
 
 
@@ -23,14 +24,17 @@ def slices(box: Box, within: Box | None = None) -> tuple[slice, ...]:
 
 
 def overlap(one: Box, other: Box) -> Box:
+    """What two boxes share. Some side is empty if they share nothing."""
     return tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in zip(one, other, strict=True))
 
 
 def covers(outer: Box, inner: Box) -> bool:
+    """Whether one box lies wholly in another."""
     return all(a.start <= b.start and b.stop <= a.stop for a, b in zip(outer, inner, strict=True))
 
 
 def hull(boxes: Sequence[Box]) -> Box:
+    """The smallest box that holds them all."""
     return tuple(
         range(min(side.start for side in sides), max(side.stop for side in sides))
         for sides in zip(*boxes, strict=True)
@@ -63,6 +67,7 @@ def chunks_met(box: Box, chunk: Sequence[int]) -> Iterator[tuple[int, ...]]:
 
 
 def chunk_box(index: Sequence[int], chunk: Sequence[int]) -> Box:
+    """The extent of the regular chunk at that index."""
     return tuple(range(at * n, (at + 1) * n) for at, n in zip(index, chunk, strict=True))
 
 
