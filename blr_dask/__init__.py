@@ -21,13 +21,14 @@ if TYPE_CHECKING:
         Sigmoid,
         Spline,
     )
-    from blr_dask.model import Model, fit, load
+    from blr_dask.model import Model, backtest, fit, load
     from blr_dask.noise import Ar1Noise, BlockNoise, ConstantNoise, LearnedNoise, PerRowNoise
 
 __all__ = [
     "Ar1Noise", "Auto", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
     "Evidence", "Flat", "Fourier", "GateError", "Gaussian", "LearnedNoise", "Linear", "Model", "Normal",
-    "Penalty", "PerRowNoise", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "fit", "load",
+    "Penalty", "PerRowNoise", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "backtest",
+    "fit", "load",
 ]  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """The rows of a pass: a table, its partitions, and the pipeline that picks from them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -88,6 +88,11 @@ class RowSet:
         """The highest value of the column that was measured; −∞ if no row has one."""
         return max(span.extent[1] for span in self.spans if span.extent)
 
+    @property
+    def earliest(self) -> float:
+        """The lowest value of the column that was measured."""
+        return min(span.extent[0] for span in self.spans if span.extent)
+
     def sample_positions(self, count: int) -> Integers:
         """The positions of a seeded sample of the table's rows, which is the same at any chunking."""
         lengths = np.array([span.rows for span in self.spans])
@@ -111,6 +116,13 @@ def sampled(block: Block, positions: Integers) -> Block:
     ours = positions[slice(*np.searchsorted(positions, [block.positions[0], block.positions[-1] + 1]))]
     places = np.searchsorted(block.positions, ours)
     return block[places[block.positions[places] == ours]].compacted()
+
+
+def by_fold(block: Block) -> Iterator[tuple[int, Block]]:
+    """Each fold that a block has rows of, and those rows."""
+    assert block.folds is not None
+    for fold in np.flatnonzero(np.bincount(block.folds)):
+        yield int(fold), block.where(block.folds == fold)
 
 
 def _extent(pipeline: RowPipeline, time: str, part: PartitionInput) -> list[Sequence[float]]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from blr_dask.engine.model_spec import ModelSpec
+from blr_dask.model.stored_solution import solution_from_format_1
 
 
 def from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
@@ -14,14 +15,18 @@ def from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
     }
     counts = {name: value for name, value in tree["tally"].items() if name not in ("read", "keys")}
     noise_levels = [each["figures"]["noise_variance_ml"] for each in tree["posteriors"]]
-    return tree | {
-        "spec": tree["recipe"],
-        "counts": counts,
-        "split": {"share": spec.holdout or 0.0},
-        "traits": traits,
-        "inventory": {"files": tree["files"], "cuts": tree["cuts"], "generation": tree["generation"]},
-        "placement": {"ranges": tree["ranges"], "spans": {}, "noise_levels": noise_levels},
-        "plain": None,
-        "notes": [],
-        "judged": None,
-    }
+    return (
+        tree
+        | solution_from_format_1(tree, spec)
+        | {
+            "spec": tree["recipe"],
+            "counts": counts,
+            "split": {"share": spec.holdout or 0.0},
+            "traits": traits,
+            "inventory": {"files": tree["files"], "cuts": tree["cuts"], "generation": tree["generation"]},
+            "placement": {"ranges": tree["ranges"], "spans": {}, "noise_levels": noise_levels},
+            "plain": None,
+            "notes": [],
+            "judged": None,
+        }
+    )

@@ -1,7 +1,7 @@
 """First-order autoregressive noise: cov(eᵢ, eⱼ) = variance·rho^|i−j| within a series."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -125,6 +125,7 @@ class Ar1Noise(Noise):
     rho: Annotated[float, Field(gt=-1, lt=1)] | None = None
     variance: Positive | None = None
     series: str | None = None
+    is_correlated: ClassVar[bool] = True
 
     @property
     def ordering(self) -> tuple[str, ...]:

@@ -146,6 +146,7 @@ class Noise(Spec):
     """A noise model, as a job names it. `sample_rows` is how large a sample its estimate wants."""
 
     sample_rows: ClassVar[int] = 0
+    is_correlated: ClassVar[bool] = False
     whitens: ClassVar[bool] = True  # whether its whitener changes the rows
 
     @property

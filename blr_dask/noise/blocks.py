@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from math import prod
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import field_validator
@@ -48,6 +48,7 @@ class BlockNoise(Noise):
 
     kind: Literal["blocks"] = "blocks"
     covariance: Array
+    is_correlated: ClassVar[bool] = True
 
     @field_validator("covariance")
     @classmethod

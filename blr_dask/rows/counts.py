@@ -4,7 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from blr_dask.core.block import Block
 from blr_dask.errors import listing
+from blr_dask.sources import Request
 
 Ranges = dict[str, Sequence[float]]
 MOST_NOTES = 5
@@ -17,6 +21,17 @@ def merge_ranges(first: Mapping[str, Sequence[float]], second: Mapping[str, Sequ
         other_low, other_high = first.get(name, (low, high))
         merged[name] = (min(low, other_low), max(high, other_high))
     return merged
+
+
+def ranges_of(block: Block, names: tuple[str, ...]) -> Ranges:
+    """The range of each column that has a value."""
+    ranges: Ranges = {}
+    for name in names:
+        values = block.numbers[name]
+        low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
+        if low <= high:
+            ranges[name] = (float(low), float(high))
+    return ranges
 
 
 def merge_notes(first: Sequence[str], second: Sequence[str]) -> list[str]:
@@ -41,6 +56,14 @@ class RowCounts:
     ranges: Ranges = field(default_factory=dict)
     gaps: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(block: Block, columns: Request) -> "RowCounts":
+        """The counts of rows that are all used."""
+        gaps = {name: np.isnan(block.numbers[name]) for name in columns.numbers}
+        gaps |= {name: block.levels[name].codes < 0 for name in columns.levels}
+        counted = {name: int(np.count_nonzero(flags)) for name, flags in gaps.items() if flags.any()}
+        return RowCounts(block.rows, ranges=ranges_of(block, columns.numbers), gaps=counted)
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
         return RowCounts(

@@ -9,7 +9,7 @@ import numpy as np
 from blr_dask.core.block import Block, Flags
 from blr_dask.errors import BlrError
 from blr_dask.noise import ConstantNoise, Noise
-from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges
+from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges, ranges_of
 from blr_dask.rows.partition import EVERY_ROW, Partition, PartitionInput, Span
 from blr_dask.rows.split import Folds, Periods, Split
 from blr_dask.rows.transform import Transform
@@ -134,7 +134,7 @@ class RowPipeline:
         if self.transform:
             kept = self.transform.applied(kept)
         if kept is not block or missing:
-            ranges = _ranges(kept, self.columns.numbers)
+            ranges = ranges_of(kept, self.columns.numbers)
         counts.rows += kept.rows
         counts.ranges = merge_ranges(counts.ranges, ranges)
         return kept
@@ -176,17 +176,6 @@ def regrouped(blocks: Iterator[Block], stride: int) -> Iterator[Block]:
             waiting = [block[whole:]] if whole < rows else []
     if waiting:
         yield Block.joined(waiting)
-
-
-def _ranges(block: Block, names: tuple[str, ...]) -> Ranges:
-    """The range of each column that has a value."""
-    ranges: Ranges = {}
-    for name in names:
-        values = block.numbers[name]
-        low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
-        if low <= high:
-            ranges[name] = (float(low), float(high))
-    return ranges
 
 
 def _remove(wanted: Flags, unwanted: Flags | None) -> int:

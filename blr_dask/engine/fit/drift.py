@@ -7,6 +7,7 @@ import numpy as np
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.engine.fitted import Fitted
 from blr_dask.features.base import Term
+from blr_dask.rows.counts import Ranges
 
 _DRIFT = 0.25  # of the width of the range that the features were placed on
 _FAR = 100.0  # widths; a shift by a value this far from the rows begins to cost digits
@@ -20,6 +21,15 @@ def placed_columns(terms: Sequence[Term]) -> Iterator[str]:
             yield from placed_columns(parts)
         elif term.needs_survey and not getattr(term, "period", None):
             yield from term.numbers
+
+
+def _has_spread(placed: Sequence[float], now: Sequence[float]) -> bool:
+    return max(placed[0] - now[0], now[1] - placed[1]) > _DRIFT * (placed[1] - placed[0])
+
+
+def outgrown(terms: Sequence[Term], placed: Ranges, now: Ranges) -> bool:
+    """Whether some column lies far outside the range on which its knots were placed."""
+    return any(_has_spread(placed[name], now[name]) for name in placed_columns(terms))
 
 
 def why_outdated(fitted: Fitted) -> str | None:
@@ -44,7 +54,7 @@ def drift_warnings(fitted: Fitted) -> list[str]:
         if name not in fitted.placement.ranges or name not in fitted.counts.ranges:
             continue
         (low, high), (new_low, new_high) = fitted.placement.ranges[name], fitted.counts.ranges[name]
-        if max(low - new_low, new_high - high) > _DRIFT * (high - low):
+        if _has_spread((low, high), (new_low, new_high)):
             warnings.append(
                 f"Column {name!r} now spans {new_low:g} to {new_high:g}, far outside the {low:g} to {high:g} "
                 "that its features were placed on. Run `blr fit` to place them again."

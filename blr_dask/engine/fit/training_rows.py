@@ -1,5 +1,6 @@
 """The rows that a fit is given: the source opened, cut into partitions, and split from its holdout."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.engine.row_sets import Extents, RowSet
 from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.features.map import FeatureMap
-from blr_dask.rows.split import Folds, Split
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.split import Folds, Periods, Split
 from blr_dask.rows.timeline import Timeline
 from blr_dask.sources import Request, Table
 
@@ -80,6 +82,12 @@ class TrainingRows:
     def until(self, time: str, cut: float) -> "TrainingRows":
         """Only the rows up to a cut in time."""
         return self.holding_out(Split(_TIME_SHARE, time=time, cut=cut))
+
+    def periods(self, time: str, edges: Sequence[float], pipeline: RowPipeline) -> RowSet:
+        """The rows past the first of some edges in time, as this pipeline reads them, in folds by period."""
+        split = Split(_TIME_SHARE, time=time, cut=edges[0])
+        rows = replace(self.rows, pipeline=replace(pipeline, folds=Periods(time, tuple(edges[:-1]))))
+        return rows.within(split, (0.0, split.share))
 
     def suited_to(self, features: FeatureMap) -> "TrainingRows":
         """The same rows, in larger partitions if the statistic of these features calls for them."""
