@@ -26,11 +26,11 @@ from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.holdout import Holdout
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
-from blr_dask.rows.timeline import Timeline, WrittenSpan
+from blr_dask.rows.timeline import Timeline
 from blr_dask.sources import Request
 from blr_dask.spec import Fraction, Spec
 from blr_dask.store.packing import jsonable
-from blr_dask.times import span
+from blr_dask.times import WrittenSpan, span
 
 log = logging.getLogger("blr_dask")
 MOST_FOLDS = 400

@@ -61,7 +61,7 @@ class RowSet:
         """With each span's fingerprint of these columns. No rows are read."""
 
         def fingerprint(span: Span) -> str | None:
-            if span.location.startswith("memory:"):
+            if span.is_in_memory:
                 return None
             return self.table.files[span.file].reader(request, span.start, span.stop).fingerprint()
 

@@ -72,6 +72,11 @@ class _DerivedFile:
     def read_bytes(self, request: Request) -> int:
         return 2 * self.file.read_bytes(self._beneath(request))
 
+    def snapshot(self, request: Request) -> "_DerivedFile":
+        """See Table.snapshot."""
+        copy = getattr(self.file, "snapshot", None)
+        return replace(self, file=copy(self._beneath(request))) if copy else self
+
     def reader(self, request: Request, start: int, stop: int) -> Reader | Delayed:
         evaluator, derived, passing = self._parts(request)
         reader = self.file.reader(self._beneath(request), start, stop)

@@ -44,15 +44,17 @@ class Evaluator:
         return replace(self, derivation=derivation, traits={name: self.traits[name] for name in inputs})
 
     def request(self) -> Request:
-        """The inputs, in the form in which each is read."""
+        """The inputs, in the forms in which each is read. A raw integer is exact, but may hide a fill value."""
         texts = tuple(name for name, traits in self.traits.items() if traits.kind == "text")
-        return Request(levels=texts, raw=tuple(name for name in self.traits if name not in texts))
+        integers = tuple(name for name, traits in self.traits.items() if traits.is_integer)
+        return Request(integers, texts, tuple(name for name in self.traits if name not in texts))
 
     def columns(self, raw_types: Mapping[str, np.dtype[Any]]) -> dict[str, Column]:
         """Each step's type, found on no rows. Refuses an expression that does not suit its inputs' types."""
         request = self.request()
         levels = dict.fromkeys(request.levels, Levels(np.empty(0, int), ()))
-        empty = Block(0, levels=levels, raw={name: np.empty(0, raw_types[name]) for name in request.raw})
+        raw = {name: np.empty(0, raw_types[name]) for name in request.raw}
+        empty = Block(0, dict.fromkeys(request.numbers, np.empty(0)), levels, raw)
         try:
             results = self._computed(self._inputs(empty), 0)
         except _StepError as error:
@@ -143,9 +145,8 @@ def _typed(name: str, traits: Traits, block: Block) -> pa.Array:
         levels = block.levels[name]
         return pa.array(levels.labels, pa.string()).take(pa.array(levels.codes, mask=levels.codes < 0))
     raw = block.raw[name]
-    array = pa.array(
-        np.where(raw == "", None, raw.astype(object)) if raw.dtype.kind == "T" else raw, from_pandas=True
-    )
+    gaps = np.isnan(block.numbers[name]) if traits.is_integer else None
+    array = pa.array(raw.astype(object) if raw.dtype.kind == "T" else raw, mask=gaps, from_pandas=True)
     if traits.kind == "date":
         return array.cast(pa.date32() if traits.whole_days else pa.timestamp("us", "UTC"), safe=False)
     if traits.kind == "duration":

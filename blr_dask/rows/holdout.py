@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import model_validator
 
-from blr_dask.rows.timeline import WrittenPoint, WrittenSpan
 from blr_dask.spec import Fraction, Spec
+from blr_dask.times import WrittenPoint, WrittenSpan
 
 
 class Holdout(Spec):

@@ -35,6 +35,11 @@ class Span:
         return self.stop - self.start
 
     @property
+    def is_in_memory(self) -> bool:
+        """Whether the rows are a frame's or a dataset's. fsspec's `memory://` holds files."""
+        return self.location.startswith("memory:") and "://" not in self.location
+
+    @property
     def key(self) -> str | None:
         """A name for these rows as they are stored, wherever the source lies."""
         return self.fingerprint and digest([self.fingerprint, self.name, self.start, self.stop])

@@ -192,7 +192,7 @@ def _refusal(spans: Partition, block: Block, column: str, faulty: Flags, reason:
     position = int(block.positions[row])
     span = next(span for span in reversed(spans) if span.offset <= position)
     value = block.numbers[column][row] if column in block.numbers else np.nan
-    where = "" if span.location.startswith("memory:") else f" of {span.location}"
+    where = "" if span.is_in_memory else f" of {span.location}"
     return BlrError(
         f"Column {column!r} is {'missing' if np.isnan(value) else format(value, 'g')} in row "
         f"{position - span.offset + span.start}{where} (counting from 0): {reason}."

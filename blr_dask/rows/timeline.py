@@ -1,37 +1,14 @@
 """The column along which a holdout or a backtest cuts the rows, and points and spans on it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
 
 import numpy as np
-import pandas as pd
-from pydantic import PlainValidator
 
 from blr_dask import times
 from blr_dask.errors import BlrError
-from blr_dask.sources import Table
+from blr_dask.sources import Table, days_of
 
 _DATE_ROUNDING = 2e-11  # days: a date as a float is good to a microsecond, and so is a cut made from one
-
-
-def _written_point(value: Any) -> float | str:
-    """A number, or a date as text: what it means depends on the column and the time zone."""
-    number = times.point(value)
-    if not times.is_dated(value):
-        return number
-    return value.strip() if isinstance(value, str) else pd.Timestamp(value).isoformat()
-
-
-def _written_span(value: Any) -> float | str:
-    if (length := times.span(value)) <= 0:
-        raise ValueError(f"give a span above zero, not {value!r}.")
-    if not times.is_dated(value):
-        return length
-    return value.strip() if isinstance(value, str) else f"{length * 86_400:f}s"
-
-
-WrittenPoint = Annotated[float | str, PlainValidator(_written_point)]
-WrittenSpan = Annotated[float | str, PlainValidator(_written_span)]
 
 
 @dataclass(frozen=True)
@@ -59,10 +36,10 @@ class Timeline:
         """The cut that leaves this point on its earlier side."""
         if isinstance(point, str) and self.kind != "date":
             raise BlrError(f"{self.key}: {point} is a date, but {self.column!r} holds none. Give a number.")
-        if isinstance(point, float) and self.kind == "date":
-            return point + _DATE_ROUNDING
         if isinstance(point, float):
-            return point
+            return point if self.kind == "number" else point + _DATE_ROUNDING
+        if self.calendar:
+            return days_of(point, self.calendar) + _DATE_ROUNDING
         return times.point(point, self.timezone) + _DATE_ROUNDING
 
     def before(self, end: float, span: float | str, count: int = 1) -> float:
@@ -77,8 +54,8 @@ class Timeline:
         return end - count * times.span(span) + _DATE_ROUNDING
 
     def shown(self, cut: float) -> float | str:
-        """A cut as people write it."""
-        if self.kind == "date":
+        """A cut as people write it; in a calendar other than the Gregorian, as its days since 1970."""
+        if self.kind == "date" and not self.calendar:
             moment = np.datetime64(round(cut * 86_400_000), "ms")
             return str(np.datetime_as_string(moment, "ms" if moment.astype(int) % 1000 else "s"))
-        return cut if self.kind == "number" else round(cut, 10)
+        return cut if self.kind == "number" else round(cut, 9)

@@ -81,6 +81,8 @@ def sampling_survey(rows: RowSet, surveyor: Surveyor, wanted: int, cache: Statis
 def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
     """Place every term on the rows: on the first few if they will do, or else after a survey of all."""
     spec, rows = training.source.spec, training.rows
+    for term in spec.all_terms:
+        term.check_kinds(rows.table.kinds)
     surveyor = Surveyor(rows.pipeline, Finder(spec.all_terms), Limits.here())
     found, surveys = Findings(), 0
     if not (spec.noise.sample_rows or spec.missing == "keep" or any(t.needs_survey for t in spec.all_terms)):
