@@ -114,10 +114,8 @@ class Dependencies:
                 held.append(cell.cell_contents)
         module = function.__globals__.get("__name__", "")
         self.add_module(module)
-        if module not in self.sources:
-            return [
-                each for each in held if isinstance(each, FunctionType)
-            ]  # what a library's decorator wraps
+        if module not in self.sources:  # a library's decorator may wrap a function of the user's
+            return [each for each in held if isinstance(each, FunctionType)]
         held += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         names, spaces = sorted(set(_names(function.__code__))), {module: function.__globals__}
         waiting = [module]

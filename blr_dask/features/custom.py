@@ -147,7 +147,8 @@ def source_digest(function: str | Function) -> str | None:
     call = _resolved(function)
     home = getattr(call, "__module__", None) or ""
     named = function.partition(":")[0] if isinstance(function, str) else home
-    found = Dependencies(own={named.partition(".")[0]})
+    # The user's package may be installed like a library, but `numpy:sin` does not make NumPy the user's.
+    found = Dependencies(own={named.partition(".")[0]} if inspect.isfunction(call) else set())
     found.add_module(named)
     found.add_value(call)
     others = sorted((name, each) for name, each in found.sources.items() if name != home)

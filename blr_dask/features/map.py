@@ -26,11 +26,13 @@ MapLabels = Sequence[
 
 def distinct(names: Iterable[str]) -> list[str]:
     """A name that two terms share becomes `x`, then `x (2)`."""
-    seen: Counter[str] = Counter()
-    result = []
-    for name in names:
-        seen[name] += 1
-        result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    result = list(names)
+    if len(set(result)) < len(result):
+        seen: Counter[str] = Counter()
+        for place, name in enumerate(result):
+            seen[name] += 1
+            if seen[name] > 1:
+                result[place] = f"{name} ({seen[name]})"
     return result
 
 
@@ -75,8 +77,8 @@ class FeatureMap:
         """The map of rows in memory, for the evidence prior."""
         survey = Survey.of(block)
         states = [term.learn(survey) for term in terms]
-        survey = replace(survey, cells=cells_of(terms, states, block))
-        return FeatureMap(terms, states, intercept, keeps_missing).extended(survey)
+        features, cells = FeatureMap(terms, states, intercept, keeps_missing), cells_of(terms, states, block)
+        return features.extended(replace(survey, cells=cells)) if cells else features
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FeatureMap, (self.terms, self.states, self.intercept, self.keeps_missing)

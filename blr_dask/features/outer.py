@@ -13,9 +13,8 @@ from blr_dask.core.block import Block, Flags, Floats, Integers
 from blr_dask.core.structure import Group, Scales
 from blr_dask.features.basis import Basis, Company, Entries, Index, Labels
 
-_MOST_TIED_LEVELS = (
-    200  # more stay independent, to stay sparse; the evidence then resists a huge shared curve
-)
+# More levels stay independent, and so sparse. The evidence then resists a huge curve that they share.
+_MOST_TIED_LEVELS = 200
 
 
 class Outer(Basis):
@@ -132,15 +131,16 @@ class Outer(Basis):
         groups = []
         for choice in product(*choices):
             varying = [k for k, group in enumerate(choice) if not group.is_constant]
-            if (
-                0 < len(varying) < len(choice)
-                and product_of([self.parts[k] for k in varying]).key in company.keys
-            ):
+            parts = [self.parts[k] for k in varying]
+            if 0 < len(parts) < len(choice) and product_of(parts).key in company.keys:
                 continue  # that basis has the very same group
             factor = self._expanded([_centred(*pair) for pair in zip(choice, means, strict=True)])[1:]
-            curve, *others = [k for k in varying if not self.parts[k].levels] or [0]
-            if not others and self.parts[curve].key in company.outdone and choice[curve] is choices[curve][0]:
-                factor = _summing_to_zero(factor, [each.factor.shape[1] for each in choice], curve)
+            curves = [k for k in varying if not self.parts[k].levels]
+            outdone = [
+                k for k in curves if self.parts[k].key in company.outdone and choice[k] is choices[k][0]
+            ]
+            if len(curves) == len(outdone) == 1:
+                factor = _summing_to_zero(factor, [each.factor.shape[1] for each in choice], curves[0])
             if factor.shape[1]:
                 label = "*".join(each.label for each in choice)
                 groups.append(Group(label, factor, all(each.is_constant for each in choice)))

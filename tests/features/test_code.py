@@ -86,4 +86,5 @@ def test_running_a_function_leaves_its_digest(afresh):
 
 def test_the_digests_of_format_1_still_match(afresh):
     assert afresh("alone:f") == module_digest("alone:f")
+    assert source_digest("numpy:sin") == module_digest("numpy:sin")
     assert is_unchanged("mine:plain", module_digest("mine:plain"))
