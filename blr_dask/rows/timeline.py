@@ -59,3 +59,6 @@ class Timeline:
             moment = np.datetime64(round(cut * 86_400_000), "ms")
             return str(np.datetime_as_string(moment, "ms" if moment.astype(int) % 1000 else "s"))
         return cut if self.kind == "number" else round(cut, 9)
+
+
+WrittenPoint = times.WrittenPoint
