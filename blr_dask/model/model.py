@@ -13,7 +13,8 @@ from pydantic import NonNegativeInt, PositiveInt
 from blr_dask.engine.apply import functions
 from blr_dask.engine.apply.evaluation import evaluate
 from blr_dask.engine.apply.prediction import Prediction
-from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
+from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings, TotalSettings
+from blr_dask.engine.apply.totals import total
 from blr_dask.engine.fit import fitting
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.model_spec import ModelSpec
@@ -100,6 +101,24 @@ class Model:
         for message in figures["warnings"]:
             warn(message)
         return figures
+
+    def total(
+        self,
+        source: Any,
+        by: Sequence[str] = (),
+        weight: str | None = None,
+        average: bool = False,
+        interval: float | None = None,
+    ) -> xr.Dataset:
+        """The prediction variables for Σ weight·t, or the weighted mean, with a dimension for each of `by`.
+
+        The variance includes the errors that rows share. If the rows have the target, it is checked on them.
+        """
+        settings = TotalSettings.parse(_given(by=by, weight=weight, average=average, interval=interval))
+        dataset, warnings = total(self._fitted, source, settings)
+        for message in warnings:
+            warn(message)
+        return dataset.assign_attrs(model_version=self.version or "unsaved")
 
     def predictive_covariance(self, source: Any) -> xr.DataArray:
         """Of the function h, without the noise: (target, row, row_2)."""

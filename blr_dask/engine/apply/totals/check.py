@@ -1,0 +1,88 @@
+"""Whether the totals of rows with known targets err by as little as the model says."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from blr_dask.engine import judged_rows
+from blr_dask.engine.apply.settings import TotalSettings
+from blr_dask.engine.apply.totals.groups import Groups, open_for_totals, total_request
+from blr_dask.engine.apply.totals.sums import Totals, add_up
+from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.judged_rows import JudgedRows
+from blr_dask.errors import BlrError
+from blr_dask.noise import Ar1Noise
+from blr_dask.sources import Request, Table
+
+log = logging.getLogger("blr_dask")
+_NOTABLE = 1.5  # times the predicted variance, at which a 90% interval covers 82%
+_FALSE_ALARMS = 1e-3
+
+
+def held_out_warnings(
+    fitted: Fitted, source: Any, settings: TotalSettings, held_out: bool = True
+) -> list[str]:
+    """The check on the holdout of the model's own source, or on every row of another."""
+    choose = judged_rows.held_out if held_out else judged_rows.whole_source
+    return _warnings(fitted, source, settings, choose, None)
+
+
+def source_warnings(
+    fitted: Fitted, source: Any, settings: TotalSettings, table: Table, groups: Groups
+) -> list[str]:
+    """The check on rows that were just totalled, if they have the targets."""
+    if not all(name in table.kinds or name in (fitted.spec.derive or {}) for name in fitted.spec.target):
+        return []
+    return _warnings(fitted, source, settings, judged_rows.whole_source, (table, groups))
+
+
+def _warnings(
+    fitted: Fitted,
+    source: Any,
+    settings: TotalSettings,
+    choose: Callable[[Fitted, Any, Request], JudgedRows],
+    grouped: tuple[Table, Groups] | None,
+) -> list[str]:
+    try:
+        table = grouped[0] if grouped else open_for_totals(fitted, source, settings)
+        own = total_request(settings, table) | Request(levels=fitted.spec.noise.ordering)
+        judged = choose(fitted, source, own)
+        pipeline = judged.rows.pipeline
+        rows = replace(
+            judged.rows, pipeline=replace(pipeline, required=pipeline.required | own, strict=False)
+        )
+        groups = grouped[1] if grouped else Groups.of(rows, settings)
+        residuals = add_up(judged.model, rows, groups, settings, of_residuals=True)
+    except BlrError as error:
+        log.info("The totals were not checked against known targets. %s", error)
+        return []
+    found = (_warning(fitted, residuals, target) for target in range(len(fitted.posteriors)))
+    return [message for message in found if message]
+
+
+def _warning(fitted: Fitted, residuals: Totals, target: int) -> str | None:
+    """A χ² test of the groups' standardised errors, beyond any excess that their rows show one by one."""
+    variance = residuals.variance[target]
+    used = np.isfinite(residuals.value[target]) & np.isfinite(variance) & (variance > 0)
+    if not used.any():
+        return None
+    ratio = np.mean(residuals.value[target, used] ** 2 / variance[used])
+    of_rows = np.mean(residuals.squares[target, used] / residuals.own_variance[target, used])
+    excess = ratio / max(of_rows, 1.0)
+    # The groups may all share the weights' error, which makes them count as fewer.
+    shared = np.mean(residuals.model_variance[target, used] / variance[used])
+    freedom = max(1 / (1 / used.sum() + shared**2), 1.0)
+    if excess < _NOTABLE or chdtrc(freedom, freedom * excess) > _FALSE_ALARMS:
+        return None
+    remedy = "Add a categorical term for the groups, or inputs that explain what their rows share"
+    if not isinstance(fitted.spec.noise, Ar1Noise):
+        remedy += "; for rows in order of time, use `noise: {kind: ar1}`"
+    return (
+        f"On {used.sum():,} groups with known targets, the totals of {fitted.spec.target[target]!r} err by "
+        f"{np.sqrt(ratio):.3g} times their predicted deviation, and single rows by {np.sqrt(of_rows):.2g} times. "
+        f"The noise is more correlated than the model says, so the totals' intervals are too narrow. {remedy}."
+    )

@@ -1,0 +1,276 @@
+"""The pass that adds up each group's rows, and the totals' moments that follow from its sums."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.engine.apply.distribution import Distribution
+from blr_dask.engine.apply.losses import BATCH_ROWS
+from blr_dask.engine.apply.outcome import Outcome
+from blr_dask.engine.apply.scoring import Scorer, has_inputs, tiles
+from blr_dask.engine.apply.settings import TotalSettings
+from blr_dask.engine.apply.totals.correlation import Chains, within_blocks
+from blr_dask.engine.apply.totals.groups import Groups, total_request
+from blr_dask.engine.apply.totals.keyed import KeyedSums
+from blr_dask.engine.apply.totals.shares import ORDERS, Shares, linear_shares, lognormal_shares
+from blr_dask.engine.dask import plan
+from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.row_sets import RowSet
+from blr_dask.errors import BlrError
+from blr_dask.features.novelty import novelties
+from blr_dask.noise import Ar1Noise, BlockNoise
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import RowPipeline, regrouped
+
+MOST_FEATURE_SUMS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The `groups` that have rows, and for each its `rows`, the sum of its `weights` and how many are `negative`.
+
+    The moments are (targets, groups). `own_variance` is what `variance` would be if rows shared no error, and
+    `squares` is the sum of the squares of the values' terms.
+    """
+
+    groups: Integers
+    rows: Floats
+    weights: Floats
+    negative: Floats
+    value: Floats
+    squares: Floats
+    own_variance: Floats
+    model_variance: Floats
+    variance: Floats
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """By group: `counts` of rows and weights, the `moments` that add over rows, and cᵀΣe·c in `noise`.
+
+    `known` has u, the weighted sum of features, for all targets or for each. `novel` has the same for each
+    set of new weights. Under AR(1) noise, `chains` can still meet other rows; `labels` name the first and the
+    last series, between which there are so many `changes`.
+    """
+
+    counts: KeyedSums
+    moments: KeyedSums
+    noise: KeyedSums
+    known: Sequence[KeyedSums]
+    novel: Sequence[KeyedSums]
+    outcome: Outcome
+    chains: Chains | None
+    labels: Sequence[str] = ()
+    changes: int = 0
+
+
+class _Adder:
+    """What a worker needs for the pass. It totals the predictions, or else the kept rows' residuals."""
+
+    def __init__(
+        self, fitted: Fitted, pipeline: RowPipeline, groups: Groups, weight: str | None, of_residuals: bool
+    ) -> None:
+        self._scorer, self._pipeline, self._groups, self._weight = Scorer(fitted), pipeline, groups, weight
+        self._of_residuals, self._noise = of_residuals, fitted.spec.noise
+        self._lognormal = Distribution(fitted) if fitted.spec.transform and not of_residuals else None
+        self._rho, self._series, self._marker = 0.0, None, None
+        if isinstance(self._noise, Ar1Noise):
+            self._rho, self._series = fitted.noise_state["figures"]["rho"], self._noise.series
+            self._marker = self._noise.whitener(fitted.noise_state)
+
+    def __call__(self, part: PartitionInput) -> _Sums:
+        marker = deepcopy(self._marker)
+        mark = marker.marked if marker else lambda block: block
+        if self._of_residuals:
+            blocks = self._pipeline.kept(part, RowCounts(), mark)
+        else:
+            blocks = map(mark, regrouped(self._pipeline.checked(part), self._noise.stride))
+        sums = None
+        for block in blocks:
+            for batch in self._batches(block):
+                own = self._of_batch(batch)
+                sums = own if sums is None else self._added(sums, own, 0)
+                if sums.chains and batch.series is not None:
+                    sums = replace(sums, chains=sums.chains.at_ends(int(batch.series[-1])))
+        edges = (marker and marker.edges()) or {"labels": (), "changes": 0}
+        return replace(sums or self._empty(), labels=edges["labels"], changes=edges["changes"])
+
+    def merge(self, left: _Sums, right: _Sums) -> _Sums:
+        """The sums of two adjacent runs of rows."""
+        has_changed = bool(left.labels and right.labels and left.labels[-1] != right.labels[0])
+        before, labels = left.changes + has_changed, [*left.labels, *right.labels]
+        sums, changes = self._added(left, right, before), before + right.changes
+        chains = sums.chains and sums.chains.at_ends(changes)
+        return replace(sums, chains=chains, labels=labels[:1] + labels[-1:], changes=changes)
+
+    def _added(self, left: _Sums, right: _Sums, series_before: int) -> _Sums:
+        noise, chains = left.noise + right.noise, None
+        if left.chains and right.chains:
+            chains, shared = left.chains.then(right.chains, series_before).linked(self._rho)
+            noise += shared
+        known = [a + b for a, b in zip(left.known, right.known, strict=True)]
+        _refuse_large(known)
+        return _Sums(
+            counts=left.counts + right.counts,
+            moments=left.moments + right.moments,
+            noise=noise,
+            known=known,
+            novel=[a + b for a, b in zip(left.novel, right.novel, strict=True)],
+            outcome=left.outcome + right.outcome,
+            chains=chains,
+        )
+
+    def _batches(self, block: Block) -> Iterator[Block]:
+        """Runs of rows that split no block of the noise."""
+        length = BATCH_ROWS // self._noise.stride * self._noise.stride
+        cuts = np.flatnonzero(np.diff(block.positions // length)) + 1
+        for start, stop in zip([0, *cuts], [*cuts, block.rows], strict=True):
+            yield replace(block[start:stop], notes=block.notes)
+
+    def _empty(self) -> _Sums:
+        targets, features = len(self._scorer.targets), self._scorer.features
+        copies, orders = (targets, ORDERS) if self._lognormal else (1, 1)
+        keys, steps, amplitudes = np.empty((0, 2), np.int64), np.empty(0, int), np.empty((0, orders, targets))
+        chains = Chains(keys=keys, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
+        return _Sums(
+            counts=KeyedSums(keys[:, :1], np.empty((0, 3))),
+            moments=KeyedSums(keys[:, :1], np.empty((0, 3 * targets))),
+            noise=KeyedSums(keys[:, :1], np.empty((0, targets))),
+            known=[KeyedSums(keys[:, :1], sparse.csr_array((0, features.size)))] * copies,
+            novel=[KeyedSums(keys, sparse.csr_array((0, features.size - features.intercept)))] * copies,
+            outcome=Outcome(),
+            chains=chains if self._marker else None,
+        )
+
+    def _of_batch(self, block: Block) -> _Sums:
+        groups = self._groups(block)
+        weights = block.numbers[self._weight] if self._weight else np.ones(block.rows)
+        counts = KeyedSums.of(groups, np.column_stack([np.ones(block.rows), weights, weights < 0]))
+        if not (matters := weights != 0).any():
+            return replace(self._empty(), counts=counts)
+        block, groups, weights = (
+            replace(block.where(matters), notes=block.notes),
+            groups[matters],
+            weights[matters],
+        )
+        scores = self._scorer(block)
+        if self._lognormal:
+            is_correlated = isinstance(self._noise, Ar1Noise | BlockNoise)
+            shares = lognormal_shares(scores, self._lognormal, weights, is_correlated)
+        elif self._of_residuals:
+            observed = np.array([block.numbers[name] for name in self._scorer.targets])
+            shares = linear_shares(scores, observed - scores.mean, weights)
+        else:
+            shares = linear_shares(scores, scores.mean, weights)
+        with np.errstate(over="ignore"):
+            moments = np.vstack([shares.value, shares.value**2, weights**2 * scores.variance])
+        noise, chains = self._noise_sums(block, groups, shares.noise)
+        known, novel = self._feature_sums(block, groups, shares)
+        lacking = np.isnan(weights) | np.isnan(scores.noise_variance).any(axis=0)
+        return _Sums(
+            counts=counts,
+            moments=KeyedSums.of(groups, moments.T),
+            noise=noise,
+            known=known,
+            novel=novel,
+            outcome=replace(scores.outcome, incomplete=int(np.count_nonzero(lacking))),
+            chains=chains,
+        )
+
+    def _noise_sums(self, block: Block, groups: Integers, noise: Floats) -> tuple[KeyedSums, Chains | None]:
+        with np.errstate(over="ignore"):
+            own = KeyedSums.of(groups, (noise**2).sum(axis=0).T)
+        amplitudes = _finite(noise).transpose(2, 0, 1)
+        if isinstance(self._noise, BlockNoise):
+            return own + within_blocks(self._noise.covariance, groups, block.positions, amplitudes), None
+        if isinstance(self._noise, Ar1Noise):
+            chains, shared = Chains.of(block, self._series, groups, amplitudes).linked(self._rho)
+            return own + shared, chains
+        return own, None
+
+    def _feature_sums(
+        self, block: Block, groups: Integers, shares: Shares
+    ) -> tuple[list[KeyedSums], list[KeyedSums]]:
+        features, empty = self._scorer.features, self._empty()
+        whole = has_inputs(features, block)
+        block, groups = block.where(whole), groups[whole]
+        encoded, known, novel = features.encoded(block), [empty.known], [empty.novel]
+        factors = _finite(shares.known[:, whole])
+        for rows, tile in tiles(features, encoded):
+            matrix = tile.matrix()
+            known.append([KeyedSums.of(groups[rows], matrix, each[rows]) for each in factors])
+            _refuse_large([each for sums in known for each in sums])
+        factors = _finite(shares.novel[:, whole])
+        for novelty in novelties(features, encoded):
+            names = np.empty(len(novelty.rows), np.int64)
+            for key, members in novelty.members(block).items():
+                names[members] = _hashed((novelty.label, key))
+            keys = np.column_stack([groups[novelty.rows], names])
+            novel.append([KeyedSums.of(keys, novelty.features, each[novelty.rows]) for each in factors])
+        return [*map(KeyedSums.joined, zip(*known, strict=True))], [
+            *map(KeyedSums.joined, zip(*novel, strict=True))
+        ]
+
+
+def _finite(factors: Floats) -> Floats:
+    """A row without a prediction spoils its own group through the moments, and must reach no other."""
+    return np.where(np.isfinite(factors), factors, 0.0)
+
+
+def _hashed(name: object) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(name).encode(), digest_size=8).digest(), signed=True)
+
+
+def _refuse_large(known: Sequence[KeyedSums]) -> None:
+    if sum(each.values.nnz for each in known) > MOST_FEATURE_SUMS:
+        raise BlrError(
+            f"The groups and the features that each one uses make more than {MOST_FEATURE_SUMS:,} sums, which "
+            "is the limit. Total by fewer or coarser columns, or a part of the rows at a time."
+        )
+
+
+def add_up(
+    fitted: Fitted, rows: RowSet, groups: Groups, settings: TotalSettings, *, of_residuals: bool
+) -> Totals:
+    """One pass: the totals of every row's prediction, or of the kept rows' residuals on the model's scale."""
+    noise = fitted.spec.noise
+    rows = replace(rows, partitions=plan.aligned(rows.partitions, noise.stride))
+    adder = _Adder(fitted, rows.pipeline, groups, settings.weight, of_residuals)
+    sums: _Sums = rows.reduced("Totalling", adder, adder.merge, total_request(settings, rows.table))
+    present = sums.counts.groups
+
+    def by_group(keyed: KeyedSums, values: Floats) -> Floats:
+        return np.bincount(np.searchsorted(present, keyed.groups), values, len(present)).astype(float)
+
+    moments = np.array([by_group(sums.moments, each) for each in sums.moments.values.T])
+    value, squares, own_variance = np.split(moments, 3)
+    model_variance = np.zeros(value.shape)
+    for target, posterior in enumerate(fitted.posteriors):
+        known, novel = (each[target % len(each)] for each in (sums.known, sums.novel))
+        if len(known.keys):
+            model_variance[target] = by_group(known, posterior.variances(known.values))
+        if posterior.level_prior and len(novel.keys):
+            spread = novel.values @ posterior.level_prior.factor
+            model_variance[target] += by_group(novel, spread.power(2).sum(axis=1))
+    model_variance[np.isnan(value)] = np.nan
+    noise_variance = np.array([by_group(sums.noise, each) for each in sums.noise.values.T])
+    counted, weights, negative = sums.counts.values.T
+    return Totals(
+        groups=present,
+        rows=counted,
+        weights=weights,
+        negative=negative,
+        value=value,
+        squares=squares,
+        own_variance=own_variance,
+        model_variance=model_variance,
+        variance=model_variance + np.maximum(noise_variance, 0.0),
+        outcome=sums.outcome,
+    )
