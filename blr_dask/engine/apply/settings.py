@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from blr_dask.rows.timeline import WrittenPoint
 from blr_dask.sources import Request
 from blr_dask.spec import Fraction, Names, Spec, as_sequence
+from blr_dask.times import WrittenPoint
 
 MOST_QUANTILES = 100
 

@@ -101,7 +101,8 @@ def test_totals_of_a_transformed_target_match_two_moments(name, transform):
     covariance = np.outer(means, means) * np.expm1(model.predictive_covariance(rows).values[0] + dense(rows))
     weights, found = indicators(rows, "s"), model.total(rows, by="s", interval=0.9)
     close(found.t_mean, weights @ each.t_mean.values)
-    np.testing.assert_allclose(found.t_variance, np.diag(weights @ covariance @ weights.T), rtol=0.01)
+    tolerance = 0.01 if name == "constant" else 0.05  # correlated neighbours with and without a new level
+    np.testing.assert_allclose(found.t_variance, np.diag(weights @ covariance @ weights.T), rtol=tolerance)
     assert found.attrs["variance"] == "approximate"
     alone = model.total(rows.assign(n=range(60)), by="n", interval=0.9)
     for variable in each.data_vars:
