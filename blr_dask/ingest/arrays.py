@@ -14,11 +14,11 @@ from zarr.storage import StorePath
 from blr_dask.errors import BlrError
 from blr_dask.locations import is_url
 from blr_dask.sources.grid.layout import ROW
+from blr_dask.sources.grid.stored import WHOLE_DAYS
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.values import TEXT
 from blr_dask.sources.zarr.chunks import store_at
 
-WHOLE_DAYS = "blr_whole_days"
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _NOT_A_TIME = np.iinfo(np.int64).min
 _FILL_VALUES = {"f": np.nan, "T": "", "b": False, "m": _NOT_A_TIME, "M": _NOT_A_TIME}

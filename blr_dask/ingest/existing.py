@@ -8,9 +8,10 @@ import numpy as np
 import zarr
 
 from blr_dask.errors import BlrError, listing
-from blr_dask.ingest.arrays import WHOLE_DAYS, Document, document_of, stored_type
+from blr_dask.ingest.arrays import Document, document_of, stored_type
 from blr_dask.locations import redact
 from blr_dask.sources import Request, Table, open_table
+from blr_dask.sources.grid.stored import WHOLE_DAYS
 from blr_dask.sources.schema import Names
 from blr_dask.sources.storage import identity, reading, version
 from blr_dask.sources.traits import Traits
