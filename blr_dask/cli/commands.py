@@ -36,6 +36,7 @@ for command in (
     job_commands.update,
     job_commands.predict,
     job_commands.evaluate,
+    job_commands.backtest,
     job_commands.report,
     job_commands.check,
     job_commands.serve,

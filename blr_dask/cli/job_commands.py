@@ -89,6 +89,16 @@ def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -
     terminal.show(result.figures, as_json, tables.evaluation)
 
 
+def backtest(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
+    """Score each of the last spans of time by the model of all rows before it."""
+    from blr_dask import pipeline
+
+    loaded = _job(job, settings)
+    with _cluster(loaded):
+        result = pipeline.backtest(loaded)
+    terminal.show(result, as_json, tables.backtest)
+
+
 def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Validate a job, and project its rows, features, passes and memory."""
     from blr_dask import pipeline

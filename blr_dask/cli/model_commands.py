@@ -1,11 +1,12 @@
 """The commands that take a model's folder."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from blr_dask.cli import tables, terminal
 from blr_dask.cli.arguments import AsJson, ModelFolder
+from blr_dask.errors import BlrError
 
 if TYPE_CHECKING:
     from blr_dask.store.models import ModelStore
@@ -18,20 +19,39 @@ def _store(model: str) -> "ModelStore":
     return ModelStore(absolute(model))
 
 
+def _summary(store: "ModelStore", version: str) -> dict[str, Any]:
+    """The stored summary. That of format 1 lacks the terms' figures, which loading the model gives."""
+    summary = store.header(version)["summary"]
+    if "chosen" in summary:
+        return summary
+    from blr_dask.model import read
+
+    try:
+        return read(store, False).summary()
+    except BlrError:  # it would import the user's code
+        return summary
+
+
 def show(
     model: ModelFolder,
     as_json: AsJson = False,
-    every_weight: Annotated[bool, typer.Option("--all", help="List every weight.")] = False,
+    every_weight: Annotated[bool, typer.Option("--all", help="List every term and weight.")] = False,
+    terms: Annotated[
+        bool, typer.Option("--terms", help="Print only the terms, as a job's `features`.")
+    ] = False,
 ) -> None:
-    """Print a model's weights, terms and fit figures."""
+    """Print a model's terms by importance, its fit figures and its weights."""
     store = _store(model)
-    summary = store.header(version := store.required())["summary"]
-    if as_json:
+    summary = _summary(store, version := store.required())
+    if terms:
+        if "chosen" not in summary:
+            raise BlrError(f"Version {version} is too old to list its terms. They are those of its job file.")
+        terminal.show(summary["chosen"], as_json, terminal.print_yaml)
+    elif as_json:
         terminal.print_json(summary)
     else:
-        tables.line(
-            f"Version {version}; kept: {', '.join(each.partition('-')[0] for each in store.history())}"
-        )
+        kept = ", ".join(each.partition("-")[0] for each in store.history())
+        tables.line(f"Version {version}; kept: {kept}")
         tables.model(summary, every_weight)
 
 

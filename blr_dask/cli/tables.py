@@ -18,6 +18,7 @@ _FIT = {
     "log_evidence": "log evidence",
     "strength": "strength",
 }
+_TERMS = {"importance": "importance", "effective_dof": "effective dof", "features": "features"}
 _SCORES = {
     "rows": "rows",
     "rmse": "RMSE",
@@ -58,17 +59,20 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: int = 4)
 
 def fit(summary: Figures) -> None:
     """Print the counts and figures of a fit."""
-    noise = ", ".join(
-        str(value) if key == "kind" else f"{key} {value}" for key, value in summary["noise"].items()
-    )
-    line(
-        f"{summary['rows']:,} rows fitted, {summary['rows_dropped']:,} dropped, {summary['rows_held_out']:,} held "
-        f"out; {len(summary['features']):,} features",
-        "bold",
-    )
-    line(
-        f"prior {summary['prior']}; noise {noise}; solver {summary['solver']}; intervals {summary['intervals']}"
-    )
+    noise = [f"{key} {value}" for key, value in summary["noise"].items() if key not in ("kind", "features")]
+    counts = {"rows fitted": "rows", "dropped": "rows_dropped", "held out": "rows_held_out"}
+    if summary.get("rows_filtered"):
+        counts["filtered"] = "rows_filtered"
+    rows = ", ".join(f"{summary[key]:,} {name}" for name, key in counts.items())
+    line(f"{rows}; {len(summary['features']):,} features", "bold")
+    kinds = {
+        "transform": summary.get("transform"),
+        "prior": summary["prior"],
+        "noise": ", ".join([summary["noise"]["kind"], *noise]),
+        "solver": summary["solver"],
+        "intervals": summary["intervals"],
+    }
+    line("; ".join(f"{name} {kind}" for name, kind in kinds.items() if kind))
     if "rows_read" in summary:
         line(
             f"{summary['rows_read']:,} rows read and {summary['rows_reused']:,} reused in {summary['seconds']:.1f} s"
@@ -87,12 +91,25 @@ def fit(summary: Figures) -> None:
         table(["outgoing model, new rows", *_SCORES.values()], scores)
 
 
+def _terms(summary: Figures, every_term: bool) -> None:
+    for target, figures in summary["targets"].items():
+        terms = figures.get("terms") or [{"term": t["term"], "features": t["size"]} for t in summary["terms"]]
+        shown = terms[: None if every_term else _MOST_WEIGHTS]
+        table(
+            [f"{target}: term", *_TERMS.values()], ([each["term"], *map(each.get, _TERMS)] for each in shown)
+        )
+        if len(shown) < len(terms):
+            line(f"{len(terms) - len(shown):,} more terms: add --all to see them.")
+    for note in summary.get("notes", ()):
+        line(note)
+
+
 def model(summary: Figures, every_weight: bool) -> None:
-    """Print a model's terms, figures and weights."""
+    """Print a model's terms by importance, what a search chose, and its figures and weights."""
+    _terms(summary, every_weight)
     fit(summary)
     if dropped := summary["rows_dropped_by_column"]:
         table(["column", "rows missing"], dropped.items())
-    table(["term", "features"], ([each["term"], each["size"]] for each in summary["terms"]))
     for target, each in summary["targets"].items():
         if precisions := each.get("prior_precision"):
             table(
@@ -131,6 +148,24 @@ def evaluation(figures: Figures) -> None:
             if len(listed) > _MOST_SEGMENTS:
                 body.append([f"{len(listed) - _MOST_SEGMENTS} more with --json"])
         table(["", *_SCORES.values()], body)
+
+
+def backtest(result: Figures) -> None:
+    """Print each target's scores, fold by fold and pooled."""
+    for target, pooled in result["targets"].items():
+        line(
+            f"{target} along {result['by']}, with {100 * result['interval']:g}% {result['intervals']} intervals",
+            "bold",
+        )
+        folds = [
+            [
+                f"({fold['start']}, {fold['end']}]",
+                fold["rows_fitted"],
+                *map(fold["targets"][target].get, _SCORES),
+            ]
+            for fold in result["folds"]
+        ]
+        table(["span", "fitted on", *_SCORES.values()], [*folds, ["all", None, *map(pooled.get, _SCORES)]])
 
 
 def history(rows: Sequence[Figures]) -> None:

@@ -37,6 +37,15 @@ def print_json(value: Any) -> None:
     sys.stdout.write(json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
+def print_yaml(items: list[Any]) -> None:
+    """Print a list on standard output as YAML, with an item on each line."""
+    import yaml
+
+    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
+    lines = [f"- {yaml.safe_dump(item, width=sys.maxsize, **style)}" for item in items]
+    sys.stdout.write("".join(lines) or "[]\n")
+
+
 def show(figures: Any, as_json: bool, as_tables: Callable[[Any], None]) -> None:
     """Print a result as JSON, or else as tables."""
     if as_json:

@@ -9,6 +9,7 @@ from dask.utils import parse_bytes
 from pydantic import Field, PlainValidator, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
+from blr_dask.engine.backtest import BacktestSettings
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
 from blr_dask.features.custom import module_digest, source_digest
@@ -101,6 +102,7 @@ class Job(ModelSpec):
     model: Location
     predict: Predict | None = None
     evaluate: Evaluate | None = None
+    backtest: BacktestSettings | None = None
     gate: Gate | None = None
     report: Location | None = None
     cluster: Cluster = Cluster()

@@ -1,6 +1,6 @@
 """How a flow's own code ended, which `blr run` needs when Prefect fails to record that."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,7 +17,6 @@ class Ending:
     error: Exception | None = None
     flow_run: UUID | None = None
     task_runs: set[UUID] = field(default_factory=set)
-    when_work_ends: Callable[[], None] = lambda: None
 
 
 _ending: ContextVar[Ending | None] = ContextVar("ending", default=None)

@@ -7,7 +7,10 @@ from prefect.states import Failed
 
 from blr_dask.errors import BlrError, GateError
 from blr_dask.locations import redact
+from blr_dask.store.locks import BusyError
 from blr_dask.store.models import ModelStore
+
+_NAMES = {GateError: "GateFailed", BusyError: "Locked", BlrError: "BadJob"}
 
 
 def standing(store: ModelStore | None, published: str | None = None) -> str:
@@ -39,13 +42,7 @@ def name_the_failure(flow: Any, flow_run: Any, state: Any) -> None:
     error = state.result(raise_on_failure=False)
     if not isinstance(error, Exception):
         return
-    name = (
-        "GateFailed"
-        if isinstance(error, GateError)
-        else "BadJob"
-        if isinstance(error, BlrError)
-        else "Failed"
-    )
+    name = next((name for kind, name in _NAMES.items() if isinstance(error, kind)), "Failed")
     message = " ".join([cause_of(error), *getattr(error, "__notes__", ())[-1:]])
     with get_client(sync_client=True) as client:
         client.set_flow_run_state(flow_run.id, Failed(name=name, message=message), force=True)

@@ -34,6 +34,8 @@ def _train(job: str, overrides: list[str] | None, refit: bool, predicting: bool)
         evaluation = tasks.evaluate(run) if run.job.can_evaluate else None
         version = tasks.publish(run)
         predictions = tasks.predict(run) if predicting and run.job.predict else None
+        if run.job.backtest:
+            tasks.backtest(run)
         result = RunResult({**fit, "version": version}, evaluation, predictions, tasks.report(run))
     ending().result = result
     return result

@@ -24,6 +24,7 @@ _FIT = {
     "effective_dof": "Effective dof",
     "log_evidence": "Log evidence",
 }
+_TERMS = {"importance": "Importance", "effective_dof": "Effective dof", "features": "Features"}
 ROWS = {"holdout": "held-out rows", "source": "evaluation source", "training rows": "training rows"}
 ACTIONS = {"fit": "Full fit", "update": "Update", "none": "Nothing was new"}
 
@@ -78,7 +79,10 @@ def fit(figures: Figures, title: str) -> str:
         parts += ["### The outgoing model on the new rows", scores("Target", forward["targets"])]
     if dropped := [row for row in figures["rows_dropped_by_column"].items() if row[1]]:
         parts.append(table(["Column", "Rows that lack it"], dropped))
+    parts += map(text, figures.get("notes", ()))
     for target, each in targets.items():
+        if terms := [[term["term"], *map(term.get, _TERMS)] for term in each.get("terms", ())]:
+            parts += [f"### Terms for {text(target)}", table(["Term", *_TERMS.values()], terms)]
         weights = zip(figures["features"], each["mean"], each["std"], strict=True)
         parts += [f"### Weights for {text(target)}", table(["Feature", "Mean", "Std"], weights)]
     return page(f"## {text(title)}", *parts, warnings=figures["warnings"])

@@ -45,12 +45,6 @@ def answers() -> bool:
     return bool(settings.get_current_settings().api.url) and _fault() is None
 
 
-def _stop_retrying_if_lost() -> None:
-    """Prefect would try in turn to record a completion and a crash, waiting on each. The copy is our own."""
-    if _fault():
-        settings.get_current_settings().client.max_retries = 0
-
-
 def _refuse_unreachable(url: str) -> None:
     if cause := _fault():
         raise BlrError(
@@ -121,13 +115,12 @@ def recording(ending: Ending) -> Iterator[None]:
         stack.enter_context(_console_silenced())
         stack.enter_context(settings.temporary_settings(set_defaults=_IMPATIENT))
         stack.enter_context(_reached(lasting=False))
-        if not emit_events_to_cloud():
+        if not emit_events_to_cloud():  # by default, a dead server costs minutes and floods the terminal
             url = settings.get_current_settings().api.url
             EventsWorker.set_client_override(
                 PrefectEventsClient, api_url=url, reconnection_attempts=_RECONNECTIONS
             )
             stack.callback(EventsWorker.set_client_override, None)
-        ending.when_work_ends = _stop_retrying_if_lost
         stack.callback(_flush, ending)
         yield
 

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
 
 from distributed import Client
 from prefect.context import TaskRunContext
@@ -35,7 +34,6 @@ class Session:
         self.job, self.store, self.artifacts, self._cluster = job, store, artifacts, cluster
         self.candidate: pipeline.Candidate | None = None
         self.evaluation: pipeline.KeyedEvaluation | None = None
-        self.backtest: dict[str, Any] | None = None
         self._current: Model | None = None
         self._client: Client | None = None
 
@@ -127,7 +125,6 @@ def session(
             _tell_failure(error, folder, artifacts, run)
             raise
         finally:
-            ending().when_work_ends()
             if folder:
                 with suppress(BlrError, OSError):  # the run has its own error, or its results stand
                     notices.post_history(artifacts, folder)

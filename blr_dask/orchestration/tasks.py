@@ -15,14 +15,14 @@ from prefect.cache_policies import NO_CACHE
 from blr_dask import pipeline
 from blr_dask.errors import BlrError
 from blr_dask.ingest.ingest import ingest as ingest_table
-from blr_dask.model import Model
-from blr_dask.orchestration import logs, notices, pages
+from blr_dask.model import Model, fitted_of
+from blr_dask.orchestration import history_page, logs, notices, pages
 from blr_dask.orchestration.markdown import number
 from blr_dask.orchestration.session import Session, session
 from blr_dask.sources.options import ReadOptions
 from blr_dask.store.models import ModelStore
 
-__all__ = ["evaluate", "fit", "ingest", "predict", "publish", "report", "session"]
+__all__ = ["backtest", "evaluate", "fit", "ingest", "predict", "publish", "report", "session"]
 
 log = logging.getLogger("blr_dask")
 
@@ -73,6 +73,8 @@ def fit(run: Session, refit: bool = False) -> dict[str, Any]:
     """Update the job's model, or fit one. Nothing is current until `publish`."""
     with run.step("fit"):
         run.candidate, run.evaluation = pipeline.candidate(run.job, _locked_store(run), refit), None
+        if run.job.is_automatic:
+            pipeline.open_sources(run.job, fitted_of(run.model).spec)
     figures, title = run.candidate.figures(), pages.ACTIONS[run.candidate.action]
     if figures["forward"]:
         _log_scores("Under the outgoing model, on the new rows", figures["forward"])
@@ -123,6 +125,16 @@ def predict(run: Session) -> str:
     page = pages.predictions(outcome, run.model.version, time.monotonic() - began)
     run.artifacts.page("predictions", "Where the predictions are", page)
     return outcome.location
+
+
+@task(name="backtest", task_run_name="backtest", **_RETRIED)
+def backtest(run: Session) -> dict[str, Any]:
+    """Score the job on each of the last spans of time. Returns the figures of `blr backtest --json`."""
+    with run.step("backtest"):
+        result = pipeline.kept_backtest(run.job, _published_model(run))
+    _log_scores(f"Over the backtest's {len(result['folds'])} folds", result)
+    run.artifacts.page("backtest", "Error and coverage from fold to fold", history_page.backtest(result))
+    return result
 
 
 @task(name="report", task_run_name="report", **_RETRIED)

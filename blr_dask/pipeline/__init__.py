@@ -1,5 +1,6 @@
 """A job's steps as plain functions, on the active Dask client. The commands and the flows only wire them."""
 
+from blr_dask.pipeline.backtesting import backtest, kept_backtest
 from blr_dask.pipeline.checking import check, open_sources
 from blr_dask.pipeline.evaluating import KeyedEvaluation, evaluate
 from blr_dask.pipeline.folder import cataloguing, current, writing
@@ -9,7 +10,7 @@ from blr_dask.pipeline.training import Candidate, candidate, gated_evaluation, p
 from blr_dask.pipeline.withdrawing import Restored, rollback
 
 __all__ = [
-    "Candidate", "KeyedEvaluation", "Restored", "candidate", "cataloguing", "check", "current", "evaluate",
-    "gated_evaluation", "needs_data", "open_sources", "predict", "publish", "report", "rollback", "train",
-    "writing",
+    "Candidate", "KeyedEvaluation", "Restored", "backtest", "candidate", "cataloguing", "check", "current",
+    "evaluate", "gated_evaluation", "kept_backtest", "needs_data", "open_sources", "predict", "publish",
+    "report", "rollback", "train", "writing",
 ]  # fmt: skip

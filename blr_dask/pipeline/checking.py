@@ -4,24 +4,30 @@ from typing import Any
 
 from blr_dask.engine.dask.memory import Limits
 from blr_dask.engine.fit.outline import outline
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.job import Job
 from blr_dask.pipeline.places import refuse_places
 from blr_dask.sources import Request
 
 
-def open_sources(job: Job) -> None:
-    """Refuse an absent source or column now, rather than after a long fit has been published."""
+def open_sources(job: Job, spec: ModelSpec | None = None) -> None:
+    """Refuse an absent source or column now, rather than after a long fit has been published.
+
+    `spec` is that of a fitted model, which names the columns that a search chose.
+    """
     refuse_places(job)
+    spec = spec or job
     if job.can_evaluate:
-        request = job.inputs() | Request(job.target, job.evaluation.columns)
-        job.opened(job.evaluation.source or job.source, request)
+        request = spec.pipeline(spec.inputs() | Request(spec.target)).request | job.evaluation.request()
+        spec.opened(job.evaluation.source or job.source, request)
     if job.predict:
-        request = job.inputs() | Request(raw=job.predict.keep)
-        job.opened(job.predict.source or job.source, request)
+        spec.opened(job.predict.source or job.source, spec.inputs() | Request(raw=job.predict.keep))
+    if job.backtest:
+        spec.opened(job.source, Request((job.backtest.by,)))
 
 
 def check(job: Job) -> dict[str, Any]:
-    """Surveys the source if the number of features depends on it. Memory is in bytes."""
+    """What `blr check --json` prints, with memory in bytes. The source is surveyed if the features need that."""
     open_sources(job)
     found, limits = outline(job.source, job.spec()), Limits.here()
     return {

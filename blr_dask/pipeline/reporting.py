@@ -11,6 +11,7 @@ from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.job import Job
 from blr_dask.locations import is_url, redact
 from blr_dask.model import Model
+from blr_dask.pipeline.backtesting import has_kept_backtest, kept_backtest
 from blr_dask.pipeline.evaluating import any_evaluation, reusable_evaluation
 from blr_dask.pipeline.history import RECENT_ROWS, Verdict, history
 from blr_dask.pipeline.places import refuse_places
@@ -61,6 +62,8 @@ def _key(model: Model, evaluation: Evaluation, run: Mapping[str, Any]) -> str:
 
 def needs_data(job: Job, model: Model) -> bool:
     """Whether `report`, given no evaluation, has to read rows."""
+    if job.backtest and not has_kept_backtest(job, model):
+        return True
     return reusable_evaluation(job, model) is None
 
 
@@ -72,6 +75,8 @@ def report(
     store, location = ModelStore(job.model), job.report_location
     evaluation = evaluation or (reusable_evaluation(job, model) or any_evaluation(job, model)).evaluation
     run = {**(run or {}), "history": history(store, RECENT_ROWS)}
+    if job.backtest:
+        run["backtest"] = kept_backtest(job, model)
     key = _key(model, evaluation, run)
     if _written_page(store) != (location, key):
         _write_page(store, location, page(model, evaluation, run), key)

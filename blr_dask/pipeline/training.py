@@ -70,7 +70,7 @@ def _forward(job: Job, outgoing: Model) -> dict[str, Any] | None:
     try:
         return forward_evaluation(job, outgoing)
     except NoRowsError as error:
-        if getattr(error, "dropped", 0) and job.gate and job.gate.max_forward_rmse:
+        if error.dropped and job.gate and job.gate.max_forward_rmse:
             raise _gate_error([f"no new row can be scored, and {error.dropped:,} lack a value"]) from None
         return None
 

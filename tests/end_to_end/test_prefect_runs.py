@@ -310,7 +310,8 @@ def test_an_embedded_server_is_reached_past_a_proxy_and_results_land_when_it_die
             pause.worker(command)
             (embedded,) = command.children()
             embedded.kill()
-        command.ends_with(0, 60)
+        command.ends_with(0)
+        assert "UUID(" not in command.err  # as in the events that Prefect prints when it gives up on them
         assert "The Prefect server stopped answering" in command.err
         assert "Traceback" not in command.err
     assert predictions(job).attrs["model_version"] == version(job)

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -135,3 +136,25 @@ def test_the_history_has_saved_versions_and_outlives_a_damaged_row(nightly, deli
     last.write_text(last.read_text().replace("unchanged", "published"))
     with pytest.warns(BlrWarning, match=f"{last.name} fails its checksum"):
         assert len(history(store)) == 2
+
+
+def test_under_rejoin_the_stored_evaluation_is_of_the_model_without_the_holdout(job, deliver):
+    rows = pd.concat([deliver(day) for day in (1, 2, 3)])
+    job = job(source="days/*.parquet", features=TERMS, holdout={"by": "day", "last": 1, "rejoin": True})
+    assert night(job).model.summary()["rows"] == 600
+    unseen = blr_dask.fit(rows[:400], target="t", features=TERMS).evaluate(rows[400:])["targets"]["t"]["rmse"]
+    for _ in ("stored", "made again"):
+        found = pipeline.evaluate(job, pipeline.current(job)).figures
+        assert found["targets"]["t"]["rmse"] == pytest.approx(unseen)
+        shutil.rmtree(f"{job.model}/evaluations")
+
+
+def test_a_backtest_is_kept_until_its_rows_change(job, deliver):
+    deliver(2)
+    job = job(source="days/*.parquet", features=TERMS, backtest={"by": "day", "horizon": 1, "folds": 1})
+    model, passes = night(job).model, []
+    with watching(passes.append):
+        assert pipeline.kept_backtest(job, model)["folds"][0]["rows_fitted"] == 200
+    assert not passes and not pipeline.needs_data(job, model)
+    deliver(3)
+    assert pipeline.kept_backtest(job, model)["folds"][0]["rows_fitted"] == 400

@@ -1,0 +1,66 @@
+"""What the commands print, called in this process and on Dask's threads."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+import blr_dask
+from blr_dask.cli import terminal
+from blr_dask.cli.commands import app
+from blr_dask.engine.dask import cluster
+from blr_dask.orchestration.markdown import number
+from tests.oracles import TERMS, close, table
+
+
+@pytest.fixture
+def blr(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cluster, "connected", lambda **keys: nullcontext())
+    monkeypatch.setattr(terminal, "show_messages", lambda: None)
+
+    def run(*arguments):
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture
+def rows(tmp_path):
+    (frame := table(600).assign(day=lambda frame: frame.index // 60)).to_parquet(tmp_path / "rows.parquet")
+    return frame
+
+
+def test_show_leads_with_importance_and_prints_terms_that_give_the_same_model(blr, job, rows, tmp_path):
+    job(source="rows.parquet", features="auto")
+    blr("fit", "job.yaml", "--set", "features.0.exclude=[s, day]")
+    model, shown = blr_dask.load(tmp_path / "model"), blr("show", "model")
+    first_cells = [line.split()[0] for line in shown.splitlines()[3:5]]
+    assert first_cells == list(model.terms().index[:2]) and model.summary()["notes"][0] in shown
+    terms = blr("show", "model", "--terms")
+    assert yaml.safe_load(terms) == model.summary()["chosen"]
+    (tmp_path / "pinned.yaml").write_text(
+        f"source: rows.parquet\ntarget: t\nmodel: pinned\nmissing: keep\nfeatures:\n{terms}"
+    )
+    blr("fit", "pinned.yaml")
+    close(blr_dask.load(tmp_path / "pinned").predict(rows).t_mean, model.predict(rows).t_mean, 1e-6)
+
+
+def test_backtest_takes_its_keys_from_the_job_and_from_overrides(blr, job, rows):
+    job(source="rows.parquet", features=TERMS, backtest={"by": "day", "horizon": 2})
+    found = json.loads(blr("backtest", "job.yaml", "--json", "--set", "backtest.folds=2"))
+    assert [(fold["start"], fold["rows_fitted"]) for fold in found["folds"]] == [(5, 360), (7, 480)]
+    refit = blr_dask.fit(rows[:480], target="t", features=TERMS).evaluate(rows[480:])
+    assert found["folds"][1]["targets"]["t"]["rmse"] == pytest.approx(refit["targets"]["t"]["rmse"])
+    assert "(7.0, 9.0]" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(153854.2, "153,854"), (99999.7, "100,000"), (0.123456, "0.12346")]
+)
+def test_an_artifact_writes_large_figures_out(value, text):
+    assert number(value) == text
