@@ -78,6 +78,7 @@ EMPTY = Column("number", FLOAT, empty=True)
 
 def common(columns: Sequence[Column]) -> Column | None:
     """The column that holds these parts end to end; None when they cannot mean the same thing."""
+    columns = list(dict.fromkeys(columns))
     filled = [column for column in columns if not column.empty]
     if not filled:
         return columns[0]

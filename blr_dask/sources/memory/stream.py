@@ -51,6 +51,8 @@ class StreamReader:
                     values = {name: values_of_array(wanted[name]) for name in columns}
                     yield self.selection.block(values, first, stop - first)
                 start += batch.num_rows
+                if self.rows.stop <= start < held.stop:
+                    return
             if start != held.stop:
                 raise changed_error(self.selection.place.capitalize())
 

@@ -15,13 +15,13 @@ from blr_dask.locations import is_url, redact
 from blr_dask.sources.extras import import_extra
 from blr_dask.sources.formats import Found
 from blr_dask.sources.grid.boxes import Box, shape_of, slices
-from blr_dask.sources.grid.decoding import MARKER_KEYS
 from blr_dask.sources.grid.stored import Member, open_members
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import RemoteFile, Version, read_range, reading, unchanged, version
 from blr_dask.sources.table import Request
 
+_RENAMED = "_nc4_non_coord_"  # how HDF5 holds a variable that shares a dimension's name, and is not its index
 # What the library leaves in a cell that was never written, unless the variable names a `_FillValue`.
 _DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
@@ -43,20 +43,44 @@ class Container:
     seen: Version
 
     @contextmanager
-    def open(self) -> Iterator[Any]:
-        """xarray's store for the group, which decodes nothing."""
+    def _open(self) -> Iterator[Any]:
+        """The file as SciPy or HDF5 takes it. Given a file object, HDF5 takes no lock that stops a writer."""
         with unchanged(self.location, self.seen), reading(self.location, "NetCDF"):
             if self.is_classic:
                 with xr.backends.ScipyDataStore(self.location, mmap=True) as store:
                     yield store
-                return
-            # Given a file object, HDF5 takes no lock that would stop the file's writer.
-            remote = is_url(self.location)
-            with (
-                RemoteFile(self.location, "blockcache") if remote else Path(self.location).open("rb") as raw,
-                xr.backends.H5NetCDFStore.open(raw, group=self.group, phony_dims="access") as store,
-            ):
-                yield store
+            elif is_url(self.location):
+                with RemoteFile(self.location, "blockcache") as remote:
+                    yield remote
+            else:
+                with Path(self.location).open("rb") as local:
+                    yield local
+
+    @contextmanager
+    def store(self) -> Iterator[Any]:
+        """xarray's store for the group, which decodes nothing."""
+        with self._open() as file:
+            if self.is_classic:
+                yield file
+            else:
+                with xr.backends.H5NetCDFStore.open(file, group=self.group, phony_dims="access") as store:
+                    yield store
+
+    def read(self, name: str, box: Box) -> NDArray[Any]:
+        """A variable's stored values. HDF5 is asked directly, since finding dimensions costs more than reading."""
+        with self._open() as file:
+            if self.is_classic:
+                return np.array(file.ds.variables[name].data[slices(box)])
+            with import_extra("h5py", "netcdf", self.location).File(file) as root:
+                group = root[self.group or "/"]
+                array = group[f"{_RENAMED}{name}" if f"{_RENAMED}{name}" in group else name]
+                values, fill = np.asarray(array[slices(box)]), array.fillvalue
+        if values.shape[: len(box)] == shape_of(box):
+            return values
+        # Along an unlimited dimension a variable is stored only as far as it was written.
+        whole = np.full((*shape_of(box), *values.shape[len(box) :]), fill, values.dtype)
+        whole[tuple(map(slice, values.shape))] = values
+        return whole
 
 
 @dataclass(frozen=True)
@@ -77,10 +101,7 @@ class NetcdfVariable:
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
         """See `Storage`."""
-        with self.container.open() as store:
-            values = np.array(
-                store.open_store_variable(self.name, store.ds.variables[self.name])[slices(box)]
-            )
+        values = self.container.read(self.name, box)
         if self.is_spelt:
             return np.ascontiguousarray(values).view(self.dtype).reshape(shape_of(box))
         return values.astype(self.dtype, copy=False)
@@ -108,7 +129,7 @@ def open_netcdf(found: Found, request: Request, options: ReadOptions, anchor: Se
             "Copy it there, or convert it to NetCDF 4 or Zarr."
         )
     container = Container(location, options.group, is_classic, seen)
-    with container.open() as store:
+    with container.store() as store:
         attributes = dict(store.get_attrs())
         members = {name: _member(container, name, each) for name, each in store.get_variables().items()}
     if not members:
@@ -134,7 +155,7 @@ def _member(container: Container, name: str, variable: xr.Variable) -> Member:
         dtype = np.dtype(f"S{sizes.popitem()[1]}")
     is_index = list(sizes) == [name]
     if not is_index and "_Unsigned" not in attributes and (fill := _DEFAULT_FILLS.get(dtype.str[1:])):
-        attributes.setdefault(MARKER_KEYS[0], fill)
+        attributes.setdefault("_FillValue", fill)
     chunks = variable.encoding.get("chunksizes")
     chunk = tuple(chunks[: len(sizes)]) if chunks else (1,) * len(sizes)
     return Member(NetcdfVariable(container, name, dtype, chunk, is_spelt), sizes, attributes, bool(chunks))

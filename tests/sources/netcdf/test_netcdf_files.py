@@ -3,6 +3,7 @@ from pathlib import Path
 import cftime
 import fsspec
 import h5netcdf
+import h5py
 import iris_sample_data
 import numpy as np
 import pandas as pd
@@ -67,6 +68,17 @@ def test_groups_and_cells_that_were_never_written(read, tmp_path):
     assert_array_equal(read(tmp_path / "t.nc", ["x"], group="inner").numbers["x"], [1, np.nan])
     with pytest.raises(BlrError, match=r"read\.group"):
         read(tmp_path / "t.nc", ["x"])
+
+
+def test_a_variable_shorter_than_its_unlimited_dimension_ends_in_gaps(read, tmp_path):
+    with h5netcdf.File(tmp_path / "t.nc", "w") as file:
+        file.dimensions = {"row": None, "x": 1}
+        file.resize_dimension("row", 3)
+        file.create_variable("x", ["row"], "f8", fillvalue=-1)[:] = [5, 6, 7]
+        file.create_variable("y", ["row"], "f8")[:] = [1, 2, 3]
+    with h5py.File(tmp_path / "t.nc", "a") as file:
+        file["_nc4_non_coord_x"].resize([1])
+    assert_array_equal(read(tmp_path / "t.nc", ["x"], every=2).numbers["x"], [5, np.nan, np.nan])
 
 
 @pytest.mark.parametrize("engine", ["h5netcdf", "scipy"])
