@@ -42,6 +42,7 @@ for command in (
     job_commands.serve,
     model_commands.show,
     model_commands.history,
+    model_commands.compare,
     model_commands.rollback,
     data_commands.init,
     data_commands.ingest,

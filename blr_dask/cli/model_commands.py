@@ -6,7 +6,7 @@ import typer
 
 from blr_dask.cli import tables, terminal
 from blr_dask.cli.arguments import AsJson, ModelFolder
-from blr_dask.errors import BlrError
+from blr_dask.errors import BlrError, warn
 
 if TYPE_CHECKING:
     from blr_dask.store.models import ModelStore
@@ -63,6 +63,28 @@ def history(model: ModelFolder, as_json: AsJson = False) -> None:
     if not store.exists():
         store.required()
     terminal.show(history(store), as_json, tables.history)
+
+
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A", help="A model's folder or URL.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    source: Annotated[list[str], typer.Option(help="A path, glob or URL of rows; may be repeated.")],
+    as_json: AsJson = False,
+    allow_code: Annotated[bool, typer.Option("--allow-code", help="Import the models' custom functions.")] = False,
+) -> None:
+    """Score two models on the rows that both can predict, and give each difference with its standard error."""
+    from blr_dask.engine.apply.comparison import compare
+    from blr_dask.engine.dask.cluster import connected
+    from blr_dask.locations import absolute
+    from blr_dask.model import fitted_of, load
+
+    a, b = (fitted_of(load(each, allow_code=allow_code)) for each in (first, second))
+    locations = [absolute(each) for each in source]
+    with connected(), terminal.progress_shown():
+        result = compare(a, b, locations if len(locations) > 1 else locations[0])
+    for message in result["warnings"]:
+        warn(message)
+    terminal.show(result, as_json, tables.comparison)
 
 
 def rollback(

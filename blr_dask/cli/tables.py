@@ -168,6 +168,15 @@ def backtest(result: Figures) -> None:
         table(["span", "fitted on", *_SCORES.values()], [*folds, ["all", None, *map(pooled.get, _SCORES)]])
 
 
+def comparison(result: Figures) -> None:
+    """Print two models' scores for each target, with their differences."""
+    columns = {"a": "A", "b": "B", "difference": "B − A", "standard_error": "standard error"}
+    for target, figures in result["targets"].items():
+        line(f"{target} on {figures['rows']:,} rows, with {100 * result['interval']:g}% intervals", "bold")
+        names = [name for name in _SCORES if isinstance(figures.get(name), Mapping)]
+        table(["", *columns.values()], ([_SCORES[name], *map(figures[name].get, columns)] for name in names))
+
+
 def history(rows: Sequence[Figures]) -> None:
     """Print a row for each run and target."""
 

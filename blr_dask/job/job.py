@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from dask.utils import parse_bytes
 from pydantic import Field, PlainValidator, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings
+from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings, TotalSettings
 from blr_dask.engine.backtest import BacktestSettings
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
@@ -41,6 +41,13 @@ class Predict(PredictSettings):
     source: Source | None = None
     output: Location
     rows: Literal["all", "new"] = "all"
+
+
+class Totals(TotalSettings):
+    """The `totals` key. The default source is that of `predict`, or else the job's own."""
+
+    source: Source | None = None
+    output: Location
 
 
 class Evaluate(EvaluateSettings):
@@ -101,6 +108,7 @@ class Job(ModelSpec):
     source: Source
     model: Location
     predict: Predict | None = None
+    totals: Totals | None = None
     evaluate: Evaluate | None = None
     backtest: BacktestSettings | None = None
     gate: Gate | None = None
@@ -146,6 +154,12 @@ class Job(ModelSpec):
     def can_evaluate(self) -> bool:
         """Whether the job names rows to judge its model on."""
         return bool(self.holdout or self.evaluation.source)
+
+    @property
+    def totals_source(self) -> str | list[str]:
+        """The rows to total."""
+        named = (key.source for key in (self.totals, self.predict) if key and key.source)
+        return next(named, self.source)
 
     @property
     def report_location(self) -> str:

@@ -3,6 +3,7 @@
 import json
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import yaml
 from typer.testing import CliRunner
@@ -57,6 +58,16 @@ def test_backtest_takes_its_keys_from_the_job_and_from_overrides(blr, job, rows)
     refit = blr_dask.fit(rows[:480], target="t", features=TERMS).evaluate(rows[480:])
     assert found["folds"][1]["targets"]["t"]["rmse"] == pytest.approx(refit["targets"]["t"]["rmse"])
     assert "(7.0, 9.0]" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
+
+
+def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):
+    errors = []
+    for name, features in (("a", TERMS[1:]), ("b", TERMS)):
+        (model := blr_dask.fit(table(seed=1), target="t", features=features)).save(tmp_path / name)
+        errors.append(np.abs(rows.t.to_numpy() - model.predict(rows).t_mean.values))
+    mae = json.loads(blr("compare", "a", "b", "--source", "rows.parquet", "--json"))["targets"]["t"]["mae"]
+    assert mae["difference"] == pytest.approx(np.mean(errors[1] - errors[0]))
+    assert f"{mae['difference']:.4g}" in blr("compare", "a", "b", "--source", "rows.parquet")
 
 
 @pytest.mark.parametrize(
