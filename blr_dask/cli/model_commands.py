@@ -70,7 +70,9 @@ def compare(
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     source: Annotated[list[str], typer.Option(help="A path, glob or URL of rows; may be repeated.")],
     as_json: AsJson = False,
-    allow_code: Annotated[bool, typer.Option("--allow-code", help="Import the models' custom functions.")] = False,
+    allow_code: Annotated[
+        bool, typer.Option("--allow-code", help="Import the models' custom functions.")
+    ] = False,
 ) -> None:
     """Score two models on the rows that both can predict, and give each difference with its standard error."""
     from blr_dask.engine.apply.comparison import compare
