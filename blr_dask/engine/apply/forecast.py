@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
@@ -16,6 +16,7 @@ from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.fitted import Fitted
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
 
 Columns = dict[str, NDArray[Any]]
 _POWERS = {"variance": 2, "model_variance": 2, "leverage": 0, "exceedance": 0}  # of the target's units
@@ -27,6 +28,19 @@ class Output:
 
     leading: xr.IndexVariable | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+
+
+class RowWork(Protocol):
+    """What gives each row its values of the `outputs`, from its `inputs`. `attributes` describe them all."""
+
+    inputs: Request
+    outputs: dict[str, Output]
+    attributes: dict[str, Any]
+
+    def blocks(self, part: PartitionInput) -> Iterator[Block]:
+        """Every row of a partition, checked."""
+
+    def __call__(self, block: Block) -> tuple[Columns, Outcome]: ...
 
 
 def units_attribute(fitted: Fitted, target: str, suffix: str) -> dict[str, str]:
@@ -49,11 +63,12 @@ def variance_attribute(fitted: Fitted) -> dict[str, Any]:
 
 
 class Forecaster:
-    """What a worker needs to predict. `outputs` declares the variables, and `attributes` describe them all."""
+    """The `RowWork` that predicts."""
 
     def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
         self._scorer, self._distribution = Scorer(fitted), Distribution(fitted)
-        self._pipeline = RowPipeline(fitted.spec.inputs(), noise=fitted.spec.noise)
+        self.inputs = fitted.spec.inputs()
+        self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.noise)
         self._leverage, self._thresholds = settings.leverage, np.array(settings.exceed)
         chances: dict[str, Any] = {}
         if fitted.spec.transform:

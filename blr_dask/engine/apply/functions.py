@@ -31,7 +31,7 @@ _TASK_VALUES = 2**24
 
 def _opened(fitted: Fitted, source: Any) -> tuple[Table, RowPipeline]:
     request = fitted.spec.feature_inputs()
-    return fitted.opened(source, request), RowPipeline(request)
+    return fitted.opened(source, request).snapshot(request), RowPipeline(request)
 
 
 def _refuse_past(limit: int, count: int, product: str, remedy: str) -> None:

@@ -15,7 +15,7 @@ class Outcome:
     """What became of some rows. `reused` ones were written by an earlier run.
 
     `incomplete` rows lack an input and `inestimable` ones ask what the fit cannot tell, so both got NaN.
-    `unseen` rows have a new level, and those of them that are `unpredicted` got NaN for it. `far` counts,
+    `unseen` rows have a new level or gap, and those of them that are `unpredicted` got NaN for it. `far` counts,
     by column, the rows far outside its training range. `notes` are the readers' warnings.
     """
 
@@ -58,8 +58,9 @@ class Outcome:
         found = []
         if self.unpredicted:
             found.append(
-                f"{self.unpredicted:,} rows have a level that the fit never saw, and the prior says nothing about "
-                "one, so their predictions are NaN. Use the `evidence` prior, or fit on rows with those levels."
+                f"{self.unpredicted:,} rows have a level that the fit never saw, or a gap where it saw none, and "
+                "the prior says nothing about one, so their predictions are NaN. Use the `evidence` prior, or "
+                "fit on rows with those levels."
             )
         if self.inestimable:
             found.append(
@@ -80,7 +81,7 @@ class Outcome:
         found = [*self.notes, *self.doubts()]
         if not self.unpredicted and self.rows >= _FEWEST_TO_DOUBT and 2 * self.unseen > self.rows:
             found.append(
-                f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw. Check that the "
-                "levels are spelt as they were then."
+                f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw, or a gap where it "
+                "saw none. Check that the inputs are filled, and the levels spelt, as they were then."
             )
         return found

@@ -18,8 +18,9 @@ from blr_dask.features.categorical import in_order
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import EVERY_ROW, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
-from blr_dask.sources import Request
-from blr_dask.times import is_dated, local, point
+from blr_dask.rows.timeline import Timeline
+from blr_dask.sources import Request, Table
+from blr_dask.times import local
 
 MOST_SEGMENTS = 1000
 MISSING = "(missing)"
@@ -28,29 +29,19 @@ _FEW_VALUES, _BINS = 12, 5
 
 @dataclass(frozen=True)
 class Segmenter:
-    """What cuts rows by a column's level, or if it has `edges` into bins that hold their upper edge.
-
-    Dates are counted in days, and labelled on the clock of `timezone`.
-    """
+    """What cuts rows by a column's level, or into bins that hold the upper of their `edges`, shown as `names`."""
 
     column: str
     edges: Floats | None = None
-    is_date: bool = False
-    timezone: str | None = None
+    names: Sequence[str] = ()
 
     def request(self) -> Request:
         """The column, in the form that it needs."""
         return Request(levels=(self.column,)) if self.edges is None else Request((self.column,))
 
     def _labels(self) -> tuple[str, ...]:
-        assert self.edges is not None
-        if self.is_date:
-            moments = np.round(local(self.edges, self.timezone) * 86400).astype("datetime64[s]")
-            names = [str(each) for each in np.datetime_as_string(moments, unit="auto")]
-        else:
-            names = [f"{each:.15g}" for each in self.edges]
-        inner = (f"{low} to {high}" for low, high in pairwise(names))
-        return (f"up to {names[0]}", *inner, f"above {names[-1]}")
+        inner = (f"{low} to {high}" for low, high in pairwise(self.names))
+        return (f"up to {self.names[0]}", *inner, f"above {self.names[-1]}")
 
     def _levels(self, block: Block) -> Levels:
         if self.edges is None:
@@ -92,37 +83,41 @@ def _sampled(pipeline: RowPipeline, positions: Integers, part: PartitionInput) -
     return [sampled(block, positions) for block in pipeline.kept(part, RowCounts())]
 
 
-def _edges(columns: Sequence[str], blocks: list[Block]) -> dict[str, Floats | None]:
-    edges: dict[str, Floats | None] = {}
+def _quintiles(columns: Sequence[str], blocks: list[Block]) -> dict[str, tuple[float, ...]]:
+    """Rounded edges for each of the columns that has more than a few values."""
+    edges = {}
     for name in columns:
         values = np.concatenate([np.empty(0), *(block.numbers[name] for block in blocks)])
         values = values[np.isfinite(values)]
-        edges[name] = None
         if len(np.unique(values)) > _FEW_VALUES:
             found = np.quantile(values, np.arange(1, _BINS) / _BINS, method="lower")
             width = float(np.ptp(found) or np.ptp(values))
-            edges[name] = np.unique(np.round(found, 2 - int(np.floor(np.log10(width)))))
+            edges[name] = tuple(np.round(found, 2 - int(np.floor(np.log10(width)))).tolist())
     return edges
 
 
-def _given_edges(column: str, points: Sequence[float | str], is_date: bool, timezone: str | None) -> Floats:
-    if not is_date and any(map(is_dated, points)):
-        raise BlrError(f"bins: the column {column!r} does not hold dates. Give its edges as numbers.")
-    return np.unique([point(each, timezone) for each in points])
+def _binned(column: str, points: Sequence[float | str], table: Table, timezone: str | None) -> Segmenter:
+    """Bins with these edges. Dates are read and shown on the job's clock."""
+    if table.kinds[column] != "date":
+        if any(isinstance(each, str) for each in points):
+            raise BlrError(f"bins: the column {column!r} does not hold dates. Give its edges as numbers.")
+        edges = np.unique(np.array(points, float))
+        return Segmenter(column, edges, [f"{each:.15g}" for each in edges])
+    timeline = Timeline.of(table, column, "bins", timezone)
+    edges, firsts = np.unique([timeline.after(each) for each in points], return_index=True)
+    if timeline.calendar:
+        return Segmenter(column, edges, [str(points[each]) for each in firsts])
+    moments = np.round(local(edges, timeline.timezone) * 86400).astype("datetime64[s]")
+    return Segmenter(column, edges, np.datetime_as_string(moments, unit="auto").tolist())
 
 
 def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> list[Segmenter]:
-    """One for each column. A number with many values is cut at a seeded sample's quintiles, or at its `bins`."""
-    kind, traits, columns, bins = rows.table.kinds, rows.table.traits, settings.columns, settings.bins
-    categorical = spec.request().levels
-    zones = {name: None if name in traits and traits[name].whole_days else spec.timezone for name in columns}
-    edges: dict[str, Floats | None] = {
-        name: _given_edges(name, points, kind[name] == "date", zones[name]) for name, points in bins.items()
-    }
+    """One for each column. A number with many values is cut at its `bins`, or at a seeded sample's quintiles."""
+    points, settled = dict(settings.bins), (*settings.bins, *spec.request().levels)
     open_columns = tuple(
         name
-        for name in columns
-        if name not in (*bins, *categorical) and kind[name] not in ("text", "boolean")
+        for name in settings.by
+        if name not in settled and rows.table.kinds[name] not in ("text", "boolean")
     )
     if open_columns and rows.partitions:
         pipeline = RowPipeline(Request(), where=rows.pipeline.where)
@@ -131,8 +126,8 @@ def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> lis
         leaves = graph.tasks(
             "sample", sampling, rows.table, pipeline.request | Request(open_columns), partitions
         )
-        edges |= _edges(open_columns, graph.computed(graph.merged(leaves, list.__add__)))
+        points |= _quintiles(open_columns, graph.computed(graph.merged(leaves, list.__add__)))
     return [
-        Segmenter(name, edges.get(name), is_date=kind[name] == "date", timezone=zones[name])
-        for name in columns
+        _binned(name, points[name], rows.table, spec.timezone) if name in points else Segmenter(name)
+        for name in settings.columns
     ]
