@@ -45,6 +45,7 @@ def saved(kind, folder):
 
 
 @pytest.mark.parametrize("kind", ["frame", "dask", "dataset", "zarr", "csv", "parquet"])
+@pytest.mark.filterwarnings("ignore:.*far outside the training range")
 def test_expressions_equal_columns_made_by_hand(kind, tmp_path):
     source, wanted = saved(kind, tmp_path), (BY_HAND.g != "a") & (BY_HAND.ratio < 9)
     model = blr_dask.fit(
