@@ -83,8 +83,14 @@ class _DerivedFile:
         if not derived.names:
             return reader
         only_inputs = frozenset(evaluator.request().raw) - set(passing.raw)
-        settings = {"schema": self.schema, "derived": derived, "start": start, "only_inputs": only_inputs}
-        wrap: Any = partial(_DerivedReader, evaluator=evaluator, **settings)
+        wrap = partial(
+            _DerivedReader,
+            evaluator=evaluator,
+            schema=self.schema,
+            derived=derived,
+            only_inputs=only_inputs,
+            start=start,
+        )
         return delayed(wrap, name="derive")(reader) if isinstance(reader, Delayed) else wrap(reader)
 
 
@@ -114,7 +120,7 @@ def open_derived(
     by_request = {name: columns[Names(columns, "`derive`")[name]] for name in derived.names}
     return replace(
         table,
-        files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],  # type: ignore[misc]
+        files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],
         kinds={**table.kinds, **{name: column.kind for name, column in by_request.items()}},
         raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
     )

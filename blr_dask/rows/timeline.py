@@ -30,7 +30,7 @@ class Timeline:
                 "make one with `derive`."
             )
         is_day = traits is not None and traits.whole_days  # a day is the same day on every clock
-        return Timeline(key, column, kind, traits and traits.calendar, None if is_day else timezone)
+        return Timeline(key, column, kind, traits.calendar if traits else None, None if is_day else timezone)
 
     def after(self, point: float | str) -> float:
         """The cut that leaves this point on its earlier side."""
@@ -59,6 +59,3 @@ class Timeline:
             moment = np.datetime64(round(cut * 86_400_000), "ms")
             return str(np.datetime_as_string(moment, "ms" if moment.astype(int) % 1000 else "s"))
         return cut if self.kind == "number" else round(cut, 9)
-
-
-WrittenPoint = times.WrittenPoint

@@ -144,7 +144,7 @@ class Accumulation:
                 return None
             rows = np.zeros((len(edges["rows"]), self.features.size + len(self.targets)))
             rows[:, places], edges["rows"] = edges["rows"], rows
-        return sums and Accumulated(sums, Findings.from_tree(tree["findings"]), edges)
+        return Accumulated(sums, Findings.from_tree(tree["findings"]), edges) if sums else None
 
 
 def _thinned(tile: Tile, one_in: int) -> Tile:

@@ -67,7 +67,7 @@ class Passes:
                 done = Pass(work.summed([rows], copy(whitener)), Findings())
         else:
             cache = self._cache
-            work = replace(work, generation=cache and cache.generation)
+            work = replace(work, generation=cache.generation if cache else None)
             found = reuse.reduced(label, work, rows.table, rows.pipeline.request, rows.partitions, cache)
             whole = found.result
             warnings = whitener.warnings(whole.edges) if whole.edges else ()

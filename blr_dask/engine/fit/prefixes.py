@@ -72,9 +72,11 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
         for fold, features in enumerate(maps):
             own = _up_to(sums, fold)
             if features.size < maps[-1].size:
-                own = PartitionStatistics.from_tree(
+                moved = PartitionStatistics.from_tree(
                     own.as_tree(maps[-1]), features, len(spec.target), passes.is_root
                 )
+                assert moved, "the map has every feature that these rows use"
+                own = moved
             starts = solutions[-1].posteriors if solutions else ()
             solver = replace(passes.solver, features=features)
             solutions.append(solver.solve(own, whitener.key_for, spec.noise.known_variance, starts))

@@ -60,7 +60,7 @@ class Prepared:
 
 def survey(rows: RowSet, surveyor: Surveyor, cache: StatisticsCache | None) -> Findings:
     """One pass of the survey."""
-    surveyor = replace(surveyor, generation=cache and cache.generation)
+    surveyor = replace(surveyor, generation=cache.generation if cache else None)
     found = reuse.reduced(
         "Surveying", surveyor, rows.table, rows.pipeline.request, rows.partitions, cache
     ).result
@@ -133,7 +133,7 @@ def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | Non
         whitener=spec.noise.whitener(earlier.noise_state),
         is_root=earlier.root_reason is not None,
         adds_plain=spec.noise.whitens,
-        generation=cache and cache.generation,
+        generation=cache.generation if cache else None,
     )
     finder = Finder(features.terms, features.states)
     found = survey(

@@ -34,7 +34,9 @@ class Source:
         source: Any, spec: ModelSpec, earlier: Fitted | None = None, more: Request | None = None
     ) -> "Source":
         """Refuses a source that has changed its shape since the `earlier` fit, or whose chunks cannot be read."""
-        table = spec.opened(source, spec.training_request() | (more or Request()), earlier and earlier.traits)
+        table = spec.opened(
+            source, spec.training_request() | (more or Request()), earlier.traits if earlier else None
+        )
         spec = spec.expanded(table.groups)
         if earlier and spec.request() != earlier.spec.request():
             raise BlrError("A two-dimensional variable has changed its columns since the fit. Run `blr fit`.")
