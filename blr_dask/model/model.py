@@ -112,10 +112,11 @@ class Model:
     ) -> xr.Dataset:
         """The prediction variables for Σ weight·t, or the weighted mean, with a dimension for each of `by`.
 
-        The variance includes the errors that rows share. If the rows have the target, it is checked on them.
+        The variance includes the errors that rows share. It is checked on these rows if they have the target,
+        and else on the rows that `fit` held out.
         """
         settings = TotalSettings.parse(_given(by=by, weight=weight, average=average, interval=interval))
-        dataset, warnings = total(self._fitted, source, settings)
+        dataset, warnings = total(self._fitted, source, settings, self._source)
         for message in warnings:
             warn(message)
         return dataset.assign_attrs(model_version=self.version or "unsaved")

@@ -14,7 +14,6 @@ from blr_dask.engine.apply.scoring import Scorer, has_inputs, tiles
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError, BlrWarning, warn
-from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
@@ -68,18 +67,14 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
 def _joint(fitted: Fitted, target: int, block: Block) -> Floats:
     """The covariance between rows that can all be predicted."""
     posterior, encoded = fitted.posteriors[target], fitted.features.encoded(block)
-    joint = posterior.covariance(feature_rows(fitted.features, encoded))
+    rows = sparse.vstack([tile.matrix() for _, tile in tiles(fitted.features, encoded)], format="csr")
+    joint = posterior.covariance(rows)
     for novelty in novelties(fitted.features, encoded):
         assert posterior.level_prior
         for members in novelty.members(block).values():
             own = novelty.features[members] @ posterior.level_prior.factor
             joint[np.ix_(novelty.rows[members], novelty.rows[members])] += (own @ own.T).toarray()
     return joint
-
-
-def feature_rows(features: FeatureMap, encoded: Block) -> sparse.csr_array:
-    """The rows of Φ for a block that has some."""
-    return sparse.vstack([tile.matrix() for _, tile in tiles(features, encoded)], format="csr")
 
 
 @dataclass(frozen=True)

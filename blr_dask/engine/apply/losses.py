@@ -78,8 +78,8 @@ class RowLosses:
         """The sums over all the rows, or over some."""
         counted, observed = self.is_predicted[:, chosen], self.observed[:, chosen]
         rows = counted.sum(axis=1).astype(float)
-        mean = observed.sum(axis=1, where=counted) / np.maximum(rows, 1)
-        scatter = ((observed - mean[:, None]) ** 2).sum(axis=1, where=counted)
+        mean = (observed * counted).sum(axis=1) / np.maximum(rows, 1)
+        scatter = ((observed - mean[:, None]) ** 2 * counted).sum(axis=1)
         with np.errstate(invalid="ignore"):
             return LossSums(
                 rows=rows, losses=self.losses[:, :, chosen].sum(axis=2), mean=mean, scatter=scatter
@@ -136,6 +136,6 @@ class Judge:
         )
 
 
-def batches(block: Block, rows: int = BATCH_ROWS) -> list[Block]:
-    """The block in runs of at most so many rows."""
-    return [block[start : start + rows] for start in range(0, block.rows, rows)]
+def batches(block: Block) -> list[Block]:
+    """The block in runs of a length whose scores take little memory."""
+    return [block[start : start + BATCH_ROWS] for start in range(0, block.rows, BATCH_ROWS)]

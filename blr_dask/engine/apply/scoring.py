@@ -69,7 +69,7 @@ class Scorer:
             mean=_placed(mean, whole),
             model_variance=_placed(known_variance + level_variance, whole),
             level_variance=_placed(level_variance, whole),
-            noise_variance=self._noise_variance(block, whole),
+            noise_variance=self._noise_variance(block),
             outcome=outcome,
         )
 
@@ -78,6 +78,10 @@ class Scorer:
         whole = has_inputs(self.features, block)
         mean, _, outcome = self._score(block, whole, None)
         return _placed(mean, whole), outcome
+
+    def is_complete(self, block: Block) -> Flags:
+        """The rows that have all that their mean and their noise need."""
+        return has_inputs(self.features, block) & _complete(block, self._noise_inputs)
 
     def _score(self, block: Block, whole: Flags, variance: Floats | None) -> tuple[Floats, Floats, Outcome]:
         """The mean and the level variance of the `whole` rows. Fills in the known weights' `variance`, if given."""
@@ -112,8 +116,8 @@ class Scorer:
                 variance[target, novelty.rows] += novelty.variance(prior.factor) if prior else np.nan
         return variance, unseen
 
-    def _noise_variance(self, block: Block, whole: Flags) -> Floats:
-        noisy = whole & _complete(block, self._noise_inputs)
+    def _noise_variance(self, block: Block) -> Floats:
+        noisy = self.is_complete(block)
         variances = self._scales * self._variances(block.where(noisy))
         return _placed(np.broadcast_to(variances, (len(self.targets), noisy.sum())), noisy)
 

@@ -161,10 +161,9 @@ def test_known_totals_show_noise_that_is_more_correlated_than_the_model_says():
         "chunk_rows": 1000,
     }
     plain, serial = blr_dask.fit(rows, **keys), blr_dask.fit(rows, noise="ar1", **keys)
-    with pytest.warns(BlrWarning, match="more correlated than the model says.*ar1"):
-        plain.total(rows, by="day")
+    for source in (rows, rows.drop(columns="t")):
+        with pytest.warns(BlrWarning, match="more correlated than the model says.*ar1"):
+            plain.total(source, by="day")
     found, actual = serial.total(rows, by="day", interval=0.9), rows.groupby("day").t.sum().to_numpy()
     assert 0.85 < ((found.t_lower < actual) & (actual < found.t_upper)).mean() < 0.95
-    daily = TotalSettings(by="day")
-    assert len(held_out_warnings(fitted_of(plain), rows, daily)) == 1
-    assert not held_out_warnings(fitted_of(serial), rows, daily)
+    assert not held_out_warnings(fitted_of(serial), rows, TotalSettings(by="day"))

@@ -1,7 +1,6 @@
 """Whether the totals of rows with known targets err by as little as the model says."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,10 +12,9 @@ from blr_dask.engine.apply.settings import TotalSettings
 from blr_dask.engine.apply.totals.groups import Groups, open_for_totals, total_request
 from blr_dask.engine.apply.totals.sums import Totals, add_up
 from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.judged_rows import JudgedRows
 from blr_dask.errors import BlrError
 from blr_dask.noise import Ar1Noise
-from blr_dask.sources import Request, Table
+from blr_dask.sources import Request
 
 log = logging.getLogger("blr_dask")
 _NOTABLE = 1.5  # times the predicted variance, at which a 90% interval covers 82%
@@ -26,36 +24,17 @@ _FALSE_ALARMS = 1e-3
 def held_out_warnings(
     fitted: Fitted, source: Any, settings: TotalSettings, held_out: bool = True
 ) -> list[str]:
-    """The check on the holdout of the model's own source, or on every row of another."""
+    """Warnings if totals err by too much on the holdout of the model's own source, or on every row of another."""
     choose = judged_rows.held_out if held_out else judged_rows.whole_source
-    return _warnings(fitted, source, settings, choose, None)
-
-
-def source_warnings(
-    fitted: Fitted, source: Any, settings: TotalSettings, table: Table, groups: Groups
-) -> list[str]:
-    """The check on rows that were just totalled, if they have the targets."""
-    if not all(name in table.kinds or name in (fitted.spec.derive or {}) for name in fitted.spec.target):
-        return []
-    return _warnings(fitted, source, settings, judged_rows.whole_source, (table, groups))
-
-
-def _warnings(
-    fitted: Fitted,
-    source: Any,
-    settings: TotalSettings,
-    choose: Callable[[Fitted, Any, Request], JudgedRows],
-    grouped: tuple[Table, Groups] | None,
-) -> list[str]:
     try:
-        table = grouped[0] if grouped else open_for_totals(fitted, source, settings)
+        table = open_for_totals(fitted, source, settings)
         own = total_request(settings, table) | Request(levels=fitted.spec.noise.ordering)
         judged = choose(fitted, source, own)
         pipeline = judged.rows.pipeline
         rows = replace(
             judged.rows, pipeline=replace(pipeline, required=pipeline.required | own, strict=False)
         )
-        groups = grouped[1] if grouped else Groups.of(rows, settings)
+        groups = Groups.of(rows, settings)
         residuals = add_up(judged.model, rows, groups, settings, of_residuals=True)
     except BlrError as error:
         log.info("The totals were not checked against known targets. %s", error)

@@ -10,19 +10,26 @@ from blr_dask.core import sketch
 from blr_dask.core.block import Floats
 from blr_dask.engine.apply.forecast import units_attribute, variance_attribute
 from blr_dask.engine.apply.settings import TotalSettings
-from blr_dask.engine.apply.totals.check import source_warnings
+from blr_dask.engine.apply.totals.check import held_out_warnings
 from blr_dask.engine.apply.totals.groups import Groups, open_for_totals, total_request
 from blr_dask.engine.apply.totals.sums import Totals, add_up
 from blr_dask.engine.dask import plan
 from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.engine.row_sets import RowSet
 from blr_dask.errors import BlrError
 from blr_dask.rows.pipeline import RowPipeline
-from blr_dask.sources import Request
+from blr_dask.sources import Request, Table
+from blr_dask.sources.schema import folded
 
 
-def total(fitted: Fitted, source: Any, settings: TotalSettings) -> tuple[xr.Dataset, list[str]]:
-    """The totals over every row of a source, and warnings about them."""
+def total(
+    fitted: Fitted, source: Any, settings: TotalSettings, training: Any = None
+) -> tuple[xr.Dataset, list[str]]:
+    """The totals over every row of a source, and warnings about them.
+
+    They are checked on that source if it has the targets, and else on the holdout of `training`, if given.
+    """
     spec, table = fitted.spec, open_for_totals(fitted, source, settings)
     request = spec.inputs() | total_request(settings, table) | Request(levels=spec.noise.ordering)
     rows = RowSet(table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.noise))
@@ -43,13 +50,23 @@ def total(fitted: Fitted, source: Any, settings: TotalSettings) -> tuple[xr.Data
     coordinates = groups.coordinates(table)
     if clash := variables.keys() & {*coordinates, *groups.sizes}:
         raise BlrError(f"Two outputs would be named {min(clash)!r}. Rename that column.")
-    attributes = {"variance": "approximate"} if spec.transform else variance_attribute(fitted)
+    attributes: dict[str, Any] = {"variance": "approximate"} if spec.transform else variance_attribute(fitted)
     if spec.transform or settings.interval:
         attributes["intervals"] = "two moments" if spec.transform else "normal"
     if settings.interval:
         attributes["interval"] = settings.interval
-    warnings = [*_warnings(totals, settings), *source_warnings(fitted, source, settings, table, groups)]
+    warnings = _warnings(totals, settings)
+    if _has_targets(spec, table):
+        warnings += held_out_warnings(fitted, source, settings, held_out=False)
+    elif training is not None:
+        warnings += held_out_warnings(fitted, training, settings)
     return xr.Dataset(variables, coordinates, attributes).drop_encoding(), warnings
+
+
+def _has_targets(spec: ModelSpec, table: Table) -> bool:
+    derived, stored = spec.derivation.divided(Request(spec.target))
+    needed = (*stored.names, *spec.derivation.of(derived.names).inputs)
+    return set(map(folded, needed)) <= set(map(folded, table.kinds))
 
 
 def _variables(fitted: Fitted, totals: Totals, settings: TotalSettings, target: int) -> dict[str, Floats]:

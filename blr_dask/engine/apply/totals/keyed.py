@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Floats, Integers
+from blr_dask.core.block import Flags, Floats, Integers
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class KeyedSums:
         return self.keys[:, 0]
 
 
-def is_first(keys: Integers) -> Any:
+def is_first(keys: Integers) -> Flags:
     """Which rows of sorted keys differ from the row before."""
     flags = np.ones(len(keys), bool)
     flags[1:] = (keys[1:] != keys[:-1]).any(axis=1)

@@ -173,7 +173,7 @@ class _Adder:
             moments = np.vstack([shares.value, shares.value**2, weights**2 * scores.variance])
         noise, chains = self._noise_sums(block, groups, shares.noise)
         known, novel = self._feature_sums(block, groups, shares)
-        lacking = np.isnan(weights) | np.isnan(scores.noise_variance).any(axis=0)
+        lacking = np.isnan(weights) | ~self._scorer.is_complete(block)
         return _Sums(
             counts=counts,
             moments=KeyedSums.of(groups, moments.T),
