@@ -67,7 +67,8 @@ def test_outliers_rare_levels_and_far_inputs_leave_the_noise_sane():
     with pytest.warns(BlrWarning, match="discounts outliers"):
         model = learned(data)
     np.testing.assert_allclose(deviations(model), 0.2 + GRID.x, rtol=0.25)
-    odd = deviations(model, pd.DataFrame({"x": [0.5, 0.5, -1e6, 1e6], "g": [105, 999, 0, 0]}))
+    with pytest.warns(BlrWarning, match="far outside"):
+        odd = deviations(model, pd.DataFrame({"x": [0.5, 0.5, -1e6, 1e6], "g": [105, 999, 0, 0]}))
     assert (odd > 0.03).all() and (odd < 10).all()
 
 
