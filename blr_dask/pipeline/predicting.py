@@ -1,8 +1,11 @@
-"""A job's prediction store."""
+"""A job's predictions."""
 
 import logging
+from dataclasses import replace
 
-from blr_dask.engine.apply.prediction import Outcome, Prediction
+from blr_dask.engine.apply import writing
+from blr_dask.engine.apply.outcome import Outcome
+from blr_dask.engine.apply.prediction import Prediction
 from blr_dask.errors import BlrError, warn
 from blr_dask.job import Job
 from blr_dask.locations import redact
@@ -13,13 +16,16 @@ log = logging.getLogger("blr_dask")
 
 
 def predict(job: Job, model: Model) -> Outcome:
+    """Bring the job's output up to date. The outcome's `rows` are all that it holds, and `reused` were there."""
     if job.predict is None:
         raise BlrError(
             "The job has no `predict` key. Add `predict: {source: new.zarr, output: predictions.zarr}`."
         )
     refuse_places(job)
     prediction = Prediction(fitted_of(model), job.predict.source or job.source, job.predict)
-    outcome = prediction.write(job.predict.output, model.version or "unsaved")
+    version = model.version or writing.UNSAVED
+    written = writing.write(prediction, job.predict.output, version, only_new=job.predict.rows == "new")
+    outcome, kept, place = written.outcome, written.kept, redact(written.location)
     if outcome.reused:
         log.info("Resumed: %s rows had been written already.", f"{outcome.reused:,}")
     if outcome.incomplete:
@@ -28,5 +34,12 @@ def predict(job: Job, model: Model) -> Outcome:
         log.info("%s rows have a level that the fit never saw, and got wider intervals.", f"{widened:,}")
     for message in outcome.warnings():
         warn(message)
-    log.info("Wrote %s predictions to %s.", f"{outcome.rows:,}", redact(outcome.location))
-    return outcome
+    if not outcome.rows:
+        log.info("No rows are new: %s holds all %s predictions.", place, f"{kept:,}")
+    elif kept:
+        log.info(
+            "Wrote %s predictions to %s, and kept its other %s.", f"{outcome.rows:,}", place, f"{kept:,}"
+        )
+    else:
+        log.info("Wrote %s predictions to %s.", f"{outcome.rows:,}", place)
+    return replace(outcome, rows=outcome.rows + kept, reused=outcome.reused + kept, location=written.location)

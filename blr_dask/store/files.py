@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from blr_dask.locations import filesystem, is_url
 from blr_dask.sources.storage import each, retried
@@ -46,6 +47,17 @@ def walk(location: str) -> list[str]:
     return sorted(found)
 
 
+def modified_times(location: str) -> dict[str, Any]:
+    """When each file below a folder was last written, by its path, in values that can be compared."""
+    if not is_url(location):
+        return {path: Path(location, path).lstat().st_mtime_ns for path in walk(location)}
+    files, root = filesystem(location)
+    return {
+        path.removeprefix(root).lstrip("/"): info.get("LastModified") or info.get("mtime") or 0
+        for path, info in files.find(root, detail=True).items()
+    }
+
+
 def intended(path: str) -> str:
     """The path itself, or for a temporary file that a killed write left, the path that it was to take."""
     return _TEMPORARY.sub(r"\1", path)
@@ -66,6 +78,11 @@ def remove_within(location: str, paths: Iterable[str]) -> None:
     """Remove files from a folder, and then the folders that this leaves empty."""
     paths = list(paths)
     list(each(location, remove, [f"{location}/{path}" for path in paths]))
+    remove_empty_folders(location, paths)
+
+
+def remove_empty_folders(location: str, paths: Iterable[str]) -> None:
+    """Remove the folders, up to `location` itself, that held these paths and now hold nothing."""
     if not is_url(location):
         folders = {folder for path in paths for folder in PurePosixPath(path).parents}
         for folder in sorted(folders, key=lambda folder: -len(folder.parts)):
@@ -122,3 +139,18 @@ def write(location: str, data: bytes, durable: bool = True) -> None:
     else:
         with replacing(location, durable) as file:
             file.write(data)
+
+
+def link(source: str, location: str) -> None:
+    """Give a file a second name, or where that cannot be done, copy it within its store."""
+    if is_url(location):
+        (files, key), (_, origin) = filesystem(location), filesystem(source)
+        retried(location, files.cp_file, origin, key)
+        return
+    remove(location)
+    Path(location).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, location)
+    except OSError:
+        with Path(source).open("rb") as original, replacing(location) as copy:
+            shutil.copyfileobj(original, copy)

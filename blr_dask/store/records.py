@@ -51,10 +51,17 @@ def read_record(location: str, unchecked_keys: Collection[str] = ()) -> dict[str
     An object of exactly `unchecked_keys` passes too: it is this file as format 1 wrote it, with no checksum.
     """
     try:
-        if (data := content(location)) is None:
-            return None
+        data = content(location)
+    except IsADirectoryError:
+        raise DamagedError(location, "is a folder") from None
+    return None if data is None else decode_record(data, location, unchecked_keys)
+
+
+def decode_record(data: bytes, location: str, unchecked_keys: Collection[str] = ()) -> dict[str, Any]:
+    """The record in bytes that came from `location`. Raises DamagedError."""
+    try:
         record = json.loads(data)
-    except (ValueError, IsADirectoryError):
+    except ValueError:
         raise DamagedError(location, "is not JSON") from None
     if isinstance(record, dict):
         if unchecked_keys and record.keys() == set(unchecked_keys):

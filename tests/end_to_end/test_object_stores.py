@@ -8,13 +8,15 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import xarray as xr
+from botocore.exceptions import EndpointConnectionError
 
 from blr_dask import BlrError
 from blr_dask.sources.storage import content
 from blr_dask.store import files, locks
-from blr_dask.store.outputs import staged
+from blr_dask.store.predictions import Layout, Segment, Variable, opened, refuse_output
 from tests.end_to_end.harness import posterior, predict, predictions, train, until, write_job
 
 
@@ -78,32 +80,87 @@ def test_a_lease_is_renewed_while_it_is_held(bucket, monkeypatch):
         assert until(lambda: read_json(lease)["until"] > first, 10)
 
 
-def test_a_run_that_lost_its_lease_does_not_publish(bucket):
-    with pytest.raises(BlrError, match="Another run is writing"), staged(f"{bucket}/out", "key"):
-        leave_lease(f"{bucket}/out/.lock", 2, "elsewhere", 60)
+def test_a_lease_is_renewed_through_any_error_of_the_driver(bucket, monkeypatch):
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.6)
+    failures, write = [EndpointConnectionError(endpoint_url="the store")] * 2, locks.write_record
+
+    def failing(*arguments):
+        if failures:
+            raise failures.pop()
+        write(*arguments)
+
+    monkeypatch.setattr(locks, "write_record", failing)
+    with locks.locked(f"{bucket}/.lock", "the model") as check:
+        first = read_json(lease := f"{bucket}/.lock/000000001")["until"]
+        assert until(lambda: read_json(lease)["until"] > first, 10) and not failures
+        check()
+
+
+def test_other_files_among_the_leases_stay_and_a_damaged_lease_expires(bucket, monkeypatch):
+    files.write(f"{bucket}/.lock/notes.txt", b"mine")
+    files.write(f"{bucket}/.lock/000000001", b"{")
+    with (
+        pytest.raises(BlrError, match="Another run is writing"),
+        locks.locked(f"{bucket}/.lock", "the model"),
+    ):
+        pass
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1e-3)
+    assert not locks._is_live(f"{bucket}/.lock/000000001")
+    monkeypatch.undo()
+    leave_lease(f"{bucket}/.lock", 1, "elsewhere", -1)
+    with locks.locked(f"{bucket}/.lock", "the model"):
+        assert files.entries(f"{bucket}/.lock") == ["000000002", "notes.txt"]
+
+
+def write(output, value, meanwhile=lambda: None):
+    layout = Layout({"row": 1}, {"a": Variable(np.dtype(float))}, {}, {"value": value})
+    with opened(output) as place:
+        writer = place.begin(layout, [Segment(range(1))])
+        receipt = writer.write(range(1), [{"a": np.array([value], float)}])
+        meanwhile()
+        return place.publish(writer, [receipt], {})
+
+
+@pytest.mark.parametrize("successor", [1, 2], ids=["after the lock was deleted", "after it lapsed"])
+def test_a_run_that_lost_its_lease_does_not_publish(bucket, successor):
+    with pytest.raises(BlrError, match="Another run is writing"):
+        write(f"{bucket}/out", 1, lambda: leave_lease(f"{bucket}/out/.lock", successor, "elsewhere", 60))
     assert read_json(f"{bucket}/out/current.json") is None
+    assert read_json(f"{bucket}/out/.lock/{successor:09d}")["host"] == "elsewhere"
 
 
 def test_the_pointer_names_only_whole_stores_and_two_are_kept(bucket):
     output = f"{bucket}/out"
 
-    def write(key, fails=False):
-        with staged(output, key) as places:
-            files.write(f"{places.building}/part", json.dumps(key).encode())
-            if fails:
-                raise ConnectionError
+    def fail():
+        raise ConnectionError
 
     def current():
-        return read_json(f"{output}/{read_json(f'{output}/current.json')['store']}/part")
+        return xr.open_zarr(f"{output}/{read_json(f'{output}/current.json')['store']}").a.values.item()
 
-    write("a")
+    write(output, 1)
     with pytest.raises(ConnectionError):
-        write("b", fails=True)
-    assert current() == "a"
-    write("c")
-    write("d")
-    assert current() == "d"
-    assert files.entries(output) == [".lock", "current.json", "run-0002-c.zarr", "run-0003-d.zarr"]
+        write(output, 2, fail)
+    assert current() == 1
+    kept = [write(output, value).rpartition("/")[2] for value in (3, 4)]
+    assert current() == 4
+    assert files.entries(output) == [".lock", "current.json", *kept]
+    assert [name[:9] for name in kept] == ["run-0002-", "run-0003-"]
+
+
+def test_only_what_we_recorded_is_deleted_from_an_output(bucket):
+    output = f"{bucket}/out"
+    first = write(output, 1)
+    theirs = [f"{output}/run-notes.txt", f"{output}/run-0000-copy.zarr/zarr.json", f"{first}/a/notes[1].txt"]
+    for location in theirs:
+        files.write(location, b"mine")
+    refuse_output(output, [])
+    orphans = [write(output, value) for value in (2, 3)]
+    assert files.walk(first) == ["a/notes[1].txt"]
+    files.remove(f"{output}/current.json")
+    write(output, 4)
+    assert [content(location) for location in theirs] == [b"mine"] * 3
+    assert [xr.open_zarr(location).a.values.item() for location in orphans] == [2, 3]
 
 
 def test_a_model_and_predictions_on_s3_equal_those_on_disk(bucket, job, tmp_path):

@@ -1,161 +1,125 @@
-"""Predictions on the source's own grid: written to a store by the workers, or as a lazy dataset."""
+"""A model's predictions for a source: their layout on the source's own grid, and the lazy dataset of them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
-from blr_dask.core.block import Block
-from blr_dask.engine.apply.forecast import Columns, Forecaster, Outcome
+from blr_dask.engine.apply.forecast import Forecaster, RowWork
+from blr_dask.engine.apply.outcome import Outcome
 from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.dask import graph, plan
 from blr_dask.engine.dask.memory import Limits, projected
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError, BlrWarning
-from blr_dask.rows.partition import Partition, PartitionInput, rows_of
-from blr_dask.rows.pipeline import RowPipeline, regrouped
+from blr_dask.rows.partition import PartitionInput, rows_of
+from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
-from blr_dask.store import outputs
-from blr_dask.store.packing import digest
-from blr_dask.store.predictions import PredictionStore
+from blr_dask.store.predictions.layout import Columns, Layout, Variable, join_rows
 
-_LARGEST_CHUNK = 2**20
-
-
-def _chunks(sizes: Sequence[int], partitions: Sequence[Partition]) -> tuple[int, ...]:
-    """A chunk shape whose chunks are equal runs in C order, and if possible divide the partitions."""
-    longest = max(map(rows_of, partitions))
-    rows = math.gcd(*(partition[0].offset for partition in partitions)) or longest
-    if rows < min(longest, 2**15):
-        rows = min(longest, 2**16)
-    elif rows > _LARGEST_CHUNK:
-        parts = -(-rows // _LARGEST_CHUNK)
-        rows = next((rows // n for n in range(parts, 16 * parts) if rows % n == 0), 2**18)
-    axis = next(axis for axis in range(len(sizes)) if math.prod(sizes[axis + 1 :]) <= 2 * _LARGEST_CHUNK)
-    length = min(max(rows // math.prod(sizes[axis + 1 :]), 1), sizes[axis])
-    while axis and sizes[axis] % length:
-        length -= 1
-    return (*[1] * axis, length, *sizes[axis + 1 :])
+_LARGEST_SLAB = 2**21
 
 
 class Prediction:
-    """Opens and checks the source at once, and reads no rows until asked."""
+    """Opens and checks the source at once, and reads no rows until asked. `raw` asks for the copied columns."""
 
-    def __init__(self, fitted: Fitted, source: Any, settings: PredictSettings) -> None:
-        spec, keep = fitted.spec, settings.keep
-        self.inputs = spec.inputs()
-        self.table = fitted.opened(source, self.inputs | Request(raw=tuple(keep)))
-        self.coordinates = self.table.row_coordinates
-        kept = [name for name in keep if name not in self.table.grid_coordinates]
-        self.raw = Request() | Request(raw=(*self.coordinates, *kept))
-        self.forecaster = Forecaster(fitted, settings)
-        names = self.forecaster.names
-        if clash := next((name for name in names if [*names, *self.raw.raw].count(name) > 1), None):
-            raise BlrError(
-                f"Two outputs would be named {clash!r}. Rename a target, or take it out of `keep`."
-            )
-        request = self.inputs | self.raw
-        read_bytes = max(file.read_bytes(request) for file in self.table.files)
-        projected(read_bytes, spec, None, 1).refuse_beyond(Limits.here())
-        pieces = plan.plan(self.table, request, spec.chunk_rows)
-        self.chunks = _chunks(list(self.table.sizes.values()), pieces)
-        self.partitions = plan.aligned(pieces, math.prod(self.chunks))
-        self.attributes = self.forecaster.attributes
+    def __init__(
+        self, fitted: Fitted, source: Any, settings: PredictSettings, work: RowWork | None = None
+    ) -> None:
+        self.fitted, self.source = fitted, source
+        self.forecaster = work or Forecaster(fitted, settings)
+        self.inputs = self.forecaster.inputs
+        self.table = table = fitted.opened(source, self.inputs | Request(raw=tuple(settings.keep)))
+        copied = (
+            name for name in (*table.row_coordinates, *settings.keep) if name not in table.grid_coordinates
+        )
+        self.raw = Request(raw=tuple(dict.fromkeys(copied)))
+        self.request = self.inputs | self.raw
+        self.layout = self._lay_out()
+        read_bytes = max(file.read_bytes(self.request) for file in table.files)
+        projected(read_bytes, fitted.spec, None, 1).refuse_beyond(Limits.here())
+
+    def _lay_out(self) -> Layout:
+        table, variables, leading = self.table, {}, {}
+        for name, output in self.forecaster.outputs.items():
+            dim = None if output.leading is None else str(output.leading.dims[0])
+            variables[name] = Variable(np.dtype(float), output.attributes, dim)
+            if dim:
+                leading[dim] = output.leading
+        refuse_clash([*variables, *leading, *{*self.raw.raw, *table.grid_coordinates, *table.sizes}])
+        for name in self.raw.raw:
+            dtype = table.raw_types[name]
+            attributes = {} if dtype.kind in "mM" else table.attributes.get(name, {})
+            variables[name] = Variable(dtype, attributes, is_coordinate=name in table.row_coordinates)
+        return Layout(
+            table.sizes, variables, {**table.grid_coordinates, **leading}, self.forecaster.attributes
+        )
 
     def dataset(self) -> xr.Dataset:
-        """Copied columns have tasks of their own, so that loading an index predicts nothing."""
-        types: dict[str, Any] = dict.fromkeys(self.forecaster.names, np.dtype(float))
-        variables = self._lazy("predict", partial(_predicted, self.forecaster), self.inputs, types)
+        """The predictions, lazily. Copied columns have tasks of their own, so loading an index predicts nothing."""
+        variables = self._lazy(
+            "predict", partial(_predict, self.forecaster), self.inputs, self.forecaster.outputs
+        )
         if self.raw.raw:
-            variables |= self._lazy(
-                "copy", _copied, self.raw, {name: self.table.raw_types[name] for name in self.raw.raw}
-            )
-        coordinates = {
-            **self.table.grid_coordinates,
-            **{name: variables.pop(name) for name in self.coordinates},
+            variables |= self._lazy("copy", _copy, self.raw, self.raw.raw)
+        coordinates = {name: _decode_dates(each) for name, each in self.layout.coordinates.items()}
+        coordinates |= {
+            name: variables.pop(name) for name in self.raw.raw if name in self.table.row_coordinates
         }
-        return xr.Dataset(variables, coordinates, self.attributes).drop_encoding()
+        return xr.Dataset(variables, coordinates, self.layout.attributes)
 
-    def _lazy(self, label: str, work: Any, request: Request, types: Mapping[str, Any]) -> dict[str, Any]:
+    def _lazy(
+        self, label: str, work: Callable[[PartitionInput], Columns], request: Request, names: Iterable[str]
+    ) -> dict[str, xr.Variable]:
         import dask.array as da
 
-        results: list[Any] = graph.tasks(label, work, self.table, request, self.partitions)
-        sizes = self.table.sizes
-        lengths, variables = list(map(rows_of, self.partitions)), {}
-        for name, dtype in types.items():
-            meta = np.empty(0, dtype)
+        sizes = list(self.table.sizes.values())
+        slabs = (math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        pieces = plan.plan(self.table, self.request, self.fitted.spec.chunk_rows)
+        partitions = plan.aligned(pieces, next(slab for slab in slabs if slab <= _LARGEST_SLAB))
+        results: list[Any] = graph.tasks(label, work, self.table.snapshot(request), request, partitions)
+        variables = {}
+        for name in names:
+            variable, labels = self.layout.variables[name], self.layout.leading_shape(name)
+            meta = np.empty((0,) * (len(labels) + 1), variable.dtype)
             parts = [
-                da.from_delayed(each[name], (n,), meta=meta) for each, n in zip(results, lengths, strict=True)
+                da.from_delayed(result[name], (*labels, rows_of(partition)), meta=meta)
+                for result, partition in zip(results, partitions, strict=True)
             ]
-            variables[name] = (tuple(sizes), da.concatenate(parts).reshape(tuple(sizes.values())))
+            dims = [variable.leading, *self.table.sizes] if variable.leading else [*self.table.sizes]
+            values = da.concatenate(parts, axis=-1).reshape((*labels, *sizes))
+            variables[name] = xr.Variable(dims, values, variable.attributes)
         return variables
 
-    def write(self, output: str, version: str) -> Outcome:
-        types = dict.fromkeys(self.forecaster.names, np.dtype(float))
-        types |= {name: self.table.raw_types[name] for name in self.raw.raw}
-        if name := next((name for name in types if "/" in name or name.startswith(".")), None):
-            raise BlrError(f"Zarr cannot hold an array named {name!r}. Rename the column.")
-        attributes = {**self.attributes, "model_version": version}
-        layout = [
-            list(self.table.sizes.items()),
-            self.chunks,
-            {name: str(each) for name, each in types.items()},
-        ]
-        key = digest([attributes, layout, [partition[0].offset for partition in self.partitions]])
-        listed = " ".join(
-            name for name in (*self.coordinates, *self.table.grid_coordinates) if name not in self.table.sizes
+
+def refuse_clash(names: Iterable[str]) -> None:
+    """Refuse two variables, coordinates or dimensions of one name."""
+    if clash := next((name for name, count in Counter(names).items() if count > 1), None):
+        raise BlrError(
+            f"Two outputs would be named {clash!r}. Rename a target or that column, or take it out of `keep`."
         )
-        with outputs.staged(output, key) as places:
-            store = PredictionStore(places.building, self.table.sizes, self.chunks, types)
-            store.create({name: {"coordinates": listed} for name in self.forecaster.names if listed})
-            work = partial(_written, self.forecaster, store)
-            outcome = graph.reduced(
-                "Predicting", work, Outcome.__add__, self.table, self.inputs | self.raw, self.partitions
-            )
-            store.finish(self.table.grid_coordinates, attributes)
-        return replace(outcome, location=places.final)
 
 
-def _joined(parts: Sequence[Mapping[str, NDArray[Any]]]) -> Columns:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def _decode_dates(variable: xr.Variable) -> xr.Variable:
+    """A coordinate as xarray would open it from a store, if it holds the numbers of a calendar's dates."""
+    if "calendar" not in variable.attrs or variable.dtype.kind not in "iuf" or not find_spec("cftime"):
+        return variable.drop_encoding()
+    return xr.coders.CFDatetimeCoder(use_cftime=True).decode(variable.to_base_variable())
 
 
-def _copied(part: PartitionInput) -> Columns:
-    return _joined([block.raw for block in RowPipeline(Request()).numbered(part)])
+def _copy(part: PartitionInput) -> Columns:
+    return join_rows([dict(block.raw) for block in RowPipeline(Request()).numbered(part)])
 
 
-def _predicted(forecaster: Forecaster, part: PartitionInput) -> Columns:
+def _predict(forecaster: RowWork, part: PartitionInput) -> Columns:
     from distributed import warn  # it reaches the client from a worker too
 
     columns, outcomes = zip(*(forecaster(block) for block in forecaster.blocks(part)), strict=True)
     for message in sum(outcomes, Outcome()).warnings():
         warn(message, BlrWarning)
-    return _joined(columns)
-
-
-def _whole_chunks(blocks: Iterator[Block], rows: int) -> Iterator[Block]:
-    for block in regrouped(blocks, rows):
-        for start in range(0, block.rows, rows):
-            yield replace(block[start : start + rows], notes=block.notes)
-
-
-def _written(forecaster: Forecaster, store: PredictionStore, part: PartitionInput) -> Outcome:
-    """Safe to repeat, since the same rows give the same chunks."""
-    key, done = part.key(), store.done(part.number)
-    if key and done and done["key"] == key:
-        part.tick(part.rows, reused=True)
-        return replace(Outcome(*done["counts"]), reused=part.rows, notes=done["notes"])
-    if done:
-        store.mark(part.number, None)
-    outcome = Outcome()
-    for block in _whole_chunks(forecaster.blocks(part), math.prod(store.chunks)):
-        columns, counted = forecaster(block)
-        store.write(part.spans[0].offset + outcome.rows, {**columns, **block.raw})
-        outcome += counted
-    store.mark(part.number, {"key": key, "counts": outcome.counts(), "notes": outcome.notes})
-    return outcome
+    return join_rows(columns)
