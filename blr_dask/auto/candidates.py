@@ -55,9 +55,9 @@ class Candidates:
         ]
         self.openers = [[factor for factor in ladder if factor.role == "opener"] for ladder in self.ladders]
 
-    def main_effects(self) -> Iterator[Product]:
-        """Every factor by itself."""
-        return ((factor,) for ladder in self.ladders for factor in ladder)
+    def main_effects(self, loners: bool) -> Iterator[Product]:
+        """Each factor by itself: either the loners, or all the others."""
+        return ((each,) for ladder in self.ladders for each in ladder if (each.role == "loner") == loners)
 
     def resized(self, product: Product) -> Iterator[Product]:
         """With one factor a step or two finer or coarser."""

@@ -20,7 +20,7 @@ from blr_dask.features.base import Term
 from blr_dask.features.map import FeatureMap
 
 _MOST_SEARCHES = 6
-_FEWEST_ROWS = 5
+_FEWEST_ROWS = 3
 _NOISE_LIMITS = {"max_features": 150, "max_order": 1}
 _NOISE_KNOTS = 12
 

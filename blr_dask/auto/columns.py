@@ -18,6 +18,8 @@ _CODE = re.compile(
     r"|[a-z](Id|ID)$"
 )
 _SERIAL = re.compile(r"(?i:[\W_](no|nr|num|number)$|^serial$)")
+_BOUNDS = re.compile(r"_bnds(\[\d+\])?$|_bounds\[[01]\]$")
+IDENTIFIER = "like an identifier"
 _COPYING = 0.98  # the share of a target's variance that one column explains
 _FEWEST_ROWS_TO_ACCUSE = 30
 
@@ -66,8 +68,17 @@ def inputs(term: Auto, kinds: Mapping[str, str], reserved: Collection[str]) -> I
             f"The `columns` of auto has {taken[0]!r}, which the job uses as a target, or for its noise or "
             "groups. Remove it from the list."
         )
-    barred = {*reserved, *(found(name, "exclude") for name in term.exclude)}
+    barred = {
+        *reserved,
+        *(() if listed else filter(are_bounds, kinds)),
+        *(found(name, "exclude") for name in term.exclude),
+    }
     return Inputs({name: kinds[name] for name in listed or kinds if name not in barred}, named=bool(listed))
+
+
+def are_bounds(name: str) -> bool:
+    """Whether the column holds the edges of a coordinate's cells, as `time_bnds` does in climate data."""
+    return bool(_BOUNDS.search(name))
 
 
 def is_code(name: str, values: Floats) -> bool:
@@ -91,12 +102,12 @@ def unfit(name: str, chosen: Inputs, sample: Block) -> str | None:
     distinct = len(np.unique(present))
     if distinct == 1 and len(present) == len(values):
         return "constant"
-    if chosen.named or distinct < 10:
+    if chosen.named or distinct < 4:
         return None
     if (is_text or (name in chosen.levels and is_code(name, present))) and distinct > 0.9 * len(present):
-        return "like an identifier"
+        return IDENTIFIER
     is_serial = chosen.kinds[name] == "number" and _SERIAL.search(name) and _are_whole(present)
-    return "like an identifier" if is_serial and distinct == len(present) else None
+    return IDENTIFIER if is_serial and distinct == len(present) else None
 
 
 def _as_numbers(levels: Levels) -> Floats:

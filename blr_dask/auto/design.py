@@ -7,8 +7,6 @@ import numpy as np
 from blr_dask.auto import loops
 from blr_dask.core.block import Floats, Integers
 
-MOST_CELLS = 2**16 - 1
-
 
 @dataclass(frozen=True, eq=False)
 class Design:
@@ -27,8 +25,8 @@ class Design:
         """Without the cells that no row reaches."""
         counts = np.bincount(index[value != 0], minlength=int(index.max()) + 1)
         numbering = np.maximum(np.cumsum(counts > 0) - 1, 0).astype(np.uint16)
-        size = max(np.count_nonzero(counts), 1)
-        return Design(numbering[index], value.astype(np.float32), int(size), int(np.sum(counts == 1)))
+        size = max(int(np.count_nonzero(counts)), 1)
+        return Design(numbering[index], value.astype(np.float32), size, int(np.sum(counts == 1)))
 
     @property
     def slots(self) -> int:
@@ -54,7 +52,8 @@ class Design:
 
     def squares(self, residuals: Floats) -> Floats:
         """Σφ²r² for each feature."""
-        return np.bincount(self.index.ravel(), np.square(self.value * residuals).ravel(), self.size)
+        squares = np.square(self.value * residuals)
+        return np.asarray(np.bincount(self.index.ravel(), squares.ravel(), self.size), float)
 
     def rough_gain(self, last: "Design", residuals: Floats) -> tuple[float, float, int]:
         """What `loops.rough_gain` makes of the product with `last`."""

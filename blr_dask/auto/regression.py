@@ -4,13 +4,14 @@ Each term's weights are independent, with variance `ratio` times the noise's. Wi
 = LLᵀ, a new term Ψ has W = L⁻¹ΦᵀΨ and S = ΨᵀΨ − WᵀW, and its exact gain in evidence needs only S.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from blr_dask.auto import loops
+from blr_dask.auto.candidates import Product
 from blr_dask.auto.design import Design
 from blr_dask.core.block import Floats
 
@@ -33,7 +34,7 @@ def _solved(lower: Floats, right: Floats) -> Floats:
 class Piece:
     """A term of the model. `gain` is its worth in log evidence; see `loops.uneven_noise` for the last two."""
 
-    key: Hashable
+    product: Product
     design: Design
     ratio: float = 0.0
     gain: float = 0.0
@@ -64,10 +65,14 @@ class Regression:
     """Try pieces, `add` the good ones, then `settle`. The first piece is the intercept, and stays.
 
     `residuals` (rows, 4) are the target's in units of their spread, and then those
-    of three draws from the model's own prior.
+    of three draws from the model's own prior. `version` counts the changes, and `spent` is the effort so far.
     """
 
+    _lower: Floats
+    _whitened: Floats
+
     def __init__(self, intercept: Design, target: Floats) -> None:
+        self.version, self.spent = 0, 0.0
         self.rows = len(target)
         self._random = np.random.default_rng(0)
         self._responses = np.column_stack([target, self._random.standard_normal((self.rows, 3))])
@@ -80,19 +85,25 @@ class Regression:
 
     @property
     def size(self) -> int:
+        """The number of weights."""
         return sum(piece.design.size for piece in self.pieces)
 
     @property
     def slots(self) -> int:
+        """The most weights that one row touches."""
         return sum(piece.design.slots for piece in self.pieces)
 
     @property
     def is_exact(self) -> bool:
+        """Whether nothing is left to explain."""
         return self._misfit <= _EXACT * self._total
 
     def trial(self, piece: Piece) -> Trial:
         """The piece's exact gain at its best ratio, which are both written into it."""
         design = piece.design
+        self.spent += (
+            1.5e-9 * self.rows * design.slots * self.slots + 5e-11 * (design.size + 10) * self.size**2
+        )
         settled = self.pieces[: len(self.pieces) - len(self._added)]
         cross = np.vstack([each.design.cross(design) for each in settled])
         gram, moments, solved = (
@@ -113,9 +124,6 @@ class Regression:
         self.refresh(trial)
         return trial
 
-    def is_current(self, trial: Trial) -> bool:
-        return len(trial.solved) > len(self._added)
-
     def refresh(self, trial: Trial) -> None:
         """Allow for the pieces that were added since the trial was made."""
         for added in self._added[len(trial.solved) - 1 :]:
@@ -126,6 +134,8 @@ class Regression:
             trial.solved.append(solved)
             trial.novel -= solved.T @ solved
             trial.sums -= solved.T @ added.whitened
+        design = trial.piece.design
+        self.spent += 3e-8 * self.rows * design.slots + 2e-10 * design.size**3 + 2e-3
         self._find_ratio(trial)
 
     def _find_ratio(self, trial: Trial) -> None:
@@ -157,7 +167,7 @@ class Regression:
         piece.gain = gain - piece.excess
 
     def add(self, trial: Trial) -> None:
-        """Take in a current trial."""
+        """Take in a trial that was made or refreshed since the last change."""
         trial.whitened = _solved(
             trial.lower, trial.sums + self._prior_draws(len(trial.sums)) / np.sqrt(trial.piece.ratio)
         )
@@ -168,14 +178,15 @@ class Regression:
 
     def settle(self, weakest: Callable[[list[Piece]], Piece | None]) -> None:
         """Tune the ratios, and drop pieces for as long as `weakest` names one of those that are left."""
+        self.spent += 5e-11 * self.size**3 + 4e-8 * self.size**2
         self._take_in_added()
         for _ in range(int(np.clip(1e9 / self.size**3, 1, 5)) - 1):
             self._tune(*self._posterior())
             self._factorise()
-        covariance, mean = self._posterior()
+        root, mean = self._posterior()
         places = self._places()
-        ratios = self._tuned_ratios(covariance, mean)
-        self._drop(covariance, mean, weakest)
+        ratios = self._tuned_ratios(root, mean)
+        self._drop(root, mean, weakest)
         kept = np.concatenate([np.arange(places[piece].start, places[piece].stop) for piece in self.pieces])
         if len(kept) < len(self._gram):
             self._gram, self._moments = self._gram.T[kept].take(kept, axis=1).T, self._moments[kept]
@@ -261,6 +272,9 @@ class Regression:
                 blocks[piece] -= rows[:, places[piece]].T @ rows[:, places[piece]]
 
     def _find_residuals(self) -> None:
+        """By back substitution, through the added pieces and then the settled ones."""
+        self.version += 1
+        self.spent += 3e-9 * self.rows * self.slots
         blocks = [self._whitened.copy(), *(trial.whitened.copy() for trial in self._added)]
         for place, trial in reversed(list(enumerate(self._added, 1))):
             blocks[place] = blas.dtrsm(1.0, trial.lower, blocks[place], lower=True, trans_a=True)
@@ -269,8 +283,8 @@ class Regression:
         blocks[0] = blas.dtrsm(1.0, self._lower, blocks[0], lower=True, trans_a=True)
         weights = np.ascontiguousarray(np.vstack(blocks))
         self.residuals = self._responses.copy()
-        for piece, place in self._places().items():
-            loops.subtract_fit(piece.design.index, piece.design.value, weights[place], self.residuals)
+        for piece, cells in self._places().items():
+            loops.subtract_fit(piece.design.index, piece.design.value, weights[cells], self.residuals)
         self.spread = float(
             np.sqrt(max(np.mean(self.residuals[:, 0] ** 2), 0.1 * _EXACT * self._total / self.rows))
         )

@@ -17,10 +17,10 @@ from blr_dask.times import local
 
 Reading = Literal["levels", "curve", "trend", "movements", "day", "week", "year"]
 Role = Literal["opener", "loner", "plain"]
-_LINE = 1
+_LINE = 1  # the size of a spline that is one centred line
 _HATS = (3, 5, 9, 17, 33, 65, 129, 257, 513)
 _MOST_VALUES = 600  # that may each have a weight
-_OUTLIERS = 10  # the rows at each end that a line does not follow, if they lie far out
+_OUTLIERS = 20  # the rows at each end that a line does not follow, if they lie far out
 _YEAR = 365.2425
 _SECONDS_A_DAY = 86_400
 
@@ -109,7 +109,7 @@ def _calendar(column: str, ordered: Floats, timezone: str) -> Iterator[tuple[Rea
     sizes = [size for size in (_LINE, 3, 5, 9, 17) if size <= max(len(distinct), 2)]
     yield "trend", [_spline(column, size, "opener" if size in (_LINE, 5) else "plain") for size in sizes]
     if span >= 2 and times_of_day > 1:
-        cycle = {"period": 1.0, "timezone": zone}
+        cycle: dict[str, Any] = {"period": 1.0, "timezone": zone}
         rungs = [_spline(column, size, "opener" if size == 6 else "plain", **cycle) for size in (3, 6, 12)]
         rungs.append(_spline(column, 24, "opener", degree=0, **cycle))
         if times_of_day > 24:

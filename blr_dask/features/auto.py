@@ -39,5 +39,5 @@ class Auto(Term):
         columns = flat(self.columns) if self.columns else None
         return self.model_copy(update={"columns": columns, "exclude": flat(self.exclude)})
 
-    def bases(self, state: State, shifted: bool) -> list[Basis]:
+    def bases(self, state: State, shifted: bool, keeps_missing: bool = False) -> list[Basis]:
         raise BlrError("An `auto` term cannot be part of another term. List it directly under `features`.")

@@ -1,0 +1,77 @@
+"""Rough gains for thousands of products, each from one pass over the residuals."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from blr_dask.auto.candidates import Factor, Product, slots_of, weights_of
+from blr_dask.auto.design import Design
+from blr_dask.auto.regression import Regression
+from blr_dask.auto.scales import Scale
+
+_CACHE_BYTES = 2**27
+_LARGEST_SHARE = 0.6  # of the features, for one product
+_MOST_CELLS = 40_000  # with rows or without
+
+
+@dataclass
+class Estimate:
+    """A product's rough gain at one `version` of the model. `trust` is the share that a trial bore out."""
+
+    gain: float
+    doubt: float
+    weights: int
+    version: int
+    trust: float
+
+
+class Designs:
+    """The designs of products, each row scaled by `root`. Recent ones are kept."""
+
+    def __init__(self, scales: Sequence[Scale], root: Design) -> None:
+        self._scales, self._root = scales, root
+        count = max(8, _CACHE_BYTES // (16 * root.index.size))
+        self.of_product = lru_cache(count // 2)(self._of_product)
+        self.of_factor = lru_cache(count)(self._of_factor)
+
+    def _of_factor(self, factor: Factor) -> Design:
+        return self._scales[factor.scale].design(factor.step)
+
+    def _of_product(self, product: Product) -> Design:
+        return self.of_product(product[:-1]).times(self.of_factor(product[-1])) if product else self._root
+
+
+class Screen:
+    """The latest estimate of each product that has been looked at, and the effort `spent` on them."""
+
+    def __init__(self, designs: Designs, model: Regression, most_features: int) -> None:
+        self._designs, self._model, self._most_features = designs, model, most_features
+        self.estimates: dict[Product, Estimate] = {}
+        self.spent = 0.0
+
+    def is_current(self, product: Product) -> bool:
+        """Whether it has an estimate for the model as it now is."""
+        return product in self.estimates and self.estimates[product].version == self._model.version
+
+    def estimate(self, products: Iterable[Product], effort: float) -> None:
+        """Bring these products' estimates up to date, in their order, until the effort is spent."""
+        batch, limit = set(), self.spent + effort
+        for product in products:
+            if product not in batch and not self.is_current(product):
+                batch.add(product)
+                self.spent += 5e-9 * self._model.rows * slots_of(product) + 1e-4
+                if self.spent > limit:
+                    break
+        for product in sorted(batch):  # neighbours in this order share a parent's design
+            self.estimates[product] = self._estimated(product)
+
+    def _estimated(self, product: Product) -> Estimate:
+        parent, last = self._designs.of_product(product[:-1]), self._designs.of_factor(product[-1])
+        gain, doubt, cells = 0.0, 1.0, 0
+        if parent.size * last.size <= _MOST_CELLS:
+            gain, doubt, cells = parent.rough_gain(last, self._model.residuals)
+        if len(product) > 1 and cells > _LARGEST_SHARE * self._most_features:
+            gain = 0.0
+        # Until a trial says better: overlapping hats count the same signal more than once.
+        trust = self.estimates[product].trust if product in self.estimates else 0.7 / slots_of(product) ** 0.5
+        return Estimate(gain, doubt, weights_of(product, cells), self._model.version, trust)
