@@ -1,10 +1,14 @@
-"""Test error of `features: auto` beside LightGBM's: `python -m benchmarks.accuracy [nine|practice|unseen|TABLE ...]`."""
+"""Test error of `features: auto` beside LightGBM's.
+
+python -m benchmarks.accuracy [nine | practice | unseen | TABLE ...]
+"""
 
 import argparse
 import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 from unittest import mock
 
 import dask
@@ -65,7 +69,7 @@ def measure(name: str) -> Result:
     train, test = TABLES[name].split()
     target, choose, searches = TABLES[name].target, auto.choose, []
 
-    def timed(*arguments, **keys):
+    def timed(*arguments: Any, **keys: Any) -> auto.Choice:
         start = time.process_time()
         choice = choose(*arguments, **keys)
         searches.append(time.process_time() - start)

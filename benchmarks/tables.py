@@ -43,7 +43,7 @@ def _flights(own: list[str]) -> pd.DataFrame:
     assert package and package.origin
     flights = pd.read_csv(Path(package.origin).with_name("data") / "flights.csv.zip")
     dates = pd.DatetimeIndex(pd.to_datetime(flights[["year", "month", "day"]]))
-    flights["day_of_year"], flights["weekday"] = dates.dayofyear, dates.weekday
+    flights["day_of_year"], flights["weekday"] = dates.day_of_year, dates.day_of_week
     shared = ["distance", "day_of_year", "weekday", "sched_dep_time", "carrier", "origin", "dest"]
     return flights[own + shared]
 

@@ -68,10 +68,14 @@ class Candidates:
     def around(self, chosen: Sequence[Product]) -> Iterator[Product]:
         """The neighbours of the `chosen`, which come strongest first, in turns with every coarse pair."""
         used = dict.fromkeys(factor.scale for product in chosen for factor in product)
+        unused = [scale for scale in range(len(self.ladders)) if scale not in used]
         partners = [factor for scale in used for factor in self.openers[scale]]
-        neighbours = chain.from_iterable(self._neighbours(product, partners) for product in chosen)
-        pairs = self._pairs([*used, *(scale for scale in range(len(self.ladders)) if scale not in used)])
-        return filter(None, chain.from_iterable(zip_longest(neighbours, pairs)))
+        strangers = [factor for scale in unused for factor in self.openers[scale][:1]]
+        neighbours = chain(
+            *(self._neighbours(product, partners) for product in chosen),
+            *(self._extended(product, strangers) for product in chosen),
+        )
+        return filter(None, chain.from_iterable(zip_longest(neighbours, self._pairs([*used, *unused]))))
 
     def _neighbours(self, product: Product, partners: Sequence[Factor]) -> Iterator[Product]:
         yield from self.resized(product)

@@ -253,12 +253,12 @@ class Regression:
         """Each loss is exact given the drops before it, so of two pieces that say the same, one stays."""
         places = self._places()
         blocks = {piece: root[at.start :, at].T @ root[at.start :, at] for piece, at in places.items()}
-        mean, removed = mean.copy(), np.empty((0, len(mean)))
+        removed, misfit = np.empty((0, len(mean))), float(self.rows)
         while True:
             for piece in self.pieces[1:]:
                 lower = _cholesky(blocks[piece], 1e-12 * piece.ratio)
                 whitened = blas.dtrsv(lower, mean[places[piece]], lower=True)
-                loss = self.rows / 2 * np.log1p(whitened @ whitened / self.rows)
+                loss = self.rows / 2 * np.log1p(whitened @ whitened / misfit)
                 loss += np.log(lower.diagonal() / np.sqrt(piece.ratio)).sum()
                 piece.gain = loss - piece.excess
             if not (dropped := weakest(self.pieces[1:])):
@@ -266,7 +266,8 @@ class Regression:
             self.pieces.remove(dropped)
             at, lower = places[dropped], _cholesky(blocks[dropped], 1e-12 * dropped.ratio)
             rows = _solved(lower, root[at.start :, at].T @ root[at.start :] - removed[:, at].T @ removed)
-            mean -= blas.dtrsv(lower, mean[at], lower=True) @ rows
+            whitened = blas.dtrsv(lower, mean[at], lower=True)
+            mean, misfit = mean - whitened @ rows, misfit + whitened @ whitened
             removed = np.vstack([removed, rows])
             for piece in self.pieces[1:]:
                 blocks[piece] -= rows[:, places[piece]].T @ rows[:, places[piece]]

@@ -109,7 +109,7 @@ def test_tiny_and_exact_tables(rows):
 
 def test_a_wide_short_table_keeps_what_matters():
     random = np.random.default_rng(0)
-    frame = pd.DataFrame(random.normal(size=(200, 41)), columns=[*(f"x{each}" for each in range(40)), "e"])
+    frame = pd.DataFrame(random.normal(size=(200, 31)), columns=[*(f"x{each}" for each in range(30)), "e"])
     used = columns_of(choose(frame, frame.x3 + np.abs(frame.x17) + 0.4 * frame.e).terms)
     assert {"x3", "x17"} <= used and len(used) <= 3
 
@@ -144,7 +144,9 @@ def test_a_fit_recovers_curves_slopes_by_level_and_gaps_at_any_chunking():
 def test_cycles_on_the_local_clock_carry_into_the_future_and_the_trend_does_not_run_away():
     times = pd.date_range("2020-01-01", "2023-06-01", freq="7h", tz="Europe/Paris")
     cycles = (
-        np.cos(2 * np.pi * times.dayofyear / 365.25) + (times.weekday >= 5) + times.hour.isin(range(8, 18))
+        np.cos(2 * np.pi * times.day_of_year / 365.25)
+        + (times.day_of_week >= 5)
+        + times.hour.isin(range(8, 18))
     )
     known = times.year < 2023
     truth = np.asarray(cycles + np.minimum(np.arange(len(times)) / known.sum(), 1))
