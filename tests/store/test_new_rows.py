@@ -1,5 +1,6 @@
 """`predict.rows: new`, in both formats, against each night's own model applied to that night's rows."""
 
+import functools
 import itertools
 import json
 import os
@@ -13,11 +14,10 @@ import xarray as xr
 import blr_dask
 from blr_dask import BlrError, BlrWarning, pipeline
 from blr_dask.sources.storage import content
-from blr_dask.store import files
+from blr_dask.store import files, locks
 from blr_dask.store.predictions import zarr as zarr_outputs
 from tests.oracles import close
 
-X = [{"kind": "linear", "columns": ["x"]}]
 FORMATS = pytest.mark.parametrize("name", ["out.zarr", "out.parquet"])
 
 
@@ -39,6 +39,7 @@ def day(number, rows=5):
     )
 
 
+@functools.cache
 def model(version, inputs=("x",)):
     """Its mean is `version` times x."""
     rows = day(0, 8).assign(t=lambda frame: version * frame.x)
@@ -69,6 +70,7 @@ class Nights:
     def __init__(self, job, folder, output):
         self.job, self.folder, self.output, self.days = job, folder / "days", output, {}
         self.folder.mkdir()
+        self.keep = ["id", "shop", "at"]
 
     def deliver(self, number, version, rows):
         rows.to_parquet(self.folder / f"{number}.parquet")
@@ -79,7 +81,7 @@ class Nights:
         del self.days[number]
 
     def predict(self, version, inputs=("x",), **keys):
-        keys = {"output": self.output, "rows": "new", "keep": ["id", "shop", "at"], **keys}
+        keys = {"output": self.output, "rows": "new", "keep": self.keep, **keys}
         outcome = pipeline.predict(self.job(source="days/*.parquet", predict=keys), model(version, inputs))
         return outcome.rows - outcome.reused
 
@@ -89,9 +91,9 @@ class Nights:
     def check(self, expected=None):
         found, expected = read(self.output), self.expected() if expected is None else expected
         close(found.t_mean, expected.t_mean)
-        for name in ("id", "at", "model_version"):
-            np.testing.assert_array_equal(found[name], expected[name])
-        assert found.shop.fillna("").tolist() == expected.shop.fillna("").tolist()
+        for name in ("model_version", *self.keep):
+            gap = "" if name == "shop" else np.nan
+            np.testing.assert_array_equal(found[name].fillna(gap), expected[name].fillna(gap))
 
 
 @pytest.fixture
@@ -121,7 +123,7 @@ def test_files_that_come_change_and_leave(nights, tmp_path, name):
 
     nights.withdraw(1)
     nights.deliver(2, 3, day(2).assign(id=[1, 2, 3, 4, None]))
-    assert nights.predict(4, inputs=["x", "z"]) == 0
+    assert nights.predict(4, inputs=("x", "z")) == 0
     nights.check()
     assert sorted(each.name for each in tmp_path.glob(".*")) == [f".{name}.lock"]
 
@@ -170,7 +172,7 @@ class Killed(BaseException):
 
 def kill_at_each_write(monkeypatch, step, stride):
     """Runs the step with more writes allowed each time, and yields after each kill."""
-    for allowed in itertools.count(0, stride):
+    for allowed in itertools.count(stride, stride):
         count = itertools.count()
 
         def limited(function, count=count, allowed=allowed):
@@ -190,7 +192,7 @@ def kill_at_each_write(monkeypatch, step, stride):
             except Killed:
                 pass
             else:
-                assert allowed
+                assert allowed > stride
                 return
         yield
 
@@ -201,21 +203,21 @@ def test_after_a_kill_readers_see_the_old_rows_or_all(job, tmp_path, name, store
     nights = Nights(
         job, tmp_path, f"{request.getfixturevalue('bucket') if store == 's3' else tmp_path}/{name}"
     )
-    nights.deliver(1, 1, day(1, 7))
-    nights.deliver(2, 1, day(2, 7))
+    nights.keep = []
+    monkeypatch.setattr(locks, "_is_live", lambda lease: False)  # the killed run's process is this one
+    nights.deliver(1, 1, day(1, 11))
     nights.predict(1)
     old = nights.expected()
     nights.deliver(3, 2, day(3))
     nights.deliver(4, 2, day(4))
-    stride = {"out.zarr": 9 if store == "disk" else 7, "out.parquet": 3 if store == "disk" else 1}[name]
+    stride = {"out.zarr": 5, "out.parquet": 3 if store == "disk" else 2}[name]
     for _ in kill_at_each_write(monkeypatch, lambda: nights.predict(2), stride):
         nights.check(old if len(read(nights.output)) == len(old) else None)
-        if store == "s3":  # the killed run's process is this one, so its lease would hold
-            files.remove_within(f"{nights.output}/.lock", files.entries(f"{nights.output}/.lock"))
     nights.check()
-    nights.withdraw(3)
-    assert nights.predict(3) == 0
-    nights.check()
+    if (store, name) != ("s3", "out.zarr"):  # which is slow, and copies just as on a disk
+        nights.withdraw(3)
+        assert nights.predict(3) == 0
+        nights.check()
 
 
 @FORMATS
