@@ -42,7 +42,8 @@ def run(
     tables.fit(result.fit)
     if result.evaluation:
         tables.evaluation(result.evaluation)
-    for name, location in (("Predictions", result.predictions), ("Report", result.report)):
+    places = {"Predictions": result.predictions, "Totals": result.totals, "Report": result.report}
+    for name, location in places.items():
         if location:
             tables.line(f"{name}: {redact(location)}")
 
@@ -67,15 +68,17 @@ def update(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> 
 
 
 def predict(job: JobFile, settings: Settings = None) -> None:
-    """Write the current model's predictions."""
+    """Write the current model's predictions and totals."""
     from blr_dask import pipeline
     from blr_dask.locations import redact
 
     loaded = _job(job, settings)
     model = pipeline.current(loaded)
     with _cluster(loaded):
-        outcome = pipeline.predict(loaded, model)
-    tables.line(f"Predictions: {redact(outcome.location)}")
+        if loaded.predict or not loaded.totals:
+            tables.line(f"Predictions: {redact(pipeline.predict(loaded, model).location)}")
+        if loaded.totals:
+            tables.line(f"Totals: {redact(pipeline.totals(loaded, model).location)}")
 
 
 def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:

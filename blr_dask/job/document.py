@@ -135,7 +135,7 @@ def _override(keys: dict[str, Any], setting: str) -> None:
     node: Any = keys
     try:
         for name, inner in pairwise(names):
-            place = int(name) if isinstance(node, list) else name
+            place: Any = int(name) if isinstance(node, list) else name
             short = node[place] if isinstance(node, list) else node.get(place)
             node[place] = _container(short, name in _KINDS or short == "auto", is_list=inner.isdigit())
             node = node[place]

@@ -128,7 +128,7 @@ class Job(ModelSpec):
             raise ValueError("`gate.segment_coverage_within` needs segments. Add `evaluate.by`.")
         return self
 
-    def digests(self, digest_code: Callable[[Any], str] = source_digest) -> dict[str, str]:
+    def digests(self, digest_code: Callable[[Any], str | None] = source_digest) -> dict[str, str]:
         """Digests of the model's keys and of its rows, which a model keeps of the job that fitted it.
 
         Another path is another job. A list may gain and lose entries, as a glob may.

@@ -34,9 +34,17 @@ def _train(job: str, overrides: list[str] | None, refit: bool, predicting: bool)
         evaluation = tasks.evaluate(run) if run.job.can_evaluate else None
         version = tasks.publish(run)
         predictions = tasks.predict(run) if predicting and run.job.predict else None
+        totals = tasks.totals(run) if predicting and run.job.totals else None
         if run.job.backtest:
             tasks.backtest(run)
-        result = RunResult({**fit, "version": version}, evaluation, predictions, tasks.report(run))
+        report = tasks.report(run)
+    result = RunResult(
+        fit={**fit, "version": version},
+        evaluation=evaluation,
+        predictions=predictions,
+        totals=totals,
+        report=report,
+    )
     ending().result = result
     return result
 
@@ -55,14 +63,15 @@ def train(job: str, overrides: list[str] | None = None, refit: bool = False) -> 
 
 @flow(name="blr-score", **_SETTINGS)
 def score(job: str, overrides: list[str] | None = None) -> str:
-    """Write the job's predictions with its current model.
+    """Write the job's predictions and totals with its current model.
 
     Args:
         job: The job file's absolute path, on the machine that runs the flow.
         overrides: Keys to change for this run, each as key.path=value, such as predict.interval=0.8.
     """
     with tasks.session(job, overrides or (), writing=False) as run:
-        return tasks.predict(run)
+        totals = tasks.totals(run) if run.job.totals else None
+        return totals if totals and not run.job.predict else tasks.predict(run)
 
 
 @flow(name="blr-nightly", **_SETTINGS)

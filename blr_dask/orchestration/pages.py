@@ -1,12 +1,15 @@
 """The markdown of the artifacts that each show one step of a run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from blr_dask.engine.apply.prediction import Outcome
+import numpy as np
+import xarray as xr
+
+from blr_dask.engine.apply.outcome import Outcome
 from blr_dask.engine.dask.progress import Progress
 from blr_dask.locations import redact
-from blr_dask.orchestration.markdown import image, page, table, text
+from blr_dask.orchestration.markdown import MOST_ROWS, image, page, table, text
 
 Figures = Mapping[str, Any]
 _SCORES = {
@@ -118,6 +121,17 @@ def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
         ),
         warnings=outcome.warnings(),
     )
+
+
+def totals(dataset: xr.Dataset, location: str, warnings: Sequence[str]) -> str:
+    """Where the totals are, and those of the first groups that have rows."""
+    names = [str(name) for name in dataset.data_vars if not str(name).endswith("_model_variance")]
+    dims, cells = dataset["rows"].dims, np.flatnonzero(dataset["rows"].values)
+    places = np.unravel_index(cells[:MOST_ROWS], dataset["rows"].shape) if dims else ()
+    columns = [dataset.get_index(dim)[place].astype(str) for dim, place in zip(dims, places, strict=True)]
+    columns += [dataset[name].values.ravel()[cells[:MOST_ROWS]].tolist() for name in names]
+    lead = f"## Totals\n\nGroups with rows: {len(cells):,}. All are at {text(redact(location))}"
+    return page(lead, table([*dims, *names], zip(*columns, strict=True)), warnings=warnings)
 
 
 def report(location: str, version: str | None, plots: Iterable[tuple[str, bytes]]) -> str:

@@ -35,6 +35,7 @@ class ArtifactSender:
     def __init__(self, name: str, model: str | None) -> None:
         self._name, self._mark = name, mark_of(model)
         self._waiting: dict[str, ArtifactCreate] = {}
+        self._owners: dict[str, dict[str, Any]] = {}
         self._sent: dict[str, UUID] = {}
         self._closed = threading.Event()
         self._thread = threading.Thread(target=copy_context().run, args=[self._send_rounds], daemon=True)
@@ -42,7 +43,8 @@ class ArtifactSender:
 
     def _poster(self, key: str, kind: str) -> Callable[[str, Any], None]:
         key = f"{self._name}-{key}"
-        owners = {"flow_run_id": runtime.flow_run.id, "task_run_id": runtime.task_run.id}
+        running = {"flow_run_id": runtime.flow_run.id, "task_run_id": runtime.task_run.id}
+        owners = self._owners.setdefault(key, running)
         artifact = partial(ArtifactCreate, key=key, type=kind, metadata_=self._mark, **owners)
 
         def post(description: str, data: Any) -> None:

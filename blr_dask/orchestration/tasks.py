@@ -22,7 +22,7 @@ from blr_dask.orchestration.session import Session, session
 from blr_dask.sources.options import ReadOptions
 from blr_dask.store.models import ModelStore
 
-__all__ = ["backtest", "evaluate", "fit", "ingest", "predict", "publish", "report", "session"]
+__all__ = ["backtest", "evaluate", "fit", "ingest", "predict", "publish", "report", "session", "totals"]
 
 log = logging.getLogger("blr_dask")
 
@@ -125,6 +125,17 @@ def predict(run: Session) -> str:
     page = pages.predictions(outcome, run.model.version, time.monotonic() - began)
     run.artifacts.page("predictions", "Where the predictions are", page)
     return outcome.location
+
+
+@task(name="totals", task_run_name="totals", **_RETRIED)
+def totals(run: Session) -> str:
+    """Write the job's totals. Returns their location."""
+    with run.step("totals"):
+        written = pipeline.totals(run.job, _published_model(run))
+    if written.dataset is not None:
+        page = pages.totals(written.dataset, written.location, written.warnings)
+        run.artifacts.page("totals", f"Totals of version {run.model.version}", page)
+    return written.location
 
 
 @task(name="backtest", task_run_name="backtest", **_RETRIED)

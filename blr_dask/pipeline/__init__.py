@@ -6,11 +6,12 @@ from blr_dask.pipeline.evaluating import KeyedEvaluation, evaluate
 from blr_dask.pipeline.folder import cataloguing, current, writing
 from blr_dask.pipeline.predicting import predict
 from blr_dask.pipeline.reporting import needs_data, report
+from blr_dask.pipeline.totalling import WrittenTotals, totals
 from blr_dask.pipeline.training import Candidate, candidate, gated_evaluation, publish, train
 from blr_dask.pipeline.withdrawing import Restored, rollback
 
 __all__ = [
-    "Candidate", "KeyedEvaluation", "Restored", "backtest", "candidate", "cataloguing", "check", "current",
-    "evaluate", "gated_evaluation", "kept_backtest", "needs_data", "open_sources", "predict", "publish",
-    "report", "rollback", "train", "writing",
+    "Candidate", "KeyedEvaluation", "Restored", "WrittenTotals", "backtest", "candidate", "cataloguing", "check",
+    "current", "evaluate", "gated_evaluation", "kept_backtest", "needs_data", "open_sources", "predict",
+    "publish", "report", "rollback", "totals", "train", "writing",
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from blr_dask.engine.apply.totals.groups import total_request
 from blr_dask.engine.dask.memory import Limits
 from blr_dask.engine.fit.outline import outline
 from blr_dask.engine.model_spec import ModelSpec
@@ -22,6 +23,10 @@ def open_sources(job: Job, spec: ModelSpec | None = None) -> None:
         spec.opened(job.evaluation.source or job.source, request)
     if job.predict:
         spec.opened(job.predict.source or job.source, spec.inputs() | Request(raw=job.predict.keep))
+    if job.totals:
+        weight = Request((job.totals.weight,)) if job.totals.weight else Request()
+        table = spec.opened(job.totals_source, spec.inputs() | weight)
+        spec.opened(job.totals_source, spec.inputs() | total_request(job.totals, table))
     if job.backtest:
         spec.opened(job.source, Request((job.backtest.by,)))
 

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import xarray as xr
 import yaml
 from typer.testing import CliRunner
 
@@ -12,6 +13,7 @@ import blr_dask
 from blr_dask.cli import terminal
 from blr_dask.cli.commands import app
 from blr_dask.engine.dask import cluster
+from blr_dask.orchestration import pages
 from blr_dask.orchestration.markdown import number
 from tests.oracles import TERMS, close, table
 
@@ -58,6 +60,26 @@ def test_backtest_takes_its_keys_from_the_job_and_from_overrides(blr, job, rows)
     refit = blr_dask.fit(rows[:480], target="t", features=TERMS).evaluate(rows[480:])
     assert found["folds"][1]["targets"]["t"]["rmse"] == pytest.approx(refit["targets"]["t"]["rmse"])
     assert "(7.0, 9.0]" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
+
+
+@pytest.mark.parametrize("by", [[], ["g", "day"]])
+def test_predict_writes_totals_and_leaves_them_until_their_rows_change(blr, job, rows, tmp_path, by):
+    keys = {
+        "predict": {"source": "new.parquet", "output": "p.zarr"},
+        "totals": {"by": by, "output": "t.zarr"},
+    }
+    job(source="rows.parquet", features=TERMS, **keys)
+    blr("fit", "job.yaml")
+    for new in (rows[:100], rows[:150]):
+        new.to_parquet(tmp_path / "new.parquet")
+        blr("predict", "job.yaml", "--set", "predict.quantiles=[0.1]", "--set", "totals.interval=0.8")
+        predicted, totals = (xr.open_zarr(tmp_path / name, chunks=None) for name in ("p.zarr", "t.zarr"))
+        close(totals.t_mean.sum(), predicted.t_mean.sum())
+    assert totals.t_lower.dims == tuple(by) and predicted.t_quantile.shape == (1, 150)
+    assert f"| {totals.rows.values.flat[0]} |" in pages.totals(totals, "t.zarr", [])
+    written = (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns
+    assert "Totals:" in blr("predict", "job.yaml", "--set", "totals.interval=0.8")
+    assert (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns == written
 
 
 def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):

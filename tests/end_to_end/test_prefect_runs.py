@@ -164,15 +164,18 @@ def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkey
         return real(job, *arguments)
 
     monkeypatch.setattr(pipeline, "candidate", flaky)
+    more = ["backtest={by: x, horizon: 0.1, folds: 2}", "totals={by: [group], output: totals.zarr}"]
     with watching(seen.append):
-        result = orchestration.run(str(job), ["model=token-1234", "holdout=0.3"])
+        result = orchestration.run(str(job), ["model=token-1234", "holdout=0.3", *more])
 
     run = server.latest()
-    assert run["parameters"]["overrides"] == ["model=<withheld 1>", "holdout=0.3"]
+    assert run["parameters"]["overrides"] == ["model=<withheld 1>", "holdout=0.3", *more]
     assert server.tasks(run)["fit or update"] == ("COMPLETED", 2)
     assert result.fit["version"] == predictions(job).attrs["model_version"]
     assert result.evaluation["targets"]["y"]["rmse"] == pytest.approx(0.3, abs=0.03)
-    assert result.report.endswith("report.html")
+    assert result.report.endswith("report.html") and result.totals.endswith("totals.zarr")
+    assert server.latest_page("sales-backtest").count("data:image/png") == 2
+    assert f"<td>{html.escape(MARKUP)}</td>" in server.latest_page("sales-totals")
     assert {"Evaluating", "Predicting"} <= {each.label for each in seen}
     assert capfd.readouterr() == ("", "")
 
