@@ -12,6 +12,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from blr_dask.engine.apply import functions
 from blr_dask.engine.apply.evaluation import evaluate
+from blr_dask.engine.apply.explanation import Explainer
 from blr_dask.engine.apply.prediction import Prediction
 from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings, TotalSettings
 from blr_dask.engine.apply.totals import total
@@ -119,6 +120,11 @@ class Model:
         dataset, warnings = total(self._fitted, source, settings, self._source)
         for message in warnings:
             warn(message)
+        return dataset.assign_attrs(model_version=self.version or "unsaved")
+
+    def explain(self, source: Any) -> xr.Dataset:
+        """Lazy `T_effect` (term, …). With the intercept's row it sums to the mean, before any transform is undone."""
+        dataset = Prediction(self._fitted, source, PredictSettings(), Explainer(self._fitted)).dataset()
         return dataset.assign_attrs(model_version=self.version or "unsaved")
 
     def predictive_covariance(self, source: Any) -> xr.DataArray:
