@@ -14,6 +14,7 @@ from blr_dask.engine.apply.outcome import Outcome
 from blr_dask.engine.apply.scoring import Scorer
 from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.fitted import Fitted
+from blr_dask.errors import BlrError
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
@@ -43,6 +44,12 @@ class RowWork(Protocol):
     def __call__(self, block: Block) -> tuple[Columns, Outcome]: ...
 
 
+def refuse_target_clash(targets: tuple[str, ...]) -> None:
+    """Refuse the targets T and T_model, whose variances would have one name."""
+    if clash := next((name for name in targets if f"{name}_model" in targets), None):
+        raise BlrError(f"Two outputs would be named '{clash}_model_variance'. Rename a target.")
+
+
 def units_attribute(fitted: Fitted, target: str, suffix: str) -> dict[str, str]:
     """The CF `units` of the variable `target_suffix`, if the target has some."""
     traits = None if target in (fitted.spec.derive or {}) else fitted.traits.get(target)
@@ -66,6 +73,7 @@ class Forecaster:
     """The `RowWork` that predicts."""
 
     def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
+        refuse_target_clash(fitted.spec.target)
         self._scorer, self._distribution = Scorer(fitted), Distribution(fitted)
         self.inputs = fitted.spec.inputs()
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.noise)
@@ -89,11 +97,10 @@ class Forecaster:
             "quantile": xr.IndexVariable("quantile", np.array(settings.quantiles)),
             "exceedance": xr.IndexVariable("threshold", self._thresholds),
         }
-        pairs = [(target, suffix) for target in fitted.spec.target for suffix in self._suffixes]
-        self.names = [f"{target}_{suffix}" for target, suffix in pairs]
         self.outputs = {
-            name: Output(leading.get(suffix), units_attribute(fitted, target, suffix))
-            for name, (target, suffix) in zip(self.names, pairs, strict=True)
+            f"{target}_{suffix}": Output(leading.get(suffix), units_attribute(fitted, target, suffix))
+            for target in fitted.spec.target
+            for suffix in self._suffixes
         }
         self.attributes = variance_attribute(fitted)
         if settings.interval:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from blr_dask.rows.counts import merge_notes
 
@@ -16,7 +15,8 @@ class Outcome:
 
     `incomplete` rows lack an input and `inestimable` ones ask what the fit cannot tell, so both got NaN.
     `unseen` rows have a new level or gap, and those of them that are `unpredicted` got NaN for it. `far` counts,
-    by column, the rows far outside its training range. `notes` are the readers' warnings.
+    by column, the rows far outside its training range. `notes` are the readers' warnings, and
+    `location` is where the predictions were written.
     """
 
     rows: int = 0
@@ -39,18 +39,6 @@ class Outcome:
             inestimable=self.inestimable + other.inestimable,
             far=dict(Counter(self.far) + Counter(other.far)),
             notes=merge_notes(self.notes, other.notes),
-        )
-
-    def counts(self) -> tuple[Any, ...]:
-        """The fields before `notes`, as JSON values."""
-        return (
-            self.rows,
-            self.reused,
-            self.incomplete,
-            self.unseen,
-            self.unpredicted,
-            self.inestimable,
-            self.far,
         )
 
     def doubts(self) -> list[str]:

@@ -60,7 +60,8 @@ def test_a_model_keeps_its_holdout_from_changes_and_out_of_its_pickle():
     before, draws, drawn = model.evaluate(), model.sample(rows, 2), model.sample(rows, 2).values
     rows.loc[:, ["t", "x"]] = 3.0
     assert model.evaluate() == before and np.array_equal(draws, drawn)
-    assert len(pickled := pickle.dumps(model)) < 20_000 * 8
+    pickled = pickle.dumps(model)
+    assert len(pickled) < 20_000 * 8
     with pytest.raises(BlrError, match="Give a source"):
         pickle.loads(pickled).evaluate()
 
@@ -116,3 +117,11 @@ def test_two_models_are_compared_on_the_rows_that_both_predict(model):
     close([found["mae"]["difference"], found["mae"]["standard_error"]], [np.mean(b - a), stats.sem(b - a)])
     with pytest.raises(BlrError, match="share no target"):
         compare(fitted_of(model), fitted_of(blr_dask.fit(rows, target="v")), rows)
+
+
+def test_targets_whose_variables_would_share_a_name_are_refused():
+    rows = table().rename(columns={"v": "t_model"})
+    model = blr_dask.fit(rows, target=["t", "t_model"])
+    for ask in (model.predict, model.total):
+        with pytest.raises(BlrError, match="named 't_model_variance'"):
+            ask(rows)

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from blr_dask.core import sketch
 from blr_dask.core.block import Floats
-from blr_dask.engine.apply.forecast import units_attribute, variance_attribute
+from blr_dask.engine.apply.forecast import refuse_target_clash, units_attribute, variance_attribute
 from blr_dask.engine.apply.settings import TotalSettings
 from blr_dask.engine.apply.totals.check import held_out_warnings
 from blr_dask.engine.apply.totals.groups import Groups, open_for_totals, total_request
@@ -30,6 +30,7 @@ def total(
 
     They are checked on that source if it has the targets, and else on the holdout of `training`, if given.
     """
+    refuse_target_clash(fitted.spec.target)
     spec, table = fitted.spec, open_for_totals(fitted, source, settings)
     request = spec.inputs() | total_request(settings, table) | Request(levels=spec.noise.ordering)
     rows = RowSet(table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.noise))
