@@ -1,67 +1,138 @@
 """Runs: four slots that fill four adjacent columns in every row, as a spline's do.
 
-A product with a run is one vector operation, which halves the cost of an additive model's Gram matrix.
+A product with a run is one vector operation. The sixteen products of two short runs are summed in a table
+with a cell for each pair of first columns, since stores that partly overlap would stall the processor.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
-from numba.core import cgutils
 
 from blr_dask.core.block import Floats, Integers
 from blr_dask.core.compiled import compiled
 from blr_dask.core.statistics.sparse import Index
+from blr_dask.core.statistics.vectors import add_outer, add_scaled
+
+_MOST_CELLS = 1024  # of a table, which then stays in the nearest caches
 
 
+@compiled
+def _follows(index: Index, slot: int) -> bool:
+    differences = np.uint32(0)
+    for row in range(index.shape[1]):
+        differences |= np.uint32(index[slot + 1, row] - index[slot, row]) ^ np.uint32(1)
+    return bool(differences == 0)
+
+
+@compiled
 def divided(index: Index) -> tuple[Integers, Integers]:
     """The first slot of each run, and the slots that are in none."""
-    follows = (index[1:] - index[:-1] == 1).all(axis=1).tolist()
-    runs, singles, slot = [], [], 0
+    is_first, is_single, slot = np.zeros(len(index), np.bool_), np.zeros(len(index), np.bool_), 0
     while slot < len(index):
-        if follows[slot : slot + 3] == [True] * 3:
-            runs.append(slot)
-            slot += 4
-        else:
-            singles.append(slot)
-            slot += 1
-    return np.array(runs, int), np.array(singles, int)
+        is_run = slot + 4 <= len(index)
+        for step in range(3):
+            is_run = is_run and _follows(index, slot + step)
+        is_first[slot], is_single[slot] = is_run, not is_run
+        slot += 4 if is_run else 1
+    return np.flatnonzero(is_first), np.flatnonzero(is_single)
 
 
-def _four(typing: Any, matrix: Any, i: Any, j: Any, scale: Any, values: Any) -> Any:
-    """matrix[i, j:j + 4] += scale·values, for a C-ordered matrix. Numba vectorises only long loops."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        array = context.make_array(matrix)(context, builder, arguments[0])
-        vector = ir.VectorType(ir.DoubleType(), 4)
-        first = cgutils.get_item_pointer(context, builder, matrix, array, arguments[1:3])
-        place = builder.bitcast(first, vector.as_pointer())
-        scales = terms = ir.Constant(vector, None)
-        for lane in range(4):
-            number = ir.IntType(32)(lane)
-            scales = builder.insert_element(scales, arguments[3], number)
-            terms = builder.insert_element(terms, builder.extract_value(arguments[4], lane), number)
-        builder.store(builder.fadd(builder.load(place, align=8), builder.fmul(scales, terms)), place, align=8)
-
-    return types.void(matrix, types.intp, types.intp, types.float64, values), generate
+@compiled
+def _by_row(value: Floats, runs: Integers) -> Floats:
+    """The runs' values as (runs, rows, 4)."""
+    fours = np.empty((len(runs), value.shape[1], 4))
+    for place, first in enumerate(runs):
+        for row in range(value.shape[1]):
+            for step in range(4):
+                fours[place, row, step] = value[first + step, row]
+    return fours
 
 
-_add_four: Any = extending.intrinsic(_four)
+@compiled
+def _aligned(count: int) -> Floats:
+    """Room for so many numbers, from the start of a cache line: a store across two lines costs double."""
+    room = np.empty(count + 8)
+    first = -np.intp(room.ctypes.data // 8) % 8
+    return room[first : first + count]
+
+
+@compiled
+def _add_blocks(
+    down: Index,
+    left: Floats,
+    across: Index,
+    right: Floats,
+    bounds: tuple,
+    share: float,
+    table: Floats,
+    sums: Floats,
+) -> None:
+    """Add `share` of each row's outer product to the 4 × 4 block of `sums` whose corner is (down, across).
+
+    `bounds` has the lowest value of `down`, how many it can take, and the same for `across`.
+    """
+    top, height, start, length = bounds
+    width = sums.shape[1]
+    if height * length > min(_MOST_CELLS, len(down) // 2):
+        for row in range(len(down)):
+            for step in range(4):
+                add_scaled(
+                    sums, (down[row] + step) * width + across[row], right, 4 * row, share * left[row, step]
+                )
+        return
+    table[: 16 * height * length] = 0.0
+    for row in range(len(down)):
+        add_outer(
+            table, 16 * ((down[row] - top) * length + across[row] - start), left, 4 * row, right, 4 * row
+        )
+    for step in range(4):
+        for j in range(length):
+            for i in range(height):
+                add_scaled(
+                    sums, (top + i + step) * width + start + j, table, 16 * (i * length + j) + 4 * step, share
+                )
 
 
 @compiled
 def add_runs(index: Index, value: Floats, runs: Integers, singles: Integers, half: Floats) -> None:
     """As sparse.add_pairs, for the pairs of slots of which at least one is in a run."""
-    for place, a in enumerate(runs):
-        for b in runs[place:]:
-            share = 0.5 if a == b else 1.0
-            for row in range(index.shape[1]):
-                four = (value[a, row], value[a + 1, row], value[a + 2, row], value[a + 3, row])
-                i, j = index[b, row], index[a, row]
-                for k in range(4):
-                    _add_four(half, i + k, j, share * value[b + k, row], four)
+    fours, table, width = _by_row(value, runs), _aligned(16 * _MOST_CELLS), half.shape[1]
+    lows = [np.intp(index[first].min()) for first in runs]
+    counts = [np.intp(index[first].max()) + 1 - lows[place] for place, first in enumerate(runs)]
+    for p, a in enumerate(runs):
+        for q in range(p, len(runs)):
+            bounds, share = (lows[q], counts[q], lows[p], counts[p]), 0.5 if p == q else 1.0
+            _add_blocks(index[runs[q]], fours[q], index[a], fours[p], bounds, share, table, half)
+        own = fours[p]
         for b in singles:
             for row in range(index.shape[1]):
-                four = (value[a, row], value[a + 1, row], value[a + 2, row], value[a + 3, row])
-                _add_four(half, index[b, row], index[a, row], value[b, row], four)
+                add_scaled(half, np.intp(index[b, row]) * width + index[a, row], own, 4 * row, value[b, row])
+
+
+@compiled
+def add_run_quadratic(
+    index: Index, value: Floats, runs: Integers, singles: Integers, covariance: Floats, out: Floats
+) -> None:
+    """As sparse.add_quadratic, for the pairs of slots of which at least one is in a run."""
+    rows, width = index.shape[1], covariance.shape[1]
+    inner = np.empty((rows, 4))
+    for p, a in enumerate(runs):
+        inner[:] = 0.0
+        for b in runs[p:]:
+            share = 1.0 if a == b else 2.0
+            for row in range(rows):
+                corner = np.intp(index[b, row]) * width + index[a, row]
+                for step in range(4):
+                    add_scaled(
+                        inner, 4 * row, covariance, corner + step * width, share * value[b + step, row]
+                    )
+        for b in singles:
+            for row in range(rows):
+                add_scaled(
+                    inner,
+                    4 * row,
+                    covariance,
+                    np.intp(index[b, row]) * width + index[a, row],
+                    2.0 * value[b, row],
+                )
+        for step in range(4):
+            for row in range(rows):
+                out[row] += inner[row, step] * value[a + step, row]
