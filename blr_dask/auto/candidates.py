@@ -8,7 +8,7 @@ from typing import NamedTuple
 from blr_dask.auto.scales import Scale
 
 _MOST_SLOTS = 8  # of one product: a row costs the square of all the terms' slots
-_MOST_PAIRED = 300  # scales
+_WIDE, _MOST_PAIRED = 150, 300  # scales
 
 
 class Factor(NamedTuple):
@@ -56,8 +56,9 @@ class Candidates:
         self.openers = [[factor for factor in ladder if factor.role == "opener"] for ladder in self.ladders]
 
     def main_effects(self, loners: bool) -> Iterator[Product]:
-        """Each factor by itself: either the loners, or all the others."""
-        return ((each,) for ladder in self.ladders for each in ladder if (each.role == "loner") == loners)
+        """Each factor by itself: the loners, or the others. A very wide table begins with its openers."""
+        ladders = self.ladders if loners or len(self.ladders) <= _WIDE else self.openers
+        return ((each,) for ladder in ladders for each in ladder if (each.role == "loner") == loners)
 
     def resized(self, product: Product) -> Iterator[Product]:
         """With one factor a step or two finer or coarser."""

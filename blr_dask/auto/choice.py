@@ -49,9 +49,9 @@ class _Sample:
         reasons = {name: reason for name in inputs.kinds if (reason := unfit(name, inputs, self.block))}
         scales = [
             scale
-            for name, kind in inputs.kinds.items()
+            for name in inputs.kinds
             if name not in reasons
-            for scale in scales_of(name, kind, self.block, self.timezone, self.growth)
+            for scale in scales_of(name, inputs, self.block, self.timezone, self.growth)
         ]
         return scales, reasons
 

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-import pandas as pd
+from scipy.stats import rankdata
 
 from blr_dask.core.block import Block, Floats, Levels
 from blr_dask.errors import BlrError, suggestion
@@ -21,15 +21,19 @@ _SERIAL = re.compile(r"(?i:[\W_](no|nr|num|number)$|^serial$)")
 _BOUNDS = re.compile(r"_bnds(\[\d+\])?$|_bounds\[[01]\]$")
 IDENTIFIER = "like an identifier"
 _COPYING = 0.98  # the share of a target's variance that one column explains
-_FEWEST_ROWS_TO_ACCUSE = 30
+_FEWEST_ROWS_TO_ACCUSE, _ROWS_TO_COMPARE = 30, 4096
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The columns to search, with their kinds. `named` says that the user listed them."""
+    """The columns to search, with their kinds. `named` says that the user listed them.
+
+    `calendars` has the calendar of each column of dates that are not Gregorian.
+    """
 
     kinds: Mapping[str, str]
     named: bool = False
+    calendars: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -51,7 +55,12 @@ class Inputs:
         return int(np.clip(_MOST_VALUES // max(len(self.kinds), 1), _FEWEST_ROWS, _MOST_ROWS))
 
 
-def inputs(term: Auto, kinds: Mapping[str, str], reserved: Collection[str]) -> Inputs:
+def inputs(
+    term: Auto,
+    kinds: Mapping[str, str],
+    reserved: Collection[str],
+    calendars: Mapping[str, str | None] | None = None,
+) -> Inputs:
     """The columns that the term may use, among the table's `kinds`. Targets, for one, are `reserved`."""
 
     def found(name: str, key: str) -> str:
@@ -73,7 +82,11 @@ def inputs(term: Auto, kinds: Mapping[str, str], reserved: Collection[str]) -> I
         *(() if listed else filter(are_bounds, kinds)),
         *(found(name, "exclude") for name in term.exclude),
     }
-    return Inputs({name: kinds[name] for name in listed or kinds if name not in barred}, named=bool(listed))
+    return Inputs(
+        {name: kinds[name] for name in listed or kinds if name not in barred},
+        named=bool(listed),
+        calendars=calendars or {},
+    )
 
 
 def are_bounds(name: str) -> bool:
@@ -116,25 +129,38 @@ def _as_numbers(levels: Levels) -> Floats:
 
 def copy_warnings(names: Collection[str], sample: Block, targets: Mapping[str, Floats]) -> Iterator[str]:
     """A warning for each of these columns that all but copies a target."""
+    step = -(-sample.rows // _ROWS_TO_COMPARE)
+    rows, values = sample[::step], np.array(list(targets.values()))[:, ::step]
     for name in names:
-        for target, values in targets.items():
-            if (share := _share_explained(name, sample, values)) >= _COPYING:
-                yield (
-                    f"Column {name!r} all but copies the target {target!r}: alone it explains {share:.1%} of "
-                    "it. If it will not be known when you predict, list it under `exclude` of auto."
-                )
+        shares = _shares_explained(name, rows, values)
+        if shares.max() >= _COPYING:
+            yield (
+                f"Column {name!r} all but copies the target {list(targets)[shares.argmax()]!r}: alone it "
+                f"explains {shares.max():.1%} of it. If it will not be known when you predict, list it under "
+                "`exclude` of auto."
+            )
 
 
-def _share_explained(name: str, sample: Block, target: Floats) -> float:
-    """By a line through the values or through their ranks, or by the means of the levels."""
+def _shares_explained(name: str, sample: Block, targets: Floats) -> Floats:
+    """Of each target (targets, rows): by a line through the values or their ranks, or by the levels' means."""
     values = sample.numbers[name] if name in sample.numbers else _as_numbers(sample.levels[name])
-    pairs = pd.DataFrame({"x": values, "y": target}).dropna()
-    if len(pairs) < _FEWEST_ROWS_TO_ACCUSE or pairs.nunique().min() < 2:
-        return 0.0
+    known = ~np.isnan(values)
+    values, targets = values[known], targets[:, known]
+    if len(values) < _FEWEST_ROWS_TO_ACCUSE:
+        return np.zeros(len(targets))
     if name in sample.numbers:
-        # Ranks cannot overflow, and dividing by the largest size keeps the values from it.
-        forms = (pairs / pairs.abs().max(), pairs.rank())
-        return max(float(form.x.corr(form.y)) ** 2 for form in forms)
-    within = pairs.y - pairs.groupby("x").y.transform("mean")
-    spare = len(pairs) - pairs.x.nunique()
-    return 1 - float((within**2).sum() / spare / pairs.y.var()) if spare >= _FEWEST_ROWS_TO_ACCUSE else 0.0
+        by_rank = _unit(rankdata(targets, axis=1)) @ _unit(rankdata(values))
+        return np.maximum(by_rank**2, (_unit(targets) @ _unit(values)) ** 2)
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if (spare := len(values) - len(counts)) < _FEWEST_ROWS_TO_ACCUSE:
+        return np.zeros(len(targets))
+    between = np.array([np.sum(np.bincount(codes, each) ** 2 / counts) for each in _unit(targets)])
+    return 1 - (1 - between) * (len(values) - 1) / spare
+
+
+def _unit(values: Floats) -> Floats:
+    """Centred and of length one along the last axis, or zero if constant."""
+    centred = values - np.median(values, axis=-1, keepdims=True)
+    centred /= np.maximum(np.abs(centred).max(axis=-1, keepdims=True), 1e-300)
+    centred -= centred.mean(axis=-1, keepdims=True)
+    return centred / np.maximum(np.linalg.norm(centred, axis=-1, keepdims=True), 1e-300)

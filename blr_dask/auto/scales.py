@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from blr_dask.auto.columns import is_code
+from blr_dask.auto.columns import Inputs, is_code
 from blr_dask.auto.design import Design
 from blr_dask.core.block import Block, Floats
 from blr_dask.features import Categorical, Spline
@@ -22,6 +22,7 @@ _HATS = (3, 5, 9, 17, 33, 65, 129, 257, 513)
 _MOST_VALUES = 600  # that may each have a weight
 _OUTLIERS = 20  # the rows at each end that a line does not follow, if they lie far out
 _YEAR = 365.2425
+_YEARS = {"360_day": 360.0, "noleap": 365.0, "365_day": 365.0, "all_leap": 366.0, "366_day": 366.0}
 _SECONDS_A_DAY = 86_400
 
 
@@ -56,8 +57,9 @@ def _spline(column: str, size: int, role: Role = "plain", degree: Any = 1, **key
     return Rung(Spline(columns=(column,), size=size, degree=degree, **keys), size, role)
 
 
-def scales_of(column: str, kind: str, sample: Block, timezone: str, growth: float) -> list[Scale]:
+def scales_of(column: str, inputs: Inputs, sample: Block, timezone: str, growth: float) -> list[Scale]:
     """The readings that the column's values can support. The table has `growth` times the sample's rows."""
+    kind = inputs.kinds[column]
     if kind == "text" or (column in sample.levels and is_code(column, sample.numbers[column])):
         levels = sample.levels[column]
         counts = np.bincount(levels.codes[levels.codes >= 0])
@@ -67,7 +69,8 @@ def scales_of(column: str, kind: str, sample: Block, timezone: str, growth: floa
     values = sample.numbers[column]
     rows, present = Block(sample.rows, {column: values}), np.sort(values[~np.isnan(values)])
     if kind == "date" and present[0] < present[-1]:
-        return [Scale(column, *ladder, rows) for ladder in _calendar(column, present, timezone)]
+        ladders = _calendar(column, present, timezone, inputs.calendars.get(column))
+        return [Scale(column, *ladder, rows) for ladder in ladders]
     return [Scale(column, "curve", list(_curves(column, present)), rows)]
 
 
@@ -98,11 +101,14 @@ def _lines(column: str, ordered: Floats) -> Iterator[Rung]:
         yield _spline(column, _LINE)
 
 
-def _calendar(column: str, ordered: Floats, timezone: str) -> Iterator[tuple[Reading, list[Rung]]]:
+def _calendar(
+    column: str, ordered: Floats, timezone: str, calendar: str | None
+) -> Iterator[tuple[Reading, list[Rung]]]:
     """A trend that is flat beyond the range, the cycles that the range repeats, and passing movements."""
     distinct = np.unique(ordered)
     span, are_days = distinct[-1] - distinct[0], bool((distinct == np.round(distinct)).all())
-    zone = None if are_days or timezone == "UTC" else timezone
+    zone = None if are_days or calendar or timezone == "UTC" else timezone
+    year = _YEARS.get(calendar or "", _YEAR)
     clock = local(distinct, zone)
     times_of_day = len(np.unique(np.round(clock * _SECONDS_A_DAY) % _SECONDS_A_DAY))
 
@@ -118,17 +124,15 @@ def _calendar(column: str, ordered: Floats, timezone: str) -> Iterator[tuple[Rea
                 *(_spline(column, size, degree=0, **cycle) for size in (48, 96)),
             ]
         yield "day", rungs
-    if span >= 14 and len(np.unique(np.floor(clock) % 7)) > 1:
+    if span >= 14 and not calendar and len(np.unique(np.floor(clock) % 7)) > 1:
         yield "week", [_spline(column, 7, "opener", degree=0, period=7.0, timezone=zone)]
-    if span >= 1.5 * _YEAR and len(distinct) > 2 * span / _YEAR:
+    if span >= 1.5 * year and len(distinct) > 2 * span / year:
         sizes = [
-            size
-            for size in (4, 6, 12, 24, 52, 122, 365)
-            if size <= max(1.1 * len(distinct) * _YEAR / span, 4)
+            size for size in (4, 6, 12, 24, 52, 122, 365) if size <= max(1.1 * len(distinct) * year / span, 4)
         ]
         yield (
             "year",
-            [_spline(column, size, "opener" if size == 4 else "plain", period=_YEAR) for size in sizes],
+            [_spline(column, size, "opener" if size == 4 else "plain", period=year) for size in sizes],
         )
     if rungs := list(_movements(column, distinct, midnight=float(distinct[0] - clock[0]))):
         yield "movements", rungs

@@ -34,6 +34,11 @@ class Designs:
         self.of_product = lru_cache(count // 2)(self._of_product)
         self.of_factor = lru_cache(count)(self._of_factor)
 
+    def clear(self) -> None:
+        """Free the memory now: the caches refer to their owner, so only a collection would."""
+        self.of_product.cache_clear()
+        self.of_factor.cache_clear()
+
     def _of_factor(self, factor: Factor) -> Design:
         return self._scales[factor.scale].design(factor.step)
 
@@ -66,9 +71,10 @@ class Screen:
             self.estimates[product] = self._estimated(product)
 
     def _estimated(self, product: Product) -> Estimate:
-        parent, last = self._designs.of_product(product[:-1]), self._designs.of_factor(product[-1])
-        gain, doubt, cells = 0.0, 1.0, 0
-        if parent.size * last.size <= _MOST_CELLS:
+        designs, (gain, doubt, cells) = self._designs, (0.0, 1.0, 0)
+        sizes = (designs.of_product(product[:place]).size * each.size for place, each in enumerate(product))
+        if all(size <= _MOST_CELLS for size in sizes):
+            parent, last = designs.of_product(product[:-1]), designs.of_factor(product[-1])
             gain, doubt, cells = parent.rough_gain(last, self._model.residuals)
         if len(product) > 1 and cells > _LARGEST_SHARE * self._most_features:
             gain = 0.0

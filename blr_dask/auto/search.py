@@ -168,6 +168,7 @@ class _Search:
             idle = 0 if self.step() else idle + 1
             if idle == 2 or self.spent > effort:
                 break
+        self.designs.clear()
         weights = {piece.product: self.weights(piece) for piece in model.pieces[1:]}
         return Found(weights, model.residuals[:, 0] * model.spread)
 

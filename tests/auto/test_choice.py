@@ -159,3 +159,13 @@ def test_a_column_that_copies_the_target_is_warned_of():
     frame = table(200).assign(y=lambda frame: frame.a + frame.e)
     with pytest.warns(BlrWarning, match="'with_tax' all but copies the target 'y'"):
         blr_dask.fit(frame.assign(with_tax=(1.2 * frame.y).round(1)), target="y", features="auto")
+
+
+def test_a_year_has_the_length_of_the_calendar():
+    days = np.arange(15.0, 360 * 40, 30)
+    target = np.sin(2 * np.pi * days / 360) + np.random.default_rng(0).normal(0, 0.3, len(days))
+    inputs = auto.inputs(Auto(), {"time": "date"}, (), {"time": "360_day"})
+    choice = auto.choose(
+        Auto(), Block(len(days), {"time": days}), {"y": target}, inputs=inputs, rows=len(days)
+    )
+    assert {term.period for term in choice.terms} == {360}
