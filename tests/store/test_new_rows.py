@@ -129,6 +129,19 @@ def test_files_that_come_change_and_leave(nights, tmp_path, name):
 
 
 @FORMATS
+def test_files_that_grow_keep_their_first_rows(job, tmp_path, name):
+    job = job(source="rows.csv", predict={"output": name, "rows": "new", "quantiles": [0.2, 0.5]})
+    for version, rows in enumerate((3, 5, 20), start=1):
+        day(1, 20)[:rows].to_csv(tmp_path / "rows.csv", index=False)
+        pipeline.predict(job, model(version))
+    expected = np.repeat([1, 2, 3], [3, 2, 15]) * day(1, 20).x
+    if name == "out.zarr":
+        close(xr.open_zarr(tmp_path / name).t_quantile.sel(quantile=0.5), expected)
+    else:
+        close(pd.read_parquet(tmp_path / name)["t_quantile_0.5"], expected)
+
+
+@FORMATS
 def test_other_settings_predict_every_row_again_and_say_so(nights):
     nights.deliver(1, 2, day(1))
     nights.predict(1)

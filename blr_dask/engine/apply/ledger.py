@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -41,24 +41,31 @@ class Entry:
 
 @dataclass(frozen=True)
 class Ledger:
-    """An output's rows in order. `settings` is a digest of its variables, and `types` has each one's type."""
+    """An output's rows in order.
+
+    `settings` is a digest of its variables, and `types` has each one's type. `code` has the digests of the
+    model's functions, where they decide whether the output is current.
+    """
 
     settings: str
-    types: Mapping[str, str]
+    types: dict[str, str]
+    code: list[str | None]
     request: Request
     entries: Sequence[Entry]
 
     def as_json(self) -> dict[str, Any]:
         """Plain values, equal to what comes back from a file."""
-        request = {form: list(names) for form, names in asdict(self.request).items()}
-        entries = [list(astuple(entry)) for entry in self.entries]
-        return {"settings": self.settings, "types": dict(self.types), "request": request, "entries": entries}
+        request = {form: list(names) for form, names in vars(self.request).items()}
+        return vars(self) | {
+            "request": request,
+            "entries": [[*vars(entry).values()] for entry in self.entries],
+        }
 
     @staticmethod
     def from_json(plain: Mapping[str, Any]) -> "Ledger":
         """The inverse of `as_json`."""
         request = Request(**{form: tuple(names) for form, names in plain["request"].items()})
-        return Ledger(plain["settings"], plain["types"], request, [Entry(*each) for each in plain["entries"]])
+        return Ledger(**{**plain, "request": request, "entries": [Entry(*row) for row in plain["entries"]]})
 
 
 @dataclass(frozen=True)

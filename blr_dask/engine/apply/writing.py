@@ -5,9 +5,11 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blr_dask.engine.apply.forecast import RowWork
 from blr_dask.engine.apply.ledger import HASH_RANGE, Ledger, Piece, continued_pieces, hash_values, new_pieces
@@ -45,21 +47,20 @@ def write(prediction: Prediction, output: str, version: str, only_new: bool) -> 
         name: variable.dtype.str if variable.dtype != TEXT else "T"
         for name, variable in layout.variables.items()
     }
-    ledger = Ledger(_settings(prediction.layout), types, prediction.request, [])
+    code = [] if only_new else [source_digest(each) for each in prediction.fitted.spec.functions]
+    ledger = Ledger(_settings(prediction.layout), types, code, prediction.request, [])
     with predictions.opened(output) as place:
         earlier = _published(place, only_new)
         pieces = _pieces(prediction, version, ledger, earlier, only_new)
         kept = sum(piece.span.rows for piece in pieces if piece.earlier_start is not None)
-        code = {"code": [source_digest(each) for each in prediction.fitted.spec.functions]}
-        stored = _with_entries(ledger, pieces, {}) | ({} if only_new else code)
-        if earlier and version != UNSAVED and _is_current(earlier, layout, stored):
+        if earlier and version != UNSAVED and _is_current(earlier, layout, _with_entries(ledger, pieces, {})):
             place.clear()
             return Written(earlier.location, Outcome(), layout.rows)
         segments = [Segment(_rows(piece.span), piece.earlier_start) for piece in pieces]
         writer = place.begin(layout, segments, earlier if kept else None)
         task = _Task(prediction.forecaster, writer, earlier if kept else None, pieces)
         done = task.run(prediction)
-        location = place.publish(writer, done.receipts, stored | _with_entries(ledger, pieces, done.hashes))
+        location = place.publish(writer, done.receipts, _with_entries(ledger, pieces, done.hashes))
     return Written(location, done.outcome, kept)
 
 
@@ -186,25 +187,39 @@ class _Task:
         return replace(done, receipts=[receipt])
 
     def _columns(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
-        rows = 0
-        for span, reader in zip(part.spans, part.readers, strict=True):
-            piece = self.pieces[number := self._piece_at(span.offset)]
-            if piece.earlier_start is None:
-                found = self._predict(
-                    replace(part, spans=(span,), readers=(reader,), tick=_ignore), number, done
-                )
-            else:
-                found = self._copy(piece.earlier_start + span.start - piece.span.start, span.rows)
-            for columns in found:
-                if self.writer.layout.grows:
-                    columns[VERSION] = np.broadcast_to(
-                        np.array(piece.entry.version, TEXT), count_rows(columns)
-                    )
-                yield columns
-                part.tick(rows := rows + count_rows(columns))
+        row = first = part.spans[0].offset
+        for columns in self._predict_or_copy(part, done):
+            rows = range(row, row + count_rows(columns))
+            yield columns | {VERSION: self._versions(rows)} if self.writer.layout.grows else columns
+            row = rows.stop
+            part.tick(row - first)
 
-    def _predict(self, part: PartitionInput, number: int, done: _Done) -> Iterator[Columns]:
-        start = part.spans[0].start
+    def _predict_or_copy(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
+        """Spans that lay together in the earlier output are copied together, since they may share a chunk."""
+        for shift, group in groupby(
+            zip(part.spans, part.readers, strict=True), lambda pair: self._shift(pair[0])
+        ):
+            pairs = list(group)
+            if shift is None:
+                for span, reader in pairs:
+                    yield from self._predict(
+                        replace(part, spans=(span,), readers=(reader,), tick=_ignore), done
+                    )
+            else:
+                yield from self._copy(range(pairs[0][0].offset + shift, _rows(pairs[-1][0]).stop + shift))
+
+    def _shift(self, span: Span) -> int | None:
+        """How much later a span's rows lie in the earlier output; None if it lacks them."""
+        piece = self.pieces[self._piece_at(span.offset)]
+        return None if piece.earlier_start is None else piece.earlier_start - piece.span.offset
+
+    def _versions(self, rows: range) -> NDArray[Any]:
+        pieces = self.pieces[self._piece_at(rows.start) : self._piece_at(rows.stop - 1) + 1]
+        starts = [max(piece.span.offset, rows.start) for piece in pieces]
+        return np.array([piece.entry.version for piece in pieces], TEXT).repeat(np.diff([*starts, rows.stop]))
+
+    def _predict(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
+        number, start = self._piece_at(part.spans[0].offset), part.spans[0].start
         for block in self.forecaster.blocks(part):
             if self.writer.layout.grows:
                 done.hashes[number] += hash_values(block, start)
@@ -213,11 +228,11 @@ class _Task:
             start += block.rows
             yield {**columns, **block.raw}
 
-    def _copy(self, start: int, rows: int) -> Iterator[Columns]:
+    def _copy(self, rows: range) -> Iterator[Columns]:
         assert self.earlier
         layout = self.writer.layout
         types = {name: each.dtype for name, each in layout.variables.items() if name != VERSION}
-        for columns in self.earlier.read(range(start, start + rows), layout, types):
+        for columns in self.earlier.read(rows, layout, types):
             yield {
                 name: values if values.dtype == types[name] else as_raw(values, types[name])
                 for name, values in columns.items()

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -85,7 +85,7 @@ class PublishedParquet(Published):
 
     def write_record(self, schema: pa.Schema) -> None:
         """Write the file that `at` reads."""
-        record = jsonable(asdict(self))
+        record = vars(self) | {"attributes": jsonable(self.attributes), "parts": list(map(vars, self.parts))}
         _write_record(record.pop("location"), schema, record)
 
     def paths(self) -> list[str]:
@@ -177,9 +177,9 @@ class ParquetWriter(Writer):
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
         schema, start = self.tabulator.schema, run.start
-        texts = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
         with files.replacing(self._location_of(run)) as file:
-            with pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=texts) as writer:
+            with pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=coded) as writer:
                 for columns in in_runs_of(max(1024, min(_ROW_GROUP, _MOST_CELLS // len(schema))), parts):
                     writer.write_table(self.tabulator.table(start, columns))
                     start += count_rows(columns)

@@ -239,7 +239,8 @@ class ZarrWriter(Writer):
         paths = [f"{name}/{key}" for name, own in self.documents.items() for key in arrays.chunk_keys(own)]
         self.tidy(paths)
         if not is_url(self.location):  # each file was flushed with its own folder, but not with those above
-            above = {folder for path in paths for folder in PurePosixPath(path).parent.parents}
+            own = {path.rpartition("/")[0] for path in paths}
+            above = {folder for path in own for folder in PurePosixPath(path).parents}
             files.flush(*(f"{self.location}/{folder}" for folder in above))
         files.write(f"{self.location}/{_ROOT}", json.dumps(self._root(ledger)).encode())
         if self.is_adding:
