@@ -25,6 +25,7 @@ def remove_ours(location: str, members: Iterable[str]) -> None:
     """Remove our files from a folder, and the folder if that empties it."""
     members = set(members)
     files.remove_within(location, (path for path in files.walk(location) if is_ours(path, members)))
+    files.remove_empty_folders(location, lambda path: is_ours(path, members))
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 from blr_dask.locations import filesystem, is_url
@@ -75,19 +75,18 @@ def remove(location: str) -> None:
 
 
 def remove_within(location: str, paths: Iterable[str]) -> None:
-    """Remove files from a folder, and then the folders that this leaves empty."""
-    paths = list(paths)
+    """Remove files from a folder."""
     list(each(location, remove, [f"{location}/{path}" for path in paths]))
-    remove_empty_folders(location, paths)
 
 
-def remove_empty_folders(location: str, paths: Iterable[str]) -> None:
-    """Remove the folders, up to `location` itself, that held these paths and now hold nothing."""
-    if not is_url(location):
-        folders = {folder for path in paths for folder in PurePosixPath(path).parents}
-        for folder in sorted(folders, key=lambda folder: -len(folder.parts)):
+def remove_empty_folders(location: str, is_ours: Callable[[str], bool]) -> None:
+    """Remove the empty folders, by their paths within `location`, that are ours, and then it too if it is empty."""
+    if is_url(location) or Path(location).is_symlink():
+        return
+    for folder, _, _ in os.walk(location, topdown=False):
+        if folder == location or is_ours(folder.removeprefix(location).lstrip("/")):
             with suppress(OSError):  # it holds something else
-                Path(location, folder).rmdir()
+                Path(folder).rmdir()
 
 
 def flush(*paths: str | Path) -> None:

@@ -143,6 +143,7 @@ def test_files_of_the_user_s_stay_where_they_were_put(tmp_path, monkeypatch, can
     assert set(theirs) <= left
     assert {path for path in left if "/.out" in path} == {*theirs[1:], f"{tmp_path}/.out.zarr.lock"}
     assert xr.open_zarr(output).t_mean[0, 0] == 2
+    assert len(list(tmp_path.iterdir())) == 4 and not (tmp_path / "out.zarr/.progress").exists()
 
 
 def test_a_frame_that_changes_after_predict_does_not_change_the_predictions(model):

@@ -149,3 +149,4 @@ class Writer(ABC):
         members = {PROGRESS, *self.members()}
         spent = (path for path in found if path.startswith(f"{PROGRESS}/") or path != files.intended(path))
         files.remove_within(self.location, (path for path in spent if is_ours(path, members)))
+        files.remove_empty_folders(f"{self.location}/{PROGRESS}", lambda path: False)

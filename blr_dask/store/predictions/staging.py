@@ -3,7 +3,6 @@
 import ctypes
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,8 +69,6 @@ class DiskStaging:
             self._return_others(aside, set(earlier))
         files.flush(self.path.parent)
         self.clear()
-        with suppress(OSError):  # it is there still if it was empty from the start
-            aside.rmdir()
         return self.output
 
     def _return_others(self, aside: Path, ours: set[str]) -> None:
@@ -81,7 +78,9 @@ class DiskStaging:
             if not (self.path / path).exists():
                 (self.path / path).parent.mkdir(parents=True, exist_ok=True)
                 (aside / path).rename(self.path / path)
-        files.remove_empty_folders(str(aside), others)
+        files.remove_empty_folders(
+            str(aside), lambda path: any(each.startswith(f"{path}/") for each in others)
+        )
 
 
 def _exchange(first: Path, second: Path) -> bool:
