@@ -1,0 +1,133 @@
+"""The model as a scikit-learn regressor."""
+
+import inspect
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    validate_data,
+)
+
+from blr_dask.core.block import Floats
+from blr_dask.errors import BlrError
+from blr_dask.model import fit
+from blr_dask.noise import PerRowNoise
+
+__all__ = ["BlrRegressor"]
+
+
+class BlrRegressor(RegressorMixin, BaseEstimator):
+    """`blr_dask.fit` for pipelines and searches. The parameters are its keys, and `model_` is the fitted model.
+
+    A frame's columns keep their names and types, and an array's are `x0`, `x1`, …. Sample weights are
+    precisions: a row's noise variance is σ² over its weight, and new rows have weight 1.
+    """
+
+    def __init__(
+        self,
+        features: Any = "auto",
+        *,
+        intercept: bool = True,
+        prior: Any = "evidence",
+        noise: Any = "constant",
+        derive: dict[str, str] | None = None,
+        where: str | None = None,
+        timezone: str | None = None,
+        transform: str | None = None,
+        missing: str | None = None,
+        per: Any = None,
+        holdout: Any = None,
+        intervals: str = "normal",
+        solver: str = "auto",
+        chunk_rows: int | None = None,
+    ) -> None:
+        self.features = features
+        self.intercept = intercept
+        self.prior = prior
+        self.noise = noise
+        self.derive = derive
+        self.where = where
+        self.timezone = timezone
+        self.transform = transform
+        self.missing = missing
+        self.per = per
+        self.holdout = holdout
+        self.intervals = intervals
+        self.solver = solver
+        self.chunk_rows = chunk_rows
+
+    @property
+    def transform(self) -> str | None:
+        """The job key. scikit-learn takes whatever has this attribute for a transformer, so None hides it."""
+        if vars(self)["transform"] is None:
+            raise AttributeError("BlrRegressor is no transformer, and its parameter `transform` is None.")
+        return vars(self)["transform"]
+
+    @transform.setter
+    def transform(self, name: str | None) -> None:
+        vars(self)["transform"] = name
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, a hidden `transform` included. None of them is an estimator."""
+        return {name: vars(self)[name] for name in inspect.signature(type(self)).parameters}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one target, or one for each column of `y`."""
+        if y is None:
+            raise ValueError("BlrRegressor requires y to be passed, but the target y is None.")
+        frame = self._frame(X, reset=True)
+        values = check_array(y, ensure_2d=False, dtype=float, input_name="y", estimator=self)
+        check_consistent_length(frame, values)
+        names = ["y"] if values.ndim == 1 else [f"y{place}" for place in range(values.shape[1])]
+        self._targets, self._shape = [_unused(name, frame) for name in names], values.shape[1:]
+        frame = frame.assign(**dict(zip(self._targets, values.reshape(len(frame), -1).T, strict=True)))
+        keys = {name: value for name, value in self.get_params().items() if value is not None}
+        self._weight = None if sample_weight is None else _unused("sample_weight", frame)
+        if self._weight:
+            if self.noise != "constant":
+                raise BlrError("`sample_weight` sets the noise. Leave out one of the two.")
+            frame = frame.assign(**{self._weight: _check_sample_weight(sample_weight, values)})
+            keys["noise"] = PerRowNoise(weight=self._weight)
+        self.model_ = fit(frame, target=self._targets, **keys)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Floats | tuple[Floats, Floats]:
+        """The predictive mean and, if asked for, the standard deviation of a new observation."""
+        check_is_fitted(self, "model_")
+        frame = self._frame(X, reset=False)
+        if self._weight:
+            frame = frame.assign(**{self._weight: 1.0})
+        predicted = self.model_.predict(frame).compute()
+        mean, variance = (
+            np.column_stack([predicted[f"{name}_{kind}"] for name in self._targets]).reshape(-1, *self._shape)
+            for kind in ("mean", "variance")
+        )
+        return (mean, np.sqrt(variance)) if return_std else mean
+
+    def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
+        """The rows under the names that the fit gave their columns."""
+        if hasattr(X, "columns"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+        else:
+            frame = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(frame.shape[1])])
+        return frame.set_axis(list(names), axis=1).reset_index(drop=True)
+
+
+def _unused(name: str, frame: pd.DataFrame) -> str:
+    """The name, lengthened until no column has it in any letter case."""
+    while name in frame.columns.str.strip().str.casefold():
+        name += "_"
+    return name

@@ -1,0 +1,54 @@
+"""The scikit-learn regressor, in scikit-learn's own checks and tools."""
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import blr_dask
+from blr_dask.sklearn import BlrRegressor
+from tests.oracles import TERMS, close, table
+
+DATA = table(300)
+X, Y = DATA[["x", "z", "g"]], DATA.t
+LINEAR = [{"kind": "linear", "columns": ["x0", "x1"]}]
+EXPECTED_FAILURES = {
+    "check_sample_weight_equivalence_on_dense_data": "a weight is a precision, and not a count of equal rows",
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks():
+    results = check_estimator(BlrRegressor(), expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
+    assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
+    assert sum(each["status"] == "passed" for each in results) > 40
+
+
+@pytest.mark.parametrize("frame", [X.rename(columns={"z": "Y"}), pl.from_pandas(X).rename({"z": "Y"})])
+def test_a_frame_keeps_its_names_and_types(frame):
+    terms = [TERMS[0], TERMS[1] | {"columns": ["Y"]}, TERMS[2]]
+    mean, deviation = (
+        BlrRegressor(terms, transform="log").fit(frame, np.exp(Y)).predict(frame, return_std=True)
+    )
+    model = blr_dask.fit(DATA.assign(t=np.exp(Y)), target="t", features=TERMS, transform="log")
+    close([mean, deviation**2], model.predict(DATA)[["t_mean", "t_variance"]].to_dataarray(), 1e-6)
+
+
+def test_weights_and_several_targets_equal_least_squares():
+    x, y = X[["x", "z"]].to_numpy(), np.column_stack([Y, DATA.v])
+    ours, theirs = (
+        each.fit(x, y, DATA.v) for each in (BlrRegressor(LINEAR, prior="flat"), LinearRegression())
+    )
+    close(ours.predict(x), theirs.predict(x))
+
+
+def test_pipelines_and_searches():
+    x = X[["x", "z"]].to_numpy()
+    ours = cross_val_score(make_pipeline(StandardScaler(), BlrRegressor(LINEAR, prior="flat")), x, Y, cv=3)
+    close(ours, cross_val_score(LinearRegression(), x, Y, cv=3))
+    grid = {"features": [TERMS[2:], TERMS], "transform": [None, "log1p"]}
+    assert GridSearchCV(BlrRegressor(), grid, cv=2).fit(X, Y).best_params_["features"] == TERMS
