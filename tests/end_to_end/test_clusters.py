@@ -13,7 +13,7 @@ from blr_dask import BlrError
 from blr_dask.engine.dask import cluster
 from blr_dask.engine.dask.cluster import connected
 from blr_dask.job import load_job
-from tests.end_to_end.harness import ROOT, ROWS, free_port, is_alive, train
+from tests.end_to_end.harness import ROOT, ROWS, free_port, is_alive, train, until
 
 IN_THIS_PROCESS = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "threads_per_worker": 1}
 IN_THIS_PROCESS |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -58,6 +58,9 @@ def test_a_local_cluster_is_tuned_private_quiet_and_tidy(capfd):
     [
         ({"memory": "50MB"}, "Raise `cluster.memory`"),
         ({"address": "nonsense://127.0.0.1"}, "Cannot reach a Dask scheduler"),
+        ({"address": "tls://127.0.0.1:0"}, "no TLS credentials"),
+        ({"class_name": "os.getcwd"}, "not a Dask cluster class"),
+        ({"class_name": "distributed.SSHCluster"}, "`hosts` must be"),
         ({"class_name": "absent.Cluster"}, "Cannot import the cluster class"),
         ({"class_name": "pathlib.Path"}, "not a Dask cluster class"),
         ({"class_name": "distributed.SpecCluster", "options": {"corez": 1}}, "corez"),
@@ -71,9 +74,20 @@ def test_an_address_without_a_scheduler_or_without_workers_is_refused(monkeypatc
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
     assert "Cannot reach a Dask scheduler" in refusal(address=f"tcp://127.0.0.1:{free_port()}")
     monkeypatch.undo()
-    monkeypatch.setattr(cluster, "_WAIT_AT_ADDRESS", 0.2)
-    with LocalCluster(n_workers=0, **IN_THIS_PROCESS) as empty:
+    with dask.config.set({"blr.worker-wait": 0.2}), LocalCluster(n_workers=0, **IN_THIS_PROCESS) as empty:
         assert "No worker joined" in refusal(address=empty.scheduler_address)
+
+
+def test_a_cluster_that_has_lost_every_worker_is_given_a_stated_time(job, caplog):
+    with (
+        LocalCluster(n_workers=1, **IN_THIS_PROCESS) as own,
+        connected(address=own.scheduler_address) as client,
+    ):
+        own.scale(0)
+        until(lambda: not client.nthreads())
+        with dask.config.set({"blr.worker-wait": "500ms"}), pytest.raises(BlrError, match="no worker left"):
+            train(job)
+    assert "Waiting up to 0.5 seconds" in caplog.text
 
 
 def test_a_cluster_class_is_scaled_and_runs_a_job(job):
@@ -103,13 +117,14 @@ def test_a_worker_with_another_release_or_none_is_named(job):
 
 
 def test_the_slurm_example_submits_single_threaded_workers(tmp_path, monkeypatch):
-    for name, script in {"sbatch": f'cat "$1" >> {tmp_path}/submitted; echo 7', "scancel": "true"}.items():
+    scripts = {"sbatch": f'cat "$1" >> {tmp_path}/submitted; echo 7', "scancel": "true", "squeue": "false"}
+    for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr(cluster, "_WAIT_IN_QUEUE", 1)
     job = load_job(ROOT / "configs/slurm.yaml", ["cluster.options.scheduler_options.host=127.0.0.1"])
-    assert "No worker joined" in refusal(**dict(job.cluster))
+    with dask.config.set({"blr.worker-wait": 1}):
+        assert "No worker joined" in refusal(**dict(job.cluster))
     submitted = (tmp_path / "submitted").read_text()
     assert submitted.count("#SBATCH -p compute") == submitted.count("--nthreads 1") == 5
 

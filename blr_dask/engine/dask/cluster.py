@@ -1,5 +1,6 @@
 """A Dask client for a job: on local processes, at a scheduler's address, or on any cluster class."""
 
+import inspect
 import logging
 import os
 import pkgutil
@@ -9,26 +10,30 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
 from dask.utils import format_bytes, parse_bytes
 from distributed import Client, KilledWorker, LocalCluster, default_client
-from distributed.system import MEMORY_LIMIT
 from distributed.versions import VersionMismatchWarning
 
-from blr_dask.engine.dask.cluster_checks import refuse_other_releases, wait_for_a_worker
+from blr_dask.engine.dask.cluster_checks import refuse_other_releases
+from blr_dask.engine.dask.cluster_watch import has_fixed_hosts, jobs_tended, wait_for_a_worker
+from blr_dask.engine.dask.threads import MMAP_THRESHOLD, TRIM_THRESHOLD, default_workers, memory_limit
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 
 CONNECT_SECONDS = 5
-_WAIT_AT_ADDRESS = 120  # for workers that start together with their scheduler
-_WAIT_IN_QUEUE = 3600  # for a batch queue, or for new machines
-_LEAST_WORKER_MEMORY = 2**30
 _SMALLEST_WORKER = 400 * 2**20  # below this, Dask pauses or kills a worker that has only imported us
 _SILENT = logging.CRITICAL + 1
 
-# Dask's own trim threshold of 64 KiB has glibc page in every chunk's buffer afresh, at half the speed.
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": 2**30, "MALLOC_MMAP_THRESHOLD_": 32 * 2**20}
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": TRIM_THRESHOLD, "MALLOC_MMAP_THRESHOLD_": MMAP_THRESHOLD}
 _WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+
+_CHECK_ADDRESS = (
+    "Check `cluster.address`, which looks like tcp://host:8786, and that the scheduler is running."
+)
+_CHECK_CREDENTIALS = (
+    "Name the files in DASK_DISTRIBUTED__COMM__TLS__CA_FILE, DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and "
+    "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY, and check that the scheduler is running."
+)
 
 
 @contextmanager
@@ -40,7 +45,7 @@ def connected(
     class_name: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Iterator[Client]:
-    """Yields the default client. A cluster that is started here is also closed here."""
+    """Yield the default client. A cluster that is started here is also closed here."""
     with ExitStack() as stack:
         stack.enter_context(_quiet())
         if address:
@@ -52,7 +57,7 @@ def connected(
         else:
             client = stack.enter_context(_client(stack.enter_context(_local(workers, memory))))
         if address or class_name:
-            wait_for_a_worker(client, _WAIT_AT_ADDRESS if address else _WAIT_IN_QUEUE)
+            wait_for_a_worker(client)
             refuse_other_releases(client)
         with explained(client):
             yield client
@@ -110,8 +115,8 @@ def _environment_kept() -> Iterator[None]:
 @contextmanager
 def _local(workers: int | None, memory: str | None) -> Iterator[LocalCluster]:
     wanted = parse_bytes(memory) if memory else None
-    count = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (wanted or _LEAST_WORKER_MEMORY)))
-    if (each := wanted or MEMORY_LIMIT // count) < _SMALLEST_WORKER:
+    count = workers or (default_workers(wanted) if wanted else default_workers())
+    if (each := wanted or memory_limit() // count) < _SMALLEST_WORKER:
         raise BlrError(
             f"Each worker would have {format_bytes(each)}, and needs {format_bytes(_SMALLEST_WORKER)}. "
             + ("Raise `cluster.memory`." if wanted else "Lower `cluster.workers`.")
@@ -147,18 +152,26 @@ def _of_class(name: str, options: Mapping[str, Any] | None, workers: int | None)
             f"Cannot import the cluster class {name}: {error}. Install its package, and name it in full, "
             "such as dask_jobqueue.SLURMCluster."
         ) from None
-    if not (isinstance(kind, type) and hasattr(kind, "get_client")):
+    is_factory = inspect.isfunction(kind) and kind.__name__.endswith("Cluster")  # as SSHCluster is
+    if not (is_factory or (isinstance(kind, type) and hasattr(kind, "get_client"))):
         raise BlrError(f"{name} is not a Dask cluster class. Name one, such as dask_jobqueue.SLURMCluster.")
     with _environment_kept(), ExitStack() as stack:
         try:
             cluster = stack.enter_context(kind(**options or {}))
-            if workers:
+            if workers and not has_fixed_hosts(cluster):
                 cluster.scale(workers)
         except Exception as error:
             cause = str(error.__cause__ or error).strip().rstrip(".")
             raise BlrError(redact(f"{name} did not start: {cause}. Check `cluster.options`.")) from error
-        if not workers and getattr(cluster, "worker_spec", None) == {}:
+        if has_fixed_hosts(cluster):
+            if workers not in (None, hosts := len(cluster.worker_spec)):
+                raise BlrError(
+                    f"{name} cannot be scaled to {workers} workers: its options name {hosts}. "
+                    "Remove `cluster.workers`."
+                )
+        elif not workers and getattr(cluster, "worker_spec", None) == {}:
             cluster.scale(1)
+        stack.enter_context(jobs_tended(cluster))
         yield cluster
 
 
@@ -167,16 +180,14 @@ def _client(where: Any) -> Iterator[Client]:
     try:
         with warnings.catch_warnings(action="ignore", category=VersionMismatchWarning):  # we check our own
             client = Client(where, timeout=CONNECT_SECONDS if isinstance(where, str) else 60)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError) as error:
         with suppress(ValueError):
             if (failed := default_client()).status == "connecting":  # it made itself the default regardless
                 failed.close()
         shown = getattr(where, "scheduler_address", where)
-        raise BlrError(
-            redact(
-                f"Cannot reach a Dask scheduler at {shown}: {error}. Check `cluster.address`, which looks "
-                "like tcp://host:8786, and that the scheduler is running."
-            )
-        ) from None
+        is_encrypted = str(shown).startswith(("tls://", "wss://"))
+        cause = "there are no TLS credentials" if is_encrypted and isinstance(error, TypeError) else error
+        remedy = _CHECK_CREDENTIALS if is_encrypted else _CHECK_ADDRESS
+        raise BlrError(redact(f"Cannot reach a Dask scheduler at {shown}: {cause}. {remedy}")) from None
     with client:
         yield client

@@ -1,13 +1,10 @@
 """Whether a cluster that others started can run our tasks."""
 
-import logging
 from collections.abc import Callable
 
 from distributed import Client
 
 from blr_dask.errors import BlrError
-
-log = logging.getLogger("blr_dask")
 
 Releases = dict[str, str | None]
 
@@ -29,21 +26,8 @@ def _probe() -> Callable[[], Releases]:
     return releases
 
 
-def wait_for_a_worker(client: Client, seconds: float) -> None:
-    if client.nthreads():
-        return
-    log.info("Waiting up to %d minutes for the cluster's first worker.", seconds // 60)
-    try:
-        client.wait_for_workers(1, timeout=seconds)
-    except TimeoutError:
-        raise BlrError(
-            f"No worker joined the scheduler at {client.scheduler.address} within {seconds:g} seconds. "
-            "Start one with `dask worker`, or see the cluster's queue and logs."
-        ) from None
-
-
 def refuse_other_releases(client: Client) -> None:
-    """The scheduler unpickles every graph, so it needs the package as much as the workers do."""
+    """Refuse a worker with other releases than ours, or such a scheduler, which unpickles every graph."""
     probe = _probe()
     ours = probe()
     theirs = {f"scheduler at {client.scheduler.address}": client.run_on_scheduler(probe)}

@@ -26,4 +26,5 @@ def _checked(wanted: str | None, work: Callable[[Any], Any], part: Any) -> Any:
 
 
 def pinned(work: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The work, which first checks its worker's release."""
     return partial(_checked, _release(), work)

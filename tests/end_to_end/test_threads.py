@@ -1,0 +1,65 @@
+"""A job without a `cluster` key, which runs on threads of the command's process."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+from dask import delayed
+from distributed.system import MEMORY_LIMIT
+
+from blr_dask import BlrError
+from blr_dask.engine.dask import computing as computing_module
+from blr_dask.engine.dask import graph
+from blr_dask.engine.dask.computing import computing
+from blr_dask.engine.dask.progress import watching
+from blr_dask.engine.dask.threads import Threads, memory_limit, on_threads
+from tests.end_to_end.harness import CHUNK, ROWS, posterior, train, write_job
+
+TERMS = [{"kind": "polynomial", "columns": ["x"], "degree": 2}, {"kind": "categorical", "columns": ["group"]}]
+
+
+def test_threads_show_progress_and_give_the_bits_of_processes(tmp_path, monkeypatch):
+    here, there = (write_job(tmp_path / name, features=TERMS) for name in ("here", "there"))
+    seen = []
+    with computing({"workers": None}), watching(seen.append):
+        train(here)
+        assert graph.active_client() is None
+    assert {each.rows for each in seen if each.label == "Fitting"} == set(range(0, ROWS + 1, CHUNK))
+
+    monkeypatch.setattr(computing_module, "default_workers", lambda: 64)  # as on many cores, with a long pass
+    monkeypatch.setattr(computing_module, "_LONG_PASS", 4)
+    monkeypatch.setattr("blr_dask.engine.dask.cluster.default_workers", lambda: 1)
+    with computing({}):
+        assert graph.active_client() is None
+        train(there)
+        assert graph.active_client().status == "running"
+    assert graph.active_client() is None
+    np.testing.assert_array_equal(posterior(here).weight_mean, posterior(there).weight_mean)
+
+
+@pytest.mark.parametrize("error", [BlrError, KeyboardInterrupt])
+def test_no_task_outlives_a_pass_that_ends_early(error):
+    began, ends = threading.Event(), []
+
+    def endless():
+        began.set()
+        try:
+            for rows in range(3000):
+                graph._LocalTicker()(rows)
+                time.sleep(0.01)
+        finally:
+            ends.append(rows)
+
+    def fail():
+        began.wait()
+        raise error
+
+    with on_threads(Threads(2, print)), pytest.raises(error):
+        graph.computed(graph.merged([delayed(endless)(), delayed(fail)()], max))
+    (last,) = ends
+    assert last < 2999
+
+
+def test_the_memory_limit_is_the_one_that_dask_finds():
+    assert memory_limit() == MEMORY_LIMIT
