@@ -25,6 +25,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry blr_dask
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -41,8 +41,10 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None) -> Sea
     table = written.opened(source, written.training_request() | Request(raw=tuple(spec.derive or ())))
     spec = spec.expanded(table.groups)
     terms = _auto_of(spec.features), _auto_of(spec.noise.terms)
-    kinds = _kinds(table, spec)
-    mean, noise = (auto.inputs(term, kinds, _reserved(table, spec, term)) if term else None for term in terms)
+    kinds, calendars = _kinds(table, spec), {name: each.calendar for name, each in table.traits.items()}
+    mean, noise = (
+        auto.inputs(term, kinds, _reserved(table, spec, term), calendars) if term else None for term in terms
+    )
     candidates = Request()
     for each in filter(None, (mean, noise)):
         candidates |= Request(each.numbers, each.levels)
