@@ -116,11 +116,13 @@ class _Lease:
         return record.get("token") == self.token and _leases(self.folder)[-1:] == [self.name]
 
     def renew(self, seconds: float) -> None:
+        """Have the lease end that long from now, unless it is another's."""
         if self._is_held():
             write_record(self.location, record := self._record(seconds))
             self.until = record["until"]
 
     def check(self) -> None:
+        """Refuse to go on without the lease, or with little of it left."""
         if self.until < time.time() + LEASE_SECONDS / 2:  # renewals have been failing
             self.renew(LEASE_SECONDS)
         if not self._is_held():

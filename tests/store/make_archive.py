@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import xarray as xr
-from tests.jobs.test_model_store import FIXTURES, JOBS, NEW, fitted
 
 from blr_dask.store.models import FORMAT
+from tests.store.test_model_store import FIXTURES, JOBS, NEW, fitted
 
 
 def main():

@@ -211,7 +211,7 @@ def kill_at_each_write(monkeypatch, step, stride):
 
 
 @FORMATS
-@pytest.mark.parametrize("store", ["disk", "s3"])
+@pytest.mark.parametrize("store", ["disk", pytest.param("s3", marks=pytest.mark.processes)])
 def test_after_a_kill_readers_see_the_old_rows_or_all(job, tmp_path, name, store, monkeypatch, request):
     nights = Nights(
         job, tmp_path, f"{request.getfixturevalue('bucket') if store == 's3' else tmp_path}/{name}"

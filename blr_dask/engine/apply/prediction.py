@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from blr_dask.errors import BlrError, BlrWarning
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
-from blr_dask.store.predictions.layout import Columns, Layout, Variable, join_rows
+from blr_dask.store.predictions.layout import Columns, Layout, Variable, decode_dates, join_rows
 
 _LARGEST_SLAB = 2**21
 
@@ -67,7 +66,9 @@ class Prediction:
         )
         if self.raw.raw:
             variables |= self._lazy("copy", _copy, self.raw, self.raw.raw)
-        coordinates = {name: _decode_dates(each) for name, each in self.layout.coordinates.items()}
+        coordinates = {
+            name: decode_dates(each).drop_encoding() for name, each in self.layout.coordinates.items()
+        }
         coordinates |= {
             name: variables.pop(name) for name in self.raw.raw if name in self.table.row_coordinates
         }
@@ -103,13 +104,6 @@ def refuse_clash(names: Iterable[str]) -> None:
         raise BlrError(
             f"Two outputs would be named {clash!r}. Rename a target or that column, or take it out of `keep`."
         )
-
-
-def _decode_dates(variable: xr.Variable) -> xr.Variable:
-    """A coordinate as xarray would open it from a store, if it holds the numbers of a calendar's dates."""
-    if "calendar" not in variable.attrs or variable.dtype.kind not in "iuf" or not find_spec("cftime"):
-        return variable.drop_encoding()
-    return xr.coders.CFDatetimeCoder(use_cftime=True).decode(variable.to_base_variable())
 
 
 def _copy(part: PartitionInput) -> Columns:

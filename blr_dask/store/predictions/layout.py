@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,13 @@ class Layout:
 def plain_values(values: NDArray[Any]) -> NDArray[Any]:
     """The values, with every kind of text in the one type."""
     return values.astype(TEXT) if values.dtype.kind in "OSU" else values
+
+
+def decode_dates(coordinate: xr.Variable) -> xr.Variable:
+    """The numbers of a calendar's dates as cftime objects, if cftime is installed. Any other is returned as it is."""
+    if "calendar" not in coordinate.attrs or coordinate.dtype.kind not in "iuf" or not find_spec("cftime"):
+        return coordinate
+    return xr.coders.CFDatetimeCoder(use_cftime=True).decode(coordinate.to_base_variable())
 
 
 def count_rows(columns: Columns) -> int:

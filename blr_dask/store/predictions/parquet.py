@@ -71,12 +71,14 @@ class PublishedParquet(Published):
 
     @classmethod
     def at(cls, location: str) -> Self | None:
+        """The folder there, if it has a record."""
         if (record := _read_record(location)) is None:
             return None
         return cls(location=location, **record | {"parts": [Part(**part) for part in record["parts"]]})
 
     @staticmethod
     def members(location: str) -> list[str]:
+        """The record and the files that it names."""
         try:
             found = PublishedParquet.at(location)
         except DamagedError:
@@ -89,17 +91,21 @@ class PublishedParquet(Published):
         _write_record(record.pop("location"), schema, record)
 
     def paths(self) -> list[str]:
+        """The record and the files of rows."""
         return [_RECORD, *(part.name for part in self.parts)]
 
     def verify_file(self, path: str) -> None:
+        """Compare a whole file with its checksum."""
         _verified_bytes(
             f"{self.location}/{path}", next(part.checksum for part in self.parts if part.name == path)
         )
 
     def is_settled(self) -> bool:
+        """Whether no file was about to be added."""
         return not self.adding
 
     def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
+        """The rows, a batch at a time. Each file is verified whole."""
         wanted = [column for name in names for column in column_names(layout, name)]
         for part in self.parts:
             if part.start >= rows.stop or part.stop <= rows.start:
@@ -142,6 +148,7 @@ class ParquetWriter(Writer):
     def anew(
         cls, earlier: PublishedParquet | None, layout: Layout, segments: Sequence[Segment], key: str
     ) -> Self:
+        """Earlier files are kept whole where they can be, and each other segment becomes a file."""
         tabulator = Tabulator(layout)
         columns = [[each.name, str(each.type), str(each.metadata)] for each in tabulator.schema]
         types = digest(columns)
@@ -166,16 +173,19 @@ class ParquetWriter(Writer):
         return cls("", layout, runs, is_adding=False, tabulator=tabulator, parts=parts, kept=kept)
 
     def members(self) -> list[str]:
+        """The record and the files of rows."""
         return [_RECORD, *(part.name for part in self.parts)]
 
     def _location_of(self, run: range) -> str:
         return f"{self.location}/{next(part.name for part in self.parts if part.start == run.start)}"
 
     def begin(self) -> None:
+        """Record the file that an addition is about to write as ours."""
         if self.earlier and self.runs:
             replace(self.earlier, adding=[self.parts[-1].name]).write_record(self.tabulator.schema)
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
+        """Write a run's file. The receipt is its checksum."""
         schema, start = self.tabulator.schema, run.start
         coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
         with files.replacing(self._location_of(run)) as file:
@@ -188,9 +198,12 @@ class ParquetWriter(Writer):
             return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
 
     def verify(self, run: range, receipt: str) -> None:
+        """Compare a run's file with its checksum."""
         _verified_bytes(self._location_of(run), receipt)
 
     def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
+        """Bring in the kept files, and write the record."""
+
         def keep(name: str) -> None:
             files.link(self.kept[name], f"{self.location}/{name}")
 

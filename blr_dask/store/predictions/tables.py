@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from blr_dask.errors import BlrError
 from blr_dask.sources.values import TEXT
 from blr_dask.store.packing import jsonable
 from blr_dask.store.predictions.arrays import stored_type
-from blr_dask.store.predictions.layout import Columns, Layout, count_rows, plain_values
+from blr_dask.store.predictions.layout import Columns, Layout, count_rows, decode_dates, plain_values
 
 
 def column_names(layout: Layout, name: str) -> list[str]:
@@ -44,9 +43,9 @@ def _metadata(attributes: Mapping[str, Any]) -> dict[str, str]:
 
 def _readable(coordinate: xr.Variable) -> xr.Variable:
     """Dates of a calendar that Parquet lacks, as ISO text."""
-    if "calendar" not in coordinate.attrs or coordinate.dtype.kind not in "iuf" or not find_spec("cftime"):
+    if (decoded := decode_dates(coordinate)) is coordinate:
         return xr.Variable(coordinate.dims, plain_values(coordinate.values), coordinate.attrs)
-    dates = xr.coders.CFDatetimeCoder(use_cftime=True).decode(coordinate.to_base_variable()).values
+    dates = decoded.values
     texts = np.array([each.isoformat() for each in dates.ravel()], TEXT).reshape(dates.shape)
     return xr.Variable(coordinate.dims, texts, {"calendar": coordinate.attrs["calendar"]})
 

@@ -123,6 +123,7 @@ class PublishedZarr(Published):
 
     @classmethod
     def at(cls, location: str) -> Self | None:
+        """The store there, if its root has a record."""
         root = _read_root(location)
         if root is None or not {_RECORD, _CHECKSUM} & root["attributes"].keys():
             return None
@@ -136,23 +137,28 @@ class PublishedZarr(Published):
 
     @staticmethod
     def members(location: str) -> list[str]:
+        """The root and the arrays that it lists as `written`."""
         root = _read_root(location)
         return [_ROOT, *root["attributes"][_WRITTEN]] if root else []
 
     def paths(self) -> list[str]:
+        """The root and every chunk."""
         return [
             _ROOT,
             *(f"{name}/{key}" for name, own in self.documents.items() for key in arrays.chunk_keys(own)),
         ]
 
     def verify_file(self, path: str) -> None:
+        """Decode one chunk."""
         arrays.read_chunk(self.documents[path.partition("/")[0]], f"{self.location}/{path}")
 
     def is_settled(self) -> bool:
+        """Whether each array's own metadata is that in the root."""
         found = (content(f"{self.location}/{name}/{_ROOT}") for name in self.documents)
         return list(found) == [json.dumps(own).encode() for own in self.documents.values()]
 
     def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
+        """The rows, a chunk at a time."""
         stride = math.prod(self.chunks)
         first, *_ = layout.sizes
         length = self.rows // math.prod(size for dim, size in layout.sizes.items() if dim != first)
@@ -181,6 +187,7 @@ class ZarrWriter(Writer):
     def adding_to(
         cls, earlier: PublishedZarr, layout: Layout, segments: Sequence[Segment], key: str
     ) -> Self | None:
+        """Possible if the arrays differ only in length, and the earlier rows' coordinates are the same."""
         documents = _describe_arrays(layout, earlier.chunks)
         then, now = (
             {name: {**own, "shape": 0} for name, own in each.items()}
@@ -193,14 +200,17 @@ class ZarrWriter(Writer):
 
     @classmethod
     def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str) -> Self:
+        """Every row is written, in chunks that suit the segments."""
         chunks = _choose_chunks(layout, segments)
         runs, documents = _whole_chunks(segments, chunks), _describe_arrays(layout, chunks)
         return cls("", layout, runs, is_adding=False, chunks=chunks, documents=documents)
 
     def members(self) -> list[str]:
+        """The root and the arrays."""
         return [_ROOT, *self.documents]
 
     def begin(self) -> None:
+        """Create the arrays of a new store."""
         if self.is_adding:
             return
         self._write_documents()
@@ -215,6 +225,7 @@ class ZarrWriter(Writer):
             files.write(f"{self.location}/{name}/{_ROOT}", json.dumps(document).encode())
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
+        """Write a run's chunks. Each has its own checksum, so the receipt is empty."""
         whole = in_runs_of(math.prod(self.chunks), parts)
         for number, columns in zip(_chunk_numbers(run, self.chunks), whole, strict=True):
             for name, variable in self.layout.variables.items():
@@ -223,15 +234,17 @@ class ZarrWriter(Writer):
                 for path, values in zip(paths, columns[name].reshape(len(paths), -1), strict=True):
                     (data,) = arrays.encode(self.documents[name], values.reshape(shape)).values()
                     files.write(f"{self.location}/{path}", data)
-        return ""  # each chunk has its own checksum
+        return ""
 
     def verify(self, run: range, receipt: str) -> None:
+        """Decode a run's chunks."""
         for number in _chunk_numbers(run, self.chunks):
             for name in self.layout.variables:
                 for path in _chunk_paths(name, self.layout, self.chunks, number):
                     arrays.read_chunk(self.documents[name], f"{self.location}/{path}")
 
     def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
+        """Write the coordinates, and then the root."""
         for name, coordinate in self.layout.coordinates.items():
             for key, data in arrays.encode(self.documents[name], plain_values(coordinate.values)).items():
                 if not self.is_adding or content(f"{self.location}/{name}/{key}") != data:
