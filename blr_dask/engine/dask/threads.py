@@ -13,6 +13,7 @@ from typing import Any
 
 import dask
 import psutil
+from dask import threaded
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 
@@ -50,8 +51,8 @@ class Threads:
         """A graph's value. No task outlives a failure or Ctrl-C, so none writes after the locks are gone."""
         ended = threading.Event()
         pool = ThreadPoolExecutor(self.count, "blr", lambda: setattr(_this_thread, "ended", ended))
-        try:
-            return dask.compute(result, optimize_graph=False, scheduler="threads", pool=pool)[0]
+        try:  # a scheduler that is given by name has Dask import `distributed`
+            return dask.compute(result, optimize_graph=False, scheduler=threaded.get, pool=pool)[0]
         finally:
             ended.set()
             pool.shutdown(cancel_futures=True)
