@@ -1,20 +1,20 @@
 """A precision for each term and column, by maximum marginal likelihood."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from scipy import sparse
 
+from blr_dask.core.block import Floats
 from blr_dask.core.priors.base import Folds, Prior
 from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
 from blr_dask.core.solve.problem import Problem
-from blr_dask.core.solve.search import Optimum, search
-from blr_dask.core.structure import Structure
-
-_NOT_CONVERGED = (
-    "The evidence search stopped before it converged. The posterior is exact for the precisions reported, "
-    "but better ones may exist. Remove terms that repeat each other, or give a `normal` prior."
-)
+from blr_dask.core.solve.search import LARGEST_IN_GRAM, search
+from blr_dask.core.solve.surface import DenseSurface
+from blr_dask.core.structure import Group, Structure
+from blr_dask.errors import listing
 
 
 class Evidence(Prior):
@@ -25,35 +25,72 @@ class Evidence(Prior):
     def solve(
         self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
     ) -> Posterior:
-        norms = problem.column_norms()[structure.shrunk]
-        groups, columns = [], []
-        for group in structure.groups(problem.scales()):
-            used = np.unique(group.factor.indices)
-            design = problem.design[:, used] @ group.factor.tocsr()[used]
-            # A group that the intercept explains entirely, or that no row uses, has no evidence either way.
-            if np.linalg.norm(design) > 1e-13 * np.linalg.norm(norms @ abs(group.factor)):
-                groups.append(group)
-                columns.append(design)
-        sizes = np.array([each.shape[1] for each in columns], int)
-        labels = [group.label for group in groups]
-        if groups:
-            start = None
-            if earlier and list(earlier.figures["prior_precision"]) == labels:
-                start = 1 / np.array([*earlier.figures["prior_precision"].values()]) / earlier.noise_variance
-            found = search(problem, np.hstack(columns), sizes, start)
-        else:
-            spread = max(problem.total, problem.resolution) / max(problem.free_rows, 1)
-            found = Optimum(np.empty(0), problem.variance or spread, True)
-        del columns
-
-        count = structure.shrunk_count
-        parts = [group.factor * np.sqrt(each) for group, each in zip(groups, found.variances, strict=True)]
-        factor = sparse.hstack([sparse.csc_array((count, 0)), *parts], format="csr")
-        relative = factor / np.sqrt(found.noise_variance)
-        shrunk = under_normal_prior(problem, np.zeros(count), relative, found.noise_variance)
-        settled = found.converged or is_exact(problem, problem.rss(shrunk.mean))
-        figures = {"prior_precision": dict(zip(labels, (1 / found.variances).tolist(), strict=True))}
-        warnings = () if settled else (_NOT_CONVERGED,)
-        return completed(
-            problem, structure, shrunk, found.noise_variance, LevelPrior(0.0, factor), figures, warnings
+        groups, design = _informed(problem, structure)
+        if not groups:
+            return _without_groups(problem, structure)
+        surface = DenseSurface(problem, design, np.array([group.factor.shape[1] for group in groups]))
+        found = search(surface, _start(groups, earlier))
+        variance, relative = surface.noise_variance(found.point), found.point.ratios / surface.units
+        factor = _joined(groups, relative)
+        shrunk = surface.shrunk(found.point, factor)
+        unsettled = () if is_exact(problem, problem.rss(shrunk.mean)) else found.unsettled
+        is_capped = found.point.ratios.max() >= surface.largest
+        del surface, design, found
+        posterior = completed(
+            problem,
+            structure,
+            shrunk,
+            variance,
+            level_prior=LevelPrior(0.0, factor * np.sqrt(variance)),
+            figures=_figures(groups, relative * variance),
+            warnings=_warnings(groups, unsettled),
         )
+        return replace(posterior, amplification=LARGEST_IN_GRAM) if is_capped else posterior
+
+
+def _informed(problem: Problem, structure: Structure) -> tuple[list[Group], Floats]:
+    """The groups that have evidence, and their columns. One has none if the intercept explains it entirely."""
+    norms, groups, columns = problem.column_norms()[structure.shrunk], [], [problem.design[:, :0]]
+    for group in structure.groups(problem.scales()):
+        used = np.unique(group.factor.indices)
+        design = problem.design[:, used] @ group.factor.tocsr()[used]
+        if np.linalg.norm(design) > 1e-13 * np.linalg.norm(norms @ abs(group.factor)):
+            groups.append(group)
+            columns.append(design)
+    return groups, np.hstack(columns)
+
+
+def _without_groups(problem: Problem, structure: Structure) -> Posterior:
+    variance = problem.variance or max(problem.total, problem.resolution) / max(problem.free_rows, 1)
+    factor = sparse.csr_array((structure.shrunk_count, 0))
+    shrunk = under_normal_prior(problem, np.zeros(structure.shrunk_count), factor, variance)
+    return completed(problem, structure, shrunk, variance, LevelPrior(0.0, factor), _figures([], np.empty(0)))
+
+
+def _start(groups: Sequence[Group], earlier: Posterior | None) -> Floats | None:
+    """The groups' variances over σ² in an earlier answer; NaN for one that it lacks."""
+    if earlier is None:
+        return None
+    precisions = earlier.figures["prior_precision"]
+    return 1 / np.array([precisions.get(group.label, np.nan) for group in groups]) / earlier.noise_variance
+
+
+def _joined(groups: Sequence[Group], variances: Floats) -> sparse.csr_array:
+    """A factor of the prior's covariance."""
+    parts = [group.factor * np.sqrt(each) for group, each in zip(groups, variances, strict=True)]
+    return sparse.hstack(parts, format="csc").tocsr()
+
+
+def _figures(groups: Sequence[Group], variances: Floats) -> dict[str, dict[str, float]]:
+    pairs = zip(groups, variances.tolist(), strict=True)
+    return {"prior_precision": {group.label: 1 / each for group, each in pairs}}
+
+
+def _warnings(groups: Sequence[Group], unsettled: Sequence[int]) -> tuple[str, ...]:
+    if not unsettled:
+        return ()
+    return (
+        f"The evidence search stopped before it converged for {listing(groups[at].label for at in unsettled)}. "
+        "The posterior is exact for the precisions reported, but better ones may exist. Remove what repeats "
+        "another term, or give a `normal` prior.",
+    )

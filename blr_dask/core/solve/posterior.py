@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.linalg import lapack, solve_triangular
 
 from blr_dask.core.block import Flags, Floats, Integers
-from blr_dask.core.solve.covariance import Covariance, Rows
+from blr_dask.core.solve.covariance import Covariance, Rows, squares
 from blr_dask.core.solve.estimable import NullSpace
 from blr_dask.core.solve.problem import Problem
 from blr_dask.core.statistics.statistic import Statistic, stack_qr
@@ -124,11 +124,19 @@ def log_marginal(problem: Problem, variance: float, misfit: float, log_det: floa
 
 def under_normal_prior(problem: Problem, mean: Floats, factor: Any, variance: float) -> Shrunk:
     """For w = mean + factor·u with u ~ N(0, σ²I). Σw is never inverted, so it may be singular."""
-    upper, draws, misfit = regularised(problem.design @ factor, problem.response - problem.design @ mean)
+    solved = regularised(problem.design @ factor, problem.response - problem.design @ mean)
+    return shrunk_from_root(problem, mean, factor, variance, solved)
+
+
+def shrunk_from_root(
+    problem: Problem, mean: Floats, factor: Any, variance: float, solved: tuple[Floats, Floats, float]
+) -> Shrunk:
+    """As `under_normal_prior`, given what `regularised` returns."""
+    upper, draws, misfit = solved
     inverse = triangular_inverse(upper)
     log_det = 2 * np.log(np.abs(np.diag(upper))).sum()
     evidence = log_marginal(problem, variance, (misfit + problem.rest) / variance, log_det)
-    return Shrunk(mean + factor @ draws, factor @ inverse, len(upper) - float(np.sum(inverse**2)), evidence)
+    return Shrunk(mean + factor @ draws, factor @ inverse, len(upper) - float(squares(inverse).sum()), evidence)
 
 
 def fit_figures(problem: Problem, rss: float, dof: float, log_evidence: float | None) -> dict[str, Any]:

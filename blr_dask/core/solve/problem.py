@@ -10,7 +10,6 @@ from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.structure import Scales
 
 EPSILON = float(np.finfo(float).eps)
-_PIVOT_TOLERANCE = 1e-14  # below this share of a column's square, the Gram form holds only rounding
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,11 @@ def problems(
     statistic: Statistic, intercept: bool, variance: float | None, target_shifts: Floats
 ) -> list[Problem]:
     """One for each target, which are the statistic's last columns."""
-    size = len(statistic.matrix) - len(target_shifts)
-    reduce = _from_root if statistic.is_root else _from_gram
-    lead, design, responses, rests = reduce(statistic.matrix, int(intercept), size)
+    size = statistic.size - len(target_shifts)
+    if statistic.is_root:
+        lead, design, responses, rests = _from_root(statistic.matrix, int(intercept), size)
+    else:
+        lead, design, responses, rests = _from_gram(statistic.matrix, int(intercept), size, statistic.rows)
     shared = (statistic.rows, statistic.log_det, statistic.is_root, variance)
     return [
         Problem(lead[:, [*range(size), size + t]], design, responses[:, t], float(rests[t]), *shared, shift)
@@ -89,31 +90,46 @@ def _from_root(root: Floats, first: int, size: int) -> tuple[Floats, Floats, Flo
     return root[:first], root[first:size, first:size], root[first:size, size:], rests
 
 
-def _from_gram(gram: Floats, first: int, size: int) -> tuple[Floats, Floats, Floats, Floats]:
+def _from_gram(gram: Floats, first: int, size: int, rows: int) -> tuple[Floats, Floats, Floats, Floats]:
     """By a pivoted Cholesky factor of the scaled columns, which stops at directions that the data lacks."""
     count, targets = size - first, len(gram) - size
     lead = gram[:first] / np.sqrt(gram[:first, :1])
     centred = gram[first:size, first:] - lead[:, first:size].T * lead[:, first:] if first else gram[:size]
     norms = np.sqrt(np.diag(gram)[first:size])
     norms[norms == 0] = 1.0
-    upper, order = _pivoted_cholesky(centred[:, :count] / norms / norms[:, None])
+    # Below this share of a column's square, the sums hold only their rounding.
+    tolerance = float(np.clip(EPSILON * np.sqrt(float(rows) * size), 1e-14, 1e-11))
+    upper, order = _pivoted_cholesky(centred[:, :count] / norms / norms[:, None], tolerance)
     kept = order[: len(upper)]
     square = np.asfortranarray(upper[:, : len(upper)])
     responses = solve_triangular(square, centred[kept, count:] / norms[kept, None], trans="T")
     design = np.empty_like(upper)
     design[:, order] = upper * norms[order]
 
-    # The residual is a small difference of large sums: take it from the matrix itself, in extended precision.
-    residual = np.vstack([np.zeros((size, targets)), -np.eye(targets)])
-    residual[first + kept] = solve_triangular(square, responses) / norms[kept, None]
-    residual[:first] = -(lead @ residual) / lead[:, :1]
-    rests = [np.einsum("ij,j->i", gram, each.astype(np.longdouble)) @ each for each in residual.T]
-    return lead, design, responses, np.maximum(np.array(rests, float), 0.0)
+    weights = np.zeros((size, targets))
+    weights[first + kept] = solve_triangular(square, responses) / norms[kept, None]
+    weights[:first] = (lead[:, size:] - lead[:, :size] @ weights) / lead[:, :1]
+    totals = np.diag(gram)[size:]
+    plain = totals - np.sum(lead[:, size:] ** 2, axis=0) - np.sum(responses**2, axis=0)
+    # Huge least-squares weights magnify rounding, and a `rest` at odds with the responses misleads every prior.
+    refined = _residual_squares(gram, weights)
+    agrees = np.abs(refined - plain) <= 1e-9 * plain + 100 * tolerance * totals
+    return lead, design, responses, np.maximum(np.where(agrees, refined, plain), 0.0)
 
 
-def _pivoted_cholesky(matrix: Floats) -> tuple[Floats, np.ndarray]:
+def _residual_squares(gram: Floats, weights: Floats) -> Floats:
+    """Each target's RSS at its `weights`: a small difference of large sums, so taken in extended precision."""
+    size, result = len(weights), np.empty(weights.shape[1])
+    for target, each in enumerate(weights.T.astype(np.longdouble)):
+        own = gram[size + target]
+        fitted = np.einsum("ij,j->i", gram[:size, :size], each)
+        result[target] = (fitted - 2 * own[:size]) @ each + own[size + target]
+    return result
+
+
+def _pivoted_cholesky(matrix: Floats, tolerance: float) -> tuple[Floats, np.ndarray]:
     if not len(matrix):
         return matrix, np.arange(0)
-    factor, pivots, rank, _ = lapack.dpstrf(matrix, tol=_PIVOT_TOLERANCE)
-    rank = np.count_nonzero(np.diag(factor)[:rank] ** 2 > _PIVOT_TOLERANCE)  # LAPACK spares the first pivot
+    factor, pivots, rank, _ = lapack.dpstrf(matrix, tol=tolerance)
+    rank = np.count_nonzero(np.diag(factor)[:rank] ** 2 > tolerance)  # LAPACK spares the first pivot
     return np.triu(factor[:rank]), pivots - 1
