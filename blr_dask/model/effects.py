@@ -58,7 +58,7 @@ def _mean_splits(fitted: Fitted, readings: Sequence[Reading], *, by_rows: bool) 
     for target, posterior in enumerate(fitted.posteriors):
         moments = row_moments(fitted, target)
         centre = moments if by_rows else Moments(fitted, fitted.statistics[target])
-        weights = np.column_stack([posterior.mean, posterior.factor]) if overlaps else posterior.mean[:, None]
+        weights = np.column_stack([posterior.mean, posterior.root()]) if overlaps else posterior.mean[:, None]
         parts = shares(readings, weights, moments.gram, moments.rows)
         yield _Split(parts, centre.means * fitted.features.intercept, posterior)
 

@@ -29,8 +29,6 @@ def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterio
 
 def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]:
     """A statistic and a posterior for each target."""
-    if "forms" not in tree:
-        tree = tree | solution_from_format_1(tree, ModelSpec.parse(tree["spec"]))
     statistics = [Statistic(*each) for each in tree["statistics"]]
     forms = [Covariance(*each) for each in tree["forms"]]
     posteriors = [_posterior(each, forms) for each in tree["posteriors"]]

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from blr_dask.engine.fitted import Fitted
 from blr_dask.features.base import Term
 from blr_dask.model.terms import term_figures
@@ -29,7 +27,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     for name, each in zip(fitted.spec.target, fitted.posteriors, strict=True):
         targets[name] = {
             "mean": each.weights,
-            "std": np.linalg.norm(each.factor_of_weights(fitted.features.structure), axis=1),
+            "std": each.weight_std(fitted.features.structure),
             "noise_variance": each.noise_variance,
             "variance_is_approximate": False,
             **each.figures,

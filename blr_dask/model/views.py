@@ -37,3 +37,8 @@ def statistics(fitted: Fitted) -> xr.Dataset:
     return xr.Dataset(
         {"gram": (_MATRIX, np.array(grams)), "moment": (_VECTOR, np.array(moments))}, _labels(fitted)
     )
+
+
+def published(fitted: Fitted) -> xr.Dataset:
+    """The arrays in a version's Zarr group."""
+    return posterior(fitted).merge(statistics(fitted), compat="override")

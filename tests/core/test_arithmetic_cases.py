@@ -97,7 +97,7 @@ def test_a_term_on_a_constant_column_is_refused(kind):
 def test_a_search_stopped_early_warns_and_reports_its_own_precisions(monkeypatch):
     monkeypatch.setattr("blr_dask.core.solve.search.MOST_STEPS", 1)
     terms = [{"kind": "linear", "columns": ["x", "z"]}, TERMS[2]]
-    with pytest.warns(BlrWarning, match="stopped before it converged"):
+    with pytest.warns(BlrWarning, match="stopped before it converged for [xzg]"):
         early = blr_dask.fit(table(), target="t", features=terms)
     found = early.summary()["targets"]["t"]
     prior = {"kind": "normal", "precision": [found["prior_precision"][name] for name in "xzggg"]}

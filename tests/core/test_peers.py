@@ -68,18 +68,18 @@ def test_ridge_and_lasso_against_scikit_learn(strength):
 @pytest.mark.parametrize("solver", ["gram", "qr"])
 @pytest.mark.parametrize("q", [1, 2])
 def test_the_path_equals_refitting_on_each_fold(q, solver):
-    found = fit({"kind": "penalty", "strength": "cv", "q": q, "folds": 7}, solver=solver).summary()[
-        "targets"
-    ]["y"]
+    noisy = Y + np.random.default_rng(1).normal(0, 8, 203)  # so that shrinkage helps
+    prior = {"kind": "penalty", "strength": "cv", "q": q, "folds": 7}
+    found = fit(prior, DATA.assign(y=noisy), solver=solver).summary()["targets"]["y"]
     strengths, errors = found["cross_validation"].values()
     folds = Folds(7)(Span(0, "", "", 0, len(X), 0), 0, Block(len(X)))
     assert np.ptp(np.bincount(folds)) <= 1
     for strength, error in list(zip(strengths, errors, strict=True))[::9]:
         lasso = linear_model.Lasso(strength / 2 / 174, tol=1e-12, max_iter=10**6)
         held_out = cross_val_predict(
-            lasso if q == 1 else linear_model.Ridge(strength), X, Y, cv=PredefinedSplit(folds)
+            lasso if q == 1 else linear_model.Ridge(strength), X, noisy, cv=PredefinedSplit(folds)
         )
-        close(error, np.mean((held_out - Y) ** 2), 1e-7)
+        close(error, np.mean((held_out - noisy) ** 2), 1e-7)
     assert found["strength"] == strengths[np.argmin(errors)] and 0 < np.argmin(errors) < len(errors) - 1
 
 

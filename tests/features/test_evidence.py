@@ -76,3 +76,20 @@ def test_weights_stay_in_the_users_units_and_a_product_brings_its_margins():
     np.testing.assert_allclose(model.posterior.weight_mean[0], [1, 2, 0, 0], atol=2e-3)
     flat = blr_dask.fit(data, target="t", features=[Product(of=[X, Z])], prior="flat")
     assert flat.summary()["features"] == ["intercept", "x*z"]
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        [curve(6), curve(20), G],
+        [curve(6), G, Product(of=[G, curve(13)])],
+        [curve(13), G, Spline(columns="v", size=5), Product(of=[curve(6), Spline(columns="v", size=5)])],
+    ],
+)
+def test_detail_that_no_curve_can_fit_blows_none_up(features):
+    data = table(20_000)
+    data["t"] = np.sin(2 * data.x) + 0.3 * np.sign(np.sin(9 * data.x)) + 0.1 * (data.g == "a") + 0.1 * data.v
+    model = blr_dask.fit(data, target="t", features=features)
+    assert max(abs(each.effect_mean).max() for each in model.effects().values()) < 5
+    new = model.predict(data[:50].assign(g=["a", "a", "new", "b", "c"] * 10))
+    assert new.t_variance.max() < 1

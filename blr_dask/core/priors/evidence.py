@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Floats
+from blr_dask.core.block import Floats, Integers
 from blr_dask.core.priors.base import Folds, Prior
+from blr_dask.core.solve.covariance import squares
 from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
 from blr_dask.core.solve.problem import Problem
 from blr_dask.core.solve.search import LARGEST_IN_GRAM, search
@@ -28,7 +29,7 @@ class Evidence(Prior):
         groups, design = _informed(problem, structure)
         if not groups:
             return _without_groups(problem, structure)
-        surface = DenseSurface(problem, design, np.array([group.factor.shape[1] for group in groups]))
+        surface = DenseSurface(problem, design, _sizes(groups))
         found = search(surface, _start(groups, earlier))
         variance, relative = surface.noise_variance(found.point), found.point.ratios / surface.units
         factor = _joined(groups, relative)
@@ -50,14 +51,19 @@ class Evidence(Prior):
 
 def _informed(problem: Problem, structure: Structure) -> tuple[list[Group], Floats]:
     """The groups that have evidence, and their columns. One has none if the intercept explains it entirely."""
-    norms, groups, columns = problem.column_norms()[structure.shrunk], [], [problem.design[:, :0]]
-    for group in structure.groups(problem.scales()):
-        used = np.unique(group.factor.indices)
-        design = problem.design[:, used] @ group.factor.tocsr()[used]
-        if np.linalg.norm(design) > 1e-13 * np.linalg.norm(norms @ abs(group.factor)):
-            groups.append(group)
-            columns.append(design)
-    return groups, np.hstack(columns)
+    groups = structure.groups(problem.scales())
+    if not groups:
+        return [], problem.design
+    factor, sizes = _joined(groups), _sizes(groups)
+    design, bounds = problem.design @ factor, problem.column_norms()[structure.shrunk] @ abs(factor)
+    owners = np.repeat(np.arange(len(groups)), sizes)
+    has_evidence = np.bincount(owners, squares(design.T)) > 1e-26 * np.bincount(owners, bounds**2)
+    chosen = [group for group, flag in zip(groups, has_evidence, strict=True) if flag]
+    return chosen, design if has_evidence.all() else design[:, has_evidence[owners]]
+
+
+def _sizes(groups: Sequence[Group]) -> Integers:
+    return np.array([group.factor.shape[1] for group in groups])
 
 
 def _without_groups(problem: Problem, structure: Structure) -> Posterior:
@@ -75,10 +81,12 @@ def _start(groups: Sequence[Group], earlier: Posterior | None) -> Floats | None:
     return 1 / np.array([precisions.get(group.label, np.nan) for group in groups]) / earlier.noise_variance
 
 
-def _joined(groups: Sequence[Group], variances: Floats) -> sparse.csr_array:
+def _joined(groups: Sequence[Group], variances: Floats | None = None) -> sparse.csr_array:
     """A factor of the prior's covariance."""
-    parts = [group.factor * np.sqrt(each) for group, each in zip(groups, variances, strict=True)]
-    return sparse.hstack(parts, format="csc").tocsr()
+    factor = sparse.hstack([group.factor for group in groups], format="csc").astype(float).tocsr()
+    if variances is not None:
+        factor.data *= np.repeat(np.sqrt(variances), _sizes(groups))[factor.indices]
+    return factor
 
 
 def _figures(groups: Sequence[Group], variances: Floats) -> dict[str, dict[str, float]]:

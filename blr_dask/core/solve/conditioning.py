@@ -3,6 +3,7 @@
 import numpy as np
 
 from blr_dask.core.block import Flags, Floats
+from blr_dask.core.solve.covariance import squares
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem
 from blr_dask.core.structure import Structure
@@ -35,7 +36,7 @@ def amplification(
         causes.append((problem.accumulated / max(rss, problem.rows * problem.variance), "the noise is tiny"))
     inflation = _inflation(gram, structure.dense)
     if posterior.noise_variance > 0:
-        spread = posterior.form.diagonal()
+        spread = squares(posterior.form.factor)
         inflation = np.minimum(inflation, spread * np.diag(gram)[: len(spread)])
     inflation = np.maximum(inflation, _inflation(gram, structure.dense & structure.unbounded))
     worst = len(inflation) - 1 - int(np.argmax(inflation[::-1]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ from scipy import sparse
 from blr_dask.core.block import Floats
 from blr_dask.core.statistics.statistic import Statistic
 
-Rows = Floats | sparse.csr_array  # (rows, weights): features of rows, or sums of them
+Rows: TypeAlias = Floats | sparse.csr_array  # (rows, weights): features of rows, or sums of them
 _BATCH_ENTRIES = 2**22
 
 
@@ -23,9 +24,9 @@ class Covariance:
     factor: Floats
     is_delicate: bool = False
 
-    def diagonal(self) -> Floats:
-        """Each weight's own variance."""
-        return squares(self.factor)
+    def root(self) -> Floats:
+        """A dense factor."""
+        return self.factor
 
     def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
         """The variance of (row − about)·w for each row."""

@@ -70,7 +70,9 @@ class Posterior:
 
     def weight_std(self, structure: Structure) -> Floats:
         """The standard deviations of `weights`."""
-        unit = self.weight_form.diagonal() if self.weight_form else self.form.variances(structure.unshift)
+        unit = (
+            squares(self.weight_form.factor) if self.weight_form else self.form.variances(structure.unshift)
+        )
         return np.sqrt(self.noise_variance * unit)
 
     def weight_covariance(self, structure: Structure, rows: Integers, columns: Integers) -> Floats:
@@ -80,13 +82,9 @@ class Posterior:
         right = left if np.array_equal(rows, columns) else units[columns]
         return self.noise_variance * (self.weight_form or self.form).between(left, right)
 
-    @property
-    def factor(self) -> Floats:
-        return np.sqrt(self.noise_variance) * self.form.factor
-
-    def factor_of_weights(self, structure: Structure) -> Floats:
-        unit = self.weight_form.factor if self.weight_form else structure.unshift @ self.form.factor
-        return np.sqrt(self.noise_variance) * unit
+    def root(self) -> Floats:
+        """An F (weights, rank) with FFᵀ = S: exactly so, or for a huge factor to about a tenth."""
+        return np.sqrt(self.noise_variance) * self.form.root()
 
 
 @dataclass(frozen=True)
@@ -136,7 +134,9 @@ def shrunk_from_root(
     inverse = triangular_inverse(upper)
     log_det = 2 * np.log(np.abs(np.diag(upper))).sum()
     evidence = log_marginal(problem, variance, (misfit + problem.rest) / variance, log_det)
-    return Shrunk(mean + factor @ draws, factor @ inverse, len(upper) - float(squares(inverse).sum()), evidence)
+    return Shrunk(
+        mean + factor @ draws, factor @ inverse, len(upper) - float(squares(inverse).sum()), evidence
+    )
 
 
 def fit_figures(problem: Problem, rss: float, dof: float, log_evidence: float | None) -> dict[str, Any]:

@@ -125,7 +125,11 @@ def _descend(surface: Surface[P], first: Floats, near: bool, rival: P | None = N
                 break
         else:
             break
-        if rival and point.misfit > rival.misfit - surface.noise_variance(rival) and surface.rise(rival, point) > 0:
+        if (
+            rival
+            and point.misfit > rival.misfit - surface.noise_variance(rival)
+            and surface.rise(rival, point) > 0
+        ):
             return Optimum(point)
         if promised < 1e-9:  # the step just taken has squared the error
             return Optimum(point)

@@ -12,6 +12,7 @@ import numpy as np
 from blr_dask.core.block import Floats
 from blr_dask.core.priors import Evidence, Prior
 from blr_dask.core.solve.conditioning import amplification
+from blr_dask.core.solve.covariance import squares
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem, problems
 from blr_dask.core.statistics.statistic import Statistic
@@ -125,5 +126,5 @@ class Solver:
 
 def _marked_if_delicate(posterior: Posterior, statistic: Statistic) -> Posterior:
     typical = np.exp(statistic.log_det / statistic.rows)
-    is_delicate = not posterior.form.diagonal().max() < 1e5 * typical
+    is_delicate = not squares(posterior.form.factor).max() < 1e5 * typical
     return replace(posterior, form=replace(posterior.form, is_delicate=is_delicate))
