@@ -22,7 +22,8 @@ def figures(model):
 
 def test_the_intercept_is_uncertain_too():
     model = fit({"x": [99, 100, 101], "y": [1, 2, 3]}, noise=UNIT)
-    close(model.predict(pd.DataFrame({"x": [100, 0]})).y_variance, [4 / 3, 15004 / 3], 1e-12)
+    with pytest.warns(BlrWarning, match="far outside"):
+        close(model.predict(pd.DataFrame({"x": [100, 0]})).y_variance, [4 / 3, 15004 / 3], 1e-12)
 
 
 def test_evidence_includes_the_noise_determinant():

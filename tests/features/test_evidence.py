@@ -78,6 +78,10 @@ def test_weights_stay_in_the_users_units_and_a_product_brings_its_margins():
     assert flat.summary()["features"] == ["intercept", "x*z"]
 
 
+def curve(size):
+    return Spline(columns="x", size=size)
+
+
 @pytest.mark.parametrize(
     "features",
     [

@@ -41,11 +41,14 @@ class Predictor:
         if not self._by_entries:
             spread = projected(tile, self._matrix)
             return np.einsum("ij,ij->i", spread, spread)
-        from blr_dask.core.statistics import sparse
+        from blr_dask.core.statistics import runs, sparse
 
         cross = np.ascontiguousarray(self._matrix[:, tile.columns])
         variance = np.einsum("ij,ij->j", cross[tile.columns] @ tile.dense, tile.dense)
-        sparse.add_quadratic(tile.index, tile.value, self._matrix, variance)
+        starts, singles = runs.divided(tile.index)
+        if len(starts):
+            runs.add_run_quadratic(tile.index, tile.value, starts, singles, self._matrix, variance)
+        sparse.add_quadratic(tile.index[singles], tile.value[singles], self._matrix, variance)
         if len(tile.columns) > sparse.FEW_DENSE:
             dense = np.ascontiguousarray(tile.dense.T)
             sparse.add_cross_quadratic(tile.index, tile.value, dense, cross, variance)

@@ -15,7 +15,8 @@ from scipy.optimize import nnls
 
 from blr_dask.core.block import Floats, Integers
 
-MOST_STEPS = 200
+MOST_STEPS, _STEPS_TO_WIN = 200, 4
+_SETTLED, _SETTLED_IF_MANY, _MANY_WEIGHTS = 1e-9, 1e-4, 1500  # the fall in cost that a last step promises
 _SMALLEST = 1e-10  # a group's prior variance, over the variance of its estimate
 LARGEST_IN_GRAM = 1e14  # past this, groups that cancel would fit the data with their rounding
 
@@ -107,12 +108,13 @@ def search(surface: Surface[P], start: Floats | None = None) -> Optimum[P]:
 
 
 def _descend(surface: Surface[P], first: Floats, near: bool, rival: P | None = None) -> Optimum[P]:
-    """To the local optimum, or until it has lost the better fit that could have beaten a `rival`."""
+    """To the local optimum, or until a few steps have failed to beat a `rival`."""
     first = np.clip(first, _SMALLEST, surface.largest)
     while (point := surface.at(first)) is None:
         first = first / 100
     promised, polished = 0.0 if near else np.inf, 0
-    for _ in range(MOST_STEPS):
+    settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
+    for count in range(1, MOST_STEPS + 1):
         step, gains = _step(surface, point, near=promised < 3.0)
         promised, rounding = float(gains.sum()), surface.rounding(point)
         polished += promised < 1e-7 + rounding
@@ -125,13 +127,9 @@ def _descend(surface: Surface[P], first: Floats, near: bool, rival: P | None = N
                 break
         else:
             break
-        if (
-            rival
-            and point.misfit > rival.misfit - surface.noise_variance(rival)
-            and surface.rise(rival, point) > 0
-        ):
+        if rival and count >= _STEPS_TO_WIN and surface.rise(rival, point) > 0:
             return Optimum(point)
-        if promised < 1e-9:  # the step just taken has squared the error
+        if promised < settled:  # the step just taken has squared the error
             return Optimum(point)
     if promised < 1e-2:
         return Optimum(point)
