@@ -6,14 +6,21 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import scale, speed, workloads
+from benchmarks import nights, scale, speed, workloads
 
 SPEED = {
     "linear": (speed.linear, workloads.LINEAR),
     "basis": (speed.basis, workloads.BASIS),
     "additive": (speed.additive, workloads.ADDITIVE),
 }
-SCALE = {"billion": scale.billion, "lazy": scale.lazy, "chunks": scale.chunks, "features": scale.features}
+SCALE = {
+    "billion": scale.billion,
+    "lazy": scale.lazy,
+    "chunks": scale.chunks,
+    "features": scale.features,
+    "nights": nights.nights,
+    "backtest": nights.backtest,
+}
 
 
 def main() -> None:

@@ -38,7 +38,8 @@ def _fit_and_save(job: Job) -> None:
     fitting.fit(job.source, job.spec(), StatisticsCache(f"{job.model}-saved", uuid.uuid4().hex))
 
 
-def _ours(workload: Workload, folder: Path) -> Timing:
+def _ours(workload: Workload, folder: Path) -> tuple[Timing, Timing]:
+    """A fit on a running cluster, and a whole `blr fit` process."""
     job, rows = workload.job(folder), workload.rows
     with connected(workers=2):
         ours = timed("blr-dask", rows, partial(_fit, job))
@@ -46,12 +47,11 @@ def _ours(workload: Workload, folder: Path) -> Timing:
         timed("blr-dask, and publishing the model", rows, partial(pipeline.train, job, True))
     shutil.rmtree(f"{job.model}-saved")
     print(f"  => saving adds {saving.seconds / ours.seconds - 1:.1%} (target: under 10%)")
-    (path := folder / "job.yaml").write_text(yaml.safe_dump(workload.keys(folder, cluster={"workers": 2})))
+    (path := folder / "job.yaml").write_text(yaml.safe_dump(workload.keys(folder)))
     command = partial(
         subprocess.run, [sys.executable, "-m", "blr_dask", "fit", path], capture_output=True, check=True
     )
-    timed("`blr fit`, cold, with its cluster's start", rows, command, repeats=1, warm_up=False)
-    return ours
+    return ours, timed("`blr fit`, cold, the whole process", rows, command, repeats=1, warm_up=False)
 
 
 def _on_dask(name: str, rows: int, work: Callable[..., Any], repeats: int = 5) -> Timing:
@@ -93,10 +93,10 @@ def _python_peers(
 
 
 def linear(workload: Workload, folder: Path) -> None:
-    ours, names, rows = _ours(workload, folder), inputs(32), workload.rows
+    (ours, _), names, rows = _ours(workload, folder), inputs(32), workload.rows
     reading = partial(limits.reading, store=workload.store(folder), columns=[*names, "t"], rows=rows)
-    ratio(ours, _on_dask("only reading the store, with zarr", rows, partial(reading, raw=False)), 0.65)
-    ratio(ours, _on_dask("only decompressing its chunk files", rows, partial(reading, raw=True)), 0.65)
+    ratio(ours, _on_dask("only reading the store, with zarr", rows, partial(reading, raw=False)), 0.9)
+    ratio(ours, _on_dask("only decompressing its chunk files", rows, partial(reading, raw=True)))
     job = workload.job(folder, source=workload.parquet(folder))
     parquet = _on_dask("blr-dask, Parquet", rows, lambda _: _fit(job))
     _agree(parquet.name, _sums(parquet.answer), _sums(ours.answer), 1e-10)
@@ -108,8 +108,8 @@ def linear(workload: Workload, folder: Path) -> None:
 
 
 def basis(workload: Workload, folder: Path) -> None:
-    ours, rows = _ours(workload, folder), workload.rows
-    ratio(ours, _on_dask("only syrk", rows, partial(limits.syrk, size=258, rows=rows), 3), 0.5)
+    (ours, _), rows = _ours(workload, folder), workload.rows
+    ratio(ours, _on_dask("only syrk", rows, partial(limits.syrk, size=258, rows=rows), 3), 0.65)
     with connected(workers=1):
         ratio(ours, timed("blr-dask, one worker", rows, partial(_fit, workload.job(folder)), 3), 1.8)
     (state,) = fitted_of(ours.answer).features.states
@@ -117,7 +117,7 @@ def basis(workload: Workload, folder: Path) -> None:
 
 
 def additive(workload: Workload, folder: Path) -> None:
-    ours, rows = _ours(workload, folder), workload.rows
+    (ours, cold), rows = _ours(workload, folder), workload.rows
     ratio(
         ours, _on_dask("only dense syrk", rows // 10, partial(limits.syrk, size=782, rows=rows // 10), 3), 8
     )
@@ -130,11 +130,12 @@ def additive(workload: Workload, folder: Path) -> None:
         plain = timed("blr-dask, varying noise taken as constant", rows, partial(_fit, varying), 3)
         varying = workload.job(folder, target="u", noise={"kind": "learned", "features": workload.features})
         learned = timed("blr-dask, noise learned on every term", rows, partial(_fit, varying), 3)
-    print(f"  => learned noise costs {learned.seconds / plain.seconds:.1f} plain fits (target: at most 6)")
+    print(f"  => learned noise costs {learned.seconds / plain.seconds:.1f} plain fits (target: at most 4)")
     fit, predict = peers.bam(workload.frame(folder, 0, rows), folder, rows // 4)
     if fit and predict:
         written = xr.open_zarr(predicting.answer.location).isel(row=slice(1000))
         _agree(fit.name, fit.answer, written.t_mean, 0.01)
         _agree(predict.name, predict.answer, np.sqrt(written.t_model_variance), 0.05)
-    ratio(ours, fit, 10)
+    ratio(ours, fit, 14)
+    ratio(cold, fit, 4)
     ratio(predicting, predict, 25)
