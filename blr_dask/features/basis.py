@@ -108,12 +108,13 @@ class Basis:
         groups = self.groups(scales)
         return groups[1:] if self.key in company.outdone else groups
 
-    def shift(self, sign: int) -> sparse.csr_array:
+    def shift(self, sign: int) -> sparse.csc_array:
         """The user's features as sums of the shifted ones, or with sign −1 the reverse.
 
         It has a column for each feature, and rows for a constant 1, for its margins and for itself.
         """
-        return sparse.eye_array(self.size + 1, self.size, k=-1, format="csr")
+        steps = np.arange(self.size + 1)
+        return sparse.csc_array((np.ones(self.size), steps[1:], steps), (self.size + 1, self.size))
 
     def entries(self, block: Block) -> Entries:
         """The index and value of each row's entries, whether dense or sparse."""

@@ -176,11 +176,14 @@ class FeatureMap:
         )
 
     def _shift(self, sign: int) -> sparse.csr_array:
-        columns = [
-            _with_rows_at(basis.shift(sign), np.append(0, self._reach(position)), self.size)
-            for position, basis in enumerate(self.bases)
-        ]
-        return sparse.hstack(columns, format="csc").tocsr()
+        rows, columns, values = [], [], []
+        for position, (basis, place) in enumerate(zip(self.bases, self.places, strict=True)):
+            own = basis.shift(sign)
+            rows.append(np.append(0, self._reach(position))[own.indices])
+            columns.append(np.repeat(np.arange(place.start, place.stop), np.diff(own.indptr)))
+            values.append(own.data)
+        entries = (np.concatenate(values), (np.concatenate(rows), np.concatenate(columns)))
+        return sparse.csr_array(entries, (self.size, self.size))
 
     def _groups(self, scales: Scales) -> list[Group]:
         first, groups = int(self.intercept), []
@@ -202,8 +205,10 @@ def _is_by_level(basis: Basis, column: str) -> bool:
     return factors == [column] and not isinstance(basis, SeenCells)
 
 
-def _with_rows_at(matrix: sparse.sparray, rows: Integers, height: int) -> sparse.csc_array:
+def _with_rows_at(matrix: sparse.csc_array, rows: Integers, height: int) -> sparse.csc_array:
     """A taller matrix that has these rows at those places. Rows that share a place are added."""
-    entries = sparse.coo_array(matrix)
-    entries.eliminate_zeros()
-    return sparse.csc_array((entries.data, (rows[entries.row], entries.col)), (height, entries.shape[1]))
+    entries = (matrix.data.copy(), rows[matrix.indices], matrix.indptr.copy())
+    taller = sparse.csc_array(entries, (height, matrix.shape[1]))
+    taller.sum_duplicates()
+    taller.eliminate_zeros()
+    return taller

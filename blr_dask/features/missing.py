@@ -90,8 +90,8 @@ class OrMissing(Basis):
         signs = np.where(lacking, -1.0, 1.0)
         return np.vstack([high_index, low_index]), np.vstack([high_value, signs * low_value]) / 2
 
-    def shift(self, sign: int) -> sparse.csr_array:
-        return sparse.block_diag([self.plain.shift(sign), sparse.eye_array(len(self.missing))], format="csr")
+    def shift(self, sign: int) -> sparse.csc_array:
+        return sparse.block_diag([self.plain.shift(sign), sparse.eye_array(len(self.missing))], format="csc")
 
     def groups(self, scales: Scales | None) -> list[Group]:
         """Each indicator has its own precision, about the mean effect of the rows that have a value."""

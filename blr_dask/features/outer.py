@@ -102,10 +102,10 @@ class Outer(Basis):
             blocks.insert(0, sparse.csr_array((1, blocks[0].shape[1])))
         return sparse.vstack(blocks, format="csc")
 
-    def shift(self, sign: int) -> sparse.csr_array:
+    def shift(self, sign: int) -> sparse.csc_array:
         if len(self._subsets) == 1:
             return super().shift(sign)
-        return self._expanded([part.shift(sign) for part in self.parts]).tocsr()
+        return self._expanded([part.shift(sign) for part in self.parts])
 
     def _means(self, place: int, scales: Scales | None) -> Floats | None:
         """A shifted part's means over the rows, if they can be summed from those of the product or a margin."""

@@ -53,28 +53,39 @@ class Monomials(Basis):
             else:
                 np.multiply(value[self.places[factors[:-1]]], value[factors[-1]], out=value[place])
 
-    def _expansion(self, offsets: Floats) -> sparse.csr_array:
-        """The monomials of y + offsets, as columns over 1 and the monomials of y."""
+    def _expansion(self, offsets: Floats) -> list[dict[int, float]]:
+        """For each monomial of y + offsets, its coefficients on the monomials of y by place, and on 1 at −1."""
         expanded: dict[tuple[int, ...], dict[tuple[int, ...], float]] = {(): {(): 1.0}}
-        entries = []
-        for place, factors in enumerate(self.factors):
+        columns = []
+        for factors in self.factors:
             terms = expanded[factors] = {}
             for lower, coefficient in expanded[factors[:-1]].items():
                 higher = (*lower, factors[-1])
                 terms[higher] = terms.get(higher, 0.0) + coefficient
                 terms[lower] = terms.get(lower, 0.0) + coefficient * offsets[factors[-1]]
-            entries += [(self.places.get(monomial, -1) + 1, place, each) for monomial, each in terms.items()]
-        rows, columns, values = zip(*entries, strict=True)
-        return sparse.csr_array((values, (rows, columns)), (self.size + 1, self.size))
+            columns.append({self.places.get(monomial, -1): each for monomial, each in terms.items() if each})
+        return columns
 
-    def shift(self, sign: int) -> sparse.csr_array:
-        return self._expansion(sign * self.centres) if self.centres.any() else super().shift(sign)
+    def shift(self, sign: int) -> sparse.csc_array:
+        if not self.centres.any():
+            return super().shift(sign)
+        return _matrix(self._expansion(sign * self.centres), -1, self.size)
 
     def groups(self, scales: Scales | None) -> list[Group]:
         """Each monomial about the mean has its own precision, so neither units nor origin matter."""
         means = scales.means[: len(self.numbers)] if scales else np.zeros(len(self.numbers))
-        centred = self._expansion(-means)[1:].tocsc()
-        return [Group(name, centred[:, [place]]) for place, name in enumerate(self.names())]
+        pairs = zip(self.names(), self._expansion(-means), strict=True)
+        return [Group(name, _matrix([column], 0, self.size)) for name, column in pairs]
+
+
+def _matrix(columns: Sequence[dict[int, float]], first: int, stop: int) -> sparse.csc_array:
+    """The columns' entries in the rows from `first` up to `stop`."""
+    kept = [sorted(entry for entry in column.items() if entry[0] >= first) for column in columns]
+    rows, values = zip(*(entry for column in kept for entry in column), strict=True)
+    starts = np.cumsum([0, *map(len, kept)])
+    return sparse.csc_array(
+        (np.array(values), np.subtract(rows, first), starts), (stop - first, len(columns))
+    )
 
 
 class _Centred(ColumnTerm):

@@ -146,11 +146,15 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
         damping = np.concatenate([_damping(features.bases[each]) for each in lower]) / rows
         solve, cross = _solver(gram(columns, columns), damping), gram(columns, reading.columns)
         if own.shape[1] > len(own):
-            moved = solve(cross.toarray() if sparse.issparse(cross) else cross) @ own
+            moved = solve(_dense(cross)) @ own
         else:
             moved = solve(cross @ own)
         weights[columns] += moved
         yield Share(reading, (*reading.positions, *lower), np.vstack([own, -moved]), False)
+
+
+def _dense(matrix: Floats | sparse.sparray) -> Floats:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def _damping(basis: Basis) -> Floats:
@@ -166,5 +170,5 @@ def _solver(gram: Floats | sparse.sparray, damping: Floats) -> Callable[[Floats]
         return splu(
             sparse.csc_array(gram) + sparse.diags_array(ridge, format="csc"), diag_pivot_thresh=0.0
         ).solve
-    factor = linalg.cho_factor((gram.toarray() if sparse.issparse(gram) else gram) + np.diag(ridge))
+    factor = linalg.cho_factor(_dense(gram) + np.diag(ridge))
     return lambda right: linalg.cho_solve(factor, right)

@@ -70,7 +70,7 @@ def to_ranks(inputs: Floats, points: Floats) -> None:
         half = np.uint32(left // 2)
         for row in range(len(inputs)):
             below[row] += half * np.uint32(values[below[row] + half] <= inputs[row])
-        left -= half
+        left -= left // 2
     for row in range(len(inputs)):
         at = below[row]
         inputs[row] = min(max(ranks[at] + (inputs[row] - values[at]) * slopes[at], 0.0), 1.0)

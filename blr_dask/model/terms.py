@@ -19,7 +19,7 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
         if fitted.plain is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
             importance[:] = np.nan  # format 1 kept only the differences between such rows
         dof = np.bincount(effects.owners, fitted.posteriors[target].dof(fitted.statistics[target]))
-        rows = [
+        rows: list[dict[str, Any]] = [
             {
                 "term": effects.names[place],
                 "features": int(sizes[place]),
