@@ -145,10 +145,7 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
         columns = _columns(features, lower)
         damping = np.concatenate([_damping(features.bases[each]) for each in lower]) / rows
         solve, cross = _solver(gram(columns, columns), damping), gram(columns, reading.columns)
-        if own.shape[1] > len(own):
-            moved = solve(_dense(cross)) @ own
-        else:
-            moved = solve(cross @ own)
+        moved = solve(_dense(cross)) @ own if own.shape[1] > len(own) else solve(cross @ own)
         weights[columns] += moved
         yield Share(reading, (*reading.positions, *lower), np.vstack([own, -moved]), False)
 
