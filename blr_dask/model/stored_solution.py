@@ -1,6 +1,7 @@
 """A fit's statistics and posteriors as part of a version's tree, and back."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ from blr_dask.core.priors import Flat, Penalty
 from blr_dask.core.priors.flat import null_space
 from blr_dask.core.solve.covariance import Covariance
 from blr_dask.core.solve.estimable import NullSpace
+from blr_dask.core.solve.levels.covariance import LevelCovariance
 from blr_dask.core.solve.posterior import LevelPrior, Posterior
 from blr_dask.core.solve.problem import problems
+from blr_dask.core.statistics.by_level import LevelStatistic
+from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.model_spec import ModelSpec
 
@@ -21,16 +25,16 @@ def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterio
     forms = {id(form): form for each in posteriors for form in (each.form, each.weight_form) if form}
     numbers = {key: number for number, key in enumerate(forms)}
     return {
-        "statistics": [[each.matrix, each.is_root, each.rows, each.log_det] for each in distinct],
-        "forms": [[each.factor, each.is_delicate] for each in forms.values()],
+        "statistics": [statistic_tree(each) for each in distinct],
+        "forms": [_form_tree(each) for each in forms.values()],
         "posteriors": [_posterior_tree(each, numbers) for each in posteriors],
     }
 
 
 def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]:
     """A statistic and a posterior for each target."""
-    statistics = [Statistic(*each) for each in tree["statistics"]]
-    forms = [Covariance(*each) for each in tree["forms"]]
+    statistics = [statistic_of(each) for each in tree["statistics"]]
+    forms = [_form(each, statistics[at % len(statistics)]) for at, each in enumerate(tree["forms"])]
     posteriors = [_posterior(each, forms) for each in tree["posteriors"]]
     return statistics * (len(posteriors) // len(statistics)), posteriors
 
@@ -59,6 +63,35 @@ def solution_from_format_1(tree: dict[str, Any], spec: ModelSpec) -> dict[str, A
             )
         )
     return solution_tree(statistics, posteriors)
+
+
+def statistic_tree(statistic: Statistic) -> list[Any]:
+    """One statistic as plain values and arrays."""
+    tree = [statistic.matrix, statistic.is_root, statistic.rows, statistic.log_det]
+    if isinstance(statistic, LevelStatistic):
+        tree.append([astuple(statistic.layout), statistic.levels, statistic.blocks, statistic.links])
+    return tree
+
+
+def statistic_of(tree: list[Any]) -> Statistic:
+    """The inverse of `statistic_tree`."""
+    if len(tree) == 4:
+        return Statistic(*tree)
+    (size, count, firsts, strides), levels, blocks, links = tree[4]
+    layout = LevelLayout(size, count, tuple(firsts), tuple(strides))
+    return LevelStatistic(*tree[:4], layout=layout, levels=levels, blocks=blocks, links=links)
+
+
+def _form_tree(form: Covariance) -> list[Any]:
+    """The links of a huge factor are left to its statistic."""
+    tree = [form.factor, form.is_delicate]
+    return [*tree, form.roots] if isinstance(form, LevelCovariance) else tree
+
+
+def _form(tree: list[Any], statistic: Statistic) -> Covariance:
+    if isinstance(statistic, LevelStatistic):
+        return LevelCovariance(*tree[:2], layout=statistic.layout, links=statistic.links, roots=tree[2])
+    return Covariance(*tree)
 
 
 def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, Any]:

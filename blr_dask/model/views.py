@@ -1,13 +1,63 @@
 """A fit in the user's units: the posterior and the statistics as xarray."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from dask.utils import format_bytes
+from xarray.core import indexing
 
+from blr_dask.core.block import Floats, Integers
+from blr_dask.core.statistics.by_level import LevelStatistic
+from blr_dask.engine.dask.memory import fits_densely
 from blr_dask.engine.fitted import Fitted
+from blr_dask.errors import BlrError
 
 _VECTOR, _MATRIX = ("target", "feature"), ("target", "feature", "feature_2")
+_Entries = Callable[[int, Integers, Integers], Floats]  # of a target's matrix, in some rows and columns
+
+
+class _Matrices(xr.backends.BackendArray):
+    """A matrix over the features for each target, of which xarray computes only the part that is selected."""
+
+    def __init__(self, name: str, fitted: Fitted, entries: _Entries) -> None:
+        self._name, self._entries, self.dtype = name, entries, np.dtype(float)
+        self.shape = (len(fitted.posteriors), fitted.features.size, fitted.features.size)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._part)
+
+    def _part(self, key: tuple[Any, ...]) -> Floats:
+        chosen = [np.arange(size)[each] for size, each in zip(self.shape, key, strict=True)]
+        targets, rows, columns = map(np.atleast_1d, chosen)
+        if not fits_densely(int(np.sqrt(len(rows) * len(columns))), len(targets)):
+            raise BlrError(
+                f"`{self._name}` of {len(rows):,} by {len(columns):,} features would take "
+                f"{format_bytes(8 * len(targets) * len(rows) * len(columns))}. Select a part first, as in "
+                "`.sel(feature=names, feature_2=names)`, or use `weight_std`, `model.covariance` or `model.total`."
+            )
+        result = np.empty((len(targets), len(rows), len(columns)))
+        for matrix, target in zip(result, targets, strict=True):
+            matrix[:] = self._entries(target, rows, columns)
+        return result.reshape([len(each) for each in chosen if each.ndim])
+
+
+def _is_by_level(fitted: Fitted) -> bool:
+    return isinstance(fitted.statistics[0], LevelStatistic)
+
+
+def _matrices(name: str, fitted: Fitted, entries: _Entries) -> xr.Variable:
+    """With a huge factor they are computed when they are read, and otherwise at once."""
+    if _is_by_level(fitted):
+        lazy = indexing.LazilyIndexedArray(_Matrices(name, fitted, entries))
+        return xr.Variable(_MATRIX, indexing.MemoryCachedArray(lazy))
+    every = np.arange(fitted.features.size)
+    result = np.empty((len(fitted.posteriors), len(every), len(every)))
+    for target, matrix in enumerate(result):
+        matrix[:] = entries(target, every, every)
+    return xr.Variable(_MATRIX, result)
 
 
 def _labels(fitted: Fitted) -> dict[str, Any]:
@@ -15,30 +65,52 @@ def _labels(fitted: Fitted) -> dict[str, Any]:
     return {"target": np.array(fitted.spec.target, object), "feature": names, "feature_2": names}
 
 
+def _covariance(fitted: Fitted, target: int, rows: Integers, columns: Integers) -> Floats:
+    return fitted.posteriors[target].weight_covariance(fitted.features.structure, rows, columns)
+
+
 def posterior(fitted: Fitted) -> xr.Dataset:
-    structure, every = fitted.features.structure, np.arange(fitted.features.size)
-    covariances = [each.weight_covariance(structure, every, every) for each in fitted.posteriors]
+    """The weights' mean, standard deviation and covariance."""
+    structure = fitted.features.structure
     variables = {
         "weight_mean": (_VECTOR, np.array([each.weights for each in fitted.posteriors])),
         "weight_std": (_VECTOR, np.array([each.weight_std(structure) for each in fitted.posteriors])),
-        "weight_covariance": (_MATRIX, np.array(covariances)),
+        "weight_covariance": _matrices("weight_covariance", fitted, partial(_covariance, fitted)),
     }
     return xr.Dataset(variables, _labels(fitted))
 
 
-def statistics(fitted: Fitted) -> xr.Dataset:
-    """ΦᵀΣe⁻¹Φ and ΦᵀΣe⁻¹t. Where the noise variance is zero or undefined, Σe is taken without it."""
-    shift, size = fitted.features.structure.shift, fitted.features.size
-    grams, moments = [], []
-    for target, (statistic, each) in enumerate(zip(fitted.statistics, fitted.posteriors, strict=True)):
-        shifted = statistic.gram()[:size] / (each.noise_variance if each.noise_variance > 0 else 1.0)
-        grams.append(shift.T @ shifted[:, :size] @ shift)
-        moments.append(shift.T @ (shifted[:, size + target] + fitted.target_shifts[target] * shifted[:, 0]))
-    return xr.Dataset(
-        {"gram": (_MATRIX, np.array(grams)), "moment": (_VECTOR, np.array(moments))}, _labels(fitted)
+def _noise_variance(fitted: Fitted, target: int) -> float:
+    variance = fitted.posteriors[target].noise_variance
+    return variance if variance > 0 else 1.0
+
+
+def _gram(fitted: Fitted, target: int, rows: Integers, columns: Integers) -> Floats:
+    left, right = (fitted.features.structure.shift[:, each] for each in (rows, columns))
+    ours, theirs = (np.flatnonzero(np.diff(each.indptr)) for each in (left, right))
+    gram = left[ours].T @ fitted.statistics[target].cross(ours, theirs) @ right[theirs]
+    return (gram if isinstance(gram, np.ndarray) else gram.toarray()) / _noise_variance(fitted, target)
+
+
+def _moment(fitted: Fitted, target: int) -> Floats:
+    statistic, size = fitted.statistics[target], fitted.features.size
+    unshifted = np.zeros(statistic.size)
+    unshifted[0], unshifted[size + target] = fitted.target_shifts[target], 1.0
+    return (
+        statistic.times(unshifted)[:size] @ fitted.features.structure.shift / _noise_variance(fitted, target)
     )
 
 
+def statistics(fitted: Fitted) -> xr.Dataset:
+    """ΦᵀΣe⁻¹Φ and ΦᵀΣe⁻¹t. Where the noise variance is zero or undefined, Σe is taken without it."""
+    moments = np.array([_moment(fitted, target) for target in range(len(fitted.posteriors))])
+    variables = {"gram": _matrices("gram", fitted, partial(_gram, fitted)), "moment": (_VECTOR, moments)}
+    return xr.Dataset(variables, _labels(fitted))
+
+
 def published(fitted: Fitted) -> xr.Dataset:
-    """The arrays in a version's Zarr group."""
-    return posterior(fitted).merge(statistics(fitted), compat="override")
+    """The arrays in a version's Zarr group. The matrices are left out where they do not fit."""
+    arrays = posterior(fitted).assign(statistics(fitted).data_vars)
+    if _is_by_level(fitted) and not fits_densely(fitted.features.size, len(fitted.posteriors)):
+        return arrays.drop_dims("feature_2")
+    return arrays.load()

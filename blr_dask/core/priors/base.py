@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
+from blr_dask.core.solve.levels.problem import LevelProblem
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem
 from blr_dask.core.structure import Structure
@@ -24,6 +25,17 @@ class Prior(Spec):
     @property
     def has_fixed_size(self) -> bool:
         return False
+
+    @property
+    def can_eliminate(self) -> bool:
+        """Whether it gives every level of a factor the same normal prior about zero, and has `solve_by_level`."""
+        return False
+
+    def solve_by_level(
+        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+    ) -> Posterior:
+        """As `solve`, with a huge factor eliminated."""
+        raise NotImplementedError
 
     def check(self, count: int) -> None:
         """Refuse a prior that does not fit `count` weights, the intercept aside."""

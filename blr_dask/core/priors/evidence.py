@@ -10,6 +10,8 @@ from scipy import sparse
 from blr_dask.core.block import Floats, Integers
 from blr_dask.core.priors.base import Folds, Prior
 from blr_dask.core.solve.covariance import squares
+from blr_dask.core.solve.levels.problem import LevelProblem
+from blr_dask.core.solve.levels.surface import LevelSurface
 from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
 from blr_dask.core.solve.problem import Problem
 from blr_dask.core.solve.search import LARGEST_IN_GRAM, search
@@ -47,6 +49,30 @@ class Evidence(Prior):
             warnings=_warnings(groups, unsettled),
         )
         return replace(posterior, amplification=LARGEST_IN_GRAM) if is_capped else posterior
+
+    @property
+    def can_eliminate(self) -> bool:
+        return True
+
+    def solve_by_level(
+        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+    ) -> Posterior:
+        groups, parts = [], []
+        for group in structure.groups(problem.scales()):
+            for part in problem.parts(group.factor):
+                if part.has_evidence:
+                    groups.append(group)
+                    parts.append(part)
+        surface = LevelSurface(problem, parts)
+        found = search(surface, _start(groups, earlier))
+        variance = surface.noise_variance(found.point)
+        variances = found.point.ratios / surface.units * variance
+        posterior = surface.posterior(found.point, structure, variance, _figures(groups, variances))
+        return replace(
+            posterior,
+            level_prior=LevelPrior(0.0, _joined(groups, variances)),
+            warnings=posterior.warnings or _warnings(groups, found.unsettled),
+        )
 
 
 def _informed(problem: Problem, structure: Structure) -> tuple[list[Group], Floats]:

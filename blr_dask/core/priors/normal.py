@@ -1,5 +1,6 @@
 """A normal prior that the user gives."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -11,6 +12,8 @@ from scipy.optimize import brentq
 from blr_dask.core.block import Floats
 from blr_dask.core.matrices import spectrum
 from blr_dask.core.priors.base import Folds, Prior
+from blr_dask.core.solve.levels.problem import LevelProblem
+from blr_dask.core.solve.levels.surface import LevelSurface
 from blr_dask.core.solve.posterior import LevelPrior, Posterior, completed, under_normal_prior
 from blr_dask.core.solve.problem import Problem
 from blr_dask.core.structure import Structure
@@ -65,17 +68,62 @@ class Normal(Prior):
                     "intercept (a new level adds one). Give one entry for each, or a single number."
                 )
 
+    def shifted(self, structure: Structure) -> tuple[Floats, Any]:
+        """The mean of the shifted weights but the intercept, and a factor of their covariance."""
+        count, root = structure.shrunk_count, self._root
+        factor = root if root.ndim == 2 else sparse.diags_array(np.full(count, root), format="csr")
+        mean = np.full(count, 0.0 if self.mean is None else self.mean)
+        return structure.shrunk_shift @ mean, structure.shrunk_shift @ factor
+
+    def _level_prior(self, structure: Structure) -> LevelPrior | None:
+        if self.has_fixed_size:
+            return None
+        factor = sparse.eye_array(structure.shrunk_count, format="csr") * float(self._root)
+        return LevelPrior(0.0 if self.mean is None else float(self.mean), factor)
+
     def solve(
         self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
     ) -> Posterior:
-        count, root = structure.shrunk_count, self._root
-        given = np.zeros(()) if self.mean is None else self.mean
-        factor: Any = root if root.ndim == 2 else sparse.diags_array(np.full(count, root), format="csr")
-        level_prior = LevelPrior(float(given), factor) if root.ndim == given.ndim == 0 else None
-        mean, factor = structure.shrunk_shift @ np.full(count, given), structure.shrunk_shift @ factor
+        mean, factor = self.shifted(structure)
         variance = problem.variance or _best_noise_variance(problem, mean, factor)
         shrunk = under_normal_prior(problem, mean, factor / np.sqrt(variance), variance)
-        return completed(problem, structure, shrunk, variance, level_prior)
+        return completed(problem, structure, shrunk, variance, self._level_prior(structure))
+
+    @property
+    def can_eliminate(self) -> bool:
+        return not (self.has_fixed_size or self.mean) and bool(self._root > 0)
+
+    def solve_by_level(
+        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+    ) -> Posterior:
+        surface = LevelSurface(problem, problem.parts(structure.shrunk_shift))
+        signal = surface.units * float(self._root) ** 2
+        variance = problem.totals.variance or _best_variance_by_level(surface, signal, problem.totals)
+        posterior = surface.posterior(surface.required(signal / variance), structure, variance)
+        return replace(posterior, level_prior=self._level_prior(structure))
+
+
+def _best_variance_by_level(surface: LevelSurface, signal: Floats, totals: Problem) -> float:
+    """As `_best_noise_variance`, where the ratios are signal/σ². Each point of the grid costs a solve."""
+
+    def slope(log_variance: float) -> float:
+        point = surface.required(signal / np.exp(log_variance))
+        dof, explained = surface.dof_and_explained(point)
+        return surface.rows - dof - (point.misfit - explained) / np.exp(log_variance)
+
+    grid, costs = (
+        np.log(max(totals.total, totals.resolution) / surface.rows) + np.arange(1.0, -30.0, -0.5),
+        [],
+    )
+    for each in grid:
+        if (point := surface.at(signal / np.exp(each))) is None:
+            break
+        costs.append(surface.rows * each + point.log_det + point.misfit / np.exp(each))
+        if costs[-1] > min(costs) + surface.rows:
+            break
+    best = int(np.argmin(costs or [0.0]))
+    low, high = grid[min(best + 1, len(costs) - 1)], grid[max(best - 1, 0)]
+    return float(np.exp(brentq(slope, low, high, xtol=1e-12) if slope(low) < 0 < slope(high) else grid[best]))
 
 
 def _best_noise_variance(problem: Problem, mean: Floats, factor: Any) -> float:

@@ -11,6 +11,8 @@ from scipy.special import gammaln
 from blr_dask.core.block import Floats
 from blr_dask.core.priors.base import Folds, Prior
 from blr_dask.core.priors.flat import Flat
+from blr_dask.core.solve.levels.problem import LevelProblem
+from blr_dask.core.solve.levels.surface import LevelSurface
 from blr_dask.core.solve.posterior import (
     LevelPrior,
     Posterior,
@@ -97,6 +99,20 @@ class Penalty(Prior):
         level_prior = self._level_prior(strength, variance, shift)
         posterior = completed(problem, structure, shrunk, variance, level_prior, figures, warnings)
         return replace(posterior, weights=np.concatenate([posterior.weights[: len(problem.lead)], weights]))
+
+    @property
+    def can_eliminate(self) -> bool:
+        return self.q == 2 and self.strength not in (0, "cv")
+
+    def solve_by_level(
+        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+    ) -> Posterior:
+        strength, shift = float(self.strength), structure.shrunk_shift
+        surface = LevelSurface(problem, problem.parts(shift))
+        point = surface.required(surface.units / strength)
+        variance = surface.noise_variance(point)
+        posterior = surface.posterior(point, structure, variance, {"strength": strength})
+        return replace(posterior, level_prior=self._level_prior(strength, variance, shift))
 
     def _minimum(self, problem: Problem, structure: Structure, strength: float) -> tuple[Floats, bool]:
         from blr_dask.core.solve.shrinkage import Shrinkage

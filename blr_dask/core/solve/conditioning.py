@@ -1,18 +1,18 @@
 """Whether the Gram form kept the answer. It loses about log₁₀(amplification) of its 16 digits."""
 
 import numpy as np
+from scipy import sparse
 
 from blr_dask.core.block import Flags, Floats
-from blr_dask.core.solve.covariance import squares
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem
+from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.structure import Structure
 
 
 def _inflation(gram: Floats, chosen: Flags) -> Floats:
     """Each chosen column's variance inflation by the other chosen ones; zero for the rest."""
-    chosen = chosen & (np.diag(gram)[: len(chosen)] > 0)
-    places = np.flatnonzero(chosen)
+    places = np.flatnonzero(chosen & (np.diag(gram) > 0))
     norms = np.sqrt(np.diag(gram)[places])
     values, vectors = np.linalg.eigh(gram[np.ix_(places, places)] / norms / norms[:, None])
     inflation = np.zeros(len(chosen))
@@ -21,24 +21,28 @@ def _inflation(gram: Floats, chosen: Flags) -> Floats:
 
 
 def amplification(
-    gram: Floats, problem: Problem, structure: Structure, posterior: Posterior
+    statistic: Statistic, problem: Problem, structure: Structure, posterior: Posterior
 ) -> tuple[float, str]:
     """The largest magnification of the Gram form's rounding error, and its cause.
 
     Splines and levels depend on the intercept by construction, and exactly, which does no harm. So only
     dependence among the dense columns counts, and among bounded ones only as far as the prior lets it through.
     """
-    rss = max(problem.rss(posterior.mean[structure.shrunk]), problem.resolution)
+    rss = max(posterior.figures["noise_variance_ml"] * problem.rows, problem.resolution)
     causes = [(posterior.amplification, "the features are almost dependent")]
     if problem.variance is None:
         causes.append((problem.accumulated / rss, "the fit is almost exact"))
     else:  # the residual then matters only to the evidence, which is as large as the rows are many
         causes.append((problem.accumulated / max(rss, problem.rows * problem.variance), "the noise is tiny"))
-    inflation = _inflation(gram, structure.dense)
+    if not len(dense := np.flatnonzero(structure.dense)):
+        return max(causes)
+    gram = statistic.cross(dense, dense)
+    gram = gram if isinstance(gram, np.ndarray) else gram.toarray()
+    inflation = _inflation(gram, np.ones(len(dense), bool))
     if posterior.noise_variance > 0:
-        spread = squares(posterior.form.factor)
-        inflation = np.minimum(inflation, spread * np.diag(gram)[: len(spread)])
-    inflation = np.maximum(inflation, _inflation(gram, structure.dense & structure.unbounded))
+        units = sparse.eye_array(len(structure.dense), format="csr")[dense]
+        inflation = np.minimum(inflation, posterior.form.variances(units) * np.diag(gram))
+    inflation = np.maximum(inflation, _inflation(gram, structure.unbounded[dense]))
     worst = len(inflation) - 1 - int(np.argmax(inflation[::-1]))
-    causes.append((inflation[worst], f"{structure.names[worst]} almost depends on other features"))
+    causes.append((inflation[worst], f"{structure.names[dense[worst]]} almost depends on other features"))
     return max(causes)

@@ -24,6 +24,10 @@ class Covariance:
     factor: Floats
     is_delicate: bool = False
 
+    def equals(self, other: "Covariance") -> bool:
+        """Whether another of the same form has the same bits."""
+        return np.array_equal(self.factor, other.factor)
+
     def root(self) -> Floats:
         """A dense factor."""
         return self.factor

@@ -1,9 +1,11 @@
 """The mean and the model variance of a tile's rows."""
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.sparse import csr_array
 
 from blr_dask.core.block import Flags, Floats
+from blr_dask.core.solve.levels.covariance import LevelCovariance
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.statistics.tile import Tile
 
@@ -19,6 +21,9 @@ class Predictor:
     def __init__(self, posterior: Posterior, is_sparse: bool, further: int = 0) -> None:
         self._posterior, self._mean = posterior, np.pad(posterior.mean, (0, further))
         form = posterior.form
+        self._by_level = isinstance(form, LevelCovariance)
+        if self._by_level:
+            return
         factor = np.pad(form.factor, ((0, further), (0, 0))) if further else form.factor
         self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_delicate
         self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
@@ -35,6 +40,8 @@ class Predictor:
 
     def variance(self, tile: Tile) -> Floats:
         """φᵀSφ for each row."""
+        if self._by_level:
+            return self._posterior.variances(tile.matrix(len(self._posterior.mean)))
         return self._posterior.noise_variance * self._unit_variance(tile)
 
     def _unit_variance(self, tile: Tile) -> Floats:
@@ -65,8 +72,5 @@ def projected(tile: Tile, matrix: Floats) -> Floats:
     """The tile's rows times a (size, k) matrix: (rows, k)."""
     if not tile.slots or tile.size <= _SMALL:
         return tile.full().T @ matrix
-    starts = np.arange(tile.rows + 1) * tile.slots
-    entries = csr_array(
-        (tile.value.T.ravel(), tile.index.T.ravel().astype(int), starts), (tile.rows, tile.size)
-    )
+    entries = replace(tile, columns=tile.columns[:0], dense=tile.dense[:0]).matrix()
     return tile.dense.T @ matrix[tile.columns] + entries @ matrix

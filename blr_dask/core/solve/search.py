@@ -16,7 +16,7 @@ from scipy.optimize import nnls
 from blr_dask.core.block import Floats, Integers
 
 MOST_STEPS, _STEPS_TO_WIN = 200, 4
-_SETTLED, _SETTLED_IF_MANY, _MANY_WEIGHTS = 1e-9, 1e-4, 1500  # the fall in cost that a last step promises
+_SETTLED, _SETTLED_IF_MANY, _MANY_WEIGHTS = 1e-12, 1e-4, 1500  # the fall in cost that a last step promises
 _SMALLEST = 1e-10  # a group's prior variance, over the variance of its estimate
 LARGEST_IN_GRAM = 1e14  # past this, groups that cancel would fit the data with their rounding
 
@@ -118,7 +118,7 @@ def _descend(surface: Surface[P], first: Floats, near: bool, rival: P | None = N
         step, gains = _step(surface, point, near=promised < 3.0)
         promised, rounding = float(gains.sum()), surface.rounding(point)
         polished += promised < 1e-7 + rounding
-        if promised < 1e-13 or polished > 2:
+        if promised < 1e-18 or polished > 2:
             return Optimum(point)
         for length in 0.5 ** np.arange(12):
             trial = surface.at(np.clip(point.ratios * (1 + length * step), _SMALLEST, surface.largest))

@@ -1,9 +1,17 @@
-"""Tiles in, a statistic out: the dense, sparse and square-root kernels."""
+"""Tiles in, a statistic out: the dense, sparse, square-root and by-level kernels."""
+
+from dataclasses import replace
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
+from blr_dask.core.block import Floats, Integers
+from blr_dask.core.statistics.by_level import LevelStatistic
+from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.statistic import Statistic, stack_qr
 from blr_dask.core.statistics.tile import Tile
+
+_BUFFERED_VALUES = 2**22
 
 
 class GramKernel:
@@ -55,11 +63,84 @@ class RootKernel:
         return Statistic(self._triangle, True, rows, log_det)
 
 
-class Accumulator:
-    """Adds up tiles that share one layout."""
+class LevelKernel:
+    """The Gram kernel for the rest, and sparse products over many tiles at once for the levels.
 
-    def __init__(self, like: Tile, is_root: bool) -> None:
-        self._kernel = RootKernel(like) if is_root else GramKernel(like)
+    All the entries of a row that are not zero must lie in the level of its first slot among the levels.
+    """
+
+    def __init__(self, like: Tile, layout: LevelLayout) -> None:
+        self._layout, self._rest = layout, GramKernel(_divided(like, layout)[0])
+        self._waiting: list[tuple[csr_array, Integers, Floats]] = []
+        self._sums = LevelStatistic(
+            np.zeros((0, 0)),
+            False,
+            layout=layout,
+            levels=np.empty(0, int),
+            blocks=np.empty((0, layout.width, layout.width)),
+            links=csr_array((0, len(layout.rest))),
+        )
+
+    def add(self, tile: Tile) -> None:
+        rest, lines, values = _divided(tile, self._layout)
+        self._rest.add(rest)
+        if not len(lines):
+            return
+        own, rows = np.zeros((tile.rows, self._layout.width)), np.arange(tile.rows)
+        for line, value in zip(lines, values, strict=True):
+            own[rows, line % self._layout.width] += value
+        self._waiting.append((rest.matrix(), lines[0] // self._layout.width, own))
+        if sum(matrix.nnz for matrix, _, _ in self._waiting) > max(_BUFFERED_VALUES, self._sums.links.nnz):
+            self._sum_waiting()
+
+    def _sum_waiting(self) -> None:
+        matrices, codes, values = zip(*self._waiting, strict=True)
+        self._waiting, width = [], self._layout.width
+        (levels, members), own = np.unique(np.concatenate(codes), return_inverse=True), np.concatenate(values)
+        starts = np.arange(len(own) + 1, dtype=np.int32) * np.int32(width)
+        entries = (own.ravel(), self._layout.lines(members).astype(np.int32), starts)
+        by_level = csr_array(entries, (len(own), len(levels) * width)).T.tocsr()
+        blocks, links = (by_level @ own).reshape(-1, width, width), by_level @ vstack(matrices, format="csr")
+        found = replace(self._sums, levels=levels.astype(int), blocks=blocks, links=links)
+        self._sums = self._sums + found if len(self._sums.levels) else found
+
+    def statistic(self, rows: int, log_det: float) -> Statistic:
+        if self._waiting:
+            self._sum_waiting()
+        return replace(
+            self._sums, matrix=self._rest.statistic(rows, log_det).matrix, rows=rows, log_det=log_det
+        )
+
+
+def _divided(tile: Tile, layout: LevelLayout) -> tuple[Tile, Integers, Floats]:
+    """The tile of the rest, and the lines and the values (slots, rows) of the levels' entries."""
+    places = layout.places
+    if len(tile.columns) == tile.size:  # a row from the edge of a partition
+        used = np.flatnonzero((places < 0) & tile.dense.any(axis=1))
+        return (
+            Tile.of(tile.dense[layout.rest]),
+            np.repeat(~places[used, None], tile.rows, 1),
+            tile.dense[used],
+        )
+    index = places[tile.index]
+    is_own = index[:, 0] < 0
+    sparse_rest = (index[~is_own].astype(np.uint32), tile.value[~is_own])
+    return (
+        Tile(len(layout.rest), places[tile.columns], tile.dense, *sparse_rest),
+        ~index[is_own],
+        tile.value[is_own],
+    )
+
+
+class Accumulator:
+    """Adds up tiles that have the same columns: by level if there is a `layout`, unless it `is_root`."""
+
+    def __init__(self, like: Tile, is_root: bool, layout: LevelLayout | None = None) -> None:
+        self._kernel: RootKernel | LevelKernel | GramKernel
+        if is_root:
+            self._kernel = RootKernel(like)
+        else:
+            self._kernel = LevelKernel(like, layout) if layout else GramKernel(like)
         self._rows, self._log_det = 0, 0.0
 
     def add(self, tile: Tile, log_det: float = 0.0) -> None:

@@ -47,6 +47,15 @@ class Statistic:
         """How many columns Z has."""
         return len(self.matrix)
 
+    @property
+    def arrays(self) -> list[np.ndarray]:
+        """All that it holds."""
+        return [self.matrix]
+
+    def scaled(self, factor: float) -> "Statistic":
+        """With ZᵀZ times a number, in the Gram form."""
+        return replace(self, matrix=factor * self.matrix)
+
     def gram(self) -> Floats:
         """ZᵀZ."""
         return self.matrix.T @ self.matrix if self.is_root else self.matrix

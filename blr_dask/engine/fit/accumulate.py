@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import Block, Floats
+from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.tile import Tile
 from blr_dask.engine.fit.partition_statistics import PartitionStatistics, column_places, columns_tree, summed
 from blr_dask.engine.fit.survey import Finder, Findings
@@ -54,6 +55,7 @@ class Accumulation:
     is_root: bool = False
     adds_plain: bool = False
     generation: str | None = None
+    layout: LevelLayout | None = None  # of a huge factor, whose levels the Gram form keeps apart
 
     def __call__(self, part: PartitionInput) -> Accumulated:
         counts, whitener, found = RowCounts(), copy(self.whitener), Findings()
@@ -70,7 +72,7 @@ class Accumulation:
 
     def summed(self, blocks: Iterable[Block], whitener: Whitener) -> PartitionStatistics:
         """The statistics of kept rows."""
-        return summed(self._pieces(blocks, whitener), self.is_root)
+        return summed(self._pieces(blocks, whitener), self.is_root, self.layout)
 
     def _pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
         tiler, stride = Tiler(self.features, len(self.targets)), whitener.stride
@@ -105,12 +107,14 @@ class Accumulation:
         if left.edges is None or right.edges is None:
             return Accumulated(left.sums + right.sums, findings)
         edges, pieces = self.whitener.joined(left.edges, right.edges)
-        return Accumulated(left.sums + summed(pieces, self.is_root) + right.sums, findings, edges)
+        return Accumulated(
+            left.sums + summed(pieces, self.is_root, self.layout) + right.sums, findings, edges
+        )
 
     def closed(self, whole: Accumulated) -> PartitionStatistics:
         """The statistics of the whole table, with the rows that waited at its ends."""
         return (
-            whole.sums + summed(self.whitener.closed(whole.edges), self.is_root)
+            whole.sums + summed(self.whitener.closed(whole.edges), self.is_root, self.layout)
             if whole.edges
             else whole.sums
         )
@@ -137,7 +141,9 @@ class Accumulation:
         }
 
     def from_tree(self, tree: Any) -> Accumulated | None:
-        sums = PartitionStatistics.from_tree(tree["sums"], self.features, len(self.targets), self.is_root)
+        sums = PartitionStatistics.from_tree(
+            tree["sums"], self.features, len(self.targets), self.is_root, self.layout
+        )
         edges = tree["edges"]
         if edges and "columns" in edges:
             if (places := column_places(self.features, edges.pop("columns"))) is None:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from blr_dask.core.block import Integers
+from blr_dask.core.statistics.by_level import LevelStatistic
 from blr_dask.core.statistics.kernels import Accumulator
+from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.base import Whitened
@@ -30,11 +32,13 @@ class PartitionStatistics:
 
     @property
     def nbytes(self) -> int:
-        return sum(each.matrix.nbytes for each in self.statistics.values())
+        """The memory that they take."""
+        return sum(array.nbytes for each in self.statistics.values() for array in each.arrays)
 
     @property
     def is_finite(self) -> bool:
-        return all(np.isfinite(each.matrix).all() for each in self.statistics.values())
+        """Whether no sum has overflowed."""
+        return all(np.isfinite(array).all() for each in self.statistics.values() for array in each.arrays)
 
     def folds(self, key: str) -> list[Statistic]:
         """The statistics under one key, in the order of their folds."""
@@ -42,26 +46,69 @@ class PartitionStatistics:
 
     def as_tree(self, features: FeatureMap) -> Any:
         """As plain values. Only the columns in use are saved: a day's file may hold few of the levels."""
-        statistics = []
-        for (key, fold), each in self.statistics.items():
-            used = np.flatnonzero(each.matrix.any(axis=0))
-            matrix = each.matrix if len(used) == len(each.matrix) else each.matrix[np.ix_(used, used)]
-            statistics.append([key, fold, columns_tree(features, used), matrix, each.rows, each.log_det])
+        statistics = [[*key, _statistic_tree(each, features)] for key, each in self.statistics.items()]
         return {"statistics": statistics, "reached": self.reached}
 
     @staticmethod
     def from_tree(
-        tree: Any, features: FeatureMap, targets: int, is_root: bool
+        tree: Any, features: FeatureMap, targets: int, is_root: bool, layout: LevelLayout | None = None
     ) -> "PartitionStatistics | None":
-        """Saved statistics in the columns of this map; None if their rows use a feature that it lacks."""
+        """Saved statistics in the columns of this map; None if it lacks a feature of theirs, or has another form."""
         statistics = {}
-        for key, fold, columns, matrix, rows, log_det in tree["statistics"]:
-            if (places := column_places(features, columns)) is None:
+        for key, fold, saved in tree["statistics"]:
+            places = column_places(features, saved["columns"])
+            if places is None or ("by_level" in saved) != (layout is not None and not is_root):
                 return None
-            statistics[key, fold] = Statistic(matrix, is_root, rows, log_det).moved(
-                places, features.size + targets
-            )
+            dense = Statistic(saved["matrix"], is_root, saved["rows"], saved["log_det"])
+            if layout is None or is_root:
+                statistics[key, fold] = dense.moved(places, features.size + targets)
+            elif found := _by_level(dense, places, saved["by_level"], features, layout):
+                statistics[key, fold] = found
+            else:
+                return None
         return PartitionStatistics(statistics, tree["reached"])
+
+
+def _statistic_tree(statistic: Statistic, features: FeatureMap) -> dict[str, Any]:
+    matrix, used = statistic.matrix, np.flatnonzero(statistic.matrix.any(axis=0))
+    tree = {
+        "matrix": matrix if len(used) == len(matrix) else matrix[np.ix_(used, used)],
+        "rows": statistic.rows,
+        "log_det": statistic.log_det,
+    }
+    if not isinstance(statistic, LevelStatistic):
+        return tree | {"columns": columns_tree(features, used)}
+    owned = statistic.layout.owned(statistic.levels)
+    by_level = {
+        "levels": features.labels(owned[:, 0]),
+        "first_level": features.labels(np.sort(owned[:1].ravel())),  # which shows what each level owns
+        "blocks": statistic.blocks,
+        "links": statistic.links if len(used) == len(matrix) else statistic.links[:, used],
+    }
+    return tree | {"columns": columns_tree(features, statistic.layout.rest[used]), "by_level": by_level}
+
+
+def _by_level(
+    rest: Statistic, columns: Integers, tree: dict[str, Any], features: FeatureMap, layout: LevelLayout
+) -> LevelStatistic | None:
+    """A saved statistic whose `rest` lies in these columns; None unless its levels own the same features."""
+    firsts, places = features.places_of(tree["levels"]), layout.places[columns]
+    if (firsts < 0).any() or (places < 0).any() or (layout.places[firsts] >= 0).any():
+        return None
+    levels = ~layout.places[firsts].astype(int) // layout.width
+    if not np.array_equal(features.places_of(tree["first_level"]), np.sort(layout.owned(levels[:1]).ravel())):
+        return None
+    saved = LevelStatistic(
+        rest.matrix,
+        False,
+        rest.rows,
+        rest.log_det,
+        layout=layout,
+        levels=levels,
+        blocks=tree["blocks"],
+        links=tree["links"],
+    )
+    return saved.renumbered(layout, levels, places)
 
 
 def columns_tree(features: FeatureMap, columns: Integers) -> Any:
@@ -87,7 +134,9 @@ def _by_fold(piece: Whitened) -> Iterator[tuple[int, slice | Integers]]:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the merged statistic is checked
-def summed(pieces: Iterable[Whitened], is_root: bool) -> PartitionStatistics:
+def summed(
+    pieces: Iterable[Whitened], is_root: bool, layout: LevelLayout | None = None
+) -> PartitionStatistics:
     """The statistics of whitened tiles."""
     sums: dict[tuple[str, int], Accumulator] = {}
     reached: Ranges = {}
@@ -97,6 +146,6 @@ def summed(pieces: Iterable[Whitened], is_root: bool) -> PartitionStatistics:
             reached = merge_ranges(reached, {piece.key: (float(logs.min()), float(logs.max()))})
         for fold, rows in _by_fold(piece):
             if (piece.key, fold) not in sums:
-                sums[piece.key, fold] = Accumulator(piece.tile, is_root)
+                sums[piece.key, fold] = Accumulator(piece.tile, is_root, layout)
             sums[piece.key, fold].add(piece.tile[rows], 0.0 if logs is None else float(logs[rows].sum()))
     return PartitionStatistics({key: sums.pop(key).statistic() for key in list(sums)}, reached)

@@ -56,10 +56,13 @@ class Passes:
     def is_root(self) -> bool:
         return self.root_reason is not None
 
-    def accumulate(self, label: str, whitener: Whitener, is_root: bool, adds_plain: bool = False) -> Pass:
-        """One pass."""
+    def accumulate(
+        self, label: str, whitener: Whitener, is_root: bool, adds_plain: bool = False, is_dense: bool = False
+    ) -> Pass:
+        """One pass. One whose whitener yields other columns than [Φ | t] must be dense."""
+        layout = None if is_dense else self._work.layout
         work, rows = (
-            replace(self._work, whitener=whitener, is_root=is_root, adds_plain=adds_plain),
+            replace(self._work, whitener=whitener, is_root=is_root, adds_plain=adds_plain, layout=layout),
             self._rows,
         )
         if isinstance(rows, Block):
@@ -94,7 +97,9 @@ class Passes:
         while True:
             is_root = estimate.follows_solver and self.is_root
             whitener = estimate.whitener(is_root)
-            sums = self.accumulate("Estimating the noise", whitener, is_root).sums
+            sums = self.accumulate(
+                "Estimating the noise", whitener, is_root, is_dense=not estimate.follows_solver
+            ).sums
             statistics = {key: reduce(add, sums.folds(key)) for key, _ in sums.statistics}
             measured = Measured(statistics, sums.reached, self.solver.log_evidence)
             if is_root or not estimate.follows_solver:

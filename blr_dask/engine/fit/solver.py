@@ -1,6 +1,6 @@
 """From the merged statistics to each target's posterior, on the client."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -13,16 +13,19 @@ from blr_dask.core.block import Floats
 from blr_dask.core.priors import Evidence, Prior
 from blr_dask.core.solve.conditioning import amplification
 from blr_dask.core.solve.covariance import squares
+from blr_dask.core.solve.levels.problem import level_problems
 from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.solve.problem import Problem, problems
+from blr_dask.core.statistics.by_level import LevelStatistic
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.core.threads import single_threaded
+from blr_dask.engine.dask.memory import fits_densely
 from blr_dask.engine.fit.partition_statistics import PartitionStatistics
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 
 _THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
-_WIDEST_WEIGHTS = 1e10
+_WIDEST_WEIGHTS = _DOUBTFUL_LOSS = 1e10
 
 
 class Loss(NamedTuple):
@@ -32,6 +35,7 @@ class Loss(NamedTuple):
     cause: str = ""
 
     def describe(self) -> str:
+        """As a clause for a message."""
         digits = min(np.log10(self.magnification), 16)
         return f"the Gram form loses about {digits:.0f} of 16 digits, since {self.cause}"
 
@@ -62,37 +66,77 @@ class Solver:
     ) -> Solution:
         """Each target's posterior, from the statistic that `key_for` names. A search may begin at `starts`."""
         keys = [key_for(target) for target in range(len(self.target_shifts))]
-        statistics, posteriors, losses = {}, {}, [Loss()]
-        with nullcontext() if self.features.size >= _THREADED_FROM else single_threaded():
-            for key in dict.fromkeys(keys):
-                folds = sums.folds(key)
-                whole = statistics[key] = reduce(add, folds)
-                wholes, splits = self._problems(whole, variance), self._splits(folds, variance)
-                for target in (target for target, own in enumerate(keys) if own == key):
-                    pairs = [(others[target], own[target]) for others, own in splits]
-                    start = starts[target] if starts else None
-                    found = self.prior.solve(wholes[target], self.features.structure, pairs, start)
-                    posteriors[target] = _marked_if_delicate(found, whole)
-                    losses.append(self._loss(whole, wholes[target], found))
-                spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
-                if spread > _WIDEST_WEIGHTS and not whole.is_root:
-                    losses.append(Loss(spread, "the noise variances differ hugely"))
-        return Solution(
-            [statistics[key] for key in keys], [posteriors[t] for t in range(len(keys))], max(losses)
-        )
+        statistics: dict[str, Statistic] = {}
+        posteriors: dict[int, Posterior] = {}
+        losses = [Loss()]
+        for key in dict.fromkeys(keys):
+            folds, targets = sums.folds(key), [target for target, own in enumerate(keys) if own == key]
+            whole = statistics[key] = _whole(folds)
+            with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
+                fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
+                for target, (found, loss) in zip(targets, fits, strict=True):
+                    posteriors[target] = _sharing_forms(
+                        _marked_if_delicate(found, whole), posteriors.get(target - 1)
+                    )
+                    losses.append(loss)
+            spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
+            if spread > _WIDEST_WEIGHTS and not whole.is_root:
+                losses.append(Loss(spread, "the noise variances differ hugely"))
+        loss, found_all = max(losses), [posteriors[target] for target in range(len(keys))]
+        if not self._has_remedy(statistics[keys[0]], loss):
+            found_all, loss = [_doubted(each, loss) for each in found_all], Loss()
+        return Solution([statistics[key] for key in keys], found_all, loss)
 
     def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
         """Summed over the targets. The `evidence` prior stands in for one that has none."""
-        return sum(fit.figures["log_evidence"] or 0.0 for _, fit in self._fits(statistic, variance))
+        return sum(fit.figures["log_evidence"] or 0.0 for fit, _ in self._trial_fits(statistic, variance))
 
     def loss(self, statistic: Statistic, variance: float | None) -> Loss:
-        """What a solve of this statistic would lose."""
-        return max(self._loss(statistic, problem, fit) for problem, fit in self._fits(statistic, variance))
+        """What a solve of this statistic would lose, and the square-root form would not."""
+        loss = max(each for _, each in self._trial_fits(statistic, variance))
+        return loss if self._has_remedy(statistic, loss) else Loss()
 
-    def _loss(self, statistic: Statistic, problem: Problem, posterior: Posterior) -> Loss:
-        if statistic.is_root:
-            return Loss()
-        return Loss(*amplification(statistic.matrix, problem, self.features.structure, posterior))
+    def _has_remedy(self, statistic: Statistic, loss: Loss) -> bool:
+        """Whether the square-root form, which is dense, could be had if this loss calls for it."""
+        if loss.magnification <= self.prior.tolerated or not isinstance(statistic, LevelStatistic):
+            return True
+        return fits_densely(self.features.size, len(self.target_shifts))
+
+    def _trial_fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Posterior, Loss]]:
+        prior = self.prior if self.prior.has_evidence else Evidence()
+        with single_threaded():
+            return list(self._fits(prior, statistic, variance, range(len(self.target_shifts))))
+
+    def _fits(
+        self,
+        prior: Prior,
+        statistic: Statistic,
+        variance: float | None,
+        targets: Sequence[int],
+        splits: Sequence[tuple[list[Problem], list[Problem]]] = (),
+        starts: Sequence[Posterior] = (),
+    ) -> Iterator[tuple[Posterior, Loss]]:
+        """Each of these targets' posterior, and what the Gram form lost of it."""
+        structure = self.features.structure
+        if isinstance(statistic, LevelStatistic):
+            by_level = level_problems(statistic, self.features.intercept, variance, self.target_shifts)
+            wholes = [each.totals for each in by_level]
+        else:
+            by_level, wholes = [], self._problems(statistic, variance)
+        for target in targets:
+            start = starts[target] if starts else None
+            if by_level:
+                found = prior.solve_by_level(by_level[target], structure, start)
+            else:
+                found = prior.solve(
+                    wholes[target], structure, [(rest[target], own[target]) for rest, own in splits], start
+                )
+            yield (
+                found,
+                Loss()
+                if statistic.is_root
+                else Loss(*amplification(statistic, wholes[target], structure, found)),
+            )
 
     def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
         return problems(statistic, self.features.intercept, variance, self.target_shifts)
@@ -115,16 +159,31 @@ class Solver:
             for at, own in enumerate(folds)
         ]
 
-    def _fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Problem, Posterior]]:
-        prior = self.prior if self.prior.has_evidence else Evidence()
-        with single_threaded():
-            return [
-                (each, prior.solve(each, self.features.structure))
-                for each in self._problems(statistic, variance)
-            ]
+
+def _whole(folds: Sequence[Statistic]) -> Statistic:
+    """Their sum. One by level gains every level, so that the posteriors can share its links."""
+    whole = reduce(add, folds)
+    return whole.on_levels(np.arange(whole.layout.count)) if isinstance(whole, LevelStatistic) else whole
+
+
+def _sharing_forms(posterior: Posterior, other: Posterior | None) -> Posterior:
+    """With another target's very covariance if it is equal, as under least squares and ridge."""
+    if other is None or not posterior.form.equals(other.form):
+        return posterior
+    return replace(posterior, form=other.form)
+
+
+def _doubted(posterior: Posterior, loss: Loss) -> Posterior:
+    if loss.magnification <= _DOUBTFUL_LOSS:
+        return posterior
+    warning = (
+        f"The answer is in doubt: {loss.describe()}, and the largest factor has too many levels for the "
+        "square-root form. Centre the inputs, and remove those that repeat others."
+    )
+    return replace(posterior, warnings=(*posterior.warnings, warning))
 
 
 def _marked_if_delicate(posterior: Posterior, statistic: Statistic) -> Posterior:
     typical = np.exp(statistic.log_det / statistic.rows)
-    is_delicate = not squares(posterior.form.factor).max() < 1e5 * typical
+    is_delicate = not squares(posterior.form.factor).max(initial=0.0) < 1e5 * typical
     return replace(posterior, form=replace(posterior.form, is_delicate=is_delicate))
