@@ -1,4 +1,4 @@
-# Prefect on PostgreSQL, and a Dask cluster. docs/operations.md shows how to run a job on it.
+# Prefect on PostgreSQL, and a Dask cluster. docs/clusters.md shows how to run a job on it.
 # Services listen on the private network of this project; the host sees only two ports, on loopback.
 name: blr-dask
 
