@@ -25,8 +25,12 @@ cluster: {{workers: 2}}
 """
 _LEARNED = "noise: {kind: learned, features: *terms}\nholdout: 0.1\nintervals: calibrated\n"
 JOBS = {
-    f"{name}.yaml": _JOB.format(name=name, features=_FEATURES, noise=noise)
-    for name, noise in (("constant", ""), ("learned", _LEARNED))
+    f"{name}.yaml": _JOB.format(name=name, features=features, noise=noise)
+    for name, features, noise in (
+        ("constant", _FEATURES, ""),
+        ("learned", _FEATURES, _LEARNED),
+        ("auto", " auto", _LEARNED),
+    )
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from blr_dask.orchestration.markdown import image, number, page, table, text
+from blr_dask.orchestration.markdown import image, number, page, prose, table, text
 from blr_dask.orchestration.pages import scores
 from blr_dask.pipeline.history import Verdict
 
@@ -42,7 +42,7 @@ def _runs(rows: Sequence[Figures], target: str | None) -> str:
             *("" if each is None else each for each in (row["rows"], *figures)),
         ]
 
-    return table(["Time (UTC)", "Verdict", "Version in use", "Rows", *_HEADINGS], map(cells, reversed(rows)))
+    return table(["Time (UTC)", "Verdict", "In use", "Rows", *_HEADINGS], map(cells, reversed(rows)))
 
 
 def history(rows: Sequence[Figures]) -> str:
@@ -52,7 +52,7 @@ def history(rows: Sequence[Figures]) -> str:
     last = rows[-1]
     judged = (row[kind] for row in reversed(rows) for kind in ("evaluation", "forward") if row[kind])
     targets = list(next(judged, {"targets": ()})["targets"])[:_MOST_TARGETS]
-    parts = [text(last["message"])] if last["message"] else []
+    parts = [prose(last["message"])] if last["message"] else []
     for target in targets:
         if changes := list(_changes(rows, target)):
             parts.append(table([f"{target}: change since the last run", "Before", "Now", "Change"], changes))

@@ -14,6 +14,18 @@ def text(value: object) -> str:
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(str(value).split()))
 
 
+def prose(message: str) -> str:
+    """A message as text, free of credentials. A long path in it may wrap, or it would overprint the side panel."""
+    return text(
+        re.sub(r"\S{60,}", lambda word: word[0].replace("/", "/\N{ZERO WIDTH SPACE}"), redact(message))
+    )
+
+
+def place(lead: str, location: str) -> str:
+    """A location in a block of its own, which scrolls if it is long and can be copied as it is."""
+    return f"{lead}\n\n    {' '.join(redact(location).splitlines())}"
+
+
 def number(value: float | None) -> str:
     """A figure to five digits, or whole with separators where that needs no exponent."""
     if value is None:
@@ -42,4 +54,4 @@ def image(title: str, png: bytes) -> str:
 
 def page(lead: str, *parts: str, warnings: Sequence[str] = ()) -> str:
     """The parts as one page, with the warnings after its lead."""
-    return "\n\n".join([lead, *(f"> **Warning:** {text(redact(each))}" for each in warnings), *parts])
+    return "\n\n".join([lead, *(f"> **Warning:** {prose(each)}" for each in warnings), *parts])

@@ -8,8 +8,7 @@ import xarray as xr
 
 from blr_dask.engine.apply.outcome import Outcome
 from blr_dask.engine.dask.progress import Progress
-from blr_dask.locations import redact
-from blr_dask.orchestration.markdown import MOST_ROWS, image, page, table, text
+from blr_dask.orchestration.markdown import MOST_ROWS, image, page, place, prose, table, text
 
 Figures = Mapping[str, Any]
 _SCORES = {
@@ -106,7 +105,9 @@ def evaluation(figures: Figures, subject: str) -> str:
 
 def model(verdict: str, location: str, version: str | None) -> str:
     """What has just happened, and the version that is current."""
-    return page(text(verdict), table(["Current version", "Model"], [[version or "none", redact(location)]]))
+    return page(
+        prose(verdict), table(["Current version"], [[version or "none"]]), place("The model is at", location)
+    )
 
 
 def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
@@ -114,7 +115,7 @@ def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
     counts = [outcome.rows, outcome.reused, outcome.incomplete, outcome.unseen]
     return page(
         "## Predictions",
-        table(["Model version", "Store"], [[version, redact(outcome.location)]]),
+        place(f"With version {text(version)} in use, they are at", outcome.location),
         table(
             ["Rows", "Reused", "Lacking an input", "With a new level", "Rows a second"],
             [[*counts, _rate(outcome.rows - outcome.reused, seconds)]],
@@ -128,13 +129,13 @@ def totals(dataset: xr.Dataset, location: str, warnings: Sequence[str]) -> str:
     names = [str(name) for name in dataset.data_vars if not str(name).endswith("_model_variance")]
     dims, cells = dataset["rows"].dims, np.flatnonzero(dataset["rows"].values)
     places = np.unravel_index(cells[:MOST_ROWS], dataset["rows"].shape) if dims else ()
-    columns = [dataset.get_index(dim)[place].astype(str) for dim, place in zip(dims, places, strict=True)]
+    columns = [dataset.get_index(dim)[each].astype(str) for dim, each in zip(dims, places, strict=True)]
     columns += [dataset[name].values.ravel()[cells[:MOST_ROWS]].tolist() for name in names]
-    lead = f"## Totals\n\nGroups with rows: {len(cells):,}. All are at {text(redact(location))}"
+    lead = place(f"## Totals\n\nGroups with rows: {len(cells):,}. All are at", location)
     return page(lead, table([*dims, *names], zip(*columns, strict=True)), warnings=warnings)
 
 
 def report(location: str, version: str | None, plots: Iterable[tuple[str, bytes]]) -> str:
     """Where a version's report is, and some of its plots."""
-    lead = f"The full report of version {text(version)} is at {text(redact(location))}"
+    lead = place(f"The full report of version {text(version)} is at", location)
     return page(lead, *(image(title, png) for title, png in plots))

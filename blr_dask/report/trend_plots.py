@@ -13,14 +13,18 @@ from blr_dask.report.canvas import BLUE, GREY, ORANGE, Plot
 
 Figures = Mapping[str, Any]
 Series = Mapping[str, Sequence[Figures | None]]  # by label, an evaluation or a gap for each point of time
+_STYLES: list[dict[str, Any]] = [
+    {"color": BLUE, "markersize": 5},
+    {"color": ORANGE, "markersize": 3, "linestyle": ":"},  # so that the first shows through where they agree
+]
 
 
 def _draw(times: Any, series: Series, target: str, figure: str, level: float | None, axes: Axes) -> None:
-    for (label, evaluations), colour in zip(series.items(), (BLUE, ORANGE), strict=False):
+    for (label, evaluations), style in zip(series.items(), _STYLES, strict=False):
         found = [(each or {}).get("targets", {}).get(target, {}).get(figure) for each in evaluations]
         values = np.array(found, float)
         if (known := np.isfinite(values)).any():
-            axes.plot(times[known], values[known], marker="o", markersize=3.5, color=colour, label=label)
+            axes.plot(times[known], values[known], marker="o", label=label, **style)
     if figure == "coverage":
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.axhline(level or np.nan, color=GREY, linestyle="--", linewidth=1, label="promised")

@@ -138,7 +138,7 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
     assert not any(mark in page for page in pages.values() for mark in ("<b>", "<a ", "<em>"))
     assert not any("&#" in shown[key] for key in pages)
     assert f"<td>{version(job)}</td>" in pages["model"]
-    assert f"<td>{job.parent / 'predictions.zarr'}</td>" in pages["predictions"]
+    assert f"<pre><code>{job.parent / 'predictions.zarr'}\n" in pages["predictions"]
     assert "data:image/png;base64," in shown["report"]
     assert f"Published version {version(job)}" in server.log(run)
     assert predictions(job).sizes == {"row": ROWS}
