@@ -1,5 +1,6 @@
 """The `blr` command. Its modules import the heavy libraries inside functions, so that --help answers at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -30,3 +31,5 @@ def main() -> None:
     except (BlrError, OSError) as error:
         terminal.say(str(error), "Error: ", "bold red")
         sys.exit(3 if isinstance(error, GateError) else 2 if isinstance(error, _MENDABLE) else 1)
+    finally:
+        gc.freeze()  # so that the interpreter's exit does not walk every object

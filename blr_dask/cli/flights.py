@@ -29,7 +29,7 @@ JOBS = {
     for name, features, noise in (
         ("constant", _FEATURES, ""),
         ("learned", _FEATURES, _LEARNED),
-        ("auto", " auto", _LEARNED),
+        ("auto", " [{kind: auto, max_features: 1000}]", _LEARNED),
     )
 }
 

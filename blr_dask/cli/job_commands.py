@@ -1,7 +1,8 @@
 """The commands that take a job file. Each calls the pipeline or a flow, and prints the result."""
 
+import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,17 +15,22 @@ if TYPE_CHECKING:
 
 
 def _job(path: str, settings: list[str] | None) -> "Job":
-    from blr_dask.job import load_job
-
-    return load_job(path, settings or ())
+    """The job. Call it first, since it imports the libraries faster with the garbage collector off."""
+    gc.disable()
+    try:
+        from blr_dask import job, pipeline  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+    return job.load_job(path, settings or ())
 
 
 @contextmanager
 def _cluster(job: "Job") -> Iterator[None]:
-    from blr_dask.engine.dask.cluster import connected
+    from blr_dask.engine.dask.computing import computing
     from blr_dask.pipeline import cataloguing
 
-    with connected(**dict(job.cluster)), cataloguing(job), terminal.progress_shown():
+    with computing(dict(job.cluster), job.functions), cataloguing(job), terminal.progress_shown():
         yield
 
 
@@ -49,9 +55,9 @@ def run(
 
 
 def _train(path: str, settings: list[str] | None, as_json: bool, refit: bool) -> None:
+    job = _job(path, settings)
     from blr_dask import pipeline
 
-    job = _job(path, settings)
     with _cluster(job):
         found = pipeline.train(job, refit)
     terminal.show(found.figures(), as_json, tables.fit)
@@ -69,10 +75,10 @@ def update(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> 
 
 def predict(job: JobFile, settings: Settings = None) -> None:
     """Write the current model's predictions and totals."""
+    loaded = _job(job, settings)
     from blr_dask import pipeline
     from blr_dask.locations import redact
 
-    loaded = _job(job, settings)
     model = pipeline.current(loaded)
     with _cluster(loaded):
         if loaded.predict or not loaded.totals:
@@ -83,9 +89,9 @@ def predict(job: JobFile, settings: Settings = None) -> None:
 
 def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Score the current model on held-out rows, overall and by segment."""
+    loaded = _job(job, settings)
     from blr_dask import pipeline
 
-    loaded = _job(job, settings)
     model = pipeline.current(loaded)
     with _cluster(loaded):
         result = pipeline.evaluate(loaded, model)
@@ -94,9 +100,9 @@ def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -
 
 def backtest(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Score each of the last spans of time by the model of all rows before it."""
+    loaded = _job(job, settings)
     from blr_dask import pipeline
 
-    loaded = _job(job, settings)
     with _cluster(loaded):
         result = pipeline.backtest(loaded)
     terminal.show(result, as_json, tables.backtest)
@@ -104,9 +110,9 @@ def backtest(job: JobFile, settings: Settings = None, as_json: AsJson = False) -
 
 def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Validate a job, and project its rows, features, passes and memory."""
+    loaded = _job(job, settings)
     from blr_dask import pipeline
 
-    loaded = _job(job, settings)
     with _cluster(loaded):
         figures = pipeline.check(loaded)
     terminal.show(figures, as_json, tables.check)
@@ -114,15 +120,13 @@ def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> N
 
 def report(job: JobFile, settings: Settings = None) -> None:
     """Write the current model's report, as one HTML file."""
-    from contextlib import nullcontext
-
-    from blr_dask.locations import redact
-    from blr_dask.pipeline import current, reporting
-
     loaded = _job(job, settings)
-    model = current(loaded)
-    with _cluster(loaded) if reporting.needs_data(loaded, model) else nullcontext():
-        tables.line(f"Report: {redact(reporting.report(loaded, model))}")
+    from blr_dask import pipeline
+    from blr_dask.locations import redact
+
+    model = pipeline.current(loaded)
+    with _cluster(loaded) if pipeline.needs_data(loaded, model) else nullcontext():
+        tables.line(f"Report: {redact(pipeline.report(loaded, model))}")
 
 
 def serve(

@@ -76,13 +76,13 @@ def compare(
 ) -> None:
     """Score two models on the rows that both can predict, and give each difference with its standard error."""
     from blr_dask.engine.apply.comparison import compare
-    from blr_dask.engine.dask.cluster import connected
+    from blr_dask.engine.dask.computing import computing
     from blr_dask.locations import absolute
     from blr_dask.model import fitted_of, load
 
     a, b = (fitted_of(load(each, allow_code=allow_code)) for each in (first, second))
     locations = [absolute(each) for each in source]
-    with connected(), terminal.progress_shown():
+    with computing({}, (*a.spec.functions, *b.spec.functions)), terminal.progress_shown():
         result = compare(a, b, locations if len(locations) > 1 else locations[0])
     for message in result["warnings"]:
         warn(message)

@@ -19,7 +19,7 @@ def standing(store: ModelStore | None, published: str | None = None) -> str:
         return "No model was changed."
     try:
         version = store.current()
-    except (BlrError, OSError):
+    except Exception:  # each driver has its own errors, and none may hide the run's
         return "The current version cannot be read."
     if version is None:
         return "There is no current version."

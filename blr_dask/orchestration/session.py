@@ -3,15 +3,16 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 
 from distributed import Client
 from prefect.context import TaskRunContext
 
 from blr_dask import pipeline
 from blr_dask.engine.dask.cluster import connected, explained
+from blr_dask.engine.dask.cluster_code import shipping
 from blr_dask.engine.dask.progress import watching
-from blr_dask.errors import BlrError, GateError
+from blr_dask.errors import GateError
 from blr_dask.job import Job, load_job
 from blr_dask.model import Model
 from blr_dask.orchestration import logs, notices, pages
@@ -68,7 +69,12 @@ class Session:
         if context := TaskRunContext.get():
             ending().task_runs.add(context.task_run.id)
             ending().flow_run = context.task_run.flow_run_id
-        with explained(self.connect()), watching(self.artifacts.progress(name)), watching(logs.passes()):
+        with (
+            explained(self.connect()),
+            shipping(self.job.functions),
+            watching(self.artifacts.progress(name)),
+            watching(logs.passes()),
+        ):
             yield
 
     def post_evaluation(self, is_rejected: bool = False) -> None:
@@ -82,6 +88,15 @@ class Session:
         self.artifacts.page("evaluation", subject, pages.evaluation(self.evaluation.figures, subject))
 
 
+@contextmanager
+def _optional(artifact: str) -> Iterator[None]:
+    """The making of an artifact whose failure must neither fail the run nor hide the run's own error."""
+    try:
+        yield
+    except Exception as error:
+        logs.record(f"The {artifact} artifact was not posted. {cause_of(error)}")
+
+
 def _tell_failure(
     error: Exception, store: ModelStore | None, artifacts: ArtifactSender, run: Session | None
 ) -> None:
@@ -92,7 +107,7 @@ def _tell_failure(
     if run and isinstance(error, GateError):
         run.post_evaluation(is_rejected=True)
     if store:
-        with suppress(BlrError, OSError):
+        with _optional("model"):
             notices.post_model(artifacts, store, f"The run failed. {cause_of(error)}")
 
 
@@ -126,5 +141,5 @@ def session(
             raise
         finally:
             if folder:
-                with suppress(BlrError, OSError):  # the run has its own error, or its results stand
+                with _optional("history"):
                     notices.post_history(artifacts, folder)

@@ -39,10 +39,12 @@ def _key(model: Model, source: Any, settings: Totals) -> str:
     return digest([model.version, settings.written(), list(table.stamps(request).items())])
 
 
-def _held_out_warnings(job: Job, fitted: Fitted, settings: Totals) -> list[str]:
-    if job.evaluation.source:
-        return engine.held_out_warnings(fitted, job.evaluation.source, settings, held_out=False)
-    return engine.held_out_warnings(fitted, job.source, settings) if fitted.spec.holdout else []
+def _total(job: Job, fitted: Fitted, settings: Totals) -> tuple[xr.Dataset, list[str]]:
+    training = job.source if fitted.spec.holdout else None
+    dataset, warnings = engine.total(fitted, job.totals_source, settings, training)
+    if job.evaluation.source not in (None, job.totals_source):
+        warnings += engine.held_out_warnings(fitted, job.evaluation.source, settings, held_out=False)
+    return dataset, list(dict.fromkeys(warnings))
 
 
 def totals(job: Job, model: Model) -> WrittenTotals:
@@ -54,8 +56,7 @@ def totals(job: Job, model: Model) -> WrittenTotals:
     if found and model.version and found.attributes.get("digest") == key:
         log.info("The totals at %s are up to date.", redact(found.location))
         return WrittenTotals(found.location)
-    dataset, warnings = engine.total(fitted_of(model), job.totals_source, settings)
-    warnings = [*dict.fromkeys([*warnings, *_held_out_warnings(job, fitted_of(model), settings)])]
+    dataset, warnings = _total(job, fitted_of(model), settings)
     for message in warnings:
         warn(message)
     dataset = dataset.assign_attrs(model_version=model.version or "unsaved", digest=key)

@@ -1,7 +1,6 @@
 """What the commands print, called in this process and on Dask's threads."""
 
 import json
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from typer.testing import CliRunner
 import blr_dask
 from blr_dask.cli import terminal
 from blr_dask.cli.commands import app
-from blr_dask.engine.dask import cluster
 from blr_dask.orchestration import pages
 from blr_dask.orchestration.markdown import number
 from tests.oracles import TERMS, close, table
@@ -21,7 +19,6 @@ from tests.oracles import TERMS, close, table
 @pytest.fixture
 def blr(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cluster, "connected", lambda **keys: nullcontext())
     monkeypatch.setattr(terminal, "show_messages", lambda: None)
 
     def run(*arguments):
