@@ -188,7 +188,7 @@ def publish(model: Model, store: ModelStore) -> None:
     """Add the model to a store as its current version. The caller holds the lock."""
     fitted = model._fitted
     header = {"job": model._job, "summary": model._summary, "keys": fitted.cache_keys}
-    public = views.posterior(fitted).merge(views.statistics(fitted), compat="override")
+    public = views.published(fitted)
     model.version = store.publish(public, {"header": header, "fit": stored.as_tree(fitted)})
 
 

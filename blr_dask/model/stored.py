@@ -4,14 +4,13 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.fitted import Fitted, Inventory, Placement
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import is_unchanged, source_digest
 from blr_dask.features.map import FeatureMap
 from blr_dask.model.migration import from_format_1
-from blr_dask.model.stored_solution import solution_of, solution_tree
+from blr_dask.model.stored_solution import solution_of, solution_tree, statistic_of, statistic_tree
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.split import Split
 from blr_dask.sources import Traits
@@ -26,7 +25,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "noise": fitted.noise_state,
         "centres": fitted.centres,
         **solution_tree(fitted.statistics, fitted.posteriors),
-        "plain": fitted.plain and solution_tree([fitted.plain], [])["statistics"][0],
+        "plain": fitted.plain and statistic_tree(fitted.plain),
         "counts": asdict(fitted.counts),
         "split": asdict(fitted.split),
         "traits": {name: traits.to_json() for name, traits in fitted.traits.items()},
@@ -66,7 +65,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
         centres=tree["centres"],
         statistics=statistics,
         posteriors=posteriors,
-        plain=tree["plain"] and Statistic(*tree["plain"]),
+        plain=tree["plain"] and statistic_of(tree["plain"]),
         counts=RowCounts(**tree["counts"]),
         split=Split(**tree["split"]),
         traits={name: Traits.from_json(each) for name, each in tree["traits"].items()},

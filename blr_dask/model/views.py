@@ -36,7 +36,7 @@ class _Matrices(xr.backends.BackendArray):
             raise BlrError(
                 f"`{self._name}` of {len(rows):,} by {len(columns):,} features would take "
                 f"{format_bytes(8 * len(targets) * len(rows) * len(columns))}. Select a part first, as in "
-                "`.sel(feature=names, feature_2=names)`, or use `weight_std`, `model.covariance` or `model.total`."
+                "`.sel(feature=names, feature_2=names)`, or use `weight_std`, `predictive_covariance` or `total`."
             )
         result = np.empty((len(targets), len(rows), len(columns)))
         for matrix, target in zip(result, targets, strict=True):

@@ -1,6 +1,7 @@
 """First-order autoregressive noise: cov(eᵢ, eⱼ) = variance·rho^|i−j| within a series."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -70,13 +71,15 @@ def _at(rho: float, lags: Mapping[str, Statistic]) -> Statistic:
         a = rho**gap
         if pairs := lags.get(f"{gap} both"):
             now, before = np.hsplit(pairs.matrix, 2)
-            matrix = qr((now - a * before) / np.sqrt(1 - a * a), mode="r")[0][: now.shape[1]]
+            part = replace(
+                pairs, matrix=qr((now - a * before) / np.sqrt(1 - a * a), mode="r")[0][: now.shape[1]]
+            )
         elif pairs := lags.get(f"{gap} now"):
-            ends = (pairs.matrix - a * lags[f"{gap} before"].matrix) / (1 + a)
-            matrix = ends + a / (1 - a * a) * lags[f"{gap} change"].matrix
+            part = pairs.scaled(1 / (1 + a)) + lags[f"{gap} before"].scaled(-a / (1 + a))
+            part += lags[f"{gap} change"].scaled(a / (1 - a * a))
         else:
             continue
-        total += Statistic(matrix, total.is_root, pairs.rows, pairs.rows * np.log1p(-a * a))
+        total += replace(part, rows=pairs.rows, log_det=pairs.rows * np.log1p(-a * a))
     return total
 
 

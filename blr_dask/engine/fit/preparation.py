@@ -14,6 +14,7 @@ from blr_dask.engine.fit.accumulate import Accumulation
 from blr_dask.engine.fit.survey import SAMPLE_ROWS, Finder, Findings, Surveyor
 from blr_dask.engine.fit.training_rows import TrainingRows
 from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.form import chosen_form
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.engine.row_sets import RowSet
 from blr_dask.errors import NoRowsError
@@ -44,16 +45,21 @@ class Prepared:
     def accumulation(self, training: TrainingRows) -> Accumulation:
         """The work of a pass over these rows, with no whitening yet."""
         shifts = self.centres * self.features.intercept
-        return Accumulation(self.features, training.source.spec.target, shifts, training.rows.pipeline)
+        spec = training.source.spec
+        layout = chosen_form(spec, self.features, self.root_reason is not None).layout
+        return Accumulation(self.features, spec.target, shifts, training.rows.pipeline, layout=layout)
 
     def checked(self, training: TrainingRows) -> Projection:
         """The memory that the fit will need. Refuses what cannot fit, and a prior of another size."""
-        spec, largest = (
-            training.source.spec,
-            max(self.features, self.noise_features, key=lambda each: each.size),
+        spec, reading, count = training.source.spec, training.source.read_bytes, len(training.rows.partitions)
+        form = chosen_form(spec, self.features, self.root_reason is not None)
+        both = (
+            projected(reading, spec, self.features, count, form),
+            projected(reading, spec, self.noise_features, count),
         )
-        projection = projected(training.source.read_bytes, spec, largest, len(training.rows.partitions))
-        projection.refuse_beyond(Limits.here())
+        for each in both:
+            each.refuse_beyond(Limits.here())
+        projection = max(both, key=lambda each: each.client)
         spec.prior.check(self.features.size - self.features.intercept)
         return projection
 
