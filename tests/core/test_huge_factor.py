@@ -97,7 +97,7 @@ def test_every_question_has_the_dense_answer_also_after_saving(monkeypatch, tmp_
 def test_an_update_reuses_what_is_saved_and_takes_in_new_levels(noise, job, tmp_path, monkeypatch):
     monkeypatch.setattr("blr_dask.engine.form.FEWEST_LEVELS", 10)
     store(DATA[100:], tmp_path / "rows.zarr")
-    job = job(features=[X, G, Product(of=[G, X]), H], noise=noise)
+    job = job(features=[each.written() for each in (X, G, Product(of=[G, X]), H)], noise=noise)
     pipeline.train(job, refit=False)
     store(DATA[:100].replace({"h": {0: -1}}), job.source, append_dim="row")
     updated = pipeline.train(job, refit=False)
