@@ -74,9 +74,8 @@ def side_by_side(table: pd.DataFrame, features: list[Any], formula: str, target:
     ratio(timing, other, target)
     print(f"  variances: {np.round(variances, 6)}")
     if other:
-        print(
-            f"  largest relative difference from lme4's: {np.abs(np.divide(variances, sorted(other.answer)) - 1).max():.1e}"
-        )
+        difference = np.abs(np.divide(variances, sorted(other.answer)) - 1).max()
+        print(f"  largest relative difference from lme4's: {difference:.1e}")
 
 
 def scaling(levels: int, folder: Path) -> None:
