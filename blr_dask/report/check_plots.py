@@ -2,22 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
 from blr_dask.core import sketch
 from blr_dask.core.block import Floats
 from blr_dask.engine.apply.evaluation import Evaluation
-from blr_dask.report.canvas import BLUE, GREY, INK, MOST_ROWS, ORANGE, Plot, name_rows, write_ticks
-from blr_dask.report.effect_plots import BAND
-from blr_dask.report.text import level, number, short
+from blr_dask.report.canvas import BLUE, GREY, INK, MOST_ROWS, ORANGE, Plot
+from blr_dask.report.text import Figures, level, number, short
+from blr_dask.report.ticks import legend_above, log_ticks, name_rows, write_ticks
+from blr_dask.report.verdict import BAND, furthest, wilson
 
-Figures = Mapping[str, Any]
 LEVELS = np.concatenate([np.linspace(0.02, 0.98, 49), [0.99, 0.995]])
 _FEWEST_IN_A_BIN = 10
+_SHIFTS = {"log": 0.0, "log1p": 1.0}
 _DENSITY = LinearSegmentedColormap.from_list("rows", ["#dce8f5", "#5b93cf", "#0e2f57"])
 
 
@@ -25,17 +26,31 @@ def _share(value: float) -> str:
     return f"{100 * value:.4g}%"
 
 
+def _even_edges(evaluation: Evaluation, target: int) -> Floats:
+    """The bins' edges on the model's own scale, where they are evenly spaced."""
+    edges = evaluation.edges[target]
+    return np.log(edges + _SHIFTS[evaluation.transform]) if evaluation.transform else edges
+
+
+def _in_own_units(axis: Axis, transform: str | None) -> None:
+    if transform:
+        log_ticks(axis, shift=_SHIFTS[transform])
+
+
 def scatter(evaluation: Evaluation, target: int, name: str) -> Plot:
-    edges, counts = evaluation.edges[target], evaluation.scatter[target]
+    """The count of rows by their predicted and their observed value."""
+    edges, counts = _even_edges(evaluation, target), evaluation.scatter[target]
 
     def draw(axes: Axes) -> None:
         norm = LogNorm(1, max(counts.max(), 10))
         mesh = axes.pcolormesh(
             edges, edges, np.ma.masked_equal(counts.T, 0), cmap=_DENSITY, norm=norm, rasterized=True
         )
+        axes.grid(False)
         axes.plot(edges[[0, -1]], edges[[0, -1]], color=ORANGE, linewidth=0.9)
         axes.set(xlabel=f"predicted {short(name, 36)}", ylabel=f"observed {short(name, 30)}")
-        axes.figure.subplots_adjust(right=0.9)
+        _in_own_units(axes.xaxis, evaluation.transform)
+        _in_own_units(axes.yaxis, evaluation.transform)
         bar = axes.figure.colorbar(mesh, ax=axes, label="rows", fraction=0.07, pad=0.03)
         write_ticks(bar.ax.yaxis, lambda rows: f"{rows:,.0f}" if rows < 1e5 else f"{rows:.0e}")
         bar.minorticks_off()
@@ -45,7 +60,8 @@ def scatter(evaluation: Evaluation, target: int, name: str) -> Plot:
 
 
 def residuals(evaluation: Evaluation, target: int, name: str) -> Plot:
-    edges, (counts, *sums) = evaluation.edges[target], evaluation.residuals[target]
+    """The errors' mean and size along the prediction, beside the size that the model expects."""
+    edges, (counts, *sums) = _even_edges(evaluation, target), evaluation.residuals[target]
     fewest = _FEWEST_IN_A_BIN if np.sum(counts >= _FEWEST_IN_A_BIN) >= 5 else 1
     bias, square, variance = np.array(sums) / np.where(counts >= fewest, counts, np.nan)
     middles = (edges[1:] + edges[:-1]) / 2
@@ -59,25 +75,17 @@ def residuals(evaluation: Evaluation, target: int, name: str) -> Plot:
             )
         axes.plot(middles, bias, "o", color=GREY, markersize=3, label="mean")
         axes.set(xlabel=f"predicted {short(name, 36)}", ylabel="observed − predicted")
-        _legend_above(axes)
+        _in_own_units(axes.xaxis, evaluation.transform)
+        legend_above(axes)
 
     caption = "The mean should stay near zero, and the root mean square near the predicted deviation."
-    return Plot("Residuals", caption + f" Bins of under {fewest} rows are left out." * (fewest > 1), draw)
-
-
-def _legend_above(axes: Axes) -> None:
-    axes.figure.subplots_adjust(top=0.9)
-    axes.legend(
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=3,
-        borderaxespad=0.1,
-        columnspacing=1,
-        handlelength=1.2,
-    )
+    if fewest > 1:
+        caption += f" Bins of under {fewest} rows are left out."
+    return Plot("Residuals", caption, draw)
 
 
 def shape(evaluation: Evaluation, target: int) -> Plot:
+    """The histogram of the standardised residuals, beside the normal curve."""
     counts = evaluation.sketches[target]
     edges = np.linspace(-5, 5, 81 if counts.sum() > 5000 else 21)
     shares, points = np.diff(sketch.share_below(counts, edges)), np.linspace(-5, 5, 161)
@@ -86,10 +94,12 @@ def shape(evaluation: Evaluation, target: int) -> Plot:
         axes.stairs(shares / np.diff(edges), edges, fill=True, color=BLUE, alpha=0.55, label="these rows")
         axes.plot(points, np.exp(-(points**2) / 2) / np.sqrt(2 * np.pi), color=ORANGE, label="normal")
         axes.set(xlabel="residual ÷ predicted deviation", ylabel="density", xlim=(-5, 5))
-        _legend_above(axes)
+        legend_above(axes)
 
     beyond = number(max(round(100 * (1 - shares.sum()), 8), 0), 2)
     caption = f"Normal intervals assume the curve. {beyond}% of rows lie beyond ±5."
+    if evaluation.transform:
+        caption += " These residuals are on the log scale."
     return Plot("Standardised residuals", caption, draw)
 
 
@@ -100,6 +110,7 @@ def coverages(counts: Floats, calibration: Floats | None) -> Floats:
 
 
 def calibration(evaluation: Evaluation, target: int) -> Plot:
+    """How far the coverage is from the level, at every level."""
     counts, own = evaluation.sketches[target], evaluation.calibration
     curves = [("normal", BLUE if own is None else ORANGE, coverages(counts, None))]
     if own is not None:
@@ -113,7 +124,7 @@ def calibration(evaluation: Evaluation, target: int) -> Plot:
             axes.plot(LEVELS, 100 * (covered - LEVELS), color=colour, label=label)
         axes.set(xlabel="level of the interval", ylabel="coverage − level, in points", xlim=(0, 1))
         write_ticks(axes.xaxis, _share)
-        _legend_above(axes)
+        legend_above(axes)
 
     caption = (
         "Above zero the intervals are too wide, and below it too narrow. Exact intervals would be within the "
@@ -122,25 +133,8 @@ def calibration(evaluation: Evaluation, target: int) -> Plot:
     return Plot("Calibration", caption, draw)
 
 
-def _wilson(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
-    prior = BAND**2 / rows
-    middle, reach = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
-    return (middle - reach) / (1 + prior), (middle + reach) / (1 + prior)
-
-
-def furthest(segments: Mapping[str, Figures], interval: float, most: int) -> list[str]:
-    """The segments whose coverage is the least likely by chance, in their own order."""
-
-    def surprise(label: str) -> float:
-        each = segments[label]
-        return -1 if each["coverage"] is None else abs(each["coverage"] - interval) * np.sqrt(each["rows"])
-
-    chosen = set(sorted(segments, key=surprise, reverse=True)[:most])
-    return [label for label in segments if label in chosen]
-
-
 def _segments(labels: Sequence[str], share: Floats, rows: Floats, interval: float, axes: Axes) -> None:
-    (low, high), places = _wilson(share, rows), np.arange(len(labels))
+    (low, high), places = wilson(share, rows), np.arange(len(labels))
     axes.axvline(interval, color=ORANGE, linewidth=1)
     axes.hlines(places, low, high, BLUE, alpha=0.45)
     axes.plot(share, places, "o", color=BLUE, markersize=4.5)
@@ -152,6 +146,7 @@ def _segments(labels: Sequence[str], share: Floats, rows: Floats, interval: floa
 
 
 def coverage(column: str, segments: Mapping[str, Figures], interval: float) -> Plot | None:
+    """The coverage of each segment of a column; None if no segment has one."""
     defined = {label: each for label, each in segments.items() if each["coverage"] is not None}
     if not (labels := furthest(defined, interval, MOST_ROWS)):
         return None
@@ -163,6 +158,7 @@ def coverage(column: str, segments: Mapping[str, Figures], interval: float) -> P
 
 
 def loss(figures: Figures) -> Plot:
+    """The squared loss, beside the model's estimate of its two parts."""
     measured, model, noise = (figures[key] for key in ("squared_loss", "model_variance", "noise_variance"))
 
     def draw(axes: Axes) -> None:
@@ -174,7 +170,7 @@ def loss(figures: Figures) -> Plot:
         name_rows(axes, ["measured", "expected"])
         axes.set(xlabel="mean squared error", xlim=(0, 1.3 * max(measured, model + noise)))
         axes.grid(False, axis="y")
-        _legend_above(axes)
+        legend_above(axes)
 
     caption = (
         "The loss that was measured, beside the model's own estimate of it. More rows shrink the model "
@@ -184,6 +180,7 @@ def loss(figures: Figures) -> Plot:
 
 
 def penalty_path(fit: Figures) -> Plot:
+    """The cross-validated error of each strength that was tried."""
     path, chosen = fit["cross_validation"], fit["strength"]
 
     def draw(axes: Axes) -> None:
@@ -193,7 +190,7 @@ def penalty_path(fit: Figures) -> Plot:
         write_ticks(axes.xaxis, lambda value: f"{value:g}")
         axes.minorticks_off()
         axes.locator_params(axis="x", numticks=7)
-        _legend_above(axes)
+        legend_above(axes)
 
     caption = "Each fold of the training rows is predicted from the others."
     if chosen == min(path["strength"]):

@@ -1,14 +1,17 @@
 """Numbers and names, as the page and the plots write them."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+Figures = Mapping[str, Any]
 UNDEFINED = "–"
 
 
 def number(value: float | None, digits: int = 4) -> str:
+    """A figure with so many significant digits, or with all of its whole ones."""
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if 10**digits <= abs(value) + 0.5 < 1e12:
@@ -17,6 +20,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def percent(share: float | None) -> str:
+    """A measured share."""
     return UNDEFINED if share is None else f"{share:.1%}"
 
 
@@ -40,3 +44,13 @@ def short(name: object, most: int = 22) -> str:
     """On one line, and cut in the middle, since long names tend to differ at one end."""
     text = "".join(each if each.isprintable() else " " for each in str(name))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def modelled(target: str, transform: str | None) -> str:
+    """The quantity that the model is linear in."""
+    return {None: target, "log": f"log({target})", "log1p": f"log(1 + {target})"}[transform]

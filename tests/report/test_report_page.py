@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
@@ -124,7 +125,7 @@ def test_many_terms_and_levels_are_capped_and_the_page_says_so():
     model = blr_dask.fit(data, target="t", features=features, prior={"kind": "penalty", "strength": "cv"})
     found = Page(page(model, judged(model, data, by=["g"])))
     for note in (
-        "Of 31 effects, the 12",
+        "Not drawn: 19 terms of less importance",
         "lowest of 250 levels",
         "20 of 250 segments",
         "200 of 281",
@@ -132,19 +133,21 @@ def test_many_terms_and_levels_are_capped_and_the_page_says_so():
     ):
         assert note in found.text
     assert {"x29", "level 249"} <= set(found.drawn)
-    assert found.tags.count("svg") == 12 + 7
+    idle = found.text.partition("No effect, and so not drawn: ")[2].partition(".")[0].split(", ")
+    assert found.tags.count("svg") == 12 - len(idle) + 7
 
 
 def test_every_shape_of_effect_is_drawn():
     data = table().assign(h=["1", "2"] * 300, day=pd.date_range("2021-01-01", periods=600))
+    data["t"] += 3 * (data.h == "1") * (1 + (data.g == "a")) + 9 * data.x * data.index / 600 * (data.g == "b")
     g, h = ({"kind": "categorical", "columns": [name]} for name in "gh")
     surface = {"kind": "product", "of": [LINE, {"kind": "spline", "columns": ["day"], "size": 4}]}
     features = [{"kind": "constant"}, h, surface, {"kind": "product", "of": [g, h]}]
     model = blr_dask.fit(data, target="t", features=[*features, {"kind": "product", "of": [surface, g]}])
     found = Page(page(model, judged(model, data)))
-    assert found.tags.count("svg") == 6 + 5
+    assert found.tags.count("svg") == 4 + 5
     assert "2022" in found.drawn
-    assert "At g = a" in found.text
+    assert re.search(r"\w+\*\w+\*\w+ along \w+ At \w+ = ", found.text)
 
 
 def test_key_plots_are_the_same_small_pngs_from_any_thread():

@@ -1,0 +1,69 @@
+"""The axes of an effect's plot: its values, its inputs, and the strip that shows where the rows lie."""
+
+import numpy as np
+import xarray as xr
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+
+from blr_dask.core.block import Floats
+from blr_dask.report.canvas import GREY
+from blr_dask.report.effect import Effect
+from blr_dask.report.text import short
+from blr_dask.report.ticks import date_ticks, log_ticks
+
+_STRIP, _BINS = 0.11, 48  # the strip's share of the axes, and its bars along a number
+
+
+def positions(along: xr.DataArray) -> Floats:
+    """A numeric input's points, with dates as matplotlib's days."""
+    return np.asarray(dates.date2num(along.values) if along.dtype.kind == "M" else along.values, float)
+
+
+def label_input(axis: Axis, along: xr.DataArray) -> None:
+    """Title an axis with a numeric input, and give it dates if that has them."""
+    zone = along.attrs.get("timezone")
+    axis.set_label_text(f"{short(along.name, 24)} ({zone})" if zone else short(along.name, 36))
+    if along.dtype.kind == "M":
+        date_ticks(axis, along.attrs.get("period"))
+
+
+def label_values(axis: Axis, effect: Effect) -> None:
+    """Title an axis with the effect, and give it factors if that is the log of one."""
+    axis.set_label_text(effect.quantity)
+    if effect.is_factor:
+        log_ticks(axis, prefix="×")
+
+
+def limits(*values: Floats | float) -> tuple[float, float]:
+    """A range that holds zero and these values, with a margin."""
+    low, high = min(0.0, *(np.min(each) for each in values)), max(0.0, *(np.max(each) for each in values))
+    margin = 0.05 * (high - low or 1)
+    return float(low - margin), float(high + margin)
+
+
+def histogram(points: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """Even edges, and the share of the rows between them, from the shares at uneven points."""
+    cells = np.concatenate([points[:1], (points[1:] + points[:-1]) / 2, points[-1:]])
+    edges = np.linspace(points[0], points[-1], _BINS + 1)
+    return edges, np.diff(np.interp(edges, cells, np.append(0, np.cumsum(rows))))
+
+
+def level_bars(rows: Floats) -> tuple[Floats, Floats]:
+    """The same for levels at 0, 1, …, with a gap between their bars."""
+    edges = np.add.outer(np.arange(len(rows)), [-0.3, 0.3]).ravel()
+    return edges, np.column_stack([rows, np.zeros(len(rows))]).ravel()[:-1]
+
+
+def draw_rows(axes: Axes, edges: Floats, shares: Floats, *, upright: bool = False) -> None:
+    """Make room below the plot, or to its left if `upright`, and draw there where the rows lie."""
+    if not shares.max() > 0:
+        return
+    across, up = axes.get_xlim(), axes.get_ylim()
+    low, high = across if upright else up
+    room = (low - (high - low) * _STRIP / (1 - _STRIP), high)
+    heights = np.append(shares, shares[-1]) * 0.9 * _STRIP / shares.max()
+    fill = axes.fill_betweenx if upright else axes.fill_between
+    transform = axes.get_yaxis_transform() if upright else axes.get_xaxis_transform()
+    fill(edges, 0, heights, step="post", transform=transform, color=GREY, alpha=0.45, linewidth=0, gid="rows")
+    axes.set(xlim=room if upright else across, ylim=up if upright else room)

@@ -1,0 +1,27 @@
+"""What a model shows of itself in a notebook."""
+
+from blr_dask.errors import listing
+from blr_dask.model import Model, fitted_of
+from blr_dask.report import tables
+from blr_dask.report.ranking import idle_terms
+from blr_dask.report.sentences import description
+from blr_dask.report.templates import render
+
+_MOST_TARGETS, _MOST_TERMS = 3, 12
+
+
+def card(model: Model) -> str:
+    """The fit's figures and the most important terms of the first few targets."""
+    summary = model.summary()
+    targets = {
+        name: [tables.terms(fit["terms"], idle_terms(fit["terms"]), _MOST_TERMS), tables.fit(fit)]
+        for name, fit in list(summary["targets"].items())[:_MOST_TARGETS]
+    }
+    return render(
+        "card.html",
+        title=listing(summary["targets"], _MOST_TARGETS),
+        description=description(fitted_of(model)),
+        targets=targets,
+        target_count=len(summary["targets"]),
+        notes=summary["notes"],
+    )

@@ -1,0 +1,157 @@
+"""The sections of the page, and how much each shows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from blr_dask.engine.apply.evaluation import Evaluation
+from blr_dask.engine.fitted import Fitted
+from blr_dask.errors import listing
+from blr_dask.report import check_plots, effect_plots, tables, trend_plots
+from blr_dask.report.canvas import Plot
+from blr_dask.report.ranking import Ranking, rank_noise, rank_terms
+from blr_dask.report.sentences import ROWS
+from blr_dask.report.tables import Table
+from blr_dask.report.text import Figures, counted, level, modelled, number, percent
+
+_MOST_COLUMNS, _MOST_NAMED = 6, 20
+_MOST_TERMS, _MOST_TERMS_OF_SEVERAL = 12, 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """A part of the page, in the order of these fields. Its `lead` is always open, and its `tables` fold."""
+
+    title: str
+    text: str = ""
+    lead: Table | None = None
+    notes: Sequence[str] = ()
+    plots: Sequence[Plot] = ()
+    tables: Sequence[Table] = ()
+
+
+def _most_terms(fitted: Fitted) -> int:
+    return _MOST_TERMS if len(fitted.spec.target) == 1 else _MOST_TERMS_OF_SEVERAL
+
+
+def _not_drawn(ranking: Ranking) -> list[str]:
+    notes = list(ranking.errors)
+    if ranking.idle:
+        notes.append(f"No effect, and so not drawn: {listing(ranking.idle, _MOST_NAMED)}.")
+    if ranking.left_out:
+        notes.append(f"Not drawn: {counted(ranking.left_out, 'term')} of less importance.")
+    return notes
+
+
+def effects(fitted: Fitted, target: int, terms: Sequence[Figures]) -> Section | None:
+    """A target's `term_figures` as a table, and a plot for each of the most important."""
+    if not terms:
+        return None
+    ranking, transform = rank_terms(fitted, target, terms, _most_terms(fitted)), fitted.spec.transform
+    text = (
+        "A term's importance is the standard deviation, over the training rows, of what it adds to "
+        f"{modelled(fitted.spec.target[target], transform)}. Its degrees of freedom are how many of its "
+        "features the rows decide. A term like a*b holds only what a and b cannot explain alone."
+    )
+    guide = "Each plot has its own scale"
+    if fitted.features.intercept:
+        guide += ", and is relative to the term's mean over the training rows"
+    guide += ". Bands are 95% ranges for the effect itself, and grey bars show where the training rows lie."
+    guide += " Terms of inputs that move together can offset each other, so read them together."
+    if fitted.posteriors[target].figures.get("variance_is_approximate"):
+        guide += " Under this penalty the bands are approximate."
+    notes = [*fitted.notes, *_not_drawn(ranking)]
+    if ranking.effects:
+        notes.append(guide)
+    return Section(
+        title="Effects",
+        text=text,
+        lead=tables.terms(terms, ranking.idle),
+        notes=notes,
+        plots=[effect_plots.plot(each) for each in ranking.effects],
+    )
+
+
+def noise(fitted: Fitted, target: int) -> Section | None:
+    """The terms of learned noise."""
+    ranking = rank_noise(fitted, target, _most_terms(fitted) // 2)
+    if not ranking.effects and not ranking.idle and not ranking.errors:
+        return None
+    text = (
+        "How each term scales the noise's standard deviation, and with it the intervals. The factors "
+        "multiply, and each is relative to its geometric mean over its range or levels. They have no bands."
+    )
+    plots = [effect_plots.plot(each) for each in ranking.effects]
+    return Section(title="Learned noise", text=text, notes=_not_drawn(ranking), plots=plots)
+
+
+def has_spread(figures: Figures) -> bool:
+    """Whether a target's predictions have intervals to judge."""
+    return figures["nlpd"] is not None
+
+
+def predictions(evaluation: Evaluation, target: int, name: str) -> Section:
+    """The errors of a target that has scored rows."""
+    figures = evaluation.figures["targets"][name]
+    plots = [draw(evaluation, target, name) for draw in (check_plots.scatter, check_plots.residuals)]
+    if has_spread(figures):
+        plots += [check_plots.shape(evaluation, target), check_plots.loss(figures)]
+    text = f"On the {figures['rows']:,} {ROWS[evaluation.figures['on']]}."
+    return Section(title="Predictions", text=text, plots=plots)
+
+
+def intervals(evaluation: Evaluation, target: int, name: str) -> Section:
+    """The coverage of a target that has scored rows, at every level and by segment."""
+    figures, interval = evaluation.figures["targets"][name], evaluation.figures["interval"]
+    columns = list(figures["by"].items())
+    shown = columns[:_MOST_COLUMNS]
+    listed = [tables.segments(column, segments, interval) for column, segments in shown]
+    if not has_spread(figures):
+        text = "The predictive variance is zero or undefined, so there are no intervals to judge."
+        return Section(title="Intervals", text=text, tables=listed)
+    plots = [check_plots.calibration(evaluation, target)]
+    plots += filter(None, (check_plots.coverage(column, segments, interval) for column, segments in shown))
+    text = (
+        f"A {level(interval)} interval should hold {level(interval)} of the rows, overall and in every "
+        f"segment. This model's intervals are {evaluation.figures['intervals']}."
+    )
+    if not columns:
+        text += " List columns under evaluate.by in the job to see the coverage by segment."
+    if len(shown) < len(columns):
+        text += f" The first {len(shown)} of {len(columns)} segment columns are shown."
+    return Section(title="Intervals", text=text, plots=plots, tables=listed)
+
+
+def fit(features: Sequence[str], figures: Figures) -> Section:
+    """A target's figures on the training rows, and its weights."""
+    plots = [check_plots.penalty_path(figures)] if "cross_validation" in figures else []
+    return Section(title="Fit", plots=plots, tables=[tables.fit(figures), tables.weights(features, figures)])
+
+
+def backtest(found: Figures | None) -> Section | None:
+    """The first target's error and coverage in each fold of a backtest."""
+    if not found:
+        return None
+    name, pooled = next(iter(found["targets"].items()))
+    text = (
+        f"Each of the last {counted(len(found['folds']), 'span')} of {found['by']} is predicted by the model of "
+        f"all the rows before it. Together, the RMSE of {name} is {number(pooled['rmse'])}, and its "
+        f"{level(found['interval'])} intervals cover {percent(pooled['coverage'])} of the rows."
+    )
+    return Section(
+        title="Backtest",
+        text=text,
+        notes=found["warnings"],
+        plots=trend_plots.backtest_plots(found),
+        tables=[tables.folds(found, name)],
+    )
+
+
+def history(rows: Sequence[Figures]) -> Section | None:
+    """The first target's error and coverage in the latest runs, once two have figures."""
+    if not (plots := trend_plots.history_plots(rows)):
+        return None
+    text = (
+        "The evaluation is of each run's new model. The forward figures are of the model that was in use, on "
+        "rows that arrived after it was fitted."
+    )
+    return Section(title="From run to run", text=text, plots=plots)

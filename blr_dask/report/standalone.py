@@ -1,0 +1,37 @@
+"""The page of a model that has no job to say how it is judged."""
+
+from typing import Any
+
+from blr_dask.engine.apply.evaluation import evaluate
+from blr_dask.engine.apply.settings import EvaluateSettings
+from blr_dask.engine.fitted import Fitted
+from blr_dask.errors import BlrError
+from blr_dask.features.readings import by_term, by_view
+from blr_dask.locations import redact
+from blr_dask.model import Model, fitted_of
+from blr_dask.model.terms import term_figures
+from blr_dask.report.document import page
+from blr_dask.store import files
+
+_MOST_COLUMNS, _MOST_LEVELS = 3, 100
+
+
+def _segment_columns(fitted: Fitted) -> list[str]:
+    """The inputs of the most important terms, but for factors of many levels."""
+    readings, columns = by_term(by_view(fitted.features)), []
+    for each in next(iter(term_figures(fitted).values())):
+        basis = readings[each["term"]][0].bases[0]
+        columns += [name for name, labels in basis.levels.items() if len(labels) <= _MOST_LEVELS]
+        columns += basis.numbers
+    return list(dict.fromkeys(columns))[:_MOST_COLUMNS]
+
+
+def write_page(model: Model, location: str, source: Any, *, held_out: bool) -> None:
+    """Evaluate the model, by its main inputs, and write the page. With no source, the page has no checks."""
+    if not location.lower().endswith((".html", ".htm")):
+        raise BlrError(redact(f"The report's path is {location}, but it must name an .html file."))
+    fitted, evaluation = fitted_of(model), None
+    if source is not None:
+        settings = EvaluateSettings.parse({"by": _segment_columns(fitted)})
+        evaluation = evaluate(fitted, source, held_out, settings)
+    files.write(location, page(model, evaluation, {}).encode(errors="replace"))

@@ -1,0 +1,124 @@
+"""Whether the intervals hold, overall and in each segment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr, bdtrc
+
+from blr_dask.core.block import Floats
+from blr_dask.report.text import Figures, counted, level, percent, short
+
+BAND = 1.959964  # deviations on each side of a 95% band
+_CHANCE = 0.01  # that exact intervals are said to miss on one side
+_TOLERANCE = 0.2  # of the share outside the intervals: 2 points at a level of 90%
+_FEWEST_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One sentence. `shortfall` is how far below its level the coverage clearly falls, at the worst."""
+
+    sentence: str
+    holds: bool = False
+    shortfall: float = 0.0
+
+
+def wilson(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
+    """The ends of the 95% range of a share that was measured on so many rows."""
+    prior = BAND**2 / rows
+    middle, reach = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    return (middle - reach) / (1 + prior), (middle + reach) / (1 + prior)
+
+
+def furthest(segments: Mapping[str, Figures], interval: float, most: int) -> list[str]:
+    """The segments whose coverage is the least likely by chance, in their own order."""
+
+    def surprise(label: str) -> float:
+        each = segments[label]
+        return -1 if each["coverage"] is None else abs(each["coverage"] - interval) * np.sqrt(each["rows"])
+
+    chosen = set(sorted(segments, key=surprise, reverse=True)[:most])
+    return [label for label in segments if label in chosen]
+
+
+def _chance_of_so_few(figures: Figures, interval: float) -> float:
+    return float(bdtr(round(figures["coverage"] * figures["rows"]), figures["rows"], interval))
+
+
+def _is_far(figures: Figures, interval: float) -> bool:
+    return bool(abs(figures["coverage"] - interval) > _TOLERANCE * min(interval, 1 - interval))
+
+
+def _is_narrow(figures: Figures, interval: float, comparisons: int = 1) -> bool:
+    return _is_far(figures, interval) and _chance_of_so_few(figures, interval) < _CHANCE / comparisons
+
+
+def _is_wide(figures: Figures, interval: float) -> bool:
+    covered = round(figures["coverage"] * figures["rows"])
+    return _is_far(figures, interval) and bool(bdtrc(covered - 1, figures["rows"], interval) < _CHANCE)
+
+
+def _worst_segment(figures: Figures, interval: float) -> tuple[str, float] | None:
+    """Its coverage in words, and its shortfall if that is clear.
+
+    It is the lowest of those that clearly fall short, or else the one that comes nearest to it.
+    """
+    segments = {
+        f"{short(column, 60)} is {short(label, 60)}": each
+        for column, own in figures["by"].items()
+        for label, each in own.items()
+        if each["rows"] and each["coverage"] is not None
+    }
+    if not segments:
+        return None
+    if narrow := [name for name, each in segments.items() if _is_narrow(each, interval, len(segments))]:
+        name = min(narrow, key=lambda each: segments[each]["coverage"])
+    else:
+        name = min(segments, key=lambda each: _chance_of_so_few(segments[each], interval))
+    worst = segments[name]
+    words = (
+        f"{percent(worst['coverage'])} in the worst segment, the {counted(worst['rows'], 'row')} where {name}"
+    )
+    if narrow:
+        return words, interval - worst["coverage"]
+    return f"{words}, which may be chance" if _is_far(worst, interval) else words, 0.0
+
+
+def _of_target(subject: str, figures: Figures, interval: float, rows: str) -> Verdict:
+    if not figures["rows"] or figures["nlpd"] is None:
+        return Verdict(f"{subject} cannot be judged, since they are undefined on these rows.")
+    found = f"they cover {percent(figures['coverage'])} of the {rows}"
+    segment, shortfall = _worst_segment(figures, interval) or ("", 0.0)
+    if segment:
+        found += f", and only {segment}" if shortfall else f", and {segment}"
+    if _is_narrow(figures, interval):
+        shortfall = max(shortfall, interval - figures["coverage"])
+        return Verdict(f"{subject} are too narrow: {found}.", False, shortfall)
+    if shortfall:
+        return Verdict(f"{subject} do not hold everywhere: {found}.", False, shortfall)
+    if _is_wide(figures, interval):
+        return Verdict(f"{subject} are wider than they need be: {found}.")
+    if figures["rows"] < _FEWEST_ROWS:
+        return Verdict(f"{subject} cannot be judged on {counted(figures['rows'], 'row')}: {found}.")
+    if _is_far(figures, interval):
+        return Verdict(
+            f"{subject} hold, as far as {counted(figures['rows'], 'row')} can tell: {found}.", True
+        )
+    return Verdict(f"{subject} hold: {found}.", True)
+
+
+def verdict(evaluation: Figures | None) -> Verdict:
+    """On an evaluation's intervals. With several targets, it is on the one whose intervals do worst."""
+    if evaluation is None:
+        return Verdict("The intervals were not checked: give this report a source, or fit with a holdout.")
+    interval, targets = evaluation["interval"], evaluation["targets"]
+    rows = "training rows" if evaluation["on"] == "training rows" else "rows"
+    verdicts = []
+    for name, figures in targets.items():
+        subject = f"The {level(interval)} intervals"
+        if len(targets) > 1:
+            subject += f" of {short(name, 60)}, the worst of {len(targets):,} targets,"
+        found = _of_target(subject, figures, interval, rows)
+        verdicts.append(((found.shortfall, not found.holds, -(figures["coverage"] or 0)), found))
+    return max(verdicts, key=lambda pair: pair[0])[1]
