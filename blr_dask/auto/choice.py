@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from blr_dask.auto.candidates import Product
+from blr_dask.auto.candidates import Factor, Product
 from blr_dask.auto.columns import Inputs, copy_warnings, unfit
+from blr_dask.auto.large_factor import best_factor, large_places
 from blr_dask.auto.notes import described
 from blr_dask.auto.scales import Scale, scales_of
 from blr_dask.auto.search import Limits, search
@@ -21,6 +22,7 @@ from blr_dask.features.map import FeatureMap
 
 _MOST_SEARCHES = 6
 _FEWEST_ROWS = 3
+_LARGE_LEVELS = 500
 _NOISE_LIMITS = {"max_features": 150, "max_order": 1}
 _NOISE_KNOTS = 12
 
@@ -69,6 +71,23 @@ class _Sample:
             residuals.append(found.residuals)
         return list(products), np.array(residuals)
 
+    def searched_with_large_factor(
+        self, scales: Sequence[Scale], responses: Floats, term: Auto
+    ) -> tuple[list[Product], Floats]:
+        """One factor comes beside the limits if a quick additive model needs it. The rest then get half."""
+        half = term.max_features // 2
+        places = large_places(scales, half)
+        if places and len(responses):
+            others = [replace(scale, rungs=()) if at in places else scale for at, scale in enumerate(scales)]
+            _, residuals = self.searched(others, responses, Auto(max_features=half, max_order=1), effort=0.15)
+            if large := best_factor(scales, places, residuals, self.weights):
+                rest = term.model_copy(update={"max_features": half})
+                products, residuals = self.searched(others, responses - large.effects, rest, effort=0.85)
+                scale = scales[large.place]
+                factor = Factor(large.place, 0, scale.column, scale.rungs[0].size, slots=1, role="loner")
+                return [(factor,), *products], residuals
+        return self.searched(scales, responses, term, effort=1.0)
+
 
 def choose(
     term: Auto | None,
@@ -82,10 +101,12 @@ def choose(
     timezone: str = "UTC",
     noise: Auto | None = None,
     noise_inputs: Inputs | None = None,
+    can_eliminate: bool = False,
 ) -> Choice:
     """The terms that `term` and `noise` stand for, beside those `written`. The same sample gives the same.
 
-    The fit will have about `rows` rows. `weights` are in proportion to the rows' precisions.
+    The fit will have about `rows` rows. `weights` are in proportion to the rows' precisions. If the
+    fit `can_eliminate` a large factor, one may come beyond the default `max_features`.
     """
     if sample.rows < _FEWEST_ROWS:
         return Choice(notes=(f"Auto chose nothing, since {sample.rows} rows are too few to search.",))
@@ -96,7 +117,10 @@ def choose(
         responses = _responses(targets, written, searched)
         if term and inputs:
             scales, reasons = searched.vetted(inputs)
-            products, residuals = searched.searched(scales, responses, term, effort=1.0)
+            if can_eliminate and "max_features" not in term.written() and not _has_large(written, sample):
+                products, residuals = searched.searched_with_large_factor(scales, responses, term)
+            else:
+                products, residuals = searched.searched(scales, responses, term, effort=1.0)
             usable = [name for name in inputs.kinds if name not in reasons]
             choice = Choice(
                 terms=tuple(each for each in _terms(products, scales) if each not in written),
@@ -109,6 +133,13 @@ def choose(
             terms, notes = _for_noise(noise, noise_inputs, residuals, searched)
             choice = replace(choice, noise_terms=terms, notes=choice.notes + notes)
     return choice
+
+
+def _has_large(written: Sequence[Term], sample: Block) -> bool:
+    """Whether a written factor may be the one that the fit eliminates."""
+    return any(
+        len(sample.levels[name].present()) >= _LARGE_LEVELS for term in written for name in term.levels
+    )
 
 
 def _canonical(sample: Block) -> Block:

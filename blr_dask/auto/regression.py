@@ -64,8 +64,8 @@ class Trial:
 class Regression:
     """Try pieces, `add` the good ones, then `settle`. The first piece is the intercept, and stays.
 
-    `residuals` (rows, 4) are the target's in units of their spread, and then those
-    of three draws from the model's own prior. `version` counts the changes, and `spent` is the effort so far.
+    `residuals` (rows, 4) are the target's in units of their `spread`, and then those of three draws from
+    the model's own prior. `version` counts the changes, and `spent` is the effort so far.
     """
 
     _lower: Floats

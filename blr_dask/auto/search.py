@@ -174,10 +174,11 @@ class _Search:
 
 
 def search(scales: Sequence[Scale], target: Floats, weights: Floats, limits: Limits) -> Found:
-    """The products of these scales' factors that explain `target`. Residuals are weighted and standardised."""
+    """The products of these scales' factors that explain `target`. Residuals are times the weights' roots."""
     roots = np.sqrt(weights / weights.mean())
     centred = (target - np.average(target, weights=weights)) * roots
     if np.ptp(target) == 0 or not scales:
-        return Found({}, centred / (np.std(centred) or 1.0))
+        return Found({}, centred)
     root = Design.of(np.zeros((1, len(target)), int), roots[None])
-    return _Search(scales, root, centred / np.std(centred), limits).run()
+    found = _Search(scales, root, centred / np.std(centred), limits).run()
+    return Found(found.weights, found.residuals * np.std(centred))

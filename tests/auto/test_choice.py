@@ -169,3 +169,15 @@ def test_a_year_has_the_length_of_the_calendar():
         Auto(), Block(len(days), {"time": days}), {"y": target}, inputs=inputs, rows=len(days)
     )
     assert {term.period for term in choice.terms} == {360}
+
+
+def test_one_large_factor_comes_beyond_the_limit_if_it_matters():
+    random = np.random.default_rng(1)
+    customers, visits = random.integers(4000, size=(2, 8000))
+    frame = table(8000).assign(customer=customers.astype(str), visit=visits.astype(str))[
+        ["a", "customer", "visit", "e"]
+    ]
+    target = frame.a + random.normal(size=4000)[customers] + frame.e
+    assert columns_of(choose(frame, target, can_eliminate=True).terms) == {"a", "customer"}
+    assert columns_of(choose(frame, frame.a + frame.e, can_eliminate=True).terms) == {"a"}
+    assert "customer, visit (more levels than max_features)" in choose(frame, target).notes[1]
