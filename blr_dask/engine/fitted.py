@@ -9,6 +9,7 @@ from blr_dask.core.solve.posterior import Posterior
 from blr_dask.core.statistics.statistic import Statistic
 from blr_dask.engine.dask.plan import Cuts
 from blr_dask.engine.model_spec import ModelSpec
+from blr_dask.engine.per import GroupModels
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
 from blr_dask.rows.counts import Ranges, RowCounts
@@ -54,6 +55,7 @@ class Fitted:
     since 1970. `root_reason` says why the square-root form was taken, and `sketches` hold the calibration.
     `plain` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
     `notes` tell what a search chose. Under `rejoin`, `judged` is the model that did not see the holdout.
+    With `per`, `groups` takes the place of `statistics` and `posteriors`, which are empty.
     """
 
     spec: ModelSpec
@@ -74,6 +76,7 @@ class Fitted:
     sketches: Floats | None = None
     notes: Sequence[str] = ()
     judged: "Fitted | None" = None
+    groups: GroupModels | None = None
 
     def opened(self, source: Any, request: Request) -> Table:
         """Other rows to predict. A derived value that cannot be computed for one counts as missing."""

@@ -6,23 +6,25 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
-from blr_dask.core.priors import AnyPrior, Evidence
+from blr_dask.core.priors import AnyPrior, Evidence, Penalty
 from blr_dask.errors import BlrError
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.features.registry import Terms
-from blr_dask.noise import AnyNoise, ConstantNoise
+from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise
 from blr_dask.rows.derivation import Derivation, Step
+from blr_dask.rows.dimensions import with_dimensions
 from blr_dask.rows.expressions import columns_of
 from blr_dask.rows.holdout import Holdout
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.transform import Transform, TransformName
 from blr_dask.sources import ReadOptions, Request, Table, Traits, open_table
 from blr_dask.sources.schema import folded
-from blr_dask.spec import Fraction, SomeNames, Spec
+from blr_dask.spec import Fraction, Names, SomeNames, Spec
 from blr_dask.times import Timezone
 
 MOST_CHUNK_ROWS = 10**12
+GROUP_FIGURES = ("weight_std", "noise_variance", "rho", "rows", "effective_dof", "r_squared")
 
 
 def _expression(text: str) -> str:
@@ -51,6 +53,7 @@ class ModelSpec(Spec):
     intercept: bool = True
     prior: AnyPrior = Evidence()
     noise: AnyNoise = ConstantNoise()
+    per: Names = ()
     derive: dict[str, Expression] | None = None
     where: Expression | None = None
     timezone: Timezone | None = None
@@ -92,6 +95,45 @@ class ModelSpec(Spec):
         if self.is_automatic and "missing" not in self.model_fields_set:
             return self.model_copy(update={"missing": "keep"})
         return self
+
+    @model_validator(mode="after")
+    def _can_fit_each_group(self) -> Self:
+        if not self.per:
+            return self
+        if len(set(map(folded, self.per))) < len(self.per):
+            raise ValueError("per: a column is listed twice. Remove one.")
+        if shared := set(map(folded, self.per)).intersection(map(folded, self.target)):
+            raise ValueError(
+                f"{min(shared)!r} is both a target and in `per`. Group the rows by another column."
+            )
+        if taken := {"target", "feature", "weight_mean", *GROUP_FIGURES}.intersection(self.per):
+            raise ValueError(
+                f"per: the posterior uses the name {min(taken)!r}. Rename the column with `derive`."
+            )
+        if isinstance(self.prior, Penalty):
+            raise ValueError(
+                "`per` solves groups in batches, which the `penalty` prior cannot be. Use `evidence`, `flat` or "
+                "`normal`."
+            )
+        if isinstance(self.noise, BlockNoise | LearnedNoise):
+            raise ValueError(
+                f"`per` gives each group its own noise, and `{self.noise.kind}` noise spans the groups. Use "
+                "`constant`, `per_row` or `ar1`."
+            )
+        if self.held and self.held.groups in self.per:
+            raise ValueError(
+                f"holdout.by keeps whole values of {self.held.groups!r} back, and with `per` those would have no "
+                "model to be judged. Hold out a share of the rows, or the latest ones."
+            )
+        return self
+
+    def refuse_per(self, what: str) -> None:
+        """Refuse something that needs one posterior for all rows, if each group has its own."""
+        if self.per:
+            raise BlrError(
+                f"{what} cannot be had with `per`, where each group has a posterior of its own. Use `posterior` and "
+                "`predict`; or fit one model, with products of a `categorical` term in place of `per`."
+            )
 
     @property
     def all_terms(self) -> tuple[Term, ...]:
@@ -136,7 +178,7 @@ class ModelSpec(Spec):
 
     def inputs(self) -> Request:
         """What a new row must bring."""
-        return self.feature_inputs() | Request(self.noise.numbers, self.noise.levels)
+        return self.feature_inputs() | Request(self.noise.numbers, self.noise.levels + self.per)
 
     def request(self) -> Request:
         """The columns whose values a fit uses."""
@@ -153,7 +195,12 @@ class ModelSpec(Spec):
         """The job's way with these columns, before any split. Under `missing: keep`, terms' inputs may have gaps."""
         optional = Request()
         if self.missing == "keep":
-            needed = {*self.target, *self.noise.ordering, *(() if self.noise.terms else self.noise.numbers)}
+            needed = {
+                *self.target,
+                *self.per,
+                *self.noise.ordering,
+                *(() if self.noise.terms else self.noise.numbers),
+            }
             optional = _without(_columns(self.all_terms), needed)
         return RowPipeline(
             required=_without(columns, set(optional.names)),
@@ -168,6 +215,22 @@ class ModelSpec(Spec):
         self, source: Any, request: Request, known: Mapping[str, Traits] | None = None, lenient: bool = False
     ) -> Table:
         """A source with the derived columns that the request needs, held to the traits that are `known`."""
+        stored = [name for name in self.per if name in request.levels and name not in (self.derive or ())]
+        try:
+            table = self._table(source, request, known, lenient)
+        except BlrError:  # a dimension without a coordinate is no column
+            others = replace(request, levels=tuple(name for name in request.levels if name not in stored))
+            if not stored:
+                raise
+            table = self._table(source, others, known, lenient)
+            if len(table.sizes) < 2 or not set(stored) <= set(table.sizes):
+                raise
+        dimensions = [name for name in stored if name in table.sizes]
+        return with_dimensions(table, dimensions) if dimensions and len(table.sizes) > 1 else table
+
+    def _table(
+        self, source: Any, request: Request, known: Mapping[str, Traits] | None, lenient: bool
+    ) -> Table:
         if self.derive or self.where:
             from blr_dask.rows.derived import open_derived  # which loads Arrow's compute functions
 

@@ -23,6 +23,7 @@ from blr_dask.errors import BlrError, warn
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views
 from blr_dask.model.effects import effects
+from blr_dask.model.group_views import group_posterior, storable
 from blr_dask.model.summary import summary
 from blr_dask.model.terms import terms
 from blr_dask.spec import Spec
@@ -52,6 +53,8 @@ class Model:
     def __repr__(self) -> str:
         fitted = self._fitted
         targets = ", ".join(fitted.spec.target)
+        if fitted.groups:
+            targets += f" in each of {len(fitted.groups):,} groups"
         return (
             f"<blr_dask.Model of {targets}: {fitted.features.size:,} features, {fitted.counts.rows:,} rows>"
         )
@@ -124,26 +127,34 @@ class Model:
 
     def explain(self, source: Any) -> xr.Dataset:
         """Lazy `T_effect` (term, …). With the intercept's row it sums to the mean, before any transform is undone."""
+        self._fitted.spec.refuse_per("Each term's part in a prediction")
         dataset = Prediction(self._fitted, source, PredictSettings(), Explainer(self._fitted)).dataset()
         return dataset.assign_attrs(model_version=self.version or "unsaved")
 
     def predictive_covariance(self, source: Any) -> xr.DataArray:
         """Of the function h, without the noise: (target, row, row_2)."""
+        self._fitted.spec.refuse_per("A joint covariance")
         return functions.covariance(self._fitted, source)
 
     def sample(self, source: Any, draws: int = 100, seed: int = 0) -> xr.DataArray:
         """Lazy draws of the function h: (target, draw, row). A seed gives the same functions on any rows."""
+        self._fitted.spec.refuse_per("Draws")
         checked = _Draws(draws=draws, seed=seed)
         return functions.sample(self._fitted, source, checked.draws, checked.seed)
 
     @cached_property
     def posterior(self) -> xr.Dataset:
-        """`weight_mean` (target, feature) and `weight_covariance` (target, feature, feature_2)."""
-        return views.posterior(self._fitted)
+        """`weight_mean` and `weight_std` (target, feature), and `weight_covariance` (target, feature, feature_2).
+
+        With `per` there is no covariance, and the groups' dimensions come after `target`, also in
+        `noise_variance`, `rho`, `rows`, `effective_dof` and `r_squared`.
+        """
+        return (group_posterior if self._fitted.groups else views.posterior)(self._fitted)
 
     @cached_property
     def statistics(self) -> xr.Dataset:
         """`gram`, ΦᵀΣe⁻¹Φ (target, feature, feature_2), and `moment`, ΦᵀΣe⁻¹t (target, feature)."""
+        self._fitted.spec.refuse_per("`statistics`")
         return views.statistics(self._fitted)
 
     def effects(self) -> dict[str, xr.Dataset]:
@@ -152,10 +163,12 @@ class Model:
         With an intercept each is centred on its mean over the training rows. Labels that start with
         `noise: ` are effects on the learned log variance.
         """
+        self._fitted.spec.refuse_per("Effects")
         return effects(self._fitted)
 
     def terms(self) -> pd.DataFrame:
         """Each term's features, effective degrees of freedom and importance, most important first."""
+        self._fitted.spec.refuse_per("The importance of terms")
         return terms(self._fitted)
 
     @cached_property
@@ -188,7 +201,7 @@ def publish(model: Model, store: ModelStore) -> None:
     """Add the model to a store as its current version. The caller holds the lock."""
     fitted = model._fitted
     header = {"job": model._job, "summary": model._summary, "keys": fitted.cache_keys}
-    public = views.published(fitted)
+    public = storable(group_posterior(fitted)) if fitted.groups else views.published(fitted)
     model.version = store.publish(public, {"header": header, "fit": stored.as_tree(fitted)})
 
 

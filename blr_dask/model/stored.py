@@ -9,6 +9,7 @@ from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import is_unchanged, source_digest
 from blr_dask.features.map import FeatureMap
+from blr_dask.model.group_views import groups_of, groups_tree
 from blr_dask.model.migration import from_format_1
 from blr_dask.model.stored_solution import solution_of, solution_tree, statistic_of, statistic_tree
 from blr_dask.rows.counts import RowCounts
@@ -36,6 +37,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "warnings": fitted.warnings,
         "sketches": fitted.sketches,
         "notes": fitted.notes,
+        "groups": fitted.groups and groups_tree(fitted.groups),
         "judged": fitted.judged and as_tree(fitted.judged),
     }
 
@@ -57,7 +59,8 @@ def from_tree(tree: dict[str, Any], format_number: int, allowed: Collection[str]
 
 
 def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
-    statistics, posteriors = solution_of(tree)
+    groups = groups_of(tree["groups"]) if spec.per else None
+    statistics, posteriors = ([], []) if groups else solution_of(tree)
     return Fitted(
         spec=spec,
         features=FeatureMap(spec.features, tree["terms"], spec.intercept, spec.missing == "keep"),
@@ -76,5 +79,6 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
         warnings=tree["warnings"],
         sketches=tree["sketches"],
         notes=tree["notes"],
+        groups=groups,
         judged=tree["judged"] and _fitted(tree["judged"], spec),
     )

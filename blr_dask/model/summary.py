@@ -4,6 +4,7 @@ from typing import Any
 
 from blr_dask.engine.fitted import Fitted
 from blr_dask.features.base import Term
+from blr_dask.model.group_views import group_summary
 from blr_dask.model.terms import term_figures
 from blr_dask.store.packing import jsonable
 
@@ -23,8 +24,8 @@ def _as_written(node: Any) -> Any:
 
 def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
-    counts, terms, targets = fitted.counts, term_figures(fitted), {}
-    for name, each in zip(fitted.spec.target, fitted.posteriors, strict=True):
+    counts, terms, targets = fitted.counts, {} if fitted.groups else term_figures(fitted), {}
+    for name, each in zip(fitted.spec.target, fitted.posteriors, strict=not fitted.groups):
         targets[name] = {
             "mean": each.weights,
             "std": each.weight_std(fitted.features.structure),
@@ -56,5 +57,6 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "solver_reason": fitted.root_reason,
             "targets": targets,
             "warnings": fitted.warnings,
+            **(group_summary(fitted) if fitted.groups else {}),
         }
     )

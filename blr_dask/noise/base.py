@@ -135,11 +135,20 @@ class Settled(NoiseEstimate):
 
 
 @dataclass(frozen=True)
+class Shape:
+    """The lengths of a source's dimensions, and which of them hold dates."""
+
+    sizes: Mapping[str, int]
+    dates: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class MeanModel:
-    """The features of the mean, and what was taken from each target before it was accumulated."""
+    """The features of the mean, what was taken from each target before it was accumulated, and the source's shape."""
 
     features: FeatureMap
     target_shifts: Floats
+    shape: Shape
 
 
 class Noise(Spec):
@@ -194,6 +203,10 @@ class Noise(Spec):
     def check(self, sizes: Mapping[str, int]) -> list[str]:
         """Refuse a table with these dimensions, or return warnings about it."""
         return []
+
+    def suits(self, state: State, shape: Shape) -> bool:
+        """Whether an earlier fit's state applies to a source of this shape."""
+        return True
 
     def faults(self, block: Block) -> Iterator[tuple[str, Flags, str]]:
         """A column, its rows that are not allowed, and why."""

@@ -7,7 +7,7 @@ partition reads another's rows, and its saved statistic stays valid when its nei
 from collections.abc import Iterator
 from dataclasses import replace
 from heapq import nsmallest
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,19 +26,28 @@ def _first_lengths(first: dict[str, int], second: dict[str, int]) -> dict[str, i
     }
 
 
-class Pairing(Whitener):
-    """A whitener that needs each row beside the one before it in its series."""
+class PairRule(Protocol):
+    """What is accumulated of a row and the one before it."""
 
-    def __init__(self, series: str | None) -> None:
-        self._series = series
+    def identity(self) -> Any:
+        """Equal for rules that give the same statistics."""
+
+    def __call__(self, rows: Tile, before: Tile, gaps: Floats, folds: Integers | None) -> Iterator[Whitened]:
+        """`gaps` count steps of the series, and are infinite at its start."""
+
+
+class Pairing(Whitener):
+    """A whitener that applies a rule to each row of a table and the one before it in its series."""
+
+    def __init__(self, series: str | None, rule: PairRule) -> None:
+        self._series, self._rule = series, rule
         self._origin, self._span, self._changes = 0, 0, 0
         self._lengths: dict[str, int] = {}
         self._labels: list[str] = []  # the first and the last series seen
         self._ends: list[tuple[Tile, dict[str, Any]]] = []  # the first and the last kept row
 
-    def paired(self, rows: Tile, before: Tile, gaps: Floats, folds: Integers | None) -> Iterator[Whitened]:
-        """`gaps` count source rows, and are infinite at the start of a series."""
-        raise NotImplementedError
+    def identity(self) -> Any:
+        return self._rule.identity()
 
     def marked(self, block: Block) -> Block:
         if not self._span:
@@ -77,7 +86,7 @@ class Pairing(Whitener):
             rows, before, folds = tile[1:], tile[:-1], None if folds is None else folds[1:]
         self._ends = [first, last]
         if rows.rows:
-            yield from self.paired(rows, before, np.where(np.diff(runs), np.inf, np.diff(positions)), folds)
+            yield from self._rule(rows, before, np.where(np.diff(runs), np.inf, np.diff(positions)), folds)
 
     def edges(self) -> Edges:
         return {
@@ -130,5 +139,5 @@ class Pairing(Whitener):
 
     def _single(self, row: Floats, before: Floats, gap: float, fold: int) -> list[Whitened]:
         return list(
-            self.paired(Tile.of(row[:, None]), Tile.of(before[:, None]), np.array([gap]), np.array([fold]))
+            self._rule(Tile.of(row[:, None]), Tile.of(before[:, None]), np.array([gap]), np.array([fold]))
         )

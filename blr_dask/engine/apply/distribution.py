@@ -59,7 +59,7 @@ class Distribution:
         transform = fitted.spec.target_transform
         self.offset = transform.offset if transform else None
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
-        self._sketches: list[Floats | None] = [None] * len(fitted.posteriors)
+        self._sketches: list[Floats | None] = [None] * len(fitted.spec.target)
         self._smearings = []
         if fitted.sketches is not None:
             self._sketches = list(fitted.sketches)

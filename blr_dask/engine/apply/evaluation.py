@@ -10,6 +10,7 @@ import numpy as np
 from blr_dask.core import sketch
 from blr_dask.core.block import Block, Floats
 from blr_dask.engine import judged_rows
+from blr_dask.engine.apply.group_scoring import scorer_for
 from blr_dask.engine.apply.losses import Judge, LossSums, RowLosses, batches
 from blr_dask.engine.apply.outcome import Outcome
 from blr_dask.engine.apply.scoring import Scorer
@@ -141,8 +142,8 @@ def _sketched(scorer: Scorer, pipeline: RowPipeline, part: PartitionInput) -> Fl
 def residual_sketches(fitted: Fitted, rows: RowSet) -> Floats:
     """Each target's sketch of its standardised errors on these rows."""
     if not rows.partitions:
-        return np.zeros((len(fitted.posteriors), 1))
-    return rows.reduced("Calibrating", partial(_sketched, Scorer(fitted), rows.pipeline), np.add)
+        return np.zeros((len(fitted.spec.target), 1))
+    return rows.reduced("Calibrating", partial(_sketched, scorer_for(fitted), rows.pipeline), np.add)
 
 
 def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSettings) -> Evaluation:
@@ -172,7 +173,7 @@ def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
         "interval": settings.interval,
         "intervals": judge.distribution.intervals,
         "rows_dropped": sums.counts.dropped,
-        "rows_unpredicted": sums.outcome.unpredicted + sums.outcome.inestimable,
+        "rows_unpredicted": sums.outcome.unpredicted + sums.outcome.inestimable + sums.outcome.groupless,
         "targets": targets,
         "warnings": [*warnings, *judged.warnings],
     }

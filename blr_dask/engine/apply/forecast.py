@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from blr_dask.core.block import Block
 from blr_dask.engine.apply.distribution import Distribution
+from blr_dask.engine.apply.group_scoring import scorer_for
 from blr_dask.engine.apply.outcome import Outcome
-from blr_dask.engine.apply.scoring import Scorer
 from blr_dask.engine.apply.settings import PredictSettings
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError
@@ -74,7 +74,7 @@ class Forecaster:
 
     def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
         refuse_target_clash(fitted.spec.target)
-        self._scorer, self._distribution = Scorer(fitted), Distribution(fitted)
+        self._scorer, self._distribution = scorer_for(fitted), Distribution(fitted)
         self.inputs = fitted.spec.inputs()
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.noise)
         self._leverage, self._thresholds = settings.leverage, np.array(settings.exceed)

@@ -8,8 +8,8 @@ import numpy as np
 
 from blr_dask.core.block import Block, Flags, Floats, Integers
 from blr_dask.engine.apply.distribution import Distribution
+from blr_dask.engine.apply.group_scoring import scorer_for
 from blr_dask.engine.apply.outcome import Outcome
-from blr_dask.engine.apply.scoring import Scorer
 from blr_dask.engine.fitted import Fitted
 
 LOSSES = ("mae", "nlpd", "crps", "coverage", "width", "model_variance", "noise_variance", "squared_loss")
@@ -93,7 +93,7 @@ class Judge:
     """
 
     def __init__(self, fitted: Fitted, level: float) -> None:
-        self.scorer, self.distribution = Scorer(fitted), Distribution(fitted)
+        self.scorer, self.distribution = scorer_for(fitted), Distribution(fitted)
         self._bounds = self.distribution.bounds(level)
 
     def sums(self, block: Block) -> tuple[LossSums, Outcome]:

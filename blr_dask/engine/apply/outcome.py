@@ -14,6 +14,7 @@ class Outcome:
     """What became of some rows. `reused` ones were written by an earlier run.
 
     `incomplete` rows lack an input and `inestimable` ones ask what the fit cannot tell, so both got NaN.
+    So did `groupless` ones, for which no model of `per` has the weights.
     `unseen` rows have a new level or gap, and those of them that are `unpredicted` got NaN for it. `far` counts,
     by column, the rows far outside its training range. `notes` are the readers' warnings, and
     `location` is where the predictions were written.
@@ -25,6 +26,7 @@ class Outcome:
     unseen: int = 0
     unpredicted: int = 0
     inestimable: int = 0
+    groupless: int = 0
     far: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
     location: str = ""
@@ -37,6 +39,7 @@ class Outcome:
             unseen=self.unseen + other.unseen,
             unpredicted=self.unpredicted + other.unpredicted,
             inestimable=self.inestimable + other.inestimable,
+            groupless=self.groupless + other.groupless,
             far=dict(Counter(self.far) + Counter(other.far)),
             notes=merge_notes(self.notes, other.notes),
         )
@@ -55,6 +58,11 @@ class Outcome:
                 f"{self.inestimable:,} rows are not estimable: the training rows leave their combination of "
                 "inputs undetermined, and so does the prior, so their predictions are NaN. Use the `evidence` "
                 "prior, or fit on rows like them."
+            )
+        if self.groupless:
+            found.append(
+                f"{self.groupless:,} of {self.rows:,} rows are in a group that the fit never saw or that did not "
+                "have enough rows, or have a level that no group had, so their predictions are NaN."
             )
         for name, count in self.far.items():
             found.append(

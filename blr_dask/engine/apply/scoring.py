@@ -116,9 +116,13 @@ class Scorer:
                 variance[target, novelty.rows] += novelty.variance(prior.factor) if prior else np.nan
         return variance, unseen
 
+    def _noise_scales(self, block: Block) -> Floats:
+        return self._scales
+
     def _noise_variance(self, block: Block) -> Floats:
         noisy = self.is_complete(block)
-        variances = self._scales * self._variances(block.where(noisy))
+        block = block.where(noisy)
+        variances = self._noise_scales(block) * self._variances(block)
         return _placed(np.broadcast_to(variances, (len(self.targets), noisy.sum())), noisy)
 
     def _far(self, block: Block) -> dict[str, int]:

@@ -53,7 +53,7 @@ class Reused(Generic[T]):
         return self.result.__sizeof__()
 
 
-class _LostMergeError(Exception):
+class LostMergeError(Exception):
     """A saved merge was listed, but is damaged."""
 
 
@@ -84,7 +84,7 @@ class _Saving:
 def _load(saving: _Saving, key: str) -> Reused[Any]:
     with single_threaded():
         if (result := saving.loaded(key)) is None:
-            raise _LostMergeError
+            raise LostMergeError
     return Reused(result, 0)
 
 
@@ -95,29 +95,30 @@ def _merge(saving: _Saving, key: str | None, *parts: Reused[Any]) -> Reused[Any]
 
 
 @dataclass(frozen=True)
-class _Node:
+class Node:
     """A subtree over partitions `start` to `stop`. Only a full one has a key, since the others will change."""
 
     start: int
     stop: int
     key: str | None
-    children: Sequence["_Node"] = ()
+    children: Sequence["Node"] = ()
 
-    def walk(self, pruned: set[str]) -> list["_Node"]:
+    def walk(self, pruned: set[str]) -> list["Node"]:
         """This node and those beneath it, but none beneath a pruned one."""
         below = () if self.key in pruned else self.children
         return [self, *(node for child in below for node in child.walk(pruned))]
 
 
-def _tree(keys: Sequence[str | None]) -> _Node:
-    nodes = [_Node(number, number + 1, key) for number, key in enumerate(keys)]
+def merge_tree(keys: Sequence[str | None]) -> Node:
+    """The tree over partitions that have these keys."""
+    nodes = [Node(number, number + 1, key) for number, key in enumerate(keys)]
     while len(nodes) > 1:
         groups = [nodes[at : at + FAN_IN] for at in range(0, len(nodes), FAN_IN)]
         nodes = []
         for group in groups:
             own = [each.key for each in group]
             key = digest(own) if len(own) == FAN_IN and all(own) else None
-            nodes.append(_Node(group[0].start, group[-1].stop, key, group))
+            nodes.append(Node(group[0].start, group[-1].stop, key, group))
     return nodes[0]
 
 
@@ -133,7 +134,7 @@ def reduced(
     if cache is None:
         result = graph.reduced(label, work, work.merge, table, request, partitions)
         return Reused(result, sum(map(rows_of, partitions)))
-    root, saving = _tree([work.key(partition) for partition in partitions]), _Saving(work, cache)
+    root, saving = merge_tree([work.key(partition) for partition in partitions]), _Saving(work, cache)
     nodes = root.walk(set())
     listed = cache.keys()
 
@@ -149,7 +150,7 @@ def reduced(
             shared, token = graph.shared(saving), uuid.uuid4().hex
             load, merge = delayed(_load, name="load"), delayed(_merge, name="merge")
 
-            def task(node: _Node, depth: int) -> Delayed:
+            def task(node: Node, depth: int) -> Delayed:
                 if not node.children:
                     return leaves.task(node.start, partitions[node.start])
                 if node.key in merges:
@@ -161,6 +162,6 @@ def reduced(
 
     try:
         found = run({node.key for node in nodes if node.children and node.key in listed and node.key})
-    except _LostMergeError:
+    except LostMergeError:
         found = run(set())
     return Reused(found.result, found.rows_read, [node.key for node in nodes if node.key])

@@ -99,9 +99,14 @@ def _kinds(table: Table, spec: ModelSpec) -> dict[str, str]:
 
 
 def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
-    """The targets, the noise's own columns and, unless they are listed, those derived from or into a target."""
+    """The targets, the columns of `per` and the noise and, unless listed, those derived from or into a target."""
     derivation = spec.derivation
-    barred = {*spec.target, *spec.noise.ordering, *(() if spec.noise.terms else spec.noise.numbers)}
+    barred = {
+        *spec.target,
+        *spec.per,
+        *spec.noise.ordering,
+        *(() if spec.noise.terms else spec.noise.numbers),
+    }
     related = {*spec.target, *(name for step in derivation.of(spec.target).steps for name in step.columns)}
     related = set(map(folded, related))
     for step in derivation.steps:

@@ -74,7 +74,7 @@ def noise_levels(posteriors: Sequence[Posterior]) -> list[float]:
 
 def _noise_change(fitted: Fitted) -> float | None:
     """By what factor the whitened residuals have changed under an estimated noise, if by more than chance."""
-    if not fitted.spec.noise.passes:
+    if not fitted.spec.noise.passes or fitted.groups:
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.nan_to_num(

@@ -10,6 +10,8 @@ from blr_dask.engine.apply.evaluation import residual_sketches
 from blr_dask.engine.fit import drift, preparation
 from blr_dask.engine.fit.accumulate import PLAIN
 from blr_dask.engine.fit.automatic import Searched, searched
+from blr_dask.engine.fit.groups.layout import Layout, least_group_rows, shape_of
+from blr_dask.engine.fit.partition_statistics import PartitionStatistics
 from blr_dask.engine.fit.passes import Pass, Passes, loss_warnings
 from blr_dask.engine.fit.preparation import Prepared
 from blr_dask.engine.fit.solver import Solution
@@ -42,7 +44,11 @@ def fit(
         terms = Searched(earlier.spec, tuple(earlier.notes))
     else:
         terms = searched(source, spec, cache)
-    done = _judged_and_published(Source.opened(source, terms.spec, earlier), cache, earlier)
+    opened = Source.opened(source, terms.spec, earlier)
+    if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, shape_of(opened.table)):
+        log.info("The series of the noise no longer run as they did, so this is a full fit.")
+        earlier = None
+    done = _judged_and_published(opened, cache, earlier)
     if done.fitted is earlier:
         return done
     warnings = [*terms.warnings, *done.fitted.warnings]
@@ -54,7 +60,7 @@ def _judged_and_published(opened: Source, cache: StatisticsCache | None, earlier
     spec = opened.spec
     before = earlier and replace(earlier.judged or earlier, notes=earlier.notes)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
-    everything = all_rows(opened, cache is not None, least, cuts)
+    everything = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
     if earlier and earlier.inventory.spans and [*everything.extents] == [*earlier.inventory.spans]:
         return Fit(earlier, 0)
     training = without_holdout(everything, before.inventory.spans if before else {})
@@ -71,19 +77,9 @@ def _judged_and_published(opened: Source, cache: StatisticsCache | None, earlier
 
 def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
     """Survey, estimate the noise, accumulate and solve. An update does all afresh if it finds itself outdated."""
-    spec = training.source.spec
-    prepared = preparation.extend(training, earlier, cache) if earlier else preparation.place(training, cache)
-    if not earlier:
-        training = training.suited_to(prepared.features)
-    prepared.checked(training)
-    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.root_reason)
-    noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
-    done, solution = passes.fit(
-        spec.noise.whitener(noise_state), spec.noise.known_variance, spec.noise.whitens
-    )
-    fitted = assembled(training, prepared, noise_state, done, solution, passes.root_reason)
-    inventory = replace(fitted.inventory, generation=cache and cache.generation, cache_keys=done.cache_keys)
-    fitted = replace(fitted, inventory=inventory)
+    done = (_fit_each_group if training.source.spec.per else _fit_pooled)(training, cache, earlier)
+    inventory = replace(done.fitted.inventory, generation=cache.generation if cache else None)
+    fitted = replace(done.fitted, inventory=inventory)
     if earlier:
         fitted = replace(fitted, placement=earlier.placement)
         if reason := drift.why_outdated(fitted):
@@ -101,10 +97,46 @@ def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fit
     return Fit(fitted, done.rows_read)
 
 
+def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    spec = training.source.spec
+    prepared = preparation.extend(training, earlier, cache) if earlier else preparation.place(training, cache)
+    if not earlier:
+        training = training.suited_to(prepared.features)
+    prepared.checked(training)
+    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.root_reason)
+    noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
+    done, solution = passes.fit(
+        spec.noise.whitener(noise_state), spec.noise.known_variance, spec.noise.whitens
+    )
+    fitted = assembled(training, prepared, noise_state, done, solution, passes.root_reason)
+    return Fit(fitted, done.rows_read)
+
+
+def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    from blr_dask.engine.fit.groups import fitting as groups  # which loads the compiler
+
+    layout = Layout.of(training.source.spec, shape_of(training.source.table))
+    prepared = (
+        groups.extend(training, earlier, layout, cache) if earlier else preparation.place(training, cache)
+    )
+    found = groups.fit_groups(training, prepared, layout, cache)
+    done = Pass(
+        sums=PartitionStatistics(),
+        findings=found.done.census.findings,
+        cache_keys=found.done.cache_keys,
+        warnings=found.warnings,
+    )
+    solution = Solution([], [], found.loss)
+    fitted = assembled(training, prepared, found.noise_state, done, solution, found.root_reason)
+    return Fit(replace(fitted, groups=found.models), found.done.rows_read)
+
+
 def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
     """The noise model's state, after the rounds that it needs: none, one for rho, or several for learned noise."""
     spec, work = training.source.spec, prepared.accumulation(training)
-    estimate = spec.noise.estimate(MeanModel(work.features, work.target_shifts), prepared.noise_features)
+    estimate = spec.noise.estimate(
+        MeanModel(work.features, work.target_shifts, shape_of(training.source.table)), prepared.noise_features
+    )
     if estimate.on_sample and not (prepared.sample and prepared.sample.rows):
         raise BlrError(
             "Too few rows are left to learn the noise from. Use constant noise, or keep more rows."
@@ -130,7 +162,7 @@ def assembled(
     spec, table, counts = training.source.spec, training.source.table, done.findings.counts
     warnings = [*spec.noise.check(table.sizes), *prepared.warnings, *counts.warnings()]
     warnings += [*noise_state.get("warnings", ()), *done.warnings, *loss_warnings(solution.loss)]
-    for target, posterior in zip(spec.target, solution.posteriors, strict=True):
+    for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):
         found = posterior.warnings + spec.noise.doubts(posterior)
         warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
     derived, stored = spec.derivation.divided(training.source.request)
@@ -149,7 +181,7 @@ def assembled(
             name: table.traits[name] for name in (*stored.names, *spec.derivation.of(derived.names).inputs)
         },
         dates=tuple(name for name in training.source.request.numbers if table.kinds[name] == "date"),
-        inventory=training.inventory(),
+        inventory=replace(training.inventory(), cache_keys=done.cache_keys),
         placement=Placement(counts.ranges, spans, drift.noise_levels(solution.posteriors)),
         root_reason=root_reason,
         warnings=warnings,

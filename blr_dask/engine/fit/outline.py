@@ -6,6 +6,7 @@ from typing import Any
 from blr_dask.engine.dask.memory import Projection
 from blr_dask.engine.fit import preparation
 from blr_dask.engine.fit.automatic import searched
+from blr_dask.engine.fit.groups.layout import Layout, least_group_rows, shape_of
 from blr_dask.engine.fit.training_rows import Source, all_rows, without_holdout
 from blr_dask.engine.model_spec import ModelSpec
 
@@ -27,10 +28,14 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
     """It surveys the source, and searches for `auto` terms, if the number of features depends on that."""
     terms = searched(source, spec, None)
     opened = Source.opened(source, terms.spec)
-    training = without_holdout(all_rows(opened, is_saved=False), {})
+    training = without_holdout(all_rows(opened, is_saved=False, least=least_group_rows(opened)), {})
     prepared = preparation.place(training, None)
-    training, holdout = training.suited_to(prepared.features), spec.held
-    passes = (prepared.surveys + spec.noise.passes + 1) * (2 if holdout and holdout.rejoin else 1)
+    if spec.per:
+        Layout.of(spec, shape_of(opened.table)).refuse_large(prepared.features.size, len(spec.target))
+    else:
+        training = training.suited_to(prepared.features)
+    holdout, rounds = spec.held, 0 if spec.per else spec.noise.passes
+    passes = (prepared.surveys + rounds + 1) * (2 if holdout and holdout.rejoin else 1)
     return Outline(
         rows=opened.table.rows,
         files=len(opened.table.files),

@@ -33,8 +33,12 @@ def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Itera
     those suit its rows. Where statistics of periods would not add up to a fit, each model is fitted alone.
     """
     spec = rows.source.spec
-    if spec.noise.is_correlated or spec.prior.fold_count > 1 or time in drift.placed_columns(spec.all_terms):
-        log.info("Each fold is fitted alone, for correlated noise, cross-validation or knots along %s.", time)
+    is_tied = spec.per or spec.noise.is_correlated or spec.prior.fold_count > 1
+    if is_tied or time in drift.placed_columns(spec.all_terms):
+        log.info(
+            "Each fold is fitted alone, for `per`, correlated noise, cross-validation or knots along %s.",
+            time,
+        )
         yield from (fit_rows(rows.until(time, end), None, None).fitted for end in ends)
         return
     while ends:

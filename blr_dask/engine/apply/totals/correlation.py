@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
+from blr_dask.core.axis import Axis
 from blr_dask.core.block import Block, Floats, Integers
 from blr_dask.engine.apply.totals.keyed import KeyedSums, is_first
 
@@ -57,6 +58,12 @@ class Chains:
         chains = Chains(keys=keys, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
         return chains if series is None else chains[block.levels[series].codes >= 0]
 
+    @staticmethod
+    def along(axis: Axis, positions: Integers, groups: Integers, amplitudes: Floats) -> "Chains":
+        """Each row of a grid on its own. A series is a line along the axis, numbered in the whole grid."""
+        keys, steps = np.column_stack([groups, axis.lines(positions)]), axis.steps(positions)
+        return Chains(keys=keys, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
+
     def __getitem__(self, chosen: np.ndarray) -> "Chains":
         return Chains(**{name: values[chosen] for name, values in vars(self).items()})
 
@@ -68,6 +75,11 @@ class Chains:
     def at_ends(self, last_series: int) -> "Chains":
         """Those that rows elsewhere can reach: of the first series, and of the last."""
         return self[np.isin(self.keys[:, 1], [0, last_series])]
+
+    def at_grid_ends(self, axis: Axis) -> "Chains":
+        """The same on a grid: those at the first and the last place in the dimensions before the axis."""
+        places = self.keys[:, 1] // axis.stride
+        return self[(places == places.min(initial=2**62)) | (places == places.max(initial=0))]
 
     def linked(self, rho: float) -> tuple["Chains", KeyedSums]:
         """One stretch for each key, and the sum for each group and target over the pairs that this joins."""

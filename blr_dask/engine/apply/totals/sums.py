@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from blr_dask.core.axis import Axis
 from blr_dask.core.block import Block, Floats, Integers
 from blr_dask.engine.apply.distribution import Distribution
 from blr_dask.engine.apply.losses import BATCH_ROWS
@@ -24,9 +25,11 @@ from blr_dask.engine.row_sets import RowSet
 from blr_dask.errors import BlrError
 from blr_dask.features.novelty import novelties
 from blr_dask.noise import Ar1Noise, BlockNoise
+from blr_dask.noise.ar1 import axis_of
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import PartitionInput
-from blr_dask.rows.pipeline import RowPipeline, regrouped
+from blr_dask.rows.pipeline import regrouped
+from blr_dask.sources import Table
 
 MOST_FEATURE_SUMS = 50_000_000
 
@@ -75,15 +78,20 @@ class _Adder:
     """What a worker needs for the pass. It totals the predictions, or else the kept rows' residuals."""
 
     def __init__(
-        self, fitted: Fitted, pipeline: RowPipeline, groups: Groups, weight: str | None, of_residuals: bool
+        self, fitted: Fitted, rows: RowSet, groups: Groups, settings: TotalSettings, of_residuals: bool
     ) -> None:
-        self._scorer, self._pipeline, self._groups, self._weight = Scorer(fitted), pipeline, groups, weight
+        self._scorer, self._pipeline = Scorer(fitted), rows.pipeline
+        self._groups, self._weight = groups, settings.weight
         self._of_residuals, self._noise = of_residuals, fitted.spec.noise
         self._lognormal = Distribution(fitted) if fitted.spec.transform and not of_residuals else None
         self._rho, self._series, self._marker = 0.0, None, None
+        self._axis = None
         if isinstance(self._noise, Ar1Noise):
             self._rho, self._series = fitted.noise_state["figures"]["rho"], self._noise.series
-            self._marker = self._noise.whitener(fitted.noise_state)
+            if fitted_axis := axis_of(fitted.noise_state):
+                self._axis = _series_axis(fitted_axis.name, rows.table, settings)
+            else:
+                self._marker = self._noise.whitener(fitted.noise_state)
 
     def __call__(self, part: PartitionInput) -> _Sums:
         marker = deepcopy(self._marker)
@@ -99,6 +107,8 @@ class _Adder:
                 sums = own if sums is None else self._added(sums, own, 0)
                 if sums.chains and batch.series is not None:
                     sums = replace(sums, chains=sums.chains.at_ends(int(batch.series[-1])))
+                elif sums.chains and self._axis:
+                    sums = replace(sums, chains=sums.chains.at_grid_ends(self._axis))
         edges = (marker and marker.edges()) or {"labels": (), "changes": 0}
         return replace(sums or self._empty(), labels=edges["labels"], changes=edges["changes"])
 
@@ -107,7 +117,9 @@ class _Adder:
         has_changed = bool(left.labels and right.labels and left.labels[-1] != right.labels[0])
         before, labels = left.changes + has_changed, [*left.labels, *right.labels]
         sums, changes = self._added(left, right, before), before + right.changes
-        chains = sums.chains and sums.chains.at_ends(changes)
+        chains = sums.chains and (
+            sums.chains.at_grid_ends(self._axis) if self._axis else sums.chains.at_ends(changes)
+        )
         return replace(sums, chains=chains, labels=labels[:1] + labels[-1:], changes=changes)
 
     def _added(self, left: _Sums, right: _Sums, series_before: int) -> _Sums:
@@ -146,7 +158,7 @@ class _Adder:
             known=[KeyedSums(keys[:, :1], sparse.csr_array((0, features.size)))] * copies,
             novel=[KeyedSums(keys, sparse.csr_array((0, features.size - features.intercept)))] * copies,
             outcome=Outcome(),
-            chains=chains if self._marker else None,
+            chains=chains if self._marker or self._axis else None,
         )
 
     def _of_batch(self, block: Block) -> _Sums:
@@ -190,10 +202,14 @@ class _Adder:
         amplitudes = _finite(noise).transpose(2, 0, 1)
         if isinstance(self._noise, BlockNoise):
             return own + within_blocks(self._noise.covariance, groups, block.positions, amplitudes), None
-        if isinstance(self._noise, Ar1Noise):
-            chains, shared = Chains.of(block, self._series, groups, amplitudes).linked(self._rho)
-            return own + shared, chains
-        return own, None
+        if self._axis:
+            chains = Chains.along(self._axis, block.positions, groups, amplitudes)
+        elif self._marker:
+            chains = Chains.of(block, self._series, groups, amplitudes)
+        else:
+            return own, None
+        chains, shared = chains.linked(self._rho)
+        return own + shared, chains
 
     def _feature_sums(
         self, block: Block, groups: Integers, shares: Shares
@@ -219,6 +235,18 @@ class _Adder:
         ]
 
 
+def _series_axis(name: str, table: Table, settings: TotalSettings) -> Axis | None:
+    """The fit's dimension of time in the rows to total. None if no total has two rows of one series."""
+    if name in table.sizes:
+        return None if name in settings.by else Axis.of(table.sizes, name)
+    if len(table.sizes) > 1 or name in settings.by:
+        return None
+    raise BlrError(
+        f"The noise is correlated along the dimension {name!r} of a grid, and these rows are a table, so their "
+        "series cannot be told. Total a dataset that has that dimension."
+    )
+
+
 def _finite(factors: Floats) -> Floats:
     """A row without a prediction spoils its own group through the moments, and must reach no other."""
     return np.where(np.isfinite(factors), factors, 0.0)
@@ -242,7 +270,7 @@ def add_up(
     """One pass: the totals of every row's prediction, or of the kept rows' residuals on the model's scale."""
     noise = fitted.spec.noise
     rows = replace(rows, partitions=plan.aligned(rows.partitions, noise.stride))
-    adder = _Adder(fitted, rows.pipeline, groups, settings.weight, of_residuals)
+    adder = _Adder(fitted, rows, groups, settings, of_residuals)
     sums: _Sums = rows.reduced("Totalling", adder, adder.merge, total_request(settings, rows.table))
     present = sums.counts.groups
 

@@ -1,0 +1,1 @@
+"""The pass and the solves of a model with `per`."""

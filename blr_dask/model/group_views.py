@@ -1,0 +1,92 @@
+"""The models of a `per` fit as users see them, and as a version stores them."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from blr_dask.core.block import Floats
+from blr_dask.core.groups.posteriors import GroupPosteriors
+from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.model_spec import GROUP_FIGURES
+from blr_dask.engine.per import GroupColumn, GroupModels
+
+
+def group_posterior(fitted: Fitted) -> xr.Dataset:
+    """`weight_mean` and `weight_std` (target, …, feature), and each group's figures (target, …)."""
+    models = fitted.groups
+    assert models
+    found, sizes, targets = models.posteriors, models.sizes, fitted.spec.target
+
+    def laid_out(values: Any) -> tuple[list[str], Any]:
+        values = np.repeat(values[:, None], len(targets), axis=1) if values.ndim == 1 else values
+        dims = ["target", *sizes, "feature"] if values.ndim == 3 else ["target", *sizes]
+        return dims, np.moveaxis(values, 1, 0).reshape(
+            len(targets), *sizes.values(), *values.shape[2:]
+        ).copy()
+
+    variables = {"weight_mean": laid_out(found.weights)}
+    for name in GROUP_FIGURES:
+        variables[name] = laid_out(getattr(found, name))
+    labels: dict[str, Any] = {
+        "target": np.array(targets, object),
+        "feature": np.array(fitted.features.names, object),
+    }
+    for place, column in enumerate(models.columns):
+        if models.codes is None:
+            labels[column.name] = (column.name, column.values, column.attributes)
+        else:
+            labels[column.name] = ("group", column.values[models.codes[:, place]], column.attributes)
+    dataset = xr.Dataset(variables, labels)
+    if models.codes is None:
+        return dataset.transpose("target", *fitted.spec.per, "feature")
+    name, *others = fitted.spec.per
+    return dataset if others or name == "group" else dataset.set_xindex(name)
+
+
+def storable(posterior: xr.Dataset) -> xr.Dataset:
+    """Without the coordinates whose names a version's folder cannot give to an array."""
+    odd = [
+        name for name in map(str, posterior.coords) if not name.isidentifier() or name.startswith("array_")
+    ]
+    return posterior.drop_vars(odd)
+
+
+def _median(values: Floats) -> Any:
+    """Over the groups, leaving out NaN."""
+    return np.ma.median(np.ma.masked_invalid(values), axis=0).filled(np.nan)
+
+
+def group_summary(fitted: Fitted) -> dict[str, Any]:
+    """The keys of a summary that `per` adds or changes. Each figure is the median over the groups."""
+    models = fitted.groups
+    assert models
+    found = models.posteriors
+    figures = {"mean": _median(found.weights), "std": _median(found.weight_std)}
+    figures |= {
+        name: _median(getattr(found, name)) for name in ("noise_variance", "effective_dof", "r_squared")
+    }
+    noise = {"kind": fitted.spec.noise.written()["kind"], **fitted.noise_state.get("figures", {})}
+    if fitted.spec.noise.is_correlated:
+        noise["rho"] = round(float(_median(found.rho[:, None])[0]), 5)
+    return {
+        "per": {"columns": fitted.spec.per, "groups": len(models), "fitted": found.is_fitted.sum()},
+        "noise": noise,
+        "targets": {
+            name: {key: values[target] for key, values in figures.items()}
+            | {"variance_is_approximate": False}
+            for target, name in enumerate(fitted.spec.target)
+        },
+    }
+
+
+def groups_tree(models: GroupModels) -> dict[str, Any]:
+    """As plain values and arrays."""
+    columns = [[each.name, list(each.labels), each.dtype, each.attributes] for each in models.columns]
+    return {"columns": columns, "codes": models.codes, "posteriors": vars(models.posteriors)}
+
+
+def groups_of(tree: dict[str, Any]) -> GroupModels:
+    """The inverse of `groups_tree`."""
+    columns = [GroupColumn(*each) for each in tree["columns"]]
+    return GroupModels(columns, tree["codes"], GroupPosteriors(**tree["posteriors"]))
