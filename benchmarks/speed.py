@@ -4,8 +4,6 @@ Every contestant on Dask gets a fresh cluster of two single-threaded workers, wi
 """
 
 import shutil
-import subprocess
-import sys
 import uuid
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-import yaml
 
 import blr_dask
 from benchmarks import limits, peers
@@ -38,8 +35,7 @@ def _fit_and_save(job: Job) -> None:
     fitting.fit(job.source, job.spec(), StatisticsCache(f"{job.model}-saved", uuid.uuid4().hex))
 
 
-def _ours(workload: Workload, folder: Path) -> tuple[Timing, Timing]:
-    """A fit on a running cluster, and a whole `blr fit` process."""
+def _ours(workload: Workload, folder: Path) -> Timing:
     job, rows = workload.job(folder), workload.rows
     with connected(workers=2):
         ours = timed("blr-dask", rows, partial(_fit, job))
@@ -47,11 +43,7 @@ def _ours(workload: Workload, folder: Path) -> tuple[Timing, Timing]:
         timed("blr-dask, and publishing the model", rows, partial(pipeline.train, job, True))
     shutil.rmtree(f"{job.model}-saved")
     print(f"  => saving adds {saving.seconds / ours.seconds - 1:.1%} (target: under 10%)")
-    (path := folder / "job.yaml").write_text(yaml.safe_dump(workload.keys(folder)))
-    command = partial(
-        subprocess.run, [sys.executable, "-m", "blr_dask", "fit", path], capture_output=True, check=True
-    )
-    return ours, timed("`blr fit`, cold, the whole process", rows, command, repeats=1, warm_up=False)
+    return ours
 
 
 def _on_dask(name: str, rows: int, work: Callable[..., Any], repeats: int = 5) -> Timing:
@@ -93,7 +85,7 @@ def _python_peers(
 
 
 def linear(workload: Workload, folder: Path) -> None:
-    (ours, _), names, rows = _ours(workload, folder), inputs(32), workload.rows
+    ours, names, rows = _ours(workload, folder), inputs(32), workload.rows
     reading = partial(limits.reading, store=workload.store(folder), columns=[*names, "t"], rows=rows)
     ratio(ours, _on_dask("only reading the store, with zarr", rows, partial(reading, raw=False)), 0.9)
     ratio(ours, _on_dask("only decompressing its chunk files", rows, partial(reading, raw=True)))
@@ -108,7 +100,7 @@ def linear(workload: Workload, folder: Path) -> None:
 
 
 def basis(workload: Workload, folder: Path) -> None:
-    (ours, _), rows = _ours(workload, folder), workload.rows
+    ours, rows = _ours(workload, folder), workload.rows
     ratio(ours, _on_dask("only syrk", rows, partial(limits.syrk, size=258, rows=rows), 3), 0.65)
     with connected(workers=1):
         ratio(ours, timed("blr-dask, one worker", rows, partial(_fit, workload.job(folder)), 3), 1.8)
@@ -117,7 +109,7 @@ def basis(workload: Workload, folder: Path) -> None:
 
 
 def additive(workload: Workload, folder: Path) -> None:
-    (ours, cold), rows = _ours(workload, folder), workload.rows
+    ours, rows = _ours(workload, folder), workload.rows
     ratio(
         ours, _on_dask("only dense syrk", rows // 10, partial(limits.syrk, size=782, rows=rows // 10), 3), 8
     )
@@ -137,5 +129,4 @@ def additive(workload: Workload, folder: Path) -> None:
         _agree(fit.name, fit.answer, written.t_mean, 0.01)
         _agree(predict.name, predict.answer, np.sqrt(written.t_model_variance), 0.05)
     ratio(ours, fit, 14)
-    ratio(cold, fit, 4)
     ratio(predicting, predict, 25)

@@ -97,7 +97,11 @@ class Spec(BaseModel, metaclass=_Explaining):
     """Validators raise ValueError; callers see a BlrError that names the key."""
 
     model_config = ConfigDict(
-        frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, arbitrary_types_allowed=True
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        arbitrary_types_allowed=True,
+        defer_build=True,
     )
 
     @model_validator(mode="before")
