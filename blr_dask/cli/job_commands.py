@@ -83,6 +83,7 @@ def predict(job: JobFile, settings: Settings = None) -> None:
     with _cluster(loaded):
         if loaded.predict or not loaded.totals:
             tables.line(f"Predictions: {redact(pipeline.predict(loaded, model).location)}")
+            pipeline.warn_of_withdrawn_predictions(loaded, model)
         if loaded.totals:
             tables.line(f"Totals: {redact(pipeline.totals(loaded, model).location)}")
 

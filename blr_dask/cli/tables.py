@@ -61,6 +61,8 @@ def fit(summary: Figures) -> None:
     """Print the counts and figures of a fit."""
     noise = [f"{key} {value}" for key, value in summary["noise"].items() if key not in ("kind", "features")]
     counts = {"rows fitted": "rows", "dropped": "rows_dropped", "held out": "rows_held_out"}
+    if summary.get("rejoined"):
+        counts["of the fitted were first held out"] = counts.pop("held out")
     if summary.get("rows_filtered"):
         counts["filtered"] = "rows_filtered"
     rows = ", ".join(f"{summary[key]:,} {name}" for name, key in counts.items())
@@ -73,6 +75,11 @@ def fit(summary: Figures) -> None:
         "intervals": summary["intervals"],
     }
     line("; ".join(f"{name} {kind}" for name, kind in kinds.items() if kind))
+    if per := summary.get("per"):
+        line(
+            f"A model for each {', '.join(per['columns'])}: {per['fitted']:,} of {per['groups']:,} groups are "
+            "fitted. Figures are medians over them."
+        )
     if "rows_read" in summary:
         line(
             f"{summary['rows_read']:,} rows read and {summary['rows_reused']:,} reused in {summary['seconds']:.1f} s"

@@ -77,6 +77,11 @@ def fit(figures: Figures, title: str) -> str:
             ["Target", *_FIT.values()], ([target, *map(each.get, _FIT)] for target, each in targets.items())
         ),
     ]
+    if per := figures.get("per"):
+        parts.append(
+            f"A model for each {text(', '.join(per['columns']))}: {per['fitted']:,} of {per['groups']:,} groups "
+            "are fitted. Figures are medians over them."
+        )
     if forward := figures.get("forward"):
         parts += ["### The outgoing model on the new rows", scores("Target", forward["targets"])]
     if dropped := [row for row in figures["rows_dropped_by_column"].items() if row[1]]:

@@ -122,6 +122,7 @@ def predict(run: Session) -> str:
     began = time.monotonic()
     with run.step("predict"):
         outcome = pipeline.predict(run.job, _published_model(run))
+        pipeline.warn_of_withdrawn_predictions(run.job, run.model)
     page = pages.predictions(outcome, run.model.version, time.monotonic() - began)
     run.artifacts.page("predictions", "Where the predictions are", page)
     return outcome.location

@@ -12,7 +12,9 @@ FEWEST_ROWS = 30
 
 
 def _shown(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.4g}"
+    if value is None:
+        return "undefined"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def _miss(figures: Figures, level: float) -> float:

@@ -43,6 +43,8 @@ class Candidate:
         """What `blr fit --json` prints."""
         names = ("action", "rows_read", "rows_reused", "seconds", "forward")
         ours = {name: getattr(self, name) for name in names}
+        if fitted_of(self.model).judged:
+            ours["rejoined"] = True
         return {**self.model.summary(), **ours, "version": self.model.version}
 
 

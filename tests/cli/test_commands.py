@@ -79,6 +79,15 @@ def test_predict_writes_totals_and_leaves_them_until_their_rows_change(blr, job,
     assert (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns == written
 
 
+def test_predict_warns_of_rows_that_a_withdrawn_version_predicted(blr, job, rows):
+    job(source="rows.parquet", features=TERMS, predict={"output": "p.parquet", "rows": "new"})
+    for command in ("fit", "fit", "predict"):
+        blr(command, "job.yaml")
+    blr("rollback", "model")
+    with pytest.warns(blr_dask.BlrWarning, match="600 rows keep the predictions of the withdrawn 0002"):
+        blr("predict", "job.yaml")
+
+
 def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):
     errors = []
     for name, features in (("a", TERMS[1:]), ("b", TERMS)):

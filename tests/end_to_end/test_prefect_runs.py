@@ -86,7 +86,7 @@ def services(tmp_path_factory, pause):
             stack.enter_context(Command(*line))
         from prefect import settings
 
-        until(server.is_up)
+        until(server.is_up, 300)
         with settings.temporary_settings({settings.PREFECT_API_URL: server.url, settings.PREFECT_HOME: home}):
             yield server, address
 
