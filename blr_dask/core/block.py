@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -24,13 +25,14 @@ class Levels:
 
     def recoded(self, numbering: Mapping[str, int]) -> NDArray[np.int32]:
         """The codes under another numbering; -1 where it lacks the label."""
-        return np.array([*(numbering.get(label, -1) for label in self.labels), -1], np.int32)[self.codes]
+        numbers = chain(map(numbering.get, self.labels, repeat(-1)), [-1])
+        return np.fromiter(numbers, np.int32, len(self.labels) + 1)[self.codes]
 
     def present(self) -> set[str]:
         """The labels that some row has."""
         used = np.zeros(len(self.labels) + 1, bool)
         used[self.codes] = True
-        return {self.labels[code] for code in np.flatnonzero(used[:-1])}
+        return set(compress(self.labels, used[:-1].tolist()))
 
     @staticmethod
     def joined(parts: Sequence["Levels"]) -> "Levels":

@@ -77,10 +77,12 @@ def in_order(labels: Iterable[str]) -> list[str]:
         return ordered
 
 
-def spelling_warnings(levels: Mapping[str, Iterable[str]]) -> list[str]:
+def spelling_warnings(levels: Mapping[str, Sequence[str]]) -> list[str]:
     """Levels that may be one level typed in several ways. They stay apart, since codes can differ by case."""
     warnings = []
     for column, labels in levels.items():
+        if (joined := "".join(labels)).isascii() and joined.isdigit():
+            continue  # codes, of which there may be a million
         spellings = defaultdict(list)
         for label in labels:
             words = unicodedata.normalize("NFKC", label).casefold().split()

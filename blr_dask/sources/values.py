@@ -110,15 +110,19 @@ def as_levels(values: Values) -> Levels:
                 return Levels(
                     np.subtract(values, low, dtype=np.int64, casting="unsafe"), _integer_labels(low, high)
                 )
+            codes, integers = pd.factorize(values)
+            return Levels(codes, tuple(map(str, integers.tolist())))
         values = Coded(*pd.factorize(values.astype(object) if values.dtype.kind in "STU" else values))
-    return _merged(values.codes, tuple(map(label, values.distinct)))
+    is_text = set(map(type, values.distinct)) <= {str}
+    return _merged(values.codes, tuple(values.distinct if is_text else map(label, values.distinct)))
 
 
 def _merged(codes: Integers, labels: tuple[str, ...]) -> Levels:
     """Levels in which equal labels are one, and an empty label is a missing value."""
+    if len(distinct := set(labels)) == len(labels) and "" not in distinct:
+        return Levels(codes, labels)
     numbering = {text: code for code, text in enumerate(dict.fromkeys(filter(None, labels)))}
-    levels = Levels(codes, labels)
-    return levels if len(numbering) == len(labels) else Levels(levels.recoded(numbering), tuple(numbering))
+    return Levels(Levels(codes, labels).recoded(numbering), tuple(numbering))
 
 
 def respelt(levels: Levels, kind: Kind) -> Levels:

@@ -98,10 +98,12 @@ def digest(tree: Any) -> str:
 
 def jsonable(node: Any) -> Any:
     """Plain Python values for people and programs to read; a number that is not finite becomes None."""
+    if isinstance(node, np.ndarray) and node.dtype.kind == "f" and np.isfinite(node).all():
+        return node.tolist()
     if isinstance(node, np.ndarray | np.generic):
         node = node.tolist()
     if isinstance(node, Mapping):
         return {key: jsonable(value) for key, value in node.items()}
     if isinstance(node, list | tuple):
-        return [jsonable(each) for each in node]
+        return list(node) if set(map(type, node)) <= {str} else [jsonable(each) for each in node]
     return None if isinstance(node, float) and not math.isfinite(node) else node
