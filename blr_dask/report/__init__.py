@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from blr_dask.engine.apply.evaluation import Evaluation
-from blr_dask.model import Model, fitted_of
+from blr_dask.model import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -37,7 +37,7 @@ def effects_figure(model: Model, term: str | None) -> "Figure":
     """The plots of one term, or of the most important ones."""
     from blr_dask.report import overview
 
-    return overview.effects_figure(fitted_of(model), term)
+    return overview.effects_figure(model, term)
 
 
 def card(model: Model) -> str:

@@ -1,14 +1,15 @@
 """The whole page, and the few plots that stand for it."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from blr_dask.engine.apply.evaluation import Evaluation
-from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import listing
 from blr_dask.model import Model, fitted_of
 from blr_dask.model.terms import term_figures
 from blr_dask.report import check_plots, effect_plots, sections, sentences, tables
 from blr_dask.report.canvas import Plot
+from blr_dask.report.group_plots import group_plots
 from blr_dask.report.ranking import rank_noise, rank_terms
 from blr_dask.report.templates import render
 from blr_dask.report.text import Figures
@@ -17,10 +18,17 @@ from blr_dask.report.verdict import verdict
 _MOST_TARGETS, _MOST_WARNINGS, _KEY_EFFECTS = 4, 30, 2
 
 
-def _target(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, target: int) -> Figures:
+def _target(model: Model, summary: Figures, evaluation: Evaluation | None, target: int) -> Figures:
+    fitted, headline = fitted_of(model), []
     name = fitted.spec.target[target]
-    fit, headline = summary["targets"][name], []
-    parts = [sections.effects(fitted, target, fit["terms"]), sections.noise(fitted, target)]
+    parts: list[sections.Section | None]
+    if fitted.groups:
+        parts = [sections.groups(model.posterior, target, summary["per"])]
+    else:
+        parts = [
+            sections.effects(fitted, target, summary["targets"][name]["terms"]),
+            sections.noise(fitted, target),
+        ]
     if evaluation:
         figures = evaluation.figures["targets"][name]
         headline = tables.headline(figures, evaluation.figures["interval"])
@@ -29,7 +37,7 @@ def _target(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, tar
                 sections.predictions(evaluation, target, name),
                 sections.intervals(evaluation, target, name),
             ]
-    parts.append(sections.fit(summary["features"], fit))
+    parts.append(sections.fit(summary, name))
     return {"name": name, "headline": headline, "sections": list(filter(None, parts))}
 
 
@@ -55,7 +63,7 @@ def page(model: Model, evaluation: Evaluation | None, run: Figures) -> str:
         warnings=_warnings(summary, figures),
         overview=tables.targets(figures["targets"]) if figures and len(names) > 1 else None,
         target_count=len(names),
-        targets=[_target(fitted, summary, evaluation, each) for each in range(len(names))[:_MOST_TARGETS]],
+        targets=[_target(model, summary, evaluation, each) for each in range(len(names))[:_MOST_TARGETS]],
         trends=list(filter(None, trends)),
         facts={"Model": tables.model(summary), "Run": tables.run(run, summary)},
         summary=summary,
@@ -76,6 +84,18 @@ def _key_checks(evaluation: Evaluation, name: str) -> list[Plot]:
     return plots
 
 
+def _key_effects(model: Model) -> list[Plot]:
+    fitted = fitted_of(model)
+    if fitted.groups:
+        return group_plots(model.posterior)[: _KEY_EFFECTS + 1]
+    terms = term_figures(fitted)[fitted.spec.target[0]]
+    effects = [
+        *rank_terms(fitted, 0, terms, _KEY_EFFECTS).effects[:_KEY_EFFECTS],
+        *rank_noise(fitted, 0, 1).effects,
+    ]
+    return [replace(effect_plots.plot(each), title=f"Effect of {each.title}") for each in effects]
+
+
 def key_plots(model: Model, evaluation: Evaluation | None) -> list[tuple[str, bytes]]:
     """The first target's main checks and its strongest effects, each as a title and a PNG."""
     fitted, plots = fitted_of(model), []
@@ -83,7 +103,5 @@ def key_plots(model: Model, evaluation: Evaluation | None) -> list[tuple[str, by
     if evaluation:
         rows = sentences.ROWS[evaluation.figures["on"]]
         plots += [(f"{each.title}, on {rows}", each) for each in _key_checks(evaluation, name)]
-    effects = rank_terms(fitted, 0, term_figures(fitted)[name], _KEY_EFFECTS).effects[:_KEY_EFFECTS]
-    for plot in map(effect_plots.plot, [*effects, *rank_noise(fitted, 0, 1).effects]):
-        plots.append((". ".join(filter(None, (f"Effect of {plot.title}", plot.caption))), plot))
+    plots += [(". ".join(filter(None, (each.title, each.caption))), each) for each in _key_effects(model)]
     return [(f"{name}: {title}" if others else title, plot.png()) for title, plot in plots]

@@ -4,7 +4,7 @@ from blr_dask.errors import listing
 from blr_dask.model import Model, fitted_of
 from blr_dask.report import tables
 from blr_dask.report.ranking import idle_terms
-from blr_dask.report.sentences import description
+from blr_dask.report.sentences import MEDIANS, description
 from blr_dask.report.templates import render
 
 _MOST_TARGETS, _MOST_TERMS = 3, 12
@@ -12,16 +12,15 @@ _MOST_TARGETS, _MOST_TERMS = 3, 12
 
 def card(model: Model) -> str:
     """The fit's figures and the most important terms of the first few targets."""
-    summary = model.summary()
-    targets = {
-        name: [tables.terms(fit["terms"], idle_terms(fit["terms"]), _MOST_TERMS), tables.fit(fit)]
-        for name, fit in list(summary["targets"].items())[:_MOST_TARGETS]
-    }
+    summary, targets = model.summary(), {}
+    for name, fit in list(summary["targets"].items())[:_MOST_TARGETS]:
+        terms = fit.get("terms", ())
+        targets[name] = [tables.terms(terms, idle_terms(terms), _MOST_TERMS), tables.fit(fit)]
     return render(
         "card.html",
         title=listing(summary["targets"], _MOST_TARGETS),
         description=description(fitted_of(model)),
         targets=targets,
         target_count=len(summary["targets"]),
-        notes=summary["notes"],
+        notes=[*summary["notes"], MEDIANS] if "per" in summary else summary["notes"],
     )

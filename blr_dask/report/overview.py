@@ -4,15 +4,18 @@ import io
 from collections.abc import Sequence
 from textwrap import fill
 
+import xarray as xr
 from matplotlib.figure import Figure
 
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError, listing, suggestion
+from blr_dask.model import Model, fitted_of
 from blr_dask.model.effects import grouped_effects
 from blr_dask.model.terms import term_figures
 from blr_dask.report import effect_plots
 from blr_dask.report.canvas import GREY, HEIGHT, WIDTH, Plot, styled
 from blr_dask.report.effect import Effect
+from blr_dask.report.group_plots import group_plots
 from blr_dask.report.ranking import noise_terms, rank_terms
 from blr_dask.report.text import short
 
@@ -84,7 +87,24 @@ def _figure(plots: Sequence[Plot]) -> Figure:
     return figure
 
 
-def effects_figure(fitted: Fitted, term: str | None) -> Figure:
-    """Every plot of a term in full, or one for each of the most important terms, for the first few targets."""
-    effects = _most_important(fitted) if term is None else _of_term(fitted, term)
-    return _figure([effect_plots.plot(each, with_tails=term is not None) for each in effects[:_MOST_PLOTS]])
+def _of_groups(posterior: xr.Dataset, feature: str | None) -> list[Plot]:
+    if feature is None:
+        return group_plots(posterior)
+    if feature not in (known := list(posterior.feature.values)):
+        raise BlrError(f"With `per`, name a feature; {feature!r} is none. {suggestion(str(feature), known)}")
+    return group_plots(posterior.sel(feature=[feature]))
+
+
+def effects_figure(model: Model, term: str | None) -> Figure:
+    """Every plot of a term in full, or one for each of the most important terms, for the first few targets.
+
+    With `per`, it has the first target's weights and noise over the groups.
+    """
+    fitted = fitted_of(model)
+    if fitted.groups:
+        plots = _of_groups(model.posterior, term)
+    elif term is None:
+        plots = [effect_plots.plot(each) for each in _most_important(fitted)]
+    else:
+        plots = [effect_plots.plot(each, with_tails=True) for each in _of_term(fitted, term)]
+    return _figure(plots[:_MOST_PLOTS])

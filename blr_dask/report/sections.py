@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import xarray as xr
+
 from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import listing
 from blr_dask.report import check_plots, effect_plots, tables, trend_plots
 from blr_dask.report.canvas import Plot
+from blr_dask.report.group_plots import group_plots
 from blr_dask.report.ranking import Ranking, rank_noise, rank_terms
-from blr_dask.report.sentences import ROWS
+from blr_dask.report.sentences import MEDIANS, ROWS
 from blr_dask.report.tables import Table
 from blr_dask.report.text import Figures, counted, level, modelled, number, percent
 
@@ -84,6 +87,16 @@ def noise(fitted: Fitted, target: int) -> Section | None:
     return Section(title="Learned noise", text=text, notes=_not_drawn(ranking), plots=plots)
 
 
+def groups(posterior: xr.Dataset, target: int, per: Figures) -> Section:
+    """What takes the place of the effects, where each group has a model of its own."""
+    text = (
+        f"Each group by {listing(per['columns'])} has its own weights and noise. Of "
+        f"{counted(per['groups'], 'group')}, {per['fitted']:,} had enough rows to be fitted. "
+        "The first weights are drawn; model.posterior has them all."
+    )
+    return Section(title="Groups", text=text, plots=group_plots(posterior, target))
+
+
 def has_spread(figures: Figures) -> bool:
     """Whether a target's predictions have intervals to judge."""
     return figures["nlpd"] is not None
@@ -121,10 +134,13 @@ def intervals(evaluation: Evaluation, target: int, name: str) -> Section:
     return Section(title="Intervals", text=text, plots=plots, tables=listed)
 
 
-def fit(features: Sequence[str], figures: Figures) -> Section:
+def fit(summary: Figures, name: str) -> Section:
     """A target's figures on the training rows, and its weights."""
+    figures = summary["targets"][name]
+    text = MEDIANS if "per" in summary else ""
     plots = [check_plots.penalty_path(figures)] if "cross_validation" in figures else []
-    return Section(title="Fit", plots=plots, tables=[tables.fit(figures), tables.weights(features, figures)])
+    listed = [tables.fit(figures), tables.weights(summary["features"], figures)]
+    return Section(title="Fit", text=text, plots=plots, tables=listed)
 
 
 def backtest(found: Figures | None) -> Section | None:

@@ -4,6 +4,7 @@ from blr_dask.engine.fitted import Fitted
 from blr_dask.report.text import Figures, counted, modelled
 from blr_dask.rows.holdout import Holdout
 
+MEDIANS = "Each figure is the median over the groups."
 ROWS = {
     "holdout": "held-out rows",
     "source": "rows of the evaluation source",
@@ -17,6 +18,8 @@ def description(fitted: Fitted) -> str:
     subject = "Bayesian linear regression"
     if spec.transform:
         subject += f" of {modelled(spec.target[0] if len(spec.target) == 1 else 'target', spec.transform)}"
+    if fitted.groups:
+        subject += f" in each of {counted(len(fitted.groups), 'group')}"
     intervals = "normal" if fitted.sketches is None else "calibrated"
     return (
         f"{subject} with {counted(fitted.features.size, 'feature')}, fitted on "

@@ -17,10 +17,14 @@ _MOST_COLUMNS, _MOST_LEVELS = 3, 100
 
 
 def _segment_columns(fitted: Fitted) -> list[str]:
-    """The inputs of the most important terms, but for factors of many levels."""
-    readings, columns = by_term(by_view(fitted.features)), []
-    for each in next(iter(term_figures(fitted).values())):
-        basis = readings[each["term"]][0].bases[0]
+    """The inputs of the most important terms, or with `per` of the first, but for factors of many levels."""
+    if fitted.groups:
+        bases = list(fitted.features.bases)
+        columns = [each.name for each in fitted.groups.columns if len(each.labels) <= _MOST_LEVELS]
+    else:
+        readings, terms = by_term(by_view(fitted.features)), term_figures(fitted)[fitted.spec.target[0]]
+        bases, columns = [readings[each["term"]][0].bases[0] for each in terms], []
+    for basis in bases:
         columns += [name for name, labels in basis.levels.items() if len(labels) <= _MOST_LEVELS]
         columns += basis.numbers
     return list(dict.fromkeys(columns))[:_MOST_COLUMNS]
