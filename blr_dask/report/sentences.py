@@ -27,6 +27,11 @@ def description(fitted: Fitted) -> str:
     )
 
 
+def _written(value: object) -> str:
+    """A point or a span, as the job wrote it."""
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
 def _holdout(fitted: Fitted) -> list[str]:
     holdout = fitted.spec.holdout
     if not isinstance(holdout, Holdout) or holdout.by is None:
@@ -34,9 +39,13 @@ def _holdout(fitted: Fitted) -> list[str]:
     elif holdout.groups:
         sentences = [f"They are whole groups by {holdout.by}, none of which has a training row."]
     elif holdout.after is not None:
-        sentences = [f"They have {holdout.by} after {holdout.after}, which is later than every training row."]
+        sentences = [
+            f"They have {holdout.by} after {_written(holdout.after)}, which is later than every training row."
+        ]
     else:
-        sentences = [f"They lie in the last {holdout.last} of {holdout.by}, after every training row."]
+        sentences = [
+            f"They lie in the last {_written(holdout.last)} of {holdout.by}, after every training row."
+        ]
     if fitted.sketches is not None:
         sentences.append("The other half of the holdout calibrated the intervals.")
     if fitted.judged:
