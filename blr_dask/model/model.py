@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy, deepcopy
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
@@ -16,6 +16,7 @@ from blr_dask.engine.apply.explanation import Explainer
 from blr_dask.engine.apply.prediction import Prediction
 from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings, TotalSettings
 from blr_dask.engine.apply.totals import total
+from blr_dask.engine.dask.notebook import notebook_progress
 from blr_dask.engine.fit import fitting
 from blr_dask.engine.fitted import Fitted
 from blr_dask.engine.model_spec import ModelSpec
@@ -29,6 +30,9 @@ from blr_dask.model.terms import terms
 from blr_dask.spec import Spec
 from blr_dask.store.models import ModelStore
 from blr_dask.store.packing import pack
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class _Draws(Spec):
@@ -171,6 +175,23 @@ class Model:
         self._fitted.spec.refuse_per("The importance of terms")
         return terms(self._fitted)
 
+    def report(self, path: str | os.PathLike[str], source: Any = None) -> None:
+        """Write the HTML report, judged on the source, or else on the rows that `fit` held out, if any."""
+        from blr_dask.report import write_page  # it lies above this layer
+
+        write_page(self, absolute(path), self._source if source is None else source, held_out=source is None)
+
+    def plot(self, term: str | None = None) -> "Figure":
+        """A matplotlib figure of one of `terms`, or of the most important ones."""
+        from blr_dask.report import effects_figure
+
+        return effects_figure(self, term)
+
+    def _repr_html_(self) -> str:
+        from blr_dask.report import card
+
+        return card(self)
+
     @cached_property
     def _summary(self) -> dict[str, Any]:
         return summary(self._fitted)
@@ -218,7 +239,8 @@ def fit(source: Any, **keys: Any) -> Model:
     The keys are those of the job file that shape the model, such as target, features, prior, noise and
     holdout. The work runs on the active Dask client, else on Dask's default scheduler.
     """
-    fitted = fitting.fit(source, ModelSpec.parse(keys)).fitted
+    with notebook_progress():
+        fitted = fitting.fit(source, ModelSpec.parse(keys)).fitted
     for message in fitted.warnings:
         warn(message)
     return Model(fitted, None, source=_as_it_is(source) if fitted.spec.holdout else None)
