@@ -55,7 +55,9 @@ def _days(times: NDArray[Any]) -> Floats:
         times = times.astype(f"{times.dtype.kind}8[s]")
     unit, count = np.datetime_data(times.dtype)
     ticks_a_day = np.timedelta64(1, "D") // np.timedelta64(count, unit)  # type: ignore[call-overload]
-    whole, rest = np.divmod(times.astype(np.int64), ticks_a_day)
+    ticks = times.astype(np.int64)
+    whole = ticks // ticks_a_day  # np.divmod is not vectorised
+    rest = ticks - whole * ticks_a_day
     return np.where(np.isnat(times), np.nan, whole + rest / ticks_a_day)
 
 
