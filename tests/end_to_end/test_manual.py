@@ -1,0 +1,119 @@
+"""The README, the tutorial and the recipes, run from their own text and checked against other libraries."""
+
+import logging
+import signal
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import xarray as xr
+from scipy import linalg, stats
+
+import blr_dask
+from blr_dask.cli import terminal
+from tests.end_to_end.harness import ROOT
+from tests.end_to_end.pages import follow, is_excerpt
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
+    """Also prints warnings as the command does, and undoes what the command sets for its process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PREFECT_API_URL", "")
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path_factory.getbasetemp() / "manual-prefect"))
+    log = logging.getLogger("blr_dask")
+    for name in ("handlers", "propagate"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+    level, on_termination = log.level, signal.getsignal(signal.SIGTERM)
+    with warnings.catch_warnings():
+        terminal.show_messages()
+        yield
+    log.setLevel(level)
+    signal.signal(signal.SIGTERM, on_termination)
+
+
+@pytest.mark.parametrize(
+    ("shown", "holds"),
+    [
+        ("all 1200 0.41\nworst ... 3", True),
+        ("all 0.42", False),
+        ("all 0.41 1200", False),
+        ("worst\nall", False),
+        ("Warning:", False),
+    ],
+)
+def test_an_excerpt_may_shorten_and_round_but_not_differ(shown, holds):
+    printed = "all 1,200 7 0.4083\nworst of 3\n"
+    assert is_excerpt(shown, printed) == holds
+    assert not is_excerpt("all", printed + "Warning: unseen\n")
+
+
+def test_every_recipe_is_linked_and_followed():
+    for recipe in (ROOT / "docs/recipes").iterdir():
+        assert f"(recipes/{recipe.name})" in (ROOT / "docs/tutorial.md").read_text()
+        assert f'follow("docs/recipes/{recipe.name}")' in Path(__file__).read_text()
+
+
+def test_the_tutorial():
+    names = follow("docs/tutorial.md")
+    wages, posterior = names["wages"], names["line"].posterior
+    theirs = sm.OLS(wages.wage, sm.add_constant(wages.age)).fit()
+    np.testing.assert_allclose(posterior.weight_mean[0], theirs.params)
+    np.testing.assert_allclose(posterior.weight_std[0], theirs.bse)
+    assert Path("out/model/report.html").exists()
+
+
+def test_forecasting_demand():
+    names = follow("docs/recipes/demand.md")
+    future = names["future"]
+    means = pd.Series(names["model"].predict(future).demand_mean.values, future.time)
+    np.testing.assert_allclose(names["days"].demand_mean, means.resample("D").sum())
+    at_random = blr_dask.fit(names["table"], holdout=0.25, **names["keys"])
+    assert at_random.evaluate()["targets"]["demand"]["coverage"] > 0.89
+
+
+def test_prices_on_a_log_scale():
+    names = follow("docs/recipes/prices.md")
+    quotes, prices = names["quotes"], names["offers"].price.to_numpy()
+    theirs = stats.lognorm(
+        np.sqrt(2 * np.log(quotes.price_mean / quotes.price_median)), 0, quotes.price_median
+    )
+    np.testing.assert_allclose(quotes.price_quantile[1], theirs.ppf(0.9))
+    np.testing.assert_allclose(quotes.price_exceedance[0], theirs.sf(5000), atol=1e-9)
+    plain = blr_dask.load("out/plain").predict(names["offers"]).price_mean.values
+    ratio = linalg.norm(prices - quotes.price_mean.values) / linalg.norm(prices - plain)
+    assert 1 - ratio == pytest.approx(0.31, abs=0.005)
+
+
+def test_a_nightly_job():
+    follow("docs/recipes/nightly.md")
+    model, written = blr_dask.load("out/model"), pd.read_parquet("out/air-time.parquet")
+    assert model.summary()["rows"] == pd.read_parquet("flown").air_time.count()
+    np.testing.assert_allclose(written.air_time_mean, model.predict("planned/*.parquet").air_time_mean)
+
+
+def test_sea_temperature_trends():
+    names = follow("docs/recipes/sea-trends.md")
+    with xr.open_dataset(names["path"]) as sea:
+        for longitude in (0, 100, 240):
+            place = {"latitude": 9, "longitude": longitude}
+            series, ours = sea.surface_temperature[place].astype(float), names["trend"][place]
+            days = (series.time - series.time[0]).values / np.timedelta64(1, "D")
+            angles = np.outer(days, [1, 2]) * 2 * np.pi / 365.25
+            design = sm.add_constant(np.column_stack([days, np.sin(angles), np.cos(angles)]))
+            correlation = linalg.toeplitz(ours.rho.item() ** np.arange(len(days)))
+            theirs = sm.GLS(series.values, design, correlation).fit()
+            found = [ours.weight_mean, ours.weight_std]
+            np.testing.assert_allclose(found, [theirs.params[1], theirs.bse[1]], rtol=1e-5)
+    assert Path("trends.png").exists()
+
+
+def test_a_slope_for_each_customer():
+    names = follow("docs/recipes/customers.md")
+    seen = np.unique(names["who"])
+    own = names["weights"].loc[[f"customer[{each}]*discount" for each in seen]]
+    errors = (own.weight_mean + 20 - names["response"][seen]) / own.weight_std
+    assert errors.std() == pytest.approx(1, abs=0.02)
