@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Floats
+from blr_dask.core.block import Floats, Integers
 
 
 def product(left: Floats, right: Floats) -> Floats:
@@ -36,12 +36,17 @@ def inverse_roots(blocks: Floats) -> tuple[Floats, float] | None:
     return roots, log_det
 
 
+def _arrays(links: sparse.csr_array) -> tuple[Integers, Integers, Floats]:
+    """With unsigned columns, which spare the loops a check for negative ones."""
+    return links.indptr, links.indices.view(f"u{links.indices.itemsize}"), links.data
+
+
 def sandwich(links: sparse.csr_array, middle: Floats) -> Floats:
     """CᵀWC, for symmetric blocks W (k, k, levels)."""
     from blr_dask.core.solve.levels import loops
 
     half = np.zeros((links.shape[1],) * 2)
-    loops.add_sandwich(links.indptr, links.indices, links.data, np.ascontiguousarray(middle), half)
+    loops.add_sandwich(_arrays(links), (0,) * len(middle), np.ascontiguousarray(middle), half)
     return half + half.T
 
 
@@ -51,5 +56,5 @@ def quadratics(links: sparse.csr_array, matrix: Floats, width: int) -> Floats:
 
     half, padded = np.zeros((width, width, links.shape[0] // width)), np.zeros((links.shape[1],) * 2)
     padded[: len(matrix), : len(matrix)] = matrix
-    loops.add_quadratics(links.indptr, links.indices, links.data, padded, half)
+    loops.add_quadratics(_arrays(links), (0,) * width, padded, half)
     return half + transposed(half)

@@ -12,7 +12,7 @@ from blr_dask.core.statistics.by_level import LevelStatistic, block_diagonal
 from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.statistic import Statistic
 
-_ROOT_DRAWS = 128
+_FEWEST_DRAWS, _MOST_DRAWS, _ROOT_ENTRIES = 32, 128, 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,9 @@ class LevelCovariance(Covariance):
         return self.links is other.links and super().equals(other) and np.array_equal(self.roots, other.roots)
 
     def root(self) -> Floats:
-        return self.draws(np.random.default_rng(0), _ROOT_DRAWS) / np.sqrt(_ROOT_DRAWS)
+        """Seeded draws stand in for one, since it would be as large as the covariance."""
+        count = int(np.clip(_ROOT_ENTRIES // self._size, _FEWEST_DRAWS, _MOST_DRAWS))
+        return self.draws(np.random.default_rng(0), count) / np.sqrt(count)
 
     def _divided(self, rows: Rows) -> tuple[sparse.csr_array, sparse.csr_array, Integers]:
         """For rows (x, z): x − zWC, zU over the levels that they touch, and those levels."""
