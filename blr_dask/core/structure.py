@@ -55,6 +55,7 @@ class Structure:
 
     @property
     def shrunk_count(self) -> int:
+        """How many weights take the prior."""
         return len(self.names) - self.intercept
 
     @property

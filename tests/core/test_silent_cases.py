@@ -79,7 +79,7 @@ def test_the_order_of_terms_and_their_repetition_leave_one_optimum():
 
 
 def test_700_targets_fit_in_4_gib_and_share_one_covariance(monkeypatch):
-    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 4 * 2**30)
+    monkeypatch.setattr("blr_dask.engine.dask.memory.memory_limit", lambda: 4 * 2**30)
     values = np.random.default_rng(0).normal(size=(30, 701))
     data = pd.DataFrame(values).rename(columns=str)
     model = blr_dask.fit(data, target=list(data)[1:], features=[Linear(columns=["0"])], prior="flat")

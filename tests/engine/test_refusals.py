@@ -78,7 +78,7 @@ def test_bad_data_is_refused(data, keys, message):
 
 
 def test_more_levels_than_memory_holds_are_refused_with_both_sizes(monkeypatch):
-    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 2**29)
+    monkeypatch.setattr("blr_dask.engine.dask.memory.memory_limit", lambda: 2**29)
     data = pd.DataFrame({"id": np.arange(10**6), "t": 0.0})
     with pytest.raises(BlrError, match=r"'id' has at least [\d,]+ levels.*need .*iB.*has .*iB.*Group"):
         blr_dask.fit(data, target="t", features=[{"kind": "categorical", "columns": ["id"]}])

@@ -13,17 +13,22 @@ Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, 
 
 
 class Prior(Spec):
-    """`tolerated` is the magnification of rounding error past which `solver: auto` leaves the Gram form."""
+    """A prior over the weights, which turns a problem into a posterior.
+
+    `tolerated` is the magnification of rounding error past which `solver: auto` leaves the Gram form.
+    """
 
     tolerated: ClassVar[float] = 1e7
     has_evidence: ClassVar[bool] = True
 
     @property
     def fold_count(self) -> int:
+        """How many statistics it needs, one for each fold of the rows."""
         return 1
 
     @property
     def has_fixed_size(self) -> bool:
+        """Whether it is given weight by weight, so that the features must stay the same."""
         return False
 
     @property
@@ -36,6 +41,10 @@ class Prior(Spec):
     ) -> Posterior:
         """As `solve`, with a huge factor eliminated."""
         raise NotImplementedError
+
+    def rough(self) -> "Prior":
+        """A stand-in that may end its search early, for a fit whose mean serves only to learn the noise."""
+        return self
 
     def check(self, count: int) -> None:
         """Refuse a prior that does not fit `count` weights, the intercept aside."""

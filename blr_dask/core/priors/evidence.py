@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from scipy import sparse
@@ -17,13 +17,17 @@ from blr_dask.core.solve.problem import Problem
 from blr_dask.core.solve.search import LARGEST_IN_GRAM, search
 from blr_dask.core.solve.surface import DenseSurface
 from blr_dask.core.structure import Group, Structure
-from blr_dask.errors import listing
+from blr_dask.errors import BlrError, listing
 
 
 class Evidence(Prior):
     """The default prior: the data decides how far each term is shrunk or smoothed."""
 
     kind: Literal["evidence"] = "evidence"
+    _is_rough: ClassVar[bool] = False
+
+    def rough(self) -> Prior:
+        return _RoughEvidence()
 
     def solve(
         self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
@@ -32,7 +36,7 @@ class Evidence(Prior):
         if not groups:
             return _without_groups(problem, structure)
         surface = DenseSurface(problem, design, _sizes(groups))
-        found = search(surface, _start(groups, earlier))
+        found = search(surface, _start(groups, earlier), is_rough=self._is_rough)
         variance, relative = surface.noise_variance(found.point), found.point.ratios / surface.units
         factor = _joined(groups, relative)
         shrunk = surface.shrunk(found.point, factor)
@@ -63,8 +67,10 @@ class Evidence(Prior):
                 if part.has_evidence:
                     groups.append(group)
                     parts.append(part)
+        if not any(part.is_by_level for part in parts):
+            raise BlrError("The largest factor's features are zero in every row. Leave its terms out.")
         surface = LevelSurface(problem, parts)
-        found = search(surface, _start(groups, earlier))
+        found = search(surface, _start(groups, earlier), is_rough=self._is_rough)
         variance = surface.noise_variance(found.point)
         variances = found.point.ratios / surface.units * variance
         posterior = surface.posterior(found.point, structure, variance, _figures(groups, variances))
@@ -73,6 +79,10 @@ class Evidence(Prior):
             level_prior=LevelPrior(0.0, _joined(groups, variances)),
             warnings=posterior.warnings or _warnings(groups, found.unsettled),
         )
+
+
+class _RoughEvidence(Evidence):
+    _is_rough: ClassVar[bool] = True
 
 
 def _informed(problem: Problem, structure: Structure) -> tuple[list[Group], Floats]:

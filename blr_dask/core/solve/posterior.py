@@ -98,6 +98,7 @@ class Shrunk:
 
 
 def triangular_inverse(upper: Floats) -> Floats:
+    """The inverse of an upper triangle, which may be empty."""
     return lapack.dtrtri(upper)[0] if len(upper) else upper
 
 
@@ -140,6 +141,7 @@ def shrunk_from_root(
 
 
 def fit_figures(problem: Problem, rss: float, dof: float, log_evidence: float | None) -> dict[str, Any]:
+    """The summary's figures that every prior has."""
     exact = is_exact(problem, rss)
     rss = 0.0 if exact else rss
     variance = problem.variance or rss / problem.rows

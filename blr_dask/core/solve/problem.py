@@ -32,6 +32,7 @@ class Problem:
 
     @property
     def free_rows(self) -> int:
+        """The rows, less the one that the intercept uses up."""
         return self.rows - len(self.lead)
 
     @property
@@ -57,10 +58,12 @@ class Problem:
         return np.sqrt(squares + np.sum(self.lead[:, :-1] ** 2, axis=0))
 
     def scales(self) -> Scales:
+        """Of the features that take the prior."""
         means = self.lead[0, 1:-1] / self.lead[0, 0] if len(self.lead) else np.zeros(self.design.shape[1])
         return Scales(means, np.linalg.norm(self.design, axis=0) / np.sqrt(self.rows))
 
     def rss(self, weights: Floats) -> float:
+        """The residual sum of squares at these weights and their best intercept."""
         return float(np.sum((self.response - self.design @ weights) ** 2)) + self.rest
 
     def with_intercept(self, weights: Floats) -> Floats:

@@ -17,6 +17,7 @@ from blr_dask.core.block import Floats, Integers
 
 MOST_STEPS, _STEPS_TO_WIN = 200, 4
 _SETTLED, _SETTLED_IF_MANY, _MANY_WEIGHTS = 1e-12, 1e-4, 1500  # the fall in cost that a last step promises
+_FEW_WEIGHTS = 500
 _SMALLEST = 1e-10  # a group's prior variance, over the variance of its estimate
 LARGEST_IN_GRAM = 1e14  # past this, groups that cancel would fit the data with their rounding
 
@@ -94,11 +95,16 @@ class Optimum(Generic[P]):
     unsettled: tuple[int, ...] = ()
 
 
-def search(surface: Surface[P], start: Floats | None = None) -> Optimum[P]:
-    """`start` is an earlier search's variances over σ², with NaN for a group that it lacked."""
+def search(surface: Surface[P], start: Floats | None = None, *, is_rough: bool = False) -> Optimum[P]:
+    """`start` is an earlier search's variances over σ², with NaN for a group that it lacked.
+
+    A search that `is_rough` takes only one step from there, unless the weights are so few that steps are cheap.
+    """
     first = surface.first_guess()
     if start is not None:
         first = np.where(np.isnan(start), first, start * surface.units)
+        if is_rough and surface.sizes.sum() > _FEW_WEIGHTS:
+            return Optimum(_descend(surface, first, near=True, steps=1).point)
     found = _descend(surface, first, near=start is not None)
     if (second := surface.second_guess(found.point)) is not None:
         other = _descend(surface, second, near=False, rival=found.point)
@@ -107,14 +113,16 @@ def search(surface: Surface[P], start: Floats | None = None) -> Optimum[P]:
     return found
 
 
-def _descend(surface: Surface[P], first: Floats, near: bool, rival: P | None = None) -> Optimum[P]:
+def _descend(
+    surface: Surface[P], first: Floats, near: bool, rival: P | None = None, steps: int | None = None
+) -> Optimum[P]:
     """To the local optimum, or until a few steps have failed to beat a `rival`."""
     first = np.clip(first, _SMALLEST, surface.largest)
     while (point := surface.at(first)) is None:
         first = first / 100
     promised, polished = 0.0 if near else np.inf, 0
     settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
-    for count in range(1, MOST_STEPS + 1):
+    for count in range(1, (steps or MOST_STEPS) + 1):
         step, gains = _step(surface, point, near=promised < 3.0)
         promised, rounding = float(gains.sum()), surface.rounding(point)
         polished += promised < 1e-7 + rounding

@@ -65,6 +65,8 @@ def _sweeps(gram: Floats, slope: Floats, weights: Floats, strength: float, q: fl
 
 
 class Shrinkage:
+    """The penalised least-squares problem of a design and a response, for one power q."""
+
     def __init__(self, design: Floats, response: Floats, q: float) -> None:
         self.design, self.response, self.q = design, response, q
         self.gram = design.T @ design

@@ -144,9 +144,11 @@ class Accumulator:
         self._rows, self._log_det = 0, 0.0
 
     def add(self, tile: Tile, log_det: float = 0.0) -> None:
+        """Take in a tile, and its share of log|C|."""
         self._kernel.add(tile)
         self._rows += tile.rows
         self._log_det += log_det
 
     def statistic(self) -> Statistic:
+        """Of all the tiles so far."""
         return self._kernel.statistic(self._rows, self._log_det)

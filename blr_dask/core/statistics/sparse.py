@@ -54,6 +54,7 @@ def add_sums(index: Index, value: Floats, factors: Floats, out: Floats) -> None:
 
 @compiled
 def add_products(index: Index, value: Floats, weights: Floats, out: Floats) -> None:
+    """Add each row's product with the weights."""
     slots, rows = index.shape
     for a in range(slots):
         for row in range(rows):

@@ -20,9 +20,9 @@ def stack_qr(triangle: Floats, rows: Floats, *, triangular: bool = False) -> Flo
 
 @dataclass(frozen=True)
 class Statistic:
-    """Of the whitened Z = C^(-1/2)[Φ | t], where Σe = σ²C: ZᵀZ, or if `is_root` the R of Z = QR.
+    """All that a solve needs of some rows: ZᵀZ, or if `is_root` the R of Z = QR.
 
-    `log_det` is log|C| for these rows.
+    Z = C^(-1/2)[Φ | t], where Σe = σ²C. `log_det` is log|C| for these rows.
     """
 
     matrix: Floats
@@ -32,6 +32,7 @@ class Statistic:
 
     @staticmethod
     def empty(size: int, is_root: bool) -> "Statistic":
+        """The statistic of no rows."""
         return Statistic(np.zeros((size, size)), is_root)
 
     def __add__(self, other: "Statistic") -> "Statistic":

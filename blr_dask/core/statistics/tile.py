@@ -31,10 +31,12 @@ class Tile:
 
     @property
     def rows(self) -> int:
+        """How many rows it holds."""
         return self.dense.shape[1]
 
     @property
     def slots(self) -> int:
+        """How many sparse entries each row has."""
         return len(self.index)
 
     def __getitem__(self, rows: slice | Integers) -> "Tile":
@@ -51,6 +53,7 @@ class Tile:
         )
 
     def scaled(self, factors: Floats) -> "Tile":
+        """With each row times its factor."""
         return replace(self, dense=self.dense * factors, value=self.value * factors)
 
     def __add__(self, other: "Tile") -> "Tile":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dask.utils import format_bytes
 
 from blr_dask.engine.dask.graph import FAN_IN, active_client
+from blr_dask.engine.dask.threads import active_threads, memory_limit
 from blr_dask.engine.form import Form
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError
@@ -30,13 +31,13 @@ class Limits:
     @staticmethod
     def here() -> "Limits":
         """Of the active cluster, or else of this machine."""
-        from distributed.system import MEMORY_LIMIT
-
-        client = active_client()
+        client, limit = active_client(), memory_limit()
+        if client is None and (pool := active_threads()):
+            return Limits(int(_USABLE * limit), pool.count, limit)
         workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()
         sizes = [(int(_USABLE * w["memory_limit"]), w["nthreads"]) for w in workers if w["memory_limit"]]
-        worker, threads = min(sizes, key=lambda size: size[0] / size[1], default=(MEMORY_LIMIT, 1))
-        return Limits(worker, threads, MEMORY_LIMIT)
+        worker, threads = min(sizes, key=lambda size: size[0] / size[1], default=(limit, 1))
+        return Limits(worker, threads, limit)
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,7 @@ def _client_bytes(features: int, targets: int) -> int:
 
 def fits_densely(features: int, targets: int) -> bool:
     """Whether this machine could hold a model of this size with no factor eliminated."""
-    from distributed.system import MEMORY_LIMIT
-
-    return features <= MOST_FEATURES and _client_bytes(features, targets) <= MEMORY_LIMIT
+    return features <= MOST_FEATURES and _client_bytes(features, targets) <= memory_limit()
 
 
 def refuse_levels(column: str, count: int, limits: Limits) -> None:

@@ -84,10 +84,14 @@ class Passes:
     def fit(
         self, whitener: Whitener, variance: float | None, adds_plain: bool = False
     ) -> tuple[Pass, Solution]:
-        """One pass and one solve, and both again if that shows the need for the square-root form."""
+        """One pass and one solve, and both again if that shows the need for the square-root form.
+
+        A fit that follows another and adds no plain statistic is a round of the noise, so its search is rough.
+        """
+        solver = self.solver if adds_plain else replace(self.solver, prior=self._spec.prior.rough())
         while True:
             done = self.accumulate("Fitting", whitener, self.is_root, adds_plain)
-            solution = self.solver.solve(done.sums, whitener.key_for, variance, self._latest)
+            solution = solver.solve(done.sums, whitener.key_for, variance, self._latest)
             if not self.switch_to_qr(solution.loss):
                 self._latest = solution.posteriors
                 return done, solution
