@@ -111,7 +111,10 @@ def regularised(design: Floats, response: Floats) -> tuple[Floats, Floats, float
     rows[:, :size], rows[:, size] = design, response
     root = stack_qr(prior, rows)
     upper = np.asfortranarray(root[:size, :size])
-    return upper, solve_triangular(upper, root[:size, size]), float(root[size, size] ** 2)
+    draws = solve_triangular(upper, root[:size, size])
+    # The root's last entry is the minimum too, but has an error of the first order in a huge response's rounding.
+    residual = response - design @ draws
+    return upper, draws, float(residual @ residual + draws @ draws)
 
 
 def log_marginal(problem: Problem, variance: float, misfit: float, log_det: float) -> float:
