@@ -64,7 +64,7 @@ def fill_bumps(points: Floats, centres: Floats, scales: Floats, value: Floats) -
     """`value` (size, rows) from `points` (columns, rows), `centres` (size, columns) and reciprocal widths."""
     prefer_wide_vectors()
     for start in range(0, points.shape[1], _RUN):
-        near = np.ascontiguousarray(points[:, start : start + _RUN])
+        near = points[:, start : start + _RUN].copy()
         squares = np.empty(near.shape[1])
         for bump in range(len(centres)):
             _squared_distances(near, centres[bump], scales, squares)

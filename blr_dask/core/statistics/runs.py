@@ -6,7 +6,7 @@ with a cell for each pair of first columns, since stores that partly overlap wou
 
 import numpy as np
 
-from blr_dask.core.block import Floats, Integers
+from blr_dask.core.block import Flags, Floats, Integers
 from blr_dask.core.compiled import compiled
 from blr_dask.core.statistics.sparse import Index
 from blr_dask.core.statistics.vectors import add_outer, add_scaled
@@ -15,43 +15,39 @@ _MOST_CELLS = 1024  # of a table, which then stays in the nearest caches
 
 
 @compiled
-def _follows(index: Index, slot: int) -> bool:
-    differences = np.uint32(0)
-    for row in range(index.shape[1]):
-        differences |= np.uint32(index[slot + 1, row] - index[slot, row]) ^ np.uint32(1)
-    return bool(differences == 0)
+def _mark_followers(index: Index, follows: Flags) -> None:
+    """For each slot but the last, whether the next one has the next column in every row."""
+    for slot in range(len(follows)):
+        differences = np.uint32(0)
+        for row in range(index.shape[1]):
+            differences |= np.uint32(index[slot + 1, row] - index[slot, row]) ^ np.uint32(1)
+        follows[slot] = differences == 0
 
 
-@compiled
 def divided(index: Index) -> tuple[Integers, Integers]:
     """The first slot of each run, and the slots that are in none."""
-    is_first, is_single, slot = np.zeros(len(index), np.bool_), np.zeros(len(index), np.bool_), 0
+    _mark_followers(index, marks := np.empty(len(index[1:]), bool))
+    follows, runs, singles, slot = marks.tolist(), [], [], 0
     while slot < len(index):
-        is_run = slot + 4 <= len(index)
-        for step in range(3):
-            is_run = is_run and _follows(index, slot + step)
-        is_first[slot], is_single[slot] = is_run, not is_run
-        slot += 4 if is_run else 1
-    return np.flatnonzero(is_first), np.flatnonzero(is_single)
+        if follows[slot : slot + 3] == [True] * 3:
+            runs.append(slot)
+            slot += 4
+        else:
+            singles.append(slot)
+            slot += 1
+    return np.array(runs, int), np.array(singles, int)
 
 
-@compiled
-def _by_row(value: Floats, runs: Integers) -> Floats:
-    """The runs' values as (runs, rows, 4)."""
-    fours = np.empty((len(runs), value.shape[1], 4))
-    for place, first in enumerate(runs):
-        for row in range(value.shape[1]):
-            for step in range(4):
-                fours[place, row, step] = value[first + step, row]
-    return fours
-
-
-@compiled
-def _aligned(count: int) -> Floats:
-    """Room for so many numbers, from the start of a cache line: a store across two lines costs double."""
-    room = np.empty(count + 8)
-    first = -np.intp(room.ctypes.data // 8) % 8
-    return room[first : first + count]
+def add_runs(index: Index, value: Floats, runs: Integers, singles: Integers, half: Floats) -> None:
+    """As sparse.add_pairs, for the pairs of slots of which at least one is in a run."""
+    firsts = index[runs]
+    lows = firsts.min(axis=1).astype(int)
+    room = np.empty(16 * _MOST_CELLS + 8)
+    table = room[
+        -(room.ctypes.data // 8) % 8 :
+    ]  # from the start of a cache line: a store across two costs double
+    fours = np.empty((len(runs), index.shape[1], 4))
+    _add_runs(index, value, runs, singles, lows, firsts.max(axis=1) + 1 - lows, fours, table, half)
 
 
 @compiled
@@ -92,11 +88,23 @@ def _add_blocks(
 
 
 @compiled
-def add_runs(index: Index, value: Floats, runs: Integers, singles: Integers, half: Floats) -> None:
-    """As sparse.add_pairs, for the pairs of slots of which at least one is in a run."""
-    fours, table, width = _by_row(value, runs), _aligned(16 * _MOST_CELLS), half.shape[1]
-    lows = [np.intp(index[first].min()) for first in runs]
-    counts = [np.intp(index[first].max()) + 1 - lows[place] for place, first in enumerate(runs)]
+def _add_runs(
+    index: Index,
+    value: Floats,
+    runs: Integers,
+    singles: Integers,
+    lows: Integers,
+    counts: Integers,
+    fours: Floats,
+    table: Floats,
+    half: Floats,
+) -> None:
+    """Each run's first column takes `counts` values from `lows`. `fours` and `table` are room to work in."""
+    width = half.shape[1]
+    for p, a in enumerate(runs):
+        for row in range(index.shape[1]):
+            for step in range(4):
+                fours[p, row, step] = value[a + step, row]
     for p, a in enumerate(runs):
         for q in range(p, len(runs)):
             bounds, share = (lows[q], counts[q], lows[p], counts[p]), 0.5 if p == q else 1.0
