@@ -48,19 +48,25 @@ def _tick(lanes: Integers, series: Integers, restarts: Flags, marks: Integers, c
 
 @compiled
 def _pair(
-    lanes: Integers, clocks: Integers, marks: Integers, firsts: Floats, lasts: Floats, pairs: Pairs
+    places: Integers,
+    lanes: Integers,
+    clocks: Integers,
+    marks: Integers,
+    firsts: Floats,
+    lasts: Floats,
+    pairs: Pairs,
 ) -> None:
     rows, before, gaps = pairs
     for row in range(len(rows)):
-        lane = lanes[row]
+        lane, clock = lanes[places[row]], clocks[places[row]]
         if marks[lane, _LAST]:
-            gap = clocks[row] - marks[lane, _LAST]
+            gap = clock - marks[lane, _LAST]
             gaps[row] = gap if gap < _LEAP else 0
         else:
-            gaps[row], marks[lane, _FIRST] = -1, clocks[row]
+            gaps[row], marks[lane, _FIRST] = -1, clock
             for column in range(rows.shape[1]):
                 firsts[lane, column] = rows[row, column]
-        marks[lane, _LAST] = clocks[row]
+        marks[lane, _LAST] = clock
         for column in range(rows.shape[1]):
             before[row, column] = lasts[lane, column]
             lasts[lane, column] = rows[row, column]
@@ -149,7 +155,7 @@ class Lanes:
         self._reserve(rows.shape[1])
         places = positions - self._start
         pairs = Pairs(rows, np.empty_like(rows), np.empty(len(rows), np.int64))
-        _pair(self._lanes[places], self._clocks[places], self._marks, self._firsts, self._lasts, pairs)
+        _pair(places, self._lanes, self._clocks, self._marks, self._firsts, self._lasts, pairs)
         return pairs
 
     def _reserve(self, width: int) -> None:

@@ -59,7 +59,6 @@ def _mesh(values: xr.DataArray, axes: Axes, **colours: Any) -> Any:
     axes.grid(False)
     bar = axes.figure.colorbar(mesh, ax=axes, fraction=0.12, pad=0.02, aspect=25)
     bar.ax.grid(False)
-    axes.figure.subplots_adjust(right=0.92)
     return bar
 
 

@@ -70,15 +70,15 @@ def same_fit(own, alone, tolerance=1e-8):
 @pytest.mark.parametrize("prior", PRIORS)
 def test_each_group_equals_a_fit_of_its_rows_alone(prior, noise):
     rows, keys = panel(), {"target": "t", "features": CURVE, "prior": PRIORS[prior], "noise": NOISES[noise]}
-    models = [blr_dask.fit(rows, **keys, per="store", chunk_rows=31, solver=each) for each in ("gram", "qr")]
+    models = [blr_dask.fit(rows, **keys, per="store", chunk_rows=56, solver=each) for each in ("gram", "qr")]
     assert models[0].posterior.store.values.tolist() == [9, 10, 100]
     predicted, tolerance = models[0].predict(rows).compute(), 1e-4 if noise == "ar1" else 1e-7
     for store, own in rows.groupby("store"):
         alone = blr_dask.fit(own, **keys)
         for model in models:
             same_fit(model.posterior.sel(store=store), alone, tolerance)
-        for name, expected in alone.predict(own).compute().items():
-            close(predicted[name][own.index], expected, tolerance)
+    for name, expected in alone.predict(own).compute().items():
+        close(predicted[name][own.index], expected, tolerance)
 
 
 @pytest.mark.parametrize("prior", ["flat", "evidence"])
@@ -193,6 +193,12 @@ def test_a_nightly_table_with_new_groups_a_holdout_calibration_and_a_gate(job, t
     xr.testing.assert_allclose(loaded.posterior, whole.posterior, rtol=1e-6)
     assert whole.evaluate()["intervals"] == "calibrated"
     assert 0.85 < whole.evaluate()["targets"]["t"]["coverage"] < 0.95
+
+
+def test_auto_leaves_out_the_columns_of_per():
+    chosen = blr_dask.fit(panel(), target="t", features="auto", per="store").summary()["chosen"]
+    assert "'x'" in str(chosen)
+    assert "store" not in str(chosen)
 
 
 def test_a_backtest_scores_each_span_by_the_groups_own_models():

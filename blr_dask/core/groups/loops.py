@@ -7,6 +7,7 @@ from blr_dask.core.compiled import compiled
 
 _ABSENT_IN_GRAM = 1e-13  # of a column's square; what earlier columns leave of it is then only rounding
 _ABSENT_IN_ROOT = 1e-24
+_MOST_UNROLLED = 6
 
 
 @compiled
@@ -26,35 +27,58 @@ def _rotate_in(packed: Floats, which: int, row: Floats) -> None:
         at += size - i
 
 
+def unrolled(size: int) -> tuple[int, ...]:
+    """The `columns` of the loops below. A tuple's length is known to the compiler, which unrolls short loops."""
+    return (0,) * size if size <= _MOST_UNROLLED else ()
+
+
 @compiled
-def add_squares(rows: Floats, groups: Integers, sums: Floats) -> None:
+def add_squares(rows: Floats, groups: Integers, sums: Floats, columns: tuple[int, ...]) -> None:
     """Add zzᵀ to each row's group, and count it."""
-    size = np.uint64(rows.shape[1])  # unsigned indices spare the test for negative ones
+    size = len(columns) if len(columns) else rows.shape[1]
     for row in range(len(rows)):
-        group, at = np.uint64(groups[row]), np.uint64(0)
+        own, z, at = (
+            sums[groups[row]],
+            rows[row],
+            np.uint64(0),
+        )  # unsigned spares the test for a negative index
         for i in range(size):
-            value = rows[row, i]
-            for j in range(i, size):
-                sums[group, at] += value * rows[row, j]
+            value = z[i]
+            for j in range(np.uint64(i), np.uint64(size)):
+                own[at] += value * z[j]
                 at += np.uint64(1)
-        sums[group, at] += 1.0
+        own[at] += 1.0
 
 
 @compiled
-def add_lags(rows: Floats, before: Floats, entries: Integers, lags: Floats) -> None:
+def add_lags(rows: Floats, before: Floats, entries: Integers, lags: Floats, columns: tuple[int, ...]) -> None:
     """Add zzᵀ + z′z′ᵀ and then (z − z′)(z − z′)ᵀ to each row's entry, and count it."""
-    size = np.uint64(rows.shape[1])
-    half = np.uint64(lags.shape[1] // 2)
+    size = len(columns) if len(columns) else rows.shape[1]
+    half = np.uint64(size * (size + 1) // 2)
     for row in range(len(rows)):
-        entry, at = np.uint64(entries[row]), np.uint64(0)
+        own, z, earlier, at = lags[entries[row]], rows[row], before[row], np.uint64(0)
         for i in range(size):
-            now, earlier = rows[row, i], before[row, i]
-            for j in range(i, size):
-                other, other_earlier = rows[row, j], before[row, j]
-                lags[entry, at] += now * other + earlier * other_earlier
-                lags[entry, half + at] += (now - earlier) * (other - other_earlier)
+            now, then = z[i], earlier[i]
+            for j in range(np.uint64(i), np.uint64(size)):
+                other_now, other_then = z[j], earlier[j]
+                own[at] += now * other_now + then * other_then
+                own[half + at] += (now - then) * (other_now - other_then)
                 at += np.uint64(1)
-        lags[entry, half + at] += 1.0
+        own[half + at] += 1.0
+
+
+@compiled
+def spread(features: Floats, bounds: Integers, targets: Floats, shifts: Floats) -> Floats:
+    """[Φ | t − shift] as rows, where the rows between two `bounds` share a column of `features`."""
+    size = len(features)
+    matrix = np.empty((bounds[-1], size + len(targets)))
+    for run in range(len(bounds) - 1):
+        for row in range(np.uint64(bounds[run]), np.uint64(bounds[run + 1])):
+            for column in range(size):
+                matrix[row, column] = features[column, run]
+            for target in range(len(targets)):
+                matrix[row, size + target] = targets[target, row] - shifts[target]
+    return matrix
 
 
 @compiled
@@ -62,6 +86,14 @@ def add_roots(rows: Floats, groups: Integers, sums: Floats) -> None:
     """Rotate each row, which is overwritten, into its group's R."""
     for row in range(len(rows)):
         _rotate_in(sums, groups[row], rows[row])
+
+
+@compiled
+def merge_sums(others: Floats, groups: Integers, sums: Floats) -> None:
+    """sums[groups] += others, without the copies."""
+    for which, group in enumerate(groups):
+        for at in range(others.shape[1]):
+            sums[group, at] += others[which, at]
 
 
 @compiled

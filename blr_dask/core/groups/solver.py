@@ -1,13 +1,11 @@
 """From the statistics of a batch of groups to their posteriors: which have enough rows, their rho, their weights."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import elementwise
 
 from blr_dask.core.block import Flags, Floats, Integers
 from blr_dask.core.groups.evidence import tuned_evidence
@@ -25,13 +23,12 @@ from blr_dask.core.groups.problems import (
     tuned_normal,
     weights,
 )
+from blr_dask.core.groups.rho_search import least
 from blr_dask.core.groups.statistic import GroupStatistic
 from blr_dask.core.priors import Evidence, Flat, Normal, Prior
 from blr_dask.core.structure import Structure
 
 _BATCH_ENTRIES = 2**18
-_STRETCHED_RHOS = np.array([-6, -5, -4, -3, -2, -0.7, 0, 0.7, 1.5, 3, 4, 5, 6])  # atanh rho
-_FIRST_TRIED = range(4, 10)
 
 
 @dataclass(frozen=True)
@@ -124,7 +121,7 @@ class GroupSolver:
         ratios = np.full((len(self.target_shifts), len(statistic.keys), precisions), np.nan)
 
         def cost(stretched: Floats, chosen: Integers) -> Floats:
-            chosen, total = chosen.astype(np.int64), np.zeros(len(chosen))
+            total = np.zeros(len(chosen))
             batches = self._problems(statistic, chosen, np.tanh(stretched), self.longest_gap)
             for problems, starts in zip(batches, ratios, strict=True):
                 own = starts[chosen]
@@ -132,7 +129,7 @@ class GroupSolver:
                 starts[chosen] = own
             return total
 
-        return np.round(np.tanh(_least(cost, groups)), 5)
+        return np.round(np.tanh(least(cost, groups)), 5)
 
     def _solved(self, statistic: GroupStatistic) -> Solved:
         every, rhos = np.arange(len(statistic.keys)), np.full(len(statistic.keys), self.rho or 0.0)
@@ -209,26 +206,3 @@ def _probes(problems: Problems, null: Floats | None) -> Floats:
     scaled = null * norms[:, :, None] / norms[:, None]
     scaled[np.abs(scaled) < 1e-9] = 0.0
     return scaled @ np.random.default_rng(0).uniform(1, 2, (norms.shape[1], 2)) / norms[:, :, None]
-
-
-def _least(cost: Callable[[Floats, Integers], Floats], groups: Integers) -> Floats:
-    """The atanh rho at which each group's cost is least: on a grid, which grows outwards, and then between."""
-    points, last = _STRETCHED_RHOS, len(_STRETCHED_RHOS) - 1
-    costs = np.full((len(points), len(groups)), np.inf)
-    for place in _FIRST_TRIED:
-        costs[place] = cost(np.full(len(groups), points[place]), groups)
-    for places, inner in (
-        (range(_FIRST_TRIED.stop, last + 1), -1),
-        (range(_FIRST_TRIED.start - 1, -1, -1), 1),
-    ):
-        for place in places:
-            if (at_edge := costs.argmin(axis=0) == place + inner).any():
-                costs[place, at_edge] = cost(np.full(at_edge.sum(), points[place]), groups[at_edge])
-    best = costs.argmin(axis=0)
-    least, inside = points[best], (best > 0) & (best < last)
-    if inside.any():
-        bracket = [points[best[inside] + side] for side in (-1, 0, 1)]
-        tolerances = {"xatol": 2e-7, "xrtol": 0.0}
-        found = elementwise.find_minimum(cost, bracket, args=(groups[inside],), tolerances=tolerances).x
-        least[inside] = np.where(np.isfinite(found), found, least[inside])
-    return least

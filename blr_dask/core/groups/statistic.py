@@ -76,7 +76,7 @@ class GroupAccumulator:
     """Adds up rows (count, size), and other statistics, by the key of their group."""
 
     def __init__(self, size: int, is_root: bool) -> None:
-        self._size, self._is_root = size, is_root
+        self._size, self._is_root, self._columns = size, is_root, loops.unrolled(size)
         self._groups, self._entries = Numbering(), Numbering()
         self._sums = np.zeros((0, size * (size + 1) // 2 + 2))
         self._lags = np.zeros((0, size * (2 * size + 1) + 1 if is_root else size * (size + 1) + 1))
@@ -103,7 +103,7 @@ class GroupAccumulator:
             loops.add_roots(rows, groups, self._sums)
             np.add.at(self._sums[:, _ROWS], groups, 1.0)
         else:
-            loops.add_squares(rows, groups, self._sums)
+            loops.add_squares(rows, groups, self._sums, self._columns)
         if log_variances is not None:
             np.add.at(self._sums[:, _LOG_DET], groups, log_variances)
 
@@ -120,8 +120,8 @@ class GroupAccumulator:
             np.add.at(self._lags[:, -1], entries, 1.0)
             np.add.at(self._sums[:, _ROWS], groups, 1.0)
         else:
-            loops.add_squares(rows, groups, self._sums)
-            loops.add_lags(rows, before, entries, self._lags)
+            loops.add_squares(rows, groups, self._sums, self._columns)
+            loops.add_lags(rows, before, entries, self._lags, self._columns)
 
     def merge(self, other: GroupStatistic) -> None:
         """The statistic of other rows."""
@@ -133,8 +133,8 @@ class GroupAccumulator:
             self._sums[groups, _ROWS:] += other.sums[:, _ROWS:]
             self._lags[entries, -1] += other.lags[:, -1]
         else:
-            self._sums[groups] += other.sums
-            self._lags[entries] += other.lags
+            loops.merge_sums(other.sums, groups, self._sums)
+            loops.merge_sums(other.lags, entries, self._lags)
 
     def statistic(self) -> GroupStatistic:
         """All that has been added."""

@@ -68,6 +68,8 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None) -> Sea
         timezone=spec.timezone or "UTC",
         noise=terms[1],
         noise_inputs=noise,
+        can_eliminate=spec.prior.can_eliminate
+        and not (spec.solver == "qr" or spec.noise.is_correlated or spec.per),
     )
     for note in choice.notes:
         log.info("%s", note)

@@ -10,6 +10,7 @@ import numpy as np
 from dask.utils import format_bytes
 
 from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.core.groups.loops import spread
 from blr_dask.core.groups.statistic import GroupAccumulator, GroupStatistic
 from blr_dask.engine.fit.groups.census import Census
 from blr_dask.engine.fit.groups.layout import Layout
@@ -126,19 +127,17 @@ class GroupAccumulation:
     def _matrix(self, tiler: Tiler, block: Block) -> Floats:
         """[Φ | t]. Features are computed once for a run of rows with equal inputs, as a map at one time has."""
         inputs = [block.numbers[name] for name in self.features.numbers]
-        changes = np.arange(block.rows + 1) % block.rows == 0
+        changes = np.zeros(block.rows - 1, bool)
         for values in (*inputs, *(block.levels[name].codes for name in self.features.levels)):
-            changes[1:-1] |= values[1:] != values[:-1]
-        bounds = np.flatnonzero(changes)
-        repeats = 2 * len(bounds) < block.rows
-        distinct = block[bounds[:-1]] if repeats else block
-        matrix = np.empty((distinct.rows, self.size))
-        matrix[:, : self.features.size] = tiler(distinct).full().T
-        if repeats:
-            matrix = np.repeat(matrix, np.diff(bounds), axis=0)
-        for column, (name, shift) in enumerate(zip(self.targets, self.target_shifts, strict=True)):
-            np.subtract(block.numbers[name], shift, out=matrix[:, self.features.size + column])
-        return matrix
+            changes |= values[1:] != values[:-1]
+        if 2 * np.count_nonzero(changes) < block.rows:
+            bounds = np.concatenate([[0], np.flatnonzero(changes) + 1, [block.rows]])
+            tile = tiler(block[bounds[:-1]])
+        else:
+            bounds, tile = np.arange(block.rows + 1), tiler(block)
+        return spread(
+            tile.full(), bounds, np.array([block.numbers[name] for name in self.targets]), self.target_shifts
+        )
 
     def _divided(self, ends: Ends) -> list[Ends]:
         if self.layout.shards == 1:

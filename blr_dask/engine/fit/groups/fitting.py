@@ -50,7 +50,10 @@ _DOUBTS = {
         "have few rows that follow one of the same series, so their noise is all but independent. Sort each "
         "group's rows by series and then by time."
     ),
-    "wandering": f"have a rho beyond ±{WANDERING}: their residuals wander. Add a trend, or fit differences.",
+    "wandering": (
+        f"have a rho beyond ±{WANDERING}: their noise cannot be told from a random walk, so the intercept is all "
+        "but undetermined. Use longer series, add what the features lack, or give `noise.rho`."
+    ),
 }
 
 
@@ -172,7 +175,9 @@ def _warnings(spec: ModelSpec, models: GroupModels, done: GroupPass) -> list[str
         raise NoRowsError(
             f"None of the {len(models):,} groups has enough rows. {remedy}. Make `per` coarser."
         )
-    if len(lacking):
+    if len(lacking) and not posteriors.rows[lacking].any():
+        warnings.append(f"{len(lacking):,} of {len(models):,} groups have no rows, so they are NaN.")
+    elif len(lacking):
         empty, fullest = np.count_nonzero(posteriors.rows == 0), lacking[np.argmax(posteriors.rows[lacking])]
         warnings.append(
             f"{len(lacking):,} of {len(models):,} groups do not have enough rows, so their weights and predictions "

@@ -26,7 +26,7 @@ from blr_dask.store.packing import digest
 
 _CENSUS = 0  # the first strand of a partition's result; the shards follow
 _SOLVES = 8  # tasks for each shard
-_FEWEST_GROUPS = 1024  # that are worth a task
+_FEWEST_GROUPS = 2048  # that are worth a task
 
 
 @dataclass(frozen=True)
