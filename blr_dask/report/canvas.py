@@ -15,6 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import TightLayoutEngine
 
+from blr_dask.report.ticks import shorten_large_ticks
+
 BLUE, ORANGE, GREY, INK = "#2563a8", "#d9711c", "#8793a1", "#3b4654"
 SERIES = (BLUE, ORANGE, "#2a9d78", "#b5478f", "#6f5bc4", "#b39b1e", "#46b1d6", INK)
 MOST_ROWS = 20
@@ -43,6 +45,8 @@ class Plot:
         """Draw it. The caller has entered `styled`, and makes room for the labels."""
         axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
         self.draw(axes)
+        shorten_large_ticks(axes.xaxis)
+        shorten_large_ticks(axes.yaxis)
 
     def svg(self) -> str:
         """An element to put in a page. Its text stays text, so the reader's fonts draw any script."""

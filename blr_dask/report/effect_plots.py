@@ -19,8 +19,8 @@ from blr_dask.report.effect_axes import (
     limits,
     positions,
 )
-from blr_dask.report.text import number, plain, short
-from blr_dask.report.ticks import legend_above, name_rows
+from blr_dask.report.text import number, point, short
+from blr_dask.report.ticks import name_rows
 
 _MOST_IN_ORDER, _MOST_COLUMNS, _MOST_HELD = 200, 16, 5
 _COLOUR_RANGE = 4  # importances: corners that no row is near must not wash out the rest
@@ -70,8 +70,10 @@ def _curve(effect: Effect, axes: Axes) -> None:
     _line(axes, effect, slice(None), _colour(effect))
     gap, _ = effect.missing or (0.0, 0.0)
     if effect.missing:
-        axes.axhline(gap, color=_colour(effect), linewidth=1, linestyle="--", label="missing")
-        legend_above(axes)
+        axes.axhline(gap, color=_colour(effect), linewidth=1, linestyle="--")
+        axes.annotate(
+            "missing", (0.01, gap), (0, 3), axes.get_yaxis_transform(), "offset points", fontsize="small"
+        )
     _frame(axes, effect, effect.mean - effect.reach, effect.mean + effect.reach, gap)
 
 
@@ -125,7 +127,9 @@ def _levels_down(effect: Effect, chosen: Integers, axes: Axes) -> None:
 
 def _colour_limit(effect: Effect) -> float:
     largest = float(np.abs(effect.mean).max()) or 1.0
-    return min(largest, _COLOUR_RANGE * effect.importance) if effect.importance else largest
+    if not effect.importance or is_levels(effect.inputs[0]):
+        return largest
+    return min(largest, _COLOUR_RANGE * effect.importance)
 
 
 def _colours(axes: Axes, effect: Effect, across: np.ndarray, up: np.ndarray, values: Floats) -> None:
@@ -175,13 +179,13 @@ def _notes(whole: Effect, effect: Effect) -> list[str]:
         if "period" in axis.attrs:
             notes.append(f"One cycle of {axis.name} is shown.")
         elif axis.size < full.size:
-            low, high = (plain(each) for each in full.values[[0, -1]])
+            low, high = (point(each) for each in full.values[[0, -1]])
             notes.append(f"The tails are cut off: {axis.name} runs from {low} to {high}.")
     if effect.missing:
         mean = effect.missing[0]
         shown = f"×{number(float(np.exp(mean)), 3)}" if effect.is_factor else number(mean, 3)
         notes.append(f"A row that lacks {effect.inputs[0].name} gets {shown}.")
-    held = [f"{name} = {plain(each.values[()])}" for name, each in effect.held.items()]
+    held = [f"{name} = {point(each.values[()])}" for name, each in effect.held.items()]
     if len(held) > _MOST_HELD:
         held[_MOST_HELD:] = [f"and {len(held) - _MOST_HELD} more"]
     if held:

@@ -71,7 +71,7 @@ def _figure(plots: Sequence[Plot]) -> Figure:
         for place, plot in enumerate(plots):
             axes = figure.add_subplot(grid[place])
             plot.draw_on(axes)
-            axes.set_title(short(plot.title, 40), loc="left", fontweight="bold")
+            axes.set_title(short(plot.title, 32), loc="left", fontweight="bold")
             if plot.caption:
                 axes.annotate(
                     fill(short(plot.caption, 150), 60),

@@ -40,11 +40,11 @@ def _share_of_largest(terms: Sequence[Figures]) -> dict[str, float]:
 
 def idle_terms(terms: Sequence[Figures]) -> list[str]:
     """The names of those `term_figures` that the fit has switched off."""
-    shares = _share_of_largest(terms)
+    shares, dofs = _share_of_largest(terms), np.array([each["effective_dof"] for each in terms], float)
     return [
-        each["term"]
-        for each in terms
-        if shares[each["term"]] < _NEGLIGIBLE or (each["effective_dof"] or 0) < _FEWEST_DOF
+        name
+        for (name, share), dof in zip(shares.items(), dofs, strict=True)
+        if share < _NEGLIGIBLE or dof < _FEWEST_DOF
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.report.text import Figures, level, number, percent, plain
+from blr_dask.report.text import UNDEFINED, Figures, level, number, percent, plain
 from blr_dask.report.verdict import furthest
 
 _MOST_ROWS = 200
@@ -88,7 +88,7 @@ def terms(ranked: Sequence[Figures], idle: Collection[str] = (), most: int = _MO
         [
             each["term"],
             "no effect" if each["term"] in idle else number(each["importance"], 3),
-            f"{each['effective_dof'] or 0:,.1f}",
+            UNDEFINED if each["effective_dof"] is None else f"{each['effective_dof']:,.1f}",
             plain(each["features"]),
         ]
         for each in listed

@@ -40,6 +40,11 @@ def plain(value: Any) -> str:
     return number(value) if value is None or isinstance(value, float) else str(value)
 
 
+def point(value: Any) -> str:
+    """A value of an input, without trailing zeros."""
+    return f"{value:,.6g}".replace("-", "−") if isinstance(value, float) else plain(value)
+
+
 def short(name: object, most: int = 22) -> str:
     """On one line, and cut in the middle, since long names tend to differ at one end."""
     text = "".join(each if each.isprintable() else " " for each in str(name))

@@ -1,4 +1,3 @@
-import re
 from concurrent.futures import ThreadPoolExecutor
 from html.parser import HTMLParser
 
@@ -147,7 +146,8 @@ def test_every_shape_of_effect_is_drawn():
     found = Page(page(model, judged(model, data)))
     assert found.tags.count("svg") == 4 + 5
     assert "2022" in found.drawn
-    assert re.search(r"\w+\*\w+\*\w+ along \w+ At \w+ = ", found.text)
+    assert found.text.count("*g along ") == 1
+    assert "At g = a" in found.text
 
 
 def test_key_plots_are_the_same_small_pngs_from_any_thread():
