@@ -8,7 +8,7 @@ from pathlib import Path
 import xarray as xr
 
 from blr_dask.store.models import FORMAT
-from tests.store.test_model_store import FIXTURES, JOBS, NEW, fitted
+from tests.store.test_model_store import BLOCK_JOBS, FIXTURES, JOBS, NEW, fitted
 
 
 def main():
@@ -16,12 +16,12 @@ def main():
         raise SystemExit(f"{archive} exists.")
     with tempfile.TemporaryDirectory() as folder:
         expected = {"rows": xr.Dataset.from_dataframe(NEW).to_dict(), "models": {}}
-        for name in JOBS:
+        for name in JOBS | BLOCK_JOBS:
             model = fitted(name)
             model.save(Path(folder, name))
             expected["models"][name] = {
                 "predictions": model.predict(NEW, interval=0.9).to_dataarray().values.tolist(),
-                "moment": model.statistics.moment.values.tolist(),
+                "moment": model.statistics.moment.values.tolist() if name in JOBS else None,
                 "features": model.summary()["features"],
             }
         Path(folder, "expected.json").write_text(json.dumps(expected))

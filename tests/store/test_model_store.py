@@ -13,7 +13,7 @@ import blr_dask
 from blr_dask import BlrError, pipeline
 from tests.oracles import TERMS, close, store, table
 
-NEW = table(8, seed=3).assign(g=list("abcabcxy"))
+NEW = table(8, seed=3).assign(g=list("abcabcxy"), n=np.arange(996, 1004))
 EVERY_TERM = [
     *TERMS,
     {"kind": "constant"},
@@ -34,13 +34,36 @@ JOBS = {
         "noise": {"kind": "blocks", "covariance": [[1, 0.2], [0.2, 2]]},
         "prior": {"kind": "normal", "precision": 1},
     },
+    "rows": {
+        "features": [
+            {"kind": "spline", "columns": ["w"], "size": 4, "degree": 1, "knots": "quantile"},
+            {
+                "kind": "product",
+                "of": [TERMS[2], TERMS[0] | {"degree": 1}, {"kind": "categorical", "columns": ["s"]}],
+                "cells": "seen",
+            },
+        ],
+        "derive": {"w": "CASE WHEN n % 7 > 0 THEN z END"},
+        "where": "t > 0",
+        "transform": "log1p",
+        "missing": "keep",
+        "holdout": {"by": "n", "last": 200, "rejoin": True},
+    },
+}
+# Forms that have no dense covariance to compare.
+BLOCK_JOBS = {
+    "eliminated": {
+        "features": [TERMS[0], {"kind": "categorical", "columns": ["pair"]}],
+        "derive": {"pair": "n // 2"},
+    },
+    "groups": {"features": TERMS[:2], "per": ["g"], "noise": "ar1"},
 }
 FIXTURES = Path(__file__).parent / "stored"
 
 
 def fitted(name):
-    data = table(1000).assign(u=lambda frame: frame.s + frame.v * frame.t)
-    return blr_dask.fit(data, target=["t", "u"], features=EVERY_TERM, **JOBS[name])
+    data = table(1000).assign(u=lambda frame: frame.s + frame.v * frame.t, n=np.arange(1000))
+    return blr_dask.fit(data, target=["t", "u"], **{"features": EVERY_TERM} | (JOBS | BLOCK_JOBS)[name])
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -55,6 +78,7 @@ def test_saving_and_loading_change_no_bit(name, tmp_path):
     xr.testing.assert_equal(plain.gram, model.statistics.gram)
 
 
+@pytest.mark.filterwarnings("ignore:.*group")
 @pytest.mark.parametrize("archive", sorted(FIXTURES.glob("format-*.zip")), ids=lambda path: path.stem)
 def test_models_of_every_released_format_predict_as_they_did(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path)
@@ -63,7 +87,8 @@ def test_models_of_every_released_format_predict_as_they_did(archive, tmp_path):
     for name, then in expected["models"].items():
         model = blr_dask.load(tmp_path / name)
         close(model.predict(rows, interval=0.9).to_dataarray(), then["predictions"], 1e-10)
-        close(model.statistics.moment, then["moment"], 1e-10)
+        if name in JOBS:
+            close(model.statistics.moment, then["moment"], 1e-10)
         assert model.summary()["features"] == then["features"]
 
 
