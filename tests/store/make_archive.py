@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import xarray as xr
 
@@ -17,7 +18,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         expected = {"rows": xr.Dataset.from_dataframe(NEW).to_dict(), "models": {}}
         for name in JOBS | BLOCK_JOBS:
-            model = fitted(name)
+            with mock.patch("blr_dask.engine.form.FEWEST_LEVELS", 20):  # so that a small factor is eliminated
+                model = fitted(name)
             model.save(Path(folder, name))
             expected["models"][name] = {
                 "predictions": model.predict(NEW, interval=0.9).to_dataarray().values.tolist(),

@@ -54,7 +54,7 @@ JOBS = {
 BLOCK_JOBS = {
     "eliminated": {
         "features": [TERMS[0], {"kind": "categorical", "columns": ["pair"]}],
-        "derive": {"pair": "n // 2"},
+        "derive": {"pair": "n // 50"},
     },
     "groups": {"features": TERMS[:2], "per": ["g"], "noise": "ar1"},
 }
