@@ -76,6 +76,11 @@ class GroupModels:
             return {column.name: len(column.labels) for column in self.columns}
         return {"group": len(self.codes)}
 
+    @property
+    def masked_share(self) -> float:
+        """The share of a grid's cells that have no rows; 0 on a table."""
+        return float(np.mean(self.posteriors.rows == 0)) if self.codes is None else 0.0
+
     @cached_property
     def _keys(self) -> pd.Index:
         assert self.codes is not None

@@ -195,6 +195,17 @@ def test_a_nightly_table_with_new_groups_a_holdout_calibration_and_a_gate(job, t
     assert 0.85 < whole.evaluate()["targets"]["t"]["coverage"] < 0.95
 
 
+def test_a_grid_that_is_mostly_masked_warns_once_and_passes_its_gate(job):
+    data = grid(150)
+    data.t[:, :, :2] = np.nan
+    settings = job(**TREND, per=["lat", "lon"], holdout={"by": "time", "last": 24}, gate={"max_rmse": 5})
+    data.to_zarr(settings.source, consolidated=False)
+    with pytest.warns(BlrWarning, match="4 of 6 groups have no rows") as caught:
+        model = pipeline.train(settings, refit=False).model
+    assert len(caught) == 1
+    assert model.evaluate(data)["rows_dropped"] == data.t[:, :, 2].isnull().sum()
+
+
 def test_auto_leaves_out_the_columns_of_per():
     chosen = blr_dask.fit(panel(), target="t", features="auto", per="store").summary()["chosen"]
     assert "'x'" in str(chosen)

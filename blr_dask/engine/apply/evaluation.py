@@ -95,7 +95,7 @@ class _Evaluator:
             residuals=np.zeros((targets, 4, GRID)),
             sketches=np.zeros((targets, 1)),
         )
-        for block in self.pipeline.kept(part, counts):
+        for block in self.pipeline.kept(part, counts, self.judge.scorer.unmasked):
             for batch in batches(block):
                 sums += self._of_batch(batch)
         return replace(sums, counts=counts)

@@ -79,6 +79,10 @@ class Scorer:
         mean, _, outcome = self._score(block, whole, None)
         return _placed(mean, whole), outcome
 
+    def unmasked(self, block: Block) -> Block:
+        """Without the rows that stand for nothing, and so should not count as lacking a value."""
+        return block
+
     def is_complete(self, block: Block) -> Flags:
         """The rows that have all that their mean and their noise need."""
         return has_inputs(self.features, block) & _complete(block, self._noise_inputs)

@@ -17,6 +17,7 @@ from blr_dask.engine.fit.partition_statistics import PartitionStatistics
 from blr_dask.engine.fit.passes import Pass, Passes, loss_warnings
 from blr_dask.engine.fit.preparation import Prepared
 from blr_dask.engine.fit.solver import Solution
+from blr_dask.engine.fit.survey import Findings
 from blr_dask.engine.fit.training_rows import Source, TrainingRows, all_rows, least_rows, without_holdout
 from blr_dask.engine.fitted import Fitted, Placement
 from blr_dask.engine.model_spec import ModelSpec
@@ -142,15 +143,17 @@ def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earli
         groups.extend(training, earlier, layout, cache) if earlier else preparation.place(training, cache)
     )
     found = groups.fit_groups(training, prepared, layout, cache)
+    counts = found.done.census.findings.counts
+    masked = round(found.models.masked_share * counts.seen)  # which have a warning of their own
     done = Pass(
         sums=PartitionStatistics(),
-        findings=found.done.census.findings,
+        findings=Findings(replace(counts, dropped=max(counts.dropped - masked, 0))),
         cache_keys=found.done.cache_keys,
         warnings=found.warnings,
     )
     solution = Solution([], [], found.loss)
     fitted = assembled(training, prepared, found.noise_state, done, solution, found.root_reason)
-    return Fit(replace(fitted, groups=found.models), found.done.rows_read)
+    return Fit(replace(fitted, counts=counts, groups=found.models), found.done.rows_read)
 
 
 def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
