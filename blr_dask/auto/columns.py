@@ -20,7 +20,7 @@ _CODE = re.compile(
 _SERIAL = re.compile(r"(?i:[\W_](no|nr|num|number)$|^serial$)")
 _BOUNDS = re.compile(r"_bnds(\[\d+\])?$|_bounds\[[01]\]$")
 IDENTIFIER = "like an identifier"
-_COPYING = 0.98  # the share of a target's variance that one column explains
+_COPYING = 0.99  # the share of a target's variance that one column explains
 _FEWEST_ROWS_TO_ACCUSE, _ROWS_TO_COMPARE = 30, 4096
 
 

@@ -21,7 +21,7 @@ from blr_dask.sources.schema import folded
 from blr_dask.sources.table import Request
 
 _FEWEST_ROWS_TO_HOLD_OUT = 50
-_FEW_ROWS = 2500  # a tenth of fewer would hardly calibrate the intervals
+_FEW_ROWS = 5000  # a tenth of fewer might not be enough to calibrate the intervals
 _FEWEST_TIMES = 5
 _SKEWED = 1.5
 _NUMBER_OR_DATE = re.compile(r"[-+$€£]?\d[\d.,/: -]*%?")
@@ -91,7 +91,7 @@ def _holdout(time: str | None, kinds: Mapping[str, str], rows: Block, count: int
         yield f"# {line}, once there are more rows"
     else:
         yield line
-        yield "intervals: calibrated  # by the errors on those rows, if there are enough of them"
+        yield "intervals: calibrated  # by the errors on those rows, once about 450 are kept back"
 
 
 def _transform(targets: Sequence[Floats]) -> Iterator[str]:
