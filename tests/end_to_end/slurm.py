@@ -5,9 +5,10 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.end_to_end.harness import free_port, until
@@ -76,6 +77,15 @@ def _daemon(log, *command):
             process.terminate()
 
 
+def _end_strays(settings):
+    """Without cgroups, SLURM loses track of a worker whose job script has ended before it."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            environment = process.environ()
+            if environment.get("SLURM_CONF") == str(settings) and "SLURM_JOB_ID" in environment:
+                process.kill()
+
+
 @contextmanager
 def running():
     """Within this, SLURM's commands reach the private cluster, whose one partition is `compute`."""
@@ -96,6 +106,7 @@ def running():
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         patch.setenv("PATH", _PATH)
 
+        stack.callback(_end_strays, folder / "slurm.conf")
         log = stack.enter_context((folder / "log").open("w"))
         stack.callback(lambda: print((folder / "log").read_text()))  # pytest shows it after a failure
         files = {"socket": "socket", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}

@@ -17,7 +17,7 @@ from blr_dask.features.code import Dependencies
 
 
 @dataclass(frozen=True)
-class _Modules(MetaPathFinder, SourceLoader):
+class _Modules(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # the stubs of its bases disagree
     """An importer of modules from their `sources`. Each keeps the path that it has on the client."""
 
     paths: dict[str, str]

@@ -91,7 +91,8 @@ def watched(client: Client, result: Delayed) -> Any:
         return await client.gather(future, asynchronous=True)
 
     watch = _Watch(client, "The cluster has no worker left", logging.WARNING)
-    gathering = asyncio.run_coroutine_threadsafe(gathered(), client.loop.asyncio_loop)
+    loop: Any = client.loop
+    gathering = asyncio.run_coroutine_threadsafe(gathered(), loop.asyncio_loop)
     try:
         while not wait([gathering], _POLL_SECONDS).done:
             if client.status != "running":
