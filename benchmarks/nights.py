@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -69,7 +70,7 @@ def backtest(folder: Path, share: float) -> None:
     """Twelve folds of a day, at the end of forty."""
     days, rows = 40, int(2 * _DAY_ROWS * share)
     source = _fresh(folder, days, rows) / "days"
-    keys = {"target": "t", "features": ADDITIVE.features}
+    keys: dict[str, Any] = {"target": "t", "features": ADDITIVE.features}
     with connected(workers=2):
         fit = timed("one fit", days * rows, partial(blr_dask.fit, source, **keys), 3)
         evaluation = timed("one evaluation", days * rows, partial(fit.answer.evaluate, source), 3)

@@ -71,7 +71,7 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
 
     @transform.setter
     def transform(self, name: str | None) -> None:
-        vars(self)["transform"] = name
+        self.__dict__["transform"] = name
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, a hidden `transform` included. None of them is an estimator."""

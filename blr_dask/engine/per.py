@@ -101,7 +101,7 @@ class GroupModels:
             np.unravel_index(place, tuple(self.sizes.values())) if self.codes is None else self.codes[place]
         )
         return ", ".join(
-            f"{each.name} {each.labels[code]}" for each, code in zip(self.columns, codes, strict=True)
+            f"{each.name} {each.labels[int(code)]}" for each, code in zip(self.columns, codes, strict=True)
         )
 
     def __len__(self) -> int:

@@ -28,7 +28,7 @@ class Pairs(NamedTuple):
 
     def only(self, chosen: Flags) -> "Pairs":
         """The chosen pairs."""
-        return self if chosen.all() else Pairs(*(each[chosen] for each in self))
+        return self if chosen.all() else Pairs(self.rows[chosen], self.before[chosen], self.gaps[chosen])
 
 
 @compiled
@@ -98,7 +98,8 @@ class Ends:
 
         if np.array_equal(keys, self.keys):
             return self
-        return Ends(**{name: spread(values) for name, values in vars(self).items()} | {"keys": keys})
+        fields: dict[str, Any] = {name: spread(values) for name, values in vars(self).items()}
+        return Ends(**fields | {"keys": keys})
 
     def then(self, later: "Ends") -> tuple["Ends", Integers, Pairs]:
         """The ends of both runs as one, and the lanes and rows that have met their predecessors."""
@@ -133,7 +134,8 @@ class Lanes:
     def __init__(self) -> None:
         self._numbering, self._marks = Numbering(), np.zeros((0, 5), np.int64)
         self._firsts = self._lasts = np.zeros((0, 0))
-        self._start, self._lanes, self._clocks = 0, np.empty(0, np.int64), np.empty(0, np.int64)
+        self._start, self._clocks = 0, np.empty(0, np.int64)
+        self._lanes: Integers = np.empty(0, np.int64)
 
     def mark(
         self, start: int, keys: Integers, series: Integers | None = None, restarts: Flags | None = None

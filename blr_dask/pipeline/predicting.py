@@ -29,9 +29,9 @@ def predict(job: Job, model: Model) -> Outcome:
     if outcome.reused:
         log.info("Resumed: %s rows had been written already.", f"{outcome.reused:,}")
     if outcome.incomplete:
-        log.info("%s rows lack an input, and got NaN.", f"{outcome.incomplete:,}")
+        log.info("Rows that lack an input, and got NaN: %s.", f"{outcome.incomplete:,}")
     if widened := outcome.unseen - outcome.unpredicted:
-        log.info("%s rows have a level that the fit never saw, and got wider intervals.", f"{widened:,}")
+        log.info("Rows with a level that the fit never saw, which got wider intervals: %s.", f"{widened:,}")
     for message in outcome.warnings():
         warn(message)
     if not outcome.rows:

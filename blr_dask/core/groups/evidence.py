@@ -122,7 +122,7 @@ def _outer(vectors: Floats) -> Floats:
 def _bounded_steps(slope: Floats, curvature: Floats, lowest: Floats, free: Flags) -> tuple[Floats, Flags]:
     """Steps to the least of the quadratic model, each held at its bound once it passes it; and which descend."""
     count, size = slope.shape
-    is_convex = ((diagonals(curvature) > 0) | ~free).all(axis=1)
+    is_convex = np.asarray(((diagonals(curvature) > 0) | ~free).all(axis=1))
     scale = np.sqrt(np.where(free & is_convex[:, None], diagonals(curvature), 1.0))
     identity, upper = np.eye(size), np.triu_indices(size)
     curvature, slope, lowest = curvature / _outer(scale) + 1e-9 * identity, slope / scale, lowest * scale

@@ -129,7 +129,7 @@ class GroupSolver:
                 starts[chosen] = own
             return total
 
-        return np.round(np.tanh(least(cost, groups)), 5)
+        return np.tanh(least(cost, groups)).round(5)
 
     def _solved(self, statistic: GroupStatistic) -> Solved:
         every, rhos = np.arange(len(statistic.keys)), np.full(len(statistic.keys), self.rho or 0.0)

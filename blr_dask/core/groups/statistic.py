@@ -40,7 +40,9 @@ class GroupStatistic:
 
     def pairs(self, longest: float = np.inf) -> Floats:
         """How many of each group's rows follow another within so many steps."""
-        return np.bincount(self.owners, self.lags[:, -1] * (self.gaps <= longest), len(self.keys))
+        return np.bincount(self.owners, self.lags[:, -1] * (self.gaps <= longest), len(self.keys)).astype(
+            float
+        )
 
     def __sizeof__(self) -> int:
         return self.sums.nbytes + self.lags.nbytes
@@ -112,7 +114,8 @@ class GroupAccumulator:
         if not (follows := gaps > 0).all():
             self.add(keys[gaps == 0], rows[gaps == 0])
             chosen = np.flatnonzero(follows)
-            keys, rows, before, gaps = (each.take(chosen, axis=0) for each in (keys, rows, before, gaps))
+            keys, gaps = keys[chosen], gaps[chosen]
+            rows, before = rows.take(chosen, axis=0), before.take(chosen, axis=0)
         groups = self._group_numbers(keys)
         entries = self._entry_numbers(groups, gaps)
         if self._is_root:

@@ -44,7 +44,8 @@ class Prediction:
         projected(read_bytes, fitted.spec, None, 1).refuse_beyond(Limits.here())
 
     def _lay_out(self) -> Layout:
-        table, variables, leading = self.table, {}, {}
+        table, variables = self.table, {}
+        leading: dict[str, Any] = {}
         for name, output in self.forecaster.outputs.items():
             dim = None if output.leading is None else str(output.leading.dims[0])
             variables[name] = Variable(np.dtype(float), output.attributes, dim)

@@ -56,6 +56,8 @@ def fit(
     done = _judged_and_published(opened, cache, earlier)
     if done.fitted is earlier:
         return done
+    if (counts := done.fitted.counts).dropped:
+        log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
     warnings = [*terms.warnings, *done.fitted.warnings]
     return replace(done, fitted=replace(done.fitted, notes=terms.notes, warnings=warnings))
 
@@ -95,10 +97,6 @@ def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fit
             kept = "The rows on which `auto` chose the terms have changed. Run `blr fit` to search again."
             return replace(again, fitted=replace(again.fitted, warnings=[*again.fitted.warnings, kept]))
         fitted = replace(fitted, warnings=[*fitted.warnings, *drift.drift_warnings(fitted)])
-    if fitted.counts.dropped:
-        log.info(
-            "Dropped %s rows that lack a value: %s.", f"{fitted.counts.dropped:,}", fitted.counts.drops()
-        )
     return Fit(fitted, done.rows_read)
 
 

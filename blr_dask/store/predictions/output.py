@@ -150,7 +150,7 @@ def write_dataset(dataset: xr.Dataset, output: str) -> str:
     for name, each in data.items():
         each = each.transpose(..., *sizes)
         values, leading = plain_values(each.values), each.dims[: each.ndim - len(sizes)]
-        variables[name] = Variable(values.dtype, each.attrs, *map(str, leading))
+        variables[name] = Variable(values.dtype, each.attrs, str(leading[0]) if leading else None)
         columns[name] = values.reshape(*values.shape[: len(leading)], math.prod(sizes.values()))
     coordinates = {str(name): each.variable for name, each in dataset.coords.items()}
     layout = Layout(sizes, variables, coordinates, dataset.attrs)

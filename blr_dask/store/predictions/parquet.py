@@ -74,7 +74,8 @@ class PublishedParquet(Published):
         """The folder there, if it has a record."""
         if (record := _read_record(location)) is None:
             return None
-        return cls(location=location, **record | {"parts": [Part(**part) for part in record["parts"]]})
+        record["parts"] = [Part(**part) for part in record["parts"]]
+        return cls(location=location, **record)
 
     @staticmethod
     def members(location: str) -> list[str]:
@@ -88,7 +89,8 @@ class PublishedParquet(Published):
     def write_record(self, schema: pa.Schema) -> None:
         """Write the file that `at` reads."""
         record = vars(self) | {"attributes": jsonable(self.attributes), "parts": list(map(vars, self.parts))}
-        _write_record(record.pop("location"), schema, record)
+        del record["location"]
+        _write_record(self.location, schema, record)
 
     def paths(self) -> list[str]:
         """The record and the files of rows."""
@@ -195,7 +197,7 @@ class ParquetWriter(Writer):
                     start += count_rows(columns)
             assert start == run.stop
             file.seek(0)
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
 
     def verify(self, run: range, receipt: str) -> None:
         """Compare a run's file with its checksum."""

@@ -76,7 +76,9 @@ class Tabulator:
     @cached_property
     def schema(self) -> pa.Schema:
         """The columns, with their attributes as metadata."""
-        described = [(name, each.dtype, each.attrs) for name, each in self.coordinates.items()]
+        described: list[tuple[str, Any, Mapping[str, Any]]] = [
+            (name, each.dtype, each.attrs) for name, each in self.coordinates.items()
+        ]
         for name in self.names:
             variable = self.layout.variables[name]
             described += [
