@@ -99,7 +99,8 @@ class Ends:
         if np.array_equal(keys, self.keys):
             return self
         fields: dict[str, Any] = {name: spread(values) for name, values in vars(self).items()}
-        return Ends(**fields | {"keys": keys})
+        fields["keys"] = keys
+        return Ends(**fields)
 
     def then(self, later: "Ends") -> tuple["Ends", Integers, Pairs]:
         """The ends of both runs as one, and the lanes and rows that have met their predecessors."""

@@ -151,7 +151,7 @@ def _steps(surfaces: _Surfaces, chosen: Integers, points: _Points, near: Flags) 
     free = ~((lowest > -1e-3) & (slope >= 0)) & ~((ratios >= surfaces.largest) & (slope < 0))
     free &= surfaces.is_informed[chosen] & (dof > 1e-13 * np.minimum(ratios, 1.0))
     plain = np.maximum(np.abs(diagonals(expected)), dof**2 / surfaces.sizes) + 1e-300
-    step, pending = np.maximum(-slope / plain, lowest) * free, free.any(axis=1)
+    step, pending = np.maximum(-slope / plain, lowest) * free, np.asarray(free.any(axis=1))
     for curvature, applies in ((observed, near), (expected, True)):
         tried = np.flatnonzero(pending & applies)
         found, descends = _bounded_steps(slope[tried], curvature[tried], lowest[tried], free[tried])
