@@ -56,10 +56,10 @@ def test_from_a_csv_to_predictions(blr, tmp_path):
 def test_names_survive_an_output_encoding_that_lacks_them(blr, tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("PYTHONIOENCODING", encoding)
     data = table().rename(columns={"g": "都市"})
-    data.to_csv(tmp_path / "rows.csv", index=False)
+    data.rename(columns={"t": "価格"}).to_csv(tmp_path / "rows.csv", index=False)
     blr_dask.fit(data, target="t", features=[blr_dask.Categorical(columns=["都市"])]).save(tmp_path / "m")
     assert "都市[a]" in blr("show", "m", "--all").stdout
-    assert "都市" in blr("init", "rows.csv", "--target", "t").stdout
+    assert "価格" in blr("init", "rows.csv", "--target", "価格").stdout
 
 
 def test_failures_have_their_exit_status_and_harm_nothing(blr, job, tmp_path):
