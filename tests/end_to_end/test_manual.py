@@ -57,6 +57,15 @@ def test_every_recipe_is_linked_and_followed():
         assert f'follow("docs/recipes/{recipe.name}")' in Path(__file__).read_text()
 
 
+def test_the_readme():
+    random = np.random.default_rng(0)
+    size, store = random.uniform(1, 5, 6000), random.choice(["north", "south"], 6000)
+    price = size**2 + 3 * (store == "north") + random.normal(0, 1, 6000)
+    pd.DataFrame({"size": size, "store": store, "price": price}).to_csv("sales.csv", index=False)
+    for predictions in (follow("README.md")["predictions"], xr.open_zarr("out/predictions.zarr")):
+        assert np.std(predictions.price_mean.values - price) == pytest.approx(1, abs=0.05)
+
+
 def test_the_tutorial():
     names = follow("docs/tutorial.md")
     wages, posterior = names["wages"], names["line"].posterior
