@@ -1,4 +1,4 @@
-"""The README's plot: how often the flights job's 90% intervals hold, with constant and with learned noise."""
+"""The plot in docs/noise.md: how often the flights job's 90% intervals hold, with constant and with learned noise."""
 
 from pathlib import Path
 from typing import Any
