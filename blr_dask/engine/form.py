@@ -8,7 +8,7 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.noise.ar1 import Ar1Noise
 from blr_dask.noise.blocks import BlockNoise
 
-FEWEST_LEVELS = 500  # the dense form is as quick for fewer, and a prior may tie their weights together
+FEWEST_LEVELS = 1500  # for fewer the dense solve is quick, and its passes and predictions are quicker
 
 
 @dataclass(frozen=True)

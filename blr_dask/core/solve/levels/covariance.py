@@ -12,7 +12,8 @@ from blr_dask.core.statistics.by_level import LevelStatistic, block_diagonal
 from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.statistic import Statistic
 
-_FEWEST_DRAWS, _MOST_DRAWS, _ROOT_ENTRIES = 32, 128, 2**24
+_FEWEST_DRAWS, _MOST_DRAWS, _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
+_ROOT_ENTRIES = 32, 128, 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +65,9 @@ class LevelCovariance(Covariance):
         result = np.empty(rows.shape[0])
         for batch in batches(len(result), max(len(centre), 64)):
             reduced, local, levels = self._divided(rows[batch])
-            result[batch] = squares(reduced @ self.factor - centre) + local.multiply(local).sum(axis=1)
+            is_crowded = reduced.nnz > _CROWDED * np.prod(reduced.shape)
+            spread = (reduced.toarray() if is_crowded else reduced) @ self.factor
+            result[batch] = squares(spread - centre) + local.multiply(local).sum(axis=1)
             if own_centre is not None:
                 result[batch] += own_square - 2 * local @ own_centre[:, levels].T.ravel()
         return np.maximum(result, 0.0)
