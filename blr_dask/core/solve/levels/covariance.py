@@ -12,8 +12,8 @@ from blr_dask.core.statistics.by_level import LevelStatistic, block_diagonal
 from blr_dask.core.statistics.layout import LevelLayout
 from blr_dask.core.statistics.statistic import Statistic
 
-_FEWEST_DRAWS, _MOST_DRAWS, _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
-_ROOT_ENTRIES = 32, 128, 2**24
+_FEWEST_DRAWS, _MOST_DRAWS, _ROOT_ENTRIES = 32, 128, 2**24
+_CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
 
 
 @dataclass(frozen=True, kw_only=True)
