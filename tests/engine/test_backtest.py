@@ -22,6 +22,7 @@ FIGURES = ("rows", "rmse", "mae", "nlpd", "crps", "coverage", "width", "r_square
         (DATA.assign(z=DATA.z.where(DATA.n % 7 > 0)), {"missing": "keep", "transform": "log1p"}),
         (DATA, {"noise": {"kind": "per_row", "weight": "v"}, "prior": {"kind": "normal", "precision": 2}}),
         (DATA, {"noise": "ar1"}),
+        (DATA, {"features": TERMS[1:2]}),
         (DATA, {"features": [*TERMS, {"kind": "spline", "columns": ["at"]}]}),
         (DATA.assign(x=DATA.x * (1 + (DATA.n == 390))), {"features": [{"kind": "spline", "columns": ["x"]}]}),
     ],
@@ -83,3 +84,14 @@ def test_calibrated_intervals_come_from_the_folds_before():
 def test_a_bad_backtest_is_refused(keys, message):
     with pytest.raises(BlrError, match=message):
         blr_dask.backtest(DATA, target="t", **keys)
+
+
+@pytest.mark.parametrize("fewest_levels", [10, 45])
+@pytest.mark.filterwarnings("ignore:.*(far outside|never saw)")
+def test_a_factor_that_is_eliminated_in_some_folds_or_in_all(monkeypatch, fewest_levels):
+    terms = [{"kind": "linear", "columns": ["z"]}, {"kind": "categorical", "columns": ["shop"]}]
+    keys = {"by": "n", "horizon": 40, "folds": 3, "target": "t", "features": terms}
+    data = DATA.assign(shop=DATA.n // 9, t=DATA.t + np.sin(DATA.n // 9))
+    dense = blr_dask.backtest(data, **keys)["targets"]["t"]
+    monkeypatch.setattr("blr_dask.engine.form.FEWEST_LEVELS", fewest_levels)
+    close([*blr_dask.backtest(data, **keys)["targets"]["t"].values()], [*dense.values()], 1e-6)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, takewhile
+from math import inf
 from operator import add
 
 from blr_dask.engine.dask.memory import Limits
@@ -63,7 +64,10 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
         takewhile(lambda each: not drift.outgrown(spec.all_terms, placed, each.counts.ranges), findings)
     )
     maps = [prepared.features.extended(each.survey(first.rows.pipeline.columns)) for each in findings]
-    last = rows.until(time, ends[len(maps) - 1])
+    layouts = [replace(prepared, features=each).accumulation(first).layout for each in maps]
+    count = len([*takewhile(lambda layout: (layout is None) == (layouts[0] is None), layouts)])
+    maps, findings = maps[:count], findings[:count]  # one pass gives statistics of one form
+    last = rows.until(time, ends[count - 1])
     pipeline = replace(last.rows.pipeline, folds=Periods(time, tuple(ends[: len(maps)])))
     last = replace(last, rows=replace(last.rows, pipeline=pipeline))
     whole = replace(prepared, features=maps[-1])
@@ -77,7 +81,7 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
             own = _up_to(sums, fold)
             if features.size < maps[-1].size:
                 moved = PartitionStatistics.from_tree(
-                    own.as_tree(maps[-1]), features, len(spec.target), passes.is_root
+                    own.as_tree(maps[-1]), features, len(spec.target), passes.is_root, layouts[fold]
                 )
                 assert moved, "the map has every feature that these rows use"
                 own = moved
@@ -109,14 +113,15 @@ def _up_to(sums: PartitionStatistics, last_fold: int) -> PartitionStatistics:
 
 
 def _findings(rows: TrainingRows, prepared: Prepared, time: str, ends: Sequence[float]) -> list[Findings]:
-    """What the rows up to each end hold."""
-    last = rows.until(time, ends[-1]).rows
-    pipeline = replace(last.pipeline, folds=Periods(time, tuple(ends)))
-    work = partial(
-        _found_by_fold, Finder(prepared.features.terms, prepared.features.states), pipeline, len(ends)
-    )
-    found = replace(last, pipeline=pipeline).reduced("Surveying", work, lambda a, b: list(map(add, a, b)))
-    return list(accumulate(found))
+    """What the rows up to each end hold. Those up to the first are read only if its survey did not."""
+    pipeline = replace(rows.until(time, ends[0]).rows.pipeline, audits_all=False)
+    read = rows.periods(time, [*ends, inf], pipeline)
+    if prepared.findings is None:
+        read = replace(rows.rows, pipeline=read.pipeline)
+    finder = Finder(prepared.features.terms, prepared.features.states)
+    work = partial(_found_by_fold, finder, read.pipeline, len(ends) + 1)
+    first, *later, _ = read.reduced("Surveying", work, lambda left, right: list(map(add, left, right)))
+    return list(accumulate([prepared.findings or first, *later]))
 
 
 def _found_by_fold(finder: Finder, pipeline: RowPipeline, count: int, part: PartitionInput) -> list[Findings]:

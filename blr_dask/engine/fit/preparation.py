@@ -31,7 +31,8 @@ _HEAD_ROWS, _MOST_POSITIONS = 1024, 2**22
 class Prepared:
     """The maps of the mean and of the noise, the targets' `centres`, and what the survey left.
 
-    `root_reason` says why the fit starts in the square-root form. `surveys` counts the passes made.
+    `root_reason` says why the fit starts in the square-root form. `surveys` counts the passes made, and
+    `findings` are theirs if they placed the terms on every row.
     """
 
     features: FeatureMap
@@ -41,6 +42,7 @@ class Prepared:
     warnings: list[str]
     sample: Block | None = None
     surveys: int = 0
+    findings: Findings | None = None
 
     def accumulation(self, training: TrainingRows) -> Accumulation:
         """The work of a pass over these rows, with no whitening yet."""
@@ -103,10 +105,8 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
             term.learn(of_noise) for term in spec.noise.terms
         ]
     if any(term.needs_cells for term in spec.all_terms):  # cells depend on the knots
-        cells, surveys = (
-            survey(rows, replace(surveyor, finder=Finder(spec.all_terms, states)), cache).cells,
-            surveys + 1,
-        )
+        cells = survey(rows, replace(surveyor, finder=Finder(spec.all_terms, states)), cache).cells
+        found, surveys = replace(found, cells=cells), surveys + 1
         states = [
             term.extended(state, replace(of_mean, cells=cells))
             for term, state in zip(spec.all_terms, states, strict=True)
@@ -125,6 +125,7 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
         ],
         sample=of_mean.sample,
         surveys=surveys,
+        findings=replace(found, samples=()) if surveys else None,
     )
 
 
