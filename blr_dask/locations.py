@@ -6,12 +6,11 @@ from pathlib import Path
 
 import fsspec
 
-from blr_dask.errors import BlrError
+from blr_dask.errors import BlrError, install_advice
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s@]*:[^\s@]*@|(?<=://)[^/\s@]+@")
-_QUERY = re.compile(
-    r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?'\"]*)\?[^\s'\"]+"
-)  # else it is a glob
+# A `?` starts a query if `=` follows or the URL is of the web. Else it is a glob.
+_QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?'\"]*)\?[^\s'\"]+")
 
 
 def is_url(location: str) -> bool:
@@ -48,8 +47,8 @@ def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:
     try:
         return fsspec.url_to_fs(location, **({"use_listings_cache": False} if is_url(location) else {}))
     except (ImportError, ValueError) as error:
-        raise BlrError(
-            f"Cannot open {redact(location)}: {redact(str(error))}. "
-            "Check the URL's scheme and install its fsspec driver. For S3 and HTTP, run "
-            "`pip install '.[s3]'` in blr-dask's folder."
-        ) from None
+        if isinstance(error, ImportError) and location.startswith(("s3://", "s3a://", "http://", "https://")):
+            reason = f"that needs the `s3` extra. {install_advice('s3')}"
+        else:
+            reason = f"{redact(str(error))}. Check the URL's scheme and install its fsspec driver."
+        raise BlrError(f"Cannot open {redact(location)}: {reason}") from None

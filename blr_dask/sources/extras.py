@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from blr_dask.errors import BlrError
+from blr_dask.errors import BlrError, install_advice
 from blr_dask.locations import redact
 
 
@@ -13,6 +13,5 @@ def import_extra(package: str, extra: str, location: str) -> ModuleType:
         return importlib.import_module(package)
     except ImportError:
         raise BlrError(
-            f"Reading {redact(location)} needs the package {package}. "
-            f"Install it with `pip install '.[{extra}]'` in blr-dask's folder."
+            f"Reading {redact(location)} needs the package {package}. {install_advice(extra)}"
         ) from None

@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
 import sys
+import tomllib
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
-from blr_dask.errors import BlrError, BlrWarning
+from blr_dask.errors import EXTRAS, BlrError, BlrWarning
 from blr_dask.sources import identity, remembering
 from blr_dask.sources.csv import file as csv_file
 from blr_dask.sources.parquet import file as parquet_file
@@ -116,8 +119,18 @@ def test_a_missing_extra_comes_with_its_command(read, tmp_path, monkeypatch, pac
     monkeypatch.setitem(sys.modules, package, None)
     (tmp_path / "delta/_delta_log").mkdir(parents=True)
     (tmp_path / "netcdf").write_bytes(b"\x89HDF\r\n\x1a\n")
-    with pytest.raises(BlrError, match=rf"pip install '\.\[{extra}\]'"):
+    with pytest.raises(BlrError, match=rf"pip install [\w ]*{package}.*pip install '\.\[{extra}\]'"):
         read(tmp_path / extra)
+
+
+def test_the_advice_names_every_package_of_each_extra():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    declared = {
+        extra: " ".join(re.match(r"\w+", each)[0] for each in packages)
+        for extra, packages in project["optional-dependencies"].items()
+        if extra != "dev"
+    }
+    assert declared == EXTRAS
 
 
 def test_the_catalog_spares_unchanged_files_an_opening(read, tmp_path, monkeypatch):
