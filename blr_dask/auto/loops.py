@@ -61,16 +61,12 @@ def cell_sums(
         for b in range(len(last_index)):
             cells, values, last_cells, last_values = index[a], value[a], last_index[b], last_value[b]
             for row in range(len(cells)):
-                cell, feature = (
-                    cells[row] * width + last_cells[row],
-                    np.float64(values[row] * last_values[row]),
-                )
-                share, first, second, third = (
-                    feature * runs[row, 0],
-                    feature * runs[row, 1],
-                    feature * runs[row, 2],
-                    feature * runs[row, 3],
-                )
+                cell = cells[row] * width + last_cells[row]
+                feature = np.float64(values[row] * last_values[row])
+                share = feature * runs[row, 0]
+                first = feature * runs[row, 1]
+                second = feature * runs[row, 2]
+                third = feature * runs[row, 3]
                 flat[cell, 0] += share
                 flat[cell, 1] += first
                 flat[cell, 2] += second

@@ -106,11 +106,9 @@ class Regression:
         )
         settled = self.pieces[: len(self.pieces) - len(self._added)]
         cross = np.vstack([each.design.cross(design) for each in settled])
-        gram, moments, solved = (
-            design.cross(design),
-            design.moments(self._responses),
-            _solved(self._lower, cross),
-        )
+        gram = design.cross(design)
+        moments = design.moments(self._responses)
+        solved = _solved(self._lower, cross)
         piece.largest_ratio = _LARGEST / max(gram.diagonal().max(), 1e-30)
         trial = Trial(
             piece,

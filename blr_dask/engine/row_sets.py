@@ -100,9 +100,8 @@ class RowSet:
             np.random.default_rng(0).choice(self.rows, min(count, self.rows), replace=False, shuffle=False)
         )
         ends = np.cumsum(lengths)
-        gaps = np.array([span.offset for span in self.spans]) - (
-            ends - lengths
-        )  # rows that no partition covers
+        # The gaps are rows that no partition covers.
+        gaps = np.array([span.offset for span in self.spans]) - (ends - lengths)
         return chosen + gaps[np.searchsorted(ends, chosen, side="right")]
 
     @property

@@ -19,9 +19,8 @@ from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
 from blr_dask.features.overlap import implied_bases, outdone_curves
 
-MapLabels = Sequence[
-    tuple[int, Labels]
-]  # for each basis that has some of the features: its position, and theirs
+# For each basis that has some of the features: its position, and theirs.
+MapLabels = Sequence[tuple[int, Labels]]
 
 
 def distinct(names: Iterable[str]) -> list[str]:

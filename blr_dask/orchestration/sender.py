@@ -83,9 +83,8 @@ class ArtifactSender:
                     self._send(key, artifact)
                 except Exception:
                     log.debug("Could not send the artifact %s.", key, exc_info=True)
-                    self._waiting.setdefault(
-                        key, artifact
-                    )  # last in the next round, so that it blocks no other
+                    # Last in the next round, so that it blocks no other.
+                    self._waiting.setdefault(key, artifact)
                     if self._closed.is_set():
                         return
                     break

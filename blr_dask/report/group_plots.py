@@ -78,10 +78,8 @@ def _draw_signs(signs: xr.DataArray, axes: Axes) -> None:
 def _draw_bars(values: xr.DataArray, signs: xr.DataArray | None, axes: Axes) -> None:
     known = np.isfinite(values.values)
     low, high = _range(values.values)
-    shown, bins = (
-        values.values[known].clip(low, high),
-        np.linspace(low, high, int(np.clip(known.sum() ** 0.5, 8, 40))),
-    )
+    shown = values.values[known].clip(low, high)
+    bins = np.linspace(low, high, int(np.clip(known.sum() ** 0.5, 8, 40)))
     if signs is None:
         axes.hist(shown, bins.tolist(), color=BLUE)
     else:

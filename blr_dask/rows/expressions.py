@@ -81,9 +81,8 @@ def _checked_columns(node: Any, bound: frozenset[str]) -> Iterator[str]:
         elif kind == "FUNCTION":
             if node["schema"] not in ("", "main", "pg_catalog"):
                 raise ValueError(f"write {node['function_name']}({node['schema']}), with no dot.")
-            arguments = node[
-                "arguments" if "arguments" in node else "children"
-            ]  # as DuckDB 2 and 1 name them
+            # As DuckDB 2 and 1 name them.
+            arguments = node["arguments" if "arguments" in node else "children"]
             _check_function(node["function_name"].lower(), len(arguments))
         elif kind == "LAMBDA":
             bound |= {name.lower() for name in _checked_columns(node["lhs"], frozenset())}

@@ -135,9 +135,8 @@ def _leased(folder: str, busy: BusyError) -> Iterator[Callable[[], None]]:
 
     def renew() -> None:
         while not ended.wait(LEASE_SECONDS / 6):
-            with suppress(
-                Exception
-            ):  # drivers raise their own types; `check` sees it if no renewal gets through
+            # Drivers raise their own types; `check` sees it if no renewal gets through.
+            with suppress(Exception):
                 lease.renew(LEASE_SECONDS)
 
     renewer = threading.Thread(target=renew, daemon=True)

@@ -37,11 +37,10 @@ def add_squares(rows: Floats, groups: Integers, sums: Floats, columns: tuple[int
     """Add zzᵀ to each row's group, and count it."""
     size = len(columns) if len(columns) else rows.shape[1]
     for row in range(len(rows)):
-        own, z, at = (
-            sums[groups[row]],
-            rows[row],
-            np.uint64(0),
-        )  # unsigned spares the test for a negative index
+        # Unsigned spares the test for a negative index.
+        own = sums[groups[row]]
+        z = rows[row]
+        at = np.uint64(0)
         for i in range(size):
             value = z[i]
             for j in range(np.uint64(i), np.uint64(size)):

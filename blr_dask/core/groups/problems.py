@@ -183,9 +183,8 @@ def _shrunk(problems: Problems, prior_mean: Floats, prior_factor: Floats) -> Wei
     factor = prior_factor @ inverse
     mean = prior_mean + times(factor, root[:, :-1, -1])
     dof = problems.first + inverse.shape[1] - column_squares(inverse).sum(axis=1)
-    if (
-        problems.first
-    ):  # given the other weights, the intercept is normal about the value that suits them best
+    # Given the other weights, the intercept is normal about the value that suits them best.
+    if problems.first:
         pivot, lead = problems.upper[:, :1, 0], problems.upper[:, :1, 1:]
         mean = np.hstack([(problems.column[:, :1] - times(lead, mean)) / pivot, mean])
         top = np.hstack([np.ones_like(pivot), -(lead @ factor)[:, 0]]) / pivot

@@ -111,10 +111,8 @@ def _best_variance_by_level(surface: LevelSurface, signal: Floats, totals: Probl
         dof, explained = surface.dof_and_explained(point)
         return surface.rows - dof - (point.misfit - explained) / np.exp(log_variance)
 
-    grid, costs = (
-        np.log(max(totals.total, totals.resolution) / surface.rows) + np.arange(1.0, -30.0, -0.5),
-        [],
-    )
+    grid = np.log(max(totals.total, totals.resolution) / surface.rows) + np.arange(1.0, -30.0, -0.5)
+    costs = []
     for each in grid:
         if (point := surface.at(signal / np.exp(each))) is None:
             break

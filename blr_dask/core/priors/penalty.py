@@ -141,9 +141,8 @@ class Penalty(Prior):
         design = problem.design @ structure.shrunk_shift
         if self.q == 2:
             norms = np.linalg.norm(design, axis=0)
-            if (
-                norms.any() and norms.max() > 1e6 * norms[norms > 0].min()
-            ):  # an SVD would lose the small columns
+            # An SVD would lose the small columns.
+            if norms.any() and norms.max() > 1e6 * norms[norms > 0].min():
                 return np.array(
                     [regularised(design / each, problem.response)[1] / each for each in strengths**0.5]
                 ), True

@@ -56,10 +56,8 @@ class LevelStatistic(Statistic):
         if len(levels) == len(self.levels):
             return self
         places, links, width = np.searchsorted(levels, self.levels), self.links, self.layout.width
-        blocks, starts = (
-            np.zeros((len(levels), width, width)),
-            np.zeros(len(levels) * width + 1, links.indptr.dtype),
-        )
+        blocks = np.zeros((len(levels), width, width))
+        starts = np.zeros(len(levels) * width + 1, links.indptr.dtype)
         blocks[places], starts[self.layout.lines(places) + 1] = self.blocks, np.diff(links.indptr)
         entries = (links.data, links.indices, np.cumsum(starts, out=starts))
         return replace(

@@ -43,9 +43,8 @@ def add_runs(index: Index, value: Floats, runs: Integers, singles: Integers, hal
     firsts = index[runs]
     lows = firsts.min(axis=1).astype(int)
     room = np.empty(16 * _MOST_CELLS + 8)
-    table = room[
-        -(room.ctypes.data // 8) % 8 :
-    ]  # from the start of a cache line: a store across two costs double
+    # From the start of a cache line: a store across two costs double.
+    table = room[-(room.ctypes.data // 8) % 8 :]
     fours = np.empty((len(runs), index.shape[1], 4))
     _add_runs(index, value, runs, singles, lows, firsts.max(axis=1) + 1 - lows, fours, table, half)
 

@@ -67,9 +67,8 @@ def _prefer_wide_vectors(typing: Any) -> Any:
     """Let the calling function's loops use 512-bit vectors where the processor has them; LLVM stops at 256."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        set.add(
-            builder.function.attributes, '"prefer-vector-width"="512"'
-        )  # llvmlite's own `add` does not know it
+        # llvmlite's own `add` does not know it.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
 
     return types.void(), generate
 

@@ -156,10 +156,8 @@ def continued_pieces(prediction: Prediction, version: str, ledger: Ledger) -> li
         hashes = _hashes(prediction.table, prediction.request, [piece.span for piece, _ in same])
     kept = {}
     for (piece, entry), values in zip(same, hashes, strict=True):
-        own, start = (
-            replace(piece.entry, version=entry.version, values=values),
-            known[piece.span.file, entry.start][1],
-        )
+        own = replace(piece.entry, version=entry.version, values=values)
+        start = known[piece.span.file, entry.start][1]
         kept[piece.span.offset] = Piece(piece.span, own, start)
     return [kept.get(piece.span.offset, piece) for piece in pieces]
 

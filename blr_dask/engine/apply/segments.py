@@ -48,10 +48,8 @@ class Segmenter:
             codes, labels = block.levels[self.column].codes, block.levels[self.column].labels
         else:
             values = block.numbers[self.column]
-            codes, labels = (
-                np.where(np.isnan(values), -1, np.searchsorted(self.edges, values)),
-                self._labels(),
-            )
+            codes = np.where(np.isnan(values), -1, np.searchsorted(self.edges, values))
+            labels = self._labels()
         return Levels(np.where(codes < 0, np.intp(len(labels)), codes), (*labels, MISSING))
 
     def members(self, block: Block) -> dict[str, Integers]:

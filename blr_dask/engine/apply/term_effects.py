@@ -21,9 +21,8 @@ class Moments:
         ones[next((place for basis, place in pairs if basis.sums_to_one), slice(0))] = 1.0
         sums = statistic.times(ones)
         self._weight = float(ones @ sums) or self.rows
-        self.means = (
-            sums[: self.features.size] / self._weight
-        )  # unknown, and zero, if no basis makes a constant
+        # Unknown, and zero, if no basis makes a constant.
+        self.means = sums[: self.features.size] / self._weight
 
     def gram(self, these: Integers, those: Integers) -> Floats | sparse.csr_array:
         """The mean of each product of two features."""

@@ -86,9 +86,8 @@ def projected(
     by_level = 0
     if layout := form.layout:
         size, weights = len(layout.rest), layout.count * layout.width
-        entries = (
-            int(features.dense.sum()) + targets + features.slots
-        )  # in a level's row of ZᵀZ, at the least
+        # The fewest entries in a level's row of ZᵀZ.
+        entries = int(features.dense.sum()) + targets + features.slots
         by_level = weights * (_LEVEL_COPIES * 12 * entries + _LEVEL_BYTES)
     matrix, waiting = 8 * size**2, min(partitions - 1, 2 * FAN_IN)  # results held for the merge tree
     tile = 8 * size * max(tile_rows(size), spec.noise.stride)

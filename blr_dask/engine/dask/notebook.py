@@ -22,10 +22,8 @@ def _is_notebook() -> bool:
 def _shown(now: Progress | None, seconds: float) -> dict[str, str]:
     """A bar and its words, by media type. Between passes, the bar has no length."""
     if now and now.rows < now.total:
-        words, length = (
-            f"{now.label}: {now.rows:,} of {now.total:,} rows",
-            f' value="{now.rows / now.total:.3f}"',
-        )
+        words = f"{now.label}: {now.rows:,} of {now.total:,} rows"
+        length = f' value="{now.rows / now.total:.3f}"'
     else:
         words, length = "Working", ""
     words += f", {seconds:,.0f} s in all"

@@ -61,10 +61,8 @@ class Passes:
     ) -> Pass:
         """One pass. One whose whitener yields other columns than [Φ | t] must be dense."""
         layout = None if is_dense else self._work.layout
-        work, rows = (
-            replace(self._work, whitener=whitener, is_root=is_root, adds_plain=adds_plain, layout=layout),
-            self._rows,
-        )
+        work = replace(self._work, whitener=whitener, is_root=is_root, adds_plain=adds_plain, layout=layout)
+        rows = self._rows
         if isinstance(rows, Block):
             with single_threaded():
                 done = Pass(work.summed([rows], copy(whitener)), Findings())

@@ -102,9 +102,8 @@ def _find_header(records: Sequence[_Record], place: str) -> _Record:
     width = _width(records)
     rows = [record for record in records[-5:] if len(record.cells) == width]
     used = {number for row in rows for number, cell in enumerate(row.cells) if cell}
-    narrowest = max(
-        max(used) + 1, width - 1, min(width, 2)
-    )  # rows may end in a separator that the header lacks
+    # Rows may end in a separator that the header lacks.
+    narrowest = max(max(used) + 1, width - 1, min(width, 2))
     wide = [record for record in records if narrowest <= len(record.cells) <= width]
     # pandas leaves the name of its index, in the first column, empty.
     named = next((each for each in wide if all(each.cells[number] for number in used - {0})), wide[0])

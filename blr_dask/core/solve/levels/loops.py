@@ -8,9 +8,8 @@ import numpy as np
 from blr_dask.core.block import Floats, Integers
 from blr_dask.core.compiled import compiled
 
-Links = tuple[
-    Integers, Integers, Floats
-]  # where each row starts, the entries' unsigned columns, and their values
+# Where each row starts, the entries' unsigned columns, and their values.
+Links = tuple[Integers, Integers, Floats]
 
 
 @compiled

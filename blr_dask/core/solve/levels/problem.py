@@ -98,10 +98,8 @@ def level_problems(
     statistic: LevelStatistic, intercept: bool, variance: float | None, target_shifts: Floats
 ) -> list[LevelProblem]:
     """One for each target."""
-    whole, size = (
-        statistic.on_levels(np.arange(statistic.layout.count)),
-        len(statistic.matrix) - len(target_shifts),
-    )
+    whole = statistic.on_levels(np.arange(statistic.layout.count))
+    size = len(statistic.matrix) - len(target_shifts)
     kept = np.r_[: int(intercept), size : len(whole.matrix)]
     bare = Statistic(whole.matrix[np.ix_(kept, kept)], False, whole.rows, whole.log_det)
     totals = problems(bare, intercept, variance, target_shifts)

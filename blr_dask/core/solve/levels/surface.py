@@ -80,9 +80,8 @@ class LevelSurface(Surface[LevelPoint]):
         self._template = sparse.hstack([factors[at] for at in self._own]).toarray()
         none = sparse.csc_array((problem.size, 0))
         self._factor = sparse.hstack([none, *(factors[at] for at in self._others)], format="csc")
-        self._members = np.repeat(
-            np.eye(len(self._own)), self._widths[self._own], axis=1
-        )  # (groups, columns)
+        # Its shape is (groups, columns).
+        self._members = np.repeat(np.eye(len(self._own)), self._widths[self._own], axis=1)
         blocks, template = problem.statistic.blocks, self._template
         self._own_gram = np.ascontiguousarray(
             np.einsum("ia,lij,jb->abl", template, blocks, template, optimize=True)
@@ -98,10 +97,8 @@ class LevelSurface(Surface[LevelPoint]):
 
     def _levels(self, ratios: Floats) -> _Levels | None:
         deviations = np.sqrt(ratios[self._own]) @ self._members
-        template, gram = (
-            self._template * deviations,
-            self._own_gram * np.outer(deviations, deviations)[..., None],
-        )
+        template = self._template * deviations
+        gram = self._own_gram * np.outer(deviations, deviations)[..., None]
         if (found := inverse_roots(gram + np.eye(len(gram))[..., None])) is None:
             return None
         return _Levels(template, gram, found[0], np.tensordot(template, found[0], 1), found[1])
@@ -175,10 +172,8 @@ class LevelSurface(Surface[LevelPoint]):
         covariance = point.lift @ joint.T
         covariance[:1, :1] += 1 / point.pivot
         if len(others):
-            of_rest, among = (
-                group_slopes(inverse, point.gram, point.deviations, point.draws, widths),
-                np.ix_(others, others),
-            )
+            of_rest = group_slopes(inverse, point.gram, point.deviations, point.draws, widths)
+            among = np.ix_(others, others)
             found.dof[others], found.explained[others], found.squares[among], found.products[among] = of_rest
 
         alone, lost, carriers = self._own_leverages(point, covariance)

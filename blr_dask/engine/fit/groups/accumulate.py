@@ -68,15 +68,11 @@ class GroupAccumulation:
     def __call__(self, part: PartitionInput) -> list[Census | Shard]:
         """The partition's census, and then each of its shards."""
         counts, found, met = RowCounts(), Findings(), []
-        finder, noise, layout = (
-            Finder(self.features.terms, self.features.states),
-            self.pipeline.noise,
-            self.layout,
-        )
-        lanes, sums = (
-            Lanes() if noise.is_correlated else None,
-            defaultdict[int, GroupAccumulator](self._empty),
-        )
+        finder = Finder(self.features.terms, self.features.states)
+        noise = self.pipeline.noise
+        layout = self.layout
+        lanes = Lanes() if noise.is_correlated else None
+        sums = defaultdict[int, GroupAccumulator](self._empty)
 
         def mark(block: Block) -> Block:
             if not layout.cells:  # a group counts even if all its rows lack a value
