@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Block, Integers, Levels
+from blr_dask.core.block import Block, Flags, Integers, Levels
 from blr_dask.core.groups.posteriors import GroupPosteriors
 from blr_dask.sources import Table
 
@@ -94,6 +94,13 @@ class GroupModels:
         steps = [block.levels[column.name].recoded(column.numbering) for column in self.columns]
         cells = np.ravel_multi_index(steps, tuple(self.sizes.values()), mode="clip")
         return np.where(np.min(steps, axis=0) < 0, -1, cells)
+
+    def masks(self, block: Block) -> Flags:
+        """The rows in cells that the fit found empty, such as land in a grid of the sea."""
+        if self.codes is not None:
+            return np.zeros(block.rows, bool)
+        places = self.places(block)
+        return (places >= 0) & (self.posteriors.rows[places] == 0)
 
     def name(self, place: int) -> str:
         """A group's labels, for a message."""

@@ -128,12 +128,6 @@ class Job(ModelSpec):
             raise ValueError("`gate.segment_coverage_within` needs segments. Add `evaluate.by`.")
         return self
 
-    @model_validator(mode="after")
-    def _can_total(self) -> Self:
-        if self.totals:
-            self.refuse_per("Totals")
-        return self
-
     def digests(self, digest_code: Callable[[Any], str | None] = source_digest) -> dict[str, str]:
         """Digests of the model's keys and of its rows, which a model keeps of the job that fitted it.
 

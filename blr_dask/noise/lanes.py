@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from blr_dask.core.block import Flags, Floats, Integers
@@ -123,6 +124,11 @@ class Ends:
         pairs = Pairs(right.firsts, left.lasts, np.where(gaps < _LEAP, gaps, 0).astype(np.int64))
         return ends, keys[has_left & has_right], pairs.only(has_left & has_right)
 
+    def delays(self, later: "Ends") -> Integers:
+        """For each lane of a later run, the steps that it has taken before. Neither run has kept a row."""
+        joined = self.then(later)[0]
+        return (joined.trails[pd.Index(joined.keys).get_indexer(later.keys)] - later.trails).astype(np.int64)
+
     def starts(self) -> tuple[Integers, Pairs]:
         """Once the run is the whole table: the lanes and rows that have no predecessor."""
         rows = self.firsts[self.leads > 0]
@@ -135,14 +141,14 @@ class Lanes:
     def __init__(self) -> None:
         self._numbering, self._marks = Numbering(), np.zeros((0, 5), np.int64)
         self._firsts = self._lasts = np.zeros((0, 0))
-        self._start, self._clocks = 0, np.empty(0, np.int64)
+        self._start, self.clocks = 0, np.empty(0, np.int64)
         self._lanes: Integers = np.empty(0, np.int64)
 
     def mark(
         self, start: int, keys: Integers, series: Integers | None = None, restarts: Flags | None = None
     ) -> None:
         """The lane of each row from position `start` on. `series` names each row's, or is 0 if it has none."""
-        self._start, self._lanes, self._clocks = start, self._numbering(keys), np.empty(len(keys), np.int64)
+        self._start, self._lanes, self.clocks = start, self._numbering(keys), np.empty(len(keys), np.int64)
         self._marks = with_room(self._marks, self._numbering.count)
         series = np.empty(0, np.int64) if series is None else series
         _tick(
@@ -150,7 +156,7 @@ class Lanes:
             series,
             np.empty(0, bool) if restarts is None else restarts,
             self._marks,
-            self._clocks,
+            self.clocks,
         )
 
     def pair(self, positions: Integers, rows: Floats) -> Pairs:
@@ -158,7 +164,7 @@ class Lanes:
         self._reserve(rows.shape[1])
         places = positions - self._start
         pairs = Pairs(rows, np.empty_like(rows), np.empty(len(rows), np.int64))
-        _pair(places, self._lanes, self._clocks, self._marks, self._firsts, self._lasts, pairs)
+        _pair(places, self._lanes, self.clocks, self._marks, self._firsts, self._lasts, pairs)
         return pairs
 
     def _reserve(self, width: int) -> None:

@@ -239,7 +239,7 @@ def test_what_cannot_be_fitted_by_group_is_refused(keys, message):
 
 def test_what_needs_one_posterior_is_refused():
     model = blr_dask.fit(data := grid(), **TREND, per="lat")
-    on_rows = [model.total, model.explain, model.sample, model.predictive_covariance]
+    on_rows = [model.explain, model.sample, model.predictive_covariance]
     for ask in [
         model.effects,
         model.terms,

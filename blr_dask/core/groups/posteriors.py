@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from blr_dask.core.block import Floats, Integers
+from blr_dask.core.solve.covariance import batches
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,15 @@ class GroupPosteriors:
                 if values.size:
                     arrays[name][place] = values
         return GroupPosteriors(**arrays)
+
+    def variances(self, target: int, groups: Integers, rows: sparse.csr_array) -> Floats:
+        """The variance of row·w for each row, which may be a sum of rows, under its group's posterior."""
+        from blr_dask.core.groups.loops import squared_norms  # which loads the compiler
+
+        result, root = np.empty(len(groups)), np.ascontiguousarray(self.root[:, target : target + 1])
+        for batch in batches(*rows.shape):
+            result[batch] = squared_norms(root, groups[batch].copy(), rows[batch].T.toarray("C"))[0]
+        return result
 
     @property
     def is_fitted(self) -> Any:

@@ -20,12 +20,8 @@ class GroupScorer(Scorer):
         self._models = fitted.groups
 
     def unmasked(self, block: Block) -> Block:
-        """Without the cells that have no target now and had none in the fit, such as land in a grid of the sea."""
-        if self._models.codes is not None:
-            return block
-        places = self._models.places(block)
-        was_empty = (places >= 0) & (self._models.posteriors.rows[places] == 0)
-        return block.where(~(was_empty & np.isnan(block.numbers[self.targets[0]])))
+        """Without the cells that have no target now and had none in the fit."""
+        return block.where(~(self._models.masks(block) & np.isnan(block.numbers[self.targets[0]])))
 
     def _groups(self, block: Block) -> Integers:
         places = self._models.places(block)

@@ -39,7 +39,7 @@ def held_out_warnings(
     except BlrError as error:
         log.info("The totals were not checked against known targets. %s", error)
         return []
-    found = (_warning(fitted, residuals, target) for target in range(len(fitted.posteriors)))
+    found = (_warning(fitted, residuals, target) for target in range(len(fitted.spec.target)))
     return [message for message in found if message]
 
 
@@ -58,6 +58,8 @@ def _warning(fitted: Fitted, residuals: Totals, target: int) -> str | None:
     if excess < _NOTABLE or chdtrc(freedom, freedom * excess) > _FALSE_ALARMS:
         return None
     remedy = "Add a categorical term for the groups, or inputs that explain what their rows share"
+    if fitted.groups:
+        remedy = "`per` takes its groups to be independent. Add inputs that explain what they share"
     if not isinstance(fitted.spec.noise, Ar1Noise):
         remedy += "; for rows in order of time, use `noise: {kind: ar1}`"
     return (

@@ -7,11 +7,12 @@ targets): order k meets the elementwise power k + 1 of R, which the series for a
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from scipy.linalg import lapack
 
 from blr_dask.core.axis import Axis
-from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.core.block import Floats, Integers
 from blr_dask.engine.apply.totals.keyed import KeyedSums, is_first
 
 _MOST_VALUES = 2**22  # in one product with a block's correlation
@@ -45,24 +46,17 @@ class Chains:
     """
 
     keys: Integers
+    rhos: Floats
     firsts: Integers
     lasts: Integers
     heads: Floats
     tails: Floats
 
     @staticmethod
-    def of(block: Block, series: str | None, groups: Integers, amplitudes: Floats) -> "Chains":
-        """Each row on its own. The noise's whitener has numbered the series, and a row without one is in none."""
-        assert block.series is not None
-        keys, steps = np.column_stack([groups, block.series]), block.positions
-        chains = Chains(keys=keys, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
-        return chains if series is None else chains[block.levels[series].codes >= 0]
-
-    @staticmethod
-    def along(axis: Axis, positions: Integers, groups: Integers, amplitudes: Floats) -> "Chains":
-        """Each row of a grid on its own. A series is a line along the axis, numbered in the whole grid."""
-        keys, steps = np.column_stack([groups, axis.lines(positions)]), axis.steps(positions)
-        return Chains(keys=keys, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
+    def of(groups: Integers, series: Integers, steps: Integers, rhos: Floats, amplitudes: Floats) -> "Chains":
+        """Each row on its own."""
+        keys = np.column_stack([groups, series])
+        return Chains(keys=keys, rhos=rhos, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
 
     def __getitem__(self, chosen: np.ndarray) -> "Chains":
         return Chains(**{name: values[chosen] for name, values in vars(self).items()})
@@ -71,6 +65,11 @@ class Chains:
         """These and some later ones, whose series are numbered from `series_before` on."""
         later = replace(later, keys=later.keys + np.array([0, series_before]))
         return Chains(**{name: np.concatenate([own, vars(later)[name]]) for name, own in vars(self).items()})
+
+    def delayed(self, series: Integers, steps: Integers) -> "Chains":
+        """With each of these series, which include its own, so many steps later."""
+        delays = steps[pd.Index(series).get_indexer(self.keys[:, 1])]
+        return replace(self, firsts=self.firsts + delays, lasts=self.lasts + delays)
 
     def at_ends(self, last_series: int) -> "Chains":
         """Those that rows elsewhere can reach: of the first series, and of the last."""
@@ -81,7 +80,7 @@ class Chains:
         places = self.keys[:, 1] // axis.stride
         return self[(places == places.min(initial=2**62)) | (places == places.max(initial=0))]
 
-    def linked(self, rho: float) -> tuple["Chains", KeyedSums]:
+    def linked(self) -> tuple["Chains", KeyedSums]:
         """One stretch for each key, and the sum for each group and target over the pairs that this joins."""
         own = self[np.lexsort((self.firsts, *self.keys.T[::-1]))]
         sums = np.zeros((len(own.keys), own.heads.shape[2]))
@@ -94,14 +93,12 @@ class Chains:
         depths = own.firsts - own.firsts[starts][np.cumsum(opens) - 1]
         heads, tails = np.empty((2, len(starts), *own.heads.shape[1:]))
         for order in range(own.heads.shape[1]):
-            decay = rho ** (order + 1)
-            carried = _decayed_sums(own.tails[:, order], follows * decay**strides)
-            sums[1:] += 2 * (follows * decay**gaps)[:, None] * carried[:-1] * own.heads[1:, order]
+            decay = own.rhos ** (order + 1)
+            carried = _decayed_sums(own.tails[:, order], follows * decay[1:] ** strides)
+            sums[1:] += 2 * (follows * decay[1:] ** gaps)[:, None] * carried[:-1] * own.heads[1:, order]
             heads[:, order] = np.add.reduceat(own.heads[:, order] * (decay**depths)[:, None], starts)
             tails[:, order] = carried[ends]
-        whole = Chains(
-            keys=own.keys[starts], firsts=own.firsts[starts], lasts=own.lasts[ends], heads=heads, tails=tails
-        )
+        whole = replace(own[starts], lasts=own.lasts[ends], heads=heads, tails=tails)
         return whole, KeyedSums.of(own.keys[:, 0], sums)
 
 

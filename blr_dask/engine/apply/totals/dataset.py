@@ -106,7 +106,7 @@ def _widening(fitted: Fitted, target: int) -> float:
 
 def _warnings(totals: Totals, settings: TotalSettings) -> list[str]:
     warnings, outcome = totals.outcome.warnings(), totals.outcome
-    if outcome.incomplete or outcome.unpredicted or outcome.inestimable:
+    if outcome.incomplete or outcome.unpredicted or outcome.inestimable or outcome.groupless:
         spoilt = np.count_nonzero(np.isnan(totals.variance).any(axis=0))
         cause = f" {outcome.incomplete:,} rows lack an input or a weight." if outcome.incomplete else ""
         warnings.append(

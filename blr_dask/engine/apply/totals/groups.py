@@ -38,7 +38,6 @@ def total_request(settings: TotalSettings, table: Table | None) -> Request:
 
 def open_for_totals(fitted: Fitted, source: Any, settings: TotalSettings) -> Table:
     """The source, with the model's inputs and the total's own columns."""
-    fitted.spec.refuse_per("Totals")
     inputs = fitted.spec.inputs() | Request(levels=fitted.spec.noise.ordering)
     try:
         return fitted.opened(source, inputs | total_request(settings, None))

@@ -4,6 +4,8 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -11,9 +13,10 @@ from scipy import sparse
 from blr_dask.core.axis import Axis
 from blr_dask.core.block import Block, Floats, Integers
 from blr_dask.engine.apply.distribution import Distribution
+from blr_dask.engine.apply.group_scoring import scorer_for
 from blr_dask.engine.apply.losses import BATCH_ROWS
 from blr_dask.engine.apply.outcome import Outcome
-from blr_dask.engine.apply.scoring import Scorer, has_inputs, tiles
+from blr_dask.engine.apply.scoring import has_inputs, tiles
 from blr_dask.engine.apply.settings import TotalSettings
 from blr_dask.engine.apply.totals.correlation import Chains, within_blocks
 from blr_dask.engine.apply.totals.groups import Groups, total_request
@@ -21,6 +24,7 @@ from blr_dask.engine.apply.totals.keyed import KeyedSums
 from blr_dask.engine.apply.totals.shares import ORDERS, Shares, linear_shares, lognormal_shares
 from blr_dask.engine.dask import plan
 from blr_dask.engine.fitted import Fitted
+from blr_dask.engine.per import hashed
 from blr_dask.engine.row_sets import RowSet
 from blr_dask.errors import BlrError
 from blr_dask.features.novelty import novelties
@@ -30,6 +34,9 @@ from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import regrouped
 from blr_dask.sources import Table
+
+if TYPE_CHECKING:
+    from blr_dask.noise.lanes import Ends, Lanes
 
 MOST_FEATURE_SUMS = 50_000_000
 
@@ -61,6 +68,8 @@ class _Sums:
     `known` has u, the weighted sum of features, for all targets or for each. `novel` has the same for each
     set of new weights. Under AR(1) noise, `chains` can still meet other rows; `labels` name the first and the
     last series, between which there are so many `changes`.
+
+    With `per`, a group has a u for each model of its rows. On a table, each model's series is one of the `lanes`.
     """
 
     counts: KeyedSums
@@ -72,6 +81,7 @@ class _Sums:
     chains: Chains | None
     labels: Sequence[str] = ()
     changes: int = 0
+    lanes: "Ends | None" = None
 
 
 class _Adder:
@@ -80,22 +90,29 @@ class _Adder:
     def __init__(
         self, fitted: Fitted, rows: RowSet, groups: Groups, settings: TotalSettings, of_residuals: bool
     ) -> None:
-        self._scorer, self._pipeline = Scorer(fitted), rows.pipeline
+        self._scorer, self._pipeline = scorer_for(fitted), rows.pipeline
         self._groups, self._weight = groups, settings.weight
         self._of_residuals, self._noise = of_residuals, fitted.spec.noise
         self._lognormal = Distribution(fitted) if fitted.spec.transform and not of_residuals else None
-        self._rho, self._series, self._marker = 0.0, None, None
-        self._axis = None
-        if isinstance(self._noise, Ar1Noise):
-            self._rho, self._series = fitted.noise_state["figures"]["rho"], self._noise.series
+        self._models, self._rho = fitted.groups, fitted.noise_state.get("figures", {}).get("rho")
+        # As in a map's mean: no two rows of a total have the same model, so their variances add.
+        self._are_apart = bool(self._models) and set(rows.table.sizes) <= {*settings.by, *fitted.spec.per}
+        self._marker, self._axis, self._has_lanes = None, None, False
+        if isinstance(self._noise, Ar1Noise) and not self._are_apart:
             if fitted_axis := axis_of(fitted.noise_state):
                 self._axis = _series_axis(fitted_axis.name, rows.table, settings)
+            elif self._models:
+                self._has_lanes = True
             else:
                 self._marker = self._noise.whitener(fitted.noise_state)
 
     def __call__(self, part: PartitionInput) -> _Sums:
         marker = deepcopy(self._marker)
         mark = marker.marked if marker else lambda block: block
+        if self._has_lanes:
+            from blr_dask.noise.lanes import Lanes  # which loads the compiler
+
+            mark = partial(self._clocked, lanes := Lanes())
         if self._of_residuals:
             blocks = self._pipeline.kept(part, RowCounts(), mark)
         else:
@@ -105,15 +122,28 @@ class _Adder:
             for batch in self._batches(block):
                 own = self._of_batch(batch)
                 sums = own if sums is None else self._added(sums, own, 0)
-                if sums.chains and batch.series is not None:
+                if sums.chains and marker and batch.series is not None:
                     sums = replace(sums, chains=sums.chains.at_ends(int(batch.series[-1])))
                 elif sums.chains and self._axis:
                     sums = replace(sums, chains=sums.chains.at_grid_ends(self._axis))
+        if self._has_lanes:
+            return replace(sums or self._empty(), lanes=lanes.ends(0))
         edges = (marker and marker.edges()) or {"labels": (), "changes": 0}
         return replace(sums or self._empty(), labels=edges["labels"], changes=edges["changes"])
 
+    def _clocked(self, lanes: "Lanes", block: Block) -> Block:
+        """With each row's step among the rows of its own model, in `series`."""
+        assert self._models
+        series = [block.levels[name] for name in self._noise.ordering]
+        lanes.mark(int(block.positions[0]), self._models.places(block), hashed(series) if series else None)
+        return replace(block, series=lanes.clocks)
+
     def merge(self, left: _Sums, right: _Sums) -> _Sums:
         """The sums of two adjacent runs of rows."""
+        if left.lanes and right.lanes and right.chains:
+            later = right.chains.delayed(right.lanes.keys, left.lanes.delays(right.lanes))
+            sums = self._added(left, replace(right, chains=later), 0)
+            return replace(sums, lanes=left.lanes.then(right.lanes)[0])
         has_changed = bool(left.labels and right.labels and left.labels[-1] != right.labels[0])
         before, labels = left.changes + has_changed, [*left.labels, *right.labels]
         sums, changes = self._added(left, right, before), before + right.changes
@@ -125,7 +155,7 @@ class _Adder:
     def _added(self, left: _Sums, right: _Sums, series_before: int) -> _Sums:
         noise, chains = left.noise + right.noise, None
         if left.chains and right.chains:
-            chains, shared = left.chains.then(right.chains, series_before).linked(self._rho)
+            chains, shared = left.chains.then(right.chains, series_before).linked()
             noise += shared
         known = [a + b for a, b in zip(left.known, right.known, strict=True)]
         _refuse_large(known)
@@ -150,18 +180,26 @@ class _Adder:
         targets, features = len(self._scorer.targets), self._scorer.features
         copies, orders = (targets, ORDERS) if self._lognormal else (1, 1)
         keys, steps, amplitudes = np.empty((0, 2), np.int64), np.empty(0, int), np.empty((0, orders, targets))
-        chains = Chains(keys=keys, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
+        chains, sums = (
+            Chains.of(steps, steps, steps, np.empty(0), amplitudes),
+            sparse.csr_array((0, features.size)),
+        )
         return _Sums(
             counts=KeyedSums(keys[:, :1], np.empty((0, 3))),
-            moments=KeyedSums(keys[:, :1], np.empty((0, 3 * targets))),
+            moments=KeyedSums(keys[:, :1], np.empty((0, 4 * targets))),
             noise=KeyedSums(keys[:, :1], np.empty((0, targets))),
-            known=[KeyedSums(keys[:, :1], sparse.csr_array((0, features.size)))] * copies,
+            known=[KeyedSums(keys if self._models else keys[:, :1], sums)] * copies,
             novel=[KeyedSums(keys, sparse.csr_array((0, features.size - features.intercept)))] * copies,
             outcome=Outcome(),
-            chains=chains if self._marker or self._axis else None,
+            chains=chains if self._marker or self._axis or self._has_lanes else None,
         )
 
     def _of_batch(self, block: Block) -> _Sums:
+        if (
+            self._models
+            and not (block := replace(block.where(~self._models.masks(block)), notes=block.notes)).rows
+        ):
+            return self._empty()
         groups = self._groups(block)
         weights = block.numbers[self._weight] if self._weight else np.ones(block.rows)
         counts = KeyedSums.of(groups, np.column_stack([np.ones(block.rows), weights, weights < 0]))
@@ -182,7 +220,10 @@ class _Adder:
         else:
             shares = linear_shares(scores, scores.mean, weights)
         with np.errstate(over="ignore"):
-            moments = np.vstack([shares.value, shares.value**2, weights**2 * scores.variance])
+            apart = (
+                shares.known**2 * scores.model_variance if self._are_apart else np.zeros(scores.mean.shape)
+            )
+            moments = np.vstack([shares.value, shares.value**2, weights**2 * scores.variance, apart])
         noise, chains = self._noise_sums(block, groups, shares.noise)
         known, novel = self._feature_sums(block, groups, shares)
         lacking = np.isnan(weights) | ~self._scorer.is_complete(block)
@@ -202,26 +243,42 @@ class _Adder:
         amplitudes = _finite(noise).transpose(2, 0, 1)
         if isinstance(self._noise, BlockNoise):
             return own + within_blocks(self._noise.covariance, groups, block.positions, amplitudes), None
-        if self._axis:
-            chains = Chains.along(self._axis, block.positions, groups, amplitudes)
-        elif self._marker:
-            chains = Chains.of(block, self._series, groups, amplitudes)
-        else:
+        if not (self._marker or self._axis or self._has_lanes):
             return own, None
-        chains, shared = chains.linked(self._rho)
+        chains, shared = self._chains(block, groups, amplitudes).linked()
         return own + shared, chains
+
+    def _chains(self, block: Block, groups: Integers, amplitudes: Floats) -> Chains:
+        if self._models:
+            places = self._models.places(block)
+            rhos = _finite(self._models.posteriors.rho[places])
+        else:
+            rhos = np.full(block.rows, self._rho)
+        if axis := self._axis:
+            return Chains.of(
+                groups, axis.lines(block.positions), axis.steps(block.positions), rhos, amplitudes
+            )
+        assert block.series is not None
+        series, steps = (places, block.series) if self._models else (block.series, block.positions)
+        chains = Chains.of(groups, series, steps, rhos, amplitudes)
+        for name in self._noise.ordering:  # a row without a series is in none
+            chains = chains[block.levels[name].codes >= 0]
+        return chains
 
     def _feature_sums(
         self, block: Block, groups: Integers, shares: Shares
     ) -> tuple[list[KeyedSums], list[KeyedSums]]:
         features, empty = self._scorer.features, self._empty()
+        if self._are_apart:
+            return list(empty.known), list(empty.novel)
         whole = has_inputs(features, block)
         block, groups = block.where(whole), groups[whole]
+        owners = np.column_stack([groups, self._models.places(block)]) if self._models else groups
         encoded, known, novel = features.encoded(block), [empty.known], [empty.novel]
         factors = _finite(shares.known[:, whole])
         for rows, tile in tiles(features, encoded):
             matrix = tile.matrix()
-            known.append([KeyedSums.of(groups[rows], matrix, each[rows]) for each in factors])
+            known.append([KeyedSums.of(owners[rows], matrix, each[rows]) for each in factors])
             _refuse_large([each for sums in known for each in sums])
         factors = _finite(shares.novel[:, whole])
         for novelty in novelties(features, encoded):
@@ -278,8 +335,11 @@ def add_up(
         return np.bincount(np.searchsorted(present, keyed.groups), values, len(present)).astype(float)
 
     moments = np.array([by_group(sums.moments, each) for each in sums.moments.values.T])
-    value, squares, own_variance = np.split(moments, 3)
-    model_variance = np.zeros(value.shape)
+    value, squares, own_variance, model_variance = np.split(moments, 4)
+    if fitted.groups:
+        for target, own in enumerate(model_variance):
+            known = sums.known[target % len(sums.known)]
+            own += by_group(known, fitted.groups.posteriors.variances(target, known.keys[:, 1], known.values))
     for target, posterior in enumerate(fitted.posteriors):
         known, novel = (each[target % len(each)] for each in (sums.known, sums.novel))
         if len(known.keys):
