@@ -30,7 +30,7 @@ _DOCUMENT = (
     r"|\.(md|rst|pdf|html?|png|jpe?g|svg|ya?ml|toml|ini|cfg|log|py|ipynb|r|sh|sql)$"
 )
 _SPARE_COPY = r"(~|\.(bak|backup|old|orig|tmp|temp|part|partial|inprogress|_copying_|crdownload|swp))$"
-_TOOL_FOLDERS = ("_temporary", "__MACOSX", "__pycache__")
+_TOOL_FOLDERS = ("_temporary", "_delta_log", "_change_data", "__MACOSX", "__pycache__")
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """The search of one path, folder, glob or URL for data files."""
 
+import fnmatch
 import functools
+import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from blr_dask.errors import BlrError
@@ -25,6 +27,7 @@ class Walk:
         self.left_out: list[str] = []
         self._entries = functools.cache(self._list)
         self._live = functools.cache(self._live_files)
+        self._resolved = str if is_url(location) else functools.cache(os.path.realpath)
 
     def files(self) -> list[Found]:
         """The files, in no order."""
@@ -65,14 +68,17 @@ class Walk:
 
     def _matches(self) -> list[Found]:
         root = posixpath.dirname(_WILDCARD.split(self.path)[0])
-        depth = self.path[len(root) :].strip("/").count("/") + 1
-        base = self.location.rsplit("/", depth)[0]
-        matched = retried(self.location, self.fs.glob, self.path, detail=True)
-        details = {path[len(root) :].strip("/"): detail for path, detail in matched.items()}
+        parts = self.path[len(root) :].strip("/").split("/")
+        base = self.location.rsplit("/", len(parts))[0]
+        if is_url(self.location):
+            listed = retried(self.location, self.fs.glob, self.path, detail=True)
+            matched = {path: detail["type"] == "directory" for path, detail in listed.items()}
+        else:
+            matched = dict(self._matches_on_disk(base, parts))
+        are_folders = {path[len(root) :].strip("/"): is_folder for path, is_folder in matched.items()}
 
         def beneath(name: str) -> list[Found]:
-            location, detail = f"{base}/{name}".rstrip("/"), details[name]
-            is_folder = detail["type"] == "directory" or (detail.get("islink") and self.fs.isdir(location))
+            location, is_folder = f"{base}/{name}".rstrip("/"), are_folders[name]
             *folders, last = name.split("/")
             if hidden := next(filter(formats.is_hidden, folders), None):
                 if formats.may_hide_data(hidden, is_folder=True):
@@ -83,16 +89,41 @@ class Walk:
             if is_folder:
                 return self._in_folder(location, name)
             if self.path.endswith("*") and not formats.format_by_name(name):  # the user named no kind of file
-                if formats.is_spare_copy(name):
+                if formats.is_spare_copy(name) or (seen := version(location)) is None:
                     self.left_out.append(location)
                     return []
-                if formats.is_document(name) or detail.get("size") == 0:
+                if formats.is_document(name) or seen[0] == 0:
                     return []
             return [Found(name, location, formats.format_of_named(location))]
 
         # `**` matches folders and their contents alike; the outermost match speaks for all beneath it.
-        outermost = [name for name in details if not any(folder in details for folder in _parents(name))]
+        outermost = [name for name in are_folders if are_folders.keys().isdisjoint(_parents(name))]
         return [file for files in each(self.location, beneath, outermost) for file in files]
+
+    def _matches_on_disk(
+        self, folder: str, parts: Sequence[str], above: tuple[str, ...] = ()
+    ) -> Iterator[tuple[str, bool]]:
+        """Each match, and whether it is a folder. fsspec's glob would not look into linked folders."""
+        try:
+            entries = self._entries(folder or "/")
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except PermissionError:
+            self.left_out.append(folder)
+            return
+        part, *rest = parts
+        if part != "**":
+            for name in [part] if part in entries else fnmatch.filter(entries, part):
+                if not rest:
+                    yield f"{folder}/{name}", entries[name]
+                elif entries[name]:
+                    yield from self._matches_on_disk(f"{folder}/{name}", rest)
+        elif not rest:
+            yield folder, True
+        elif (here := identity(folder)) not in above:  # else a link has led back up
+            yield from self._matches_on_disk(folder, rest)
+            for name in filter(entries.get, entries):
+                yield from self._matches_on_disk(f"{folder}/{name}", parts, (*above, here))
 
     def _is_passed_by(self, location: str, *, is_folder: bool) -> bool:
         """Whether an entry is hidden or a marker."""
@@ -155,17 +186,19 @@ class Walk:
         """Without the dead files of a table that the source reaches into, as `table/year=2024` does."""
         kept = []
         for file in found:
-            live = self._enclosing_table(file) if file.format == "parquet" and not file.rank else None
+            folder, _, last = file.location.rpartition("/")
+            folder = self._resolved(folder or "/")
+            live = self._enclosing_table(folder) if file.format == "parquet" and not file.rank else None
             if live is None:
                 kept.append(file)
-            elif file.location in live:
-                kept.append(_renamed(live[file.location], file.name))
+            elif own := live.get(f"{folder}/{last}"):
+                kept.append(_renamed(own, file.name))
         return kept
 
-    def _enclosing_table(self, file: Found) -> dict[str, Found] | None:
-        if is_http(file.location):
+    def _enclosing_table(self, folder: str) -> dict[str, Found] | None:
+        if is_http(folder):
             return None
-        folder = re.sub(r"(/[^/]*=[^/]*)*/[^/]*$", "", file.location) or "/"
+        folder = re.sub(r"(/[^/]*=[^/]*)+$", "", folder) or "/"
         try:
             if folder.endswith("/data") and not (is_url(folder) and folder.count("/") < 3):  # as in Iceberg
                 self._live(posixpath.dirname(folder))

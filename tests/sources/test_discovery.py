@@ -163,3 +163,12 @@ def test_the_catalog_spares_unchanged_files_an_opening(read, tmp_path, monkeypat
     rows, later = night(first)
     assert (rows, opened) == ([2, 2, 3, 4], ["2", "4.parquet"])
     assert sorted(later) == [str(tmp_path / name) for name in ("2", "3.csv", "4.parquet")]
+
+
+def test_a_glob_looks_into_linked_folders_and_takes_a_name_with_brackets_as_it_is(read, tmp_path):
+    write(tmp_path / "rows[1]/new/a.parquet", 1)
+    write(tmp_path / "archive/b.parquet", 2)
+    for link, folder in ("old", "../archive"), ("new/up", ".."), ("new/back", ".."):
+        (tmp_path / "rows[1]" / link).symlink_to(folder)
+    for glob in "*/*.parquet", "**/*.parquet", "**":
+        assert found(read, tmp_path / "rows[1]" / glob)[1] == [1, 2]

@@ -82,3 +82,12 @@ def test_a_table_on_an_object_store(read, bucket):
     write(f"{bucket}/t", "error", keys, x=[-1])
     write(f"{bucket}/t", "overwrite", keys, x=[1, 2])
     assert read(f"{bucket}/t", ["x"]).numbers["x"].tolist() == [1, 2]
+
+
+def test_a_link_or_a_glob_into_a_table_gives_its_live_rows_and_no_warning(read, tmp_path):
+    write(tmp_path / "t", "error", {"partition_by": ["day"]}, x=[-1], day=[1])
+    write(tmp_path / "t", "overwrite", x=[5], day=[1])
+    deltalake.DeltaTable(tmp_path / "t").create_checkpoint()
+    (tmp_path / "latest").symlink_to("t/day=1")
+    for source in "latest", "latest/*", "t/*", "t/**/*.parquet":
+        assert read(tmp_path / source, ["x"]).numbers["x"].tolist() == [5]
