@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from copy import deepcopy
 from dataclasses import replace
 
 from blr_dask import model as models
@@ -29,7 +28,7 @@ def cataloguing(job: Job) -> Iterator[None]:
         return
     location = f"{job.model}/catalog.json"
     before = (read_cached_record(location) or {}).get("files", {})
-    catalog, token = deepcopy(before), _catalogued.set(job.model)
+    catalog, token = dict(before), _catalogued.set(job.model)
     try:
         with remembering(catalog):
             yield

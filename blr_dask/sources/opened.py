@@ -1,6 +1,6 @@
 """Files opened one by one, and the Table that they make end to end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,7 +29,10 @@ def joined(
     parts: Sequence[Opened], request: Request, anchor: Sequence[str], known: Mapping[str, Traits]
 ) -> Table:
     """The files end to end. Their columns must agree with each other, and with the `known` traits."""
-    schemas: list[Schema] = [part.file.schema for part in parts]
+    distinct: dict[Hashable, Schema] = {}  # the first of each layout stands for the others
+    for part in parts:
+        distinct.setdefault(part.file.schema.layout, part.file.schema)
+    schemas = list(distinct.values())
     first = schemas[0]
     asked = (*(name for name in anchor if _stored(first, name)), *request.names)
     needed = first.expanded(asked)
@@ -47,8 +50,12 @@ def joined(
     traits |= {name: each for name, each in held.items() if not each.is_vague}
     groups = {name: members(name, width) for name, width in first.groups.items()}
     groups |= {name: first.expanded([name]) for name in asked if first.find(name) in first.groups}
+    types = {layout: _retyping(schema, columns, traits) for layout, schema in distinct.items()}
     return Table(
-        files=[replace(part.file, schema=_retyped(part.file.schema, columns, traits)) for part in parts],
+        files=[
+            replace(file, schema=replace(file.schema, **types[file.schema.layout]))
+            for file in (part.file for part in parts)
+        ],
         sizes=_sizes(parts),
         kinds={name: column.kind for name, column in columns.items()},
         groups={name: own for name, own in groups.items() if all(member in columns for member in own)},
@@ -104,15 +111,15 @@ def _shared_columns(schemas: Sequence[Schema], needed: Sequence[str]) -> dict[st
     return columns
 
 
-def _retyped(schema: Schema, columns: Mapping[str, Column], traits: Mapping[str, Traits]) -> Schema:
-    """One file's schema, with the types and the spelling of levels that the whole table has."""
+def _retyping(schema: Schema, columns: Mapping[str, Column], traits: Mapping[str, Traits]) -> dict[str, Any]:
+    """The fields that give a file's schema the types and the spelling of levels that the whole table has."""
     retyped, spellings = dict(schema.columns), {}
     for name, column in columns.items():
         stored, kind = schema.find(name), traits[name].kind
         retyped[stored] = column
         if kind != "text" and {schema.columns[stored].kind, column.kind} != {kind}:
             spellings[stored] = kind
-    return replace(schema, columns=retyped, spellings=spellings)
+    return {"columns": retyped, "spellings": spellings}
 
 
 def _sizes(parts: Sequence[Opened]) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """A file's columns: their types, how requested names find them, and how their values become a Block."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -156,6 +156,11 @@ class Schema:
     def names(self) -> Names:
         """Every name that a request may use, the refused ones included."""
         return Names([*self.columns, *self.refused, *self.groups], self.place, self.hint)
+
+    @cached_property
+    def layout(self) -> Hashable:
+        """Equal for files that have the same columns, of the same types."""
+        return tuple(self.columns.items()), tuple(self.refused), tuple(self.groups.items())
 
     def find(self, name: str) -> str:
         """The file's own name for a readable column or group."""
