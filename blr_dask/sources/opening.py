@@ -12,16 +12,17 @@ from blr_dask.errors import BlrError
 from blr_dask.sources.catalog import recall
 from blr_dask.sources.discovery import discover
 from blr_dask.sources.formats import Found
+from blr_dask.sources.grid.stored import open_group
 from blr_dask.sources.memory.arrow import open_arrow
 from blr_dask.sources.memory.dataset import open_dataset
 from blr_dask.sources.memory.frame import open_dask_frame, open_frame
-from blr_dask.sources.netcdf.file import open_netcdf
+from blr_dask.sources.netcdf.file import netcdf_group
 from blr_dask.sources.opened import Opened, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.storage import each, reading, version
 from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Traits
-from blr_dask.sources.zarr.store import open_zarr
+from blr_dask.sources.zarr.store import zarr_group
 
 
 def open_table(
@@ -75,6 +76,5 @@ def _open_file(
             seen = version(file.location)
         scan = recall(file.location, seen, "csv", lambda: describe_csv(file.location, options), options)
         return open_csv(file.name, file.location, options, known, scan)
-    if file.format == "netcdf":
-        return open_netcdf(file, request, options, anchor)
-    return open_zarr(file, request, options, anchor)
+    group = (netcdf_group if file.format == "netcdf" else zarr_group)(file.location, options)
+    return open_group(group, file.name, request, anchor)

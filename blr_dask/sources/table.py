@@ -85,6 +85,26 @@ class File(Protocol):
 
 
 @dataclass(frozen=True)
+class PiecedFile:
+    """The part of a `File` that follows from the `edges`, the rows at which its pieces begin and end."""
+
+    edges: Integers
+
+    @property
+    def rows(self) -> int:
+        """See `File`."""
+        return int(self.edges[-1])
+
+    def cuts(self, request: Request) -> Integers:
+        """The ends of the pieces."""
+        return np.unique(self.edges[self.edges > 0])
+
+    def pieces_met(self, start: int, stop: int) -> range:
+        """The numbers of the pieces that hold rows start:stop."""
+        return range(self.edges.searchsorted(start, "right") - 1, self.edges.searchsorted(stop))
+
+
+@dataclass(frozen=True)
 class Table:
     """An opened source. Its rows are the cells of a grid of `sizes`, in C order, file after file.
 

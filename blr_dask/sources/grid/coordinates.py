@@ -48,6 +48,8 @@ def join_coordinates(files: Mapping[str, Mapping[str, xr.Variable]], dim: str) -
         if len(pieces) < len(files):
             continue
         if dim in first.dims:
+            # Counts reach every date, which NumPy's nanoseconds do not.
+            first = next((piece for piece in pieces.values() if Clock.of(piece.attrs)), first)
             alike = [
                 _on_clock_of(first, piece, f"{name!r} of {location}") for location, piece in pieces.items()
             ]
@@ -63,16 +65,13 @@ def join_coordinates(files: Mapping[str, Mapping[str, xr.Variable]], dim: str) -
 
 
 def _on_clock_of(first: xr.Variable, piece: xr.Variable, place: str) -> xr.Variable:
-    """The piece, counted as the first one is. Yearly files often count from their own first day."""
+    """The piece, counted as `first` is. Yearly files often count from their own first day."""
     wanted, own = Clock.of(first.attrs), Clock.of(piece.attrs)
     if wanted == own:
         return piece
     is_date = all(clock or each.dtype.kind == "M" for clock, each in ((wanted, first), (own, piece)))
-    if not is_date or (wanted and wanted.calendar) != (own and own.calendar):
-        raise BlrError(f"The coordinate {place} is not in the calendar of the first file. Convert it.")
-    if wanted is None:
-        assert own is not None
-        return xr.Variable(piece.dims, own.dates(piece.values), first.attrs)
+    if not (wanted and is_date) or wanted.calendar != (own and own.calendar):
+        raise BlrError(f"The coordinate {place} is not in the calendar of the other files. Convert it.")
     counts = piece.values.astype(float) if own else as_numbers(piece.values)
     own = own or Clock(DAY, 0, None)
     return xr.Variable(piece.dims, (counts * own.unit + own.epoch - wanted.epoch) / wanted.unit, first.attrs)

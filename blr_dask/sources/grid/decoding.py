@@ -56,6 +56,8 @@ class Decoding:
         elif clock and _suits_xarray(clock, str(units)):
             unpacking |= {key: given[key] for key in TIME_KEYS if key in given}
             clock = None
+        if dtype.kind != "f":
+            markers += _packed_markers(given)
         valid = _valid_range(given, dtype if view is None else view)
         return Decoding(view, _stored_markers(markers, dtype, view), valid, unpacking, clock, units)
 
@@ -66,7 +68,9 @@ class Decoding:
             key: variable.encoding[key] for key in (*PACKING_KEYS, "_Unsigned") if key in variable.encoding
         }
         if not packing or variable.dtype.kind != "f":
-            return replace(Decoding.of(attributes, variable.dtype), unpacking={}, clock=None)
+            # xarray misses a marker that was written in another precision than the values.
+            marker = {"missing_value": variable.encoding.get("missing_value")}
+            return replace(Decoding.of({**marker, **attributes}, variable.dtype), unpacking={}, clock=None)
         stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
         packed = Decoding.of({**attributes, **packing}, stored)
         (low, high), slack = packed.valid, 0 if stored.kind == "f" else 0.5
@@ -82,6 +86,15 @@ class Decoding:
             and self.view is None
             and self.valid == _ANY_VALUE
         )
+
+    def is_limited_to_2262(self, dtype: np.dtype[Any]) -> bool:
+        """Whether values of the stored type become dates in nanoseconds, as floats do in xarray."""
+        return dtype.kind == "f" and Clock.of(self.unpacking) is not None
+
+    def with_own_clock(self) -> "Decoding":
+        """With dates in microseconds, and without xarray."""
+        packing = {key: value for key, value in self.unpacking.items() if key not in TIME_KEYS}
+        return replace(self, unpacking=packing, clock=Clock.of(self.unpacking))
 
     def column(self, dtype: np.dtype[Any]) -> Column | None:
         """The column that values of the stored type become, if they can be one."""
@@ -180,6 +193,14 @@ def _wrapped(number: Any, dtype: np.dtype[Any] | None) -> Any:
 def _scale_and_offset(attributes: Mapping[str, Any]) -> tuple[float, float]:
     scale, offset = (next(iter(_numbers(attributes.get(key, ()))), None) for key in PACKING_KEYS)
     return scale or 1, offset or 0
+
+
+def _packed_markers(attributes: Mapping[str, Any]) -> list[int]:
+    """A `missing_value` that is a float, beside packed integers, may be of the unpacked values."""
+    scale, offset = _scale_and_offset(attributes)
+    floats = [each for each in _numbers(attributes.get("missing_value", ())) if isinstance(each, float)]
+    packed = [(each - offset) / scale for each in floats if each and math.isfinite(each)]
+    return [round(each) for each in packed if abs(each - round(each)) < 0.01]
 
 
 def _valid_range(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> tuple[float, float]:

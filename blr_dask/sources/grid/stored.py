@@ -164,26 +164,32 @@ class Member:
     is_chunked: bool = True
 
 
-def open_members(
-    members: Mapping[str, Member],
-    *,
-    name: str,
-    place: str,
-    attributes: Mapping[str, Any],
-    request: Request,
-    anchor: Sequence[str],
-    grows_in_place: bool,
-) -> Opened:
-    """The arrays of a group with those `attributes`, as rows.
+@dataclass(frozen=True)
+class Group:
+    """The arrays of a store or a file. If it `grows_in_place`, an append writes its coordinates anew."""
 
-    If it `grows_in_place`, an append writes its coordinates and other broadcast variables anew.
-    """
-    listed = [attributes, *(member.attributes for member in members.values())]
+    place: str
+    attributes: Mapping[str, Any]
+    members: Mapping[str, Member]
+    grows_in_place: bool
+
+
+def open_group(group: Group, name: str, request: Request, anchor: Sequence[str]) -> Opened:
+    """The group's arrays as rows."""
+    place, members = group.place, group.members
+    listed = [group.attributes, *(member.attributes for member in members.values())]
     coordinates = {word for each in listed for word in str(each.get("coordinates", "")).split()}
     arrays, variables = {}, {}
     for key, member in members.items():
         is_index = list(member.sizes) == [key]
         decoding = Decoding.of(meaningful(member.attributes, is_index=is_index), member.storage.dtype)
+        is_coordinate = is_index or key in coordinates
+        if (
+            is_coordinate
+            and decoding.is_limited_to_2262(member.storage.dtype)
+            and _passes_2262(member, decoding)
+        ):
+            decoding = decoding.with_own_clock()
         arrays[key] = StoredArray(member.storage, decoding)
         column = decoding.column(member.storage.dtype)
         if column and column.kind == "date" and member.attributes.get(WHOLE_DAYS):
@@ -193,11 +199,11 @@ def open_members(
             column=column,
             item_bytes=arrays[key].item_bytes,
             chunks=member.storage.chunk if member.is_chunked else None,
-            is_coordinate=is_index or key in coordinates,
+            is_coordinate=is_coordinate,
         )
     layout = lay_out(variables, place, request.names, anchor)
     for key, member in members.items():
-        if grows_in_place and not layout.sizes.keys() <= member.sizes.keys():
+        if group.grows_in_place and not layout.sizes.keys() <= member.sizes.keys():
             arrays[key] = replace(arrays[key], is_rewritten=True)
     file = StoredFile(name, place, layout.schema, layout, variables, arrays)
     by_row, held = file.split_coordinates({key for key, array in arrays.items() if array.decoding.clock})
@@ -206,9 +212,23 @@ def open_members(
     )
 
 
+def _passes_2262(member: Member, decoding: Decoding) -> bool:
+    """Whether the first or the last date is beyond the reach of nanoseconds."""
+    if not all(sizes := member.sizes.values()):
+        return False
+    ends = tuple(range(1) for _ in sizes), tuple(range(size - 1, size) for size in sizes)
+    try:
+        for end in ends:
+            decoding.apply(member.storage.read(end, notes=[]).reshape(-1))
+    except (ValueError, OverflowError):
+        return True
+    return False
+
+
 def _load(member: Member, decoding: Decoding) -> xr.Variable:
     shape = tuple(member.sizes.values())
     stored = np.empty(shape, member.storage.dtype)
     if stored.size:
         stored = member.storage.read(tuple(map(range, shape)), notes=[])
-    return decode_coordinate(stored, list(member.sizes), member.attributes, decoding)
+    with reading(member.storage.location, "CF-encoded values"):
+        return decode_coordinate(stored, list(member.sizes), member.attributes, decoding)

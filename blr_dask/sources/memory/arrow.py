@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +22,7 @@ def open_arrow(source: Any, requested: Sequence[str]) -> Opened | None:
     polars, datasets = sys.modules.get("polars"), sys.modules.get("pyarrow.dataset")
     if polars and isinstance(source, polars.LazyFrame):
         return _open_lazy_frame(_exportable(source), requested)
-    if datasets and isinstance(source, datasets.FileSystemDataset):
+    if datasets and isinstance(source, datasets.FileSystemDataset | datasets.UnionDataset):
         return _open_dataset(source, requested)
     if polars and isinstance(source, polars.DataFrame):
         source = _exportable(source).to_arrow()
@@ -67,7 +68,18 @@ class FragmentPiece:
             batch_size=BATCH_ROWS,
             batch_readahead=1,
             use_threads=False,
+            fragment_scan_options=self._verifying(),
         )
+
+    def _verifying(self) -> Any:
+        """The dataset's own options for Parquet, with its page checksums verified."""
+        if not hasattr(self.fragment, "row_groups"):
+            return None
+        options = self.fragment.format.default_fragment_scan_options
+        if not (options.parquet_decryption_config or options.decryption_properties):  # which a copy loses
+            options = copy(options)
+            options.page_checksum_verification = True
+        return options
 
 
 def _open_dataset(dataset: Any, requested: Sequence[str]) -> Opened:

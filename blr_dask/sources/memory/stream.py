@@ -8,13 +8,13 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from blr_dask.core.block import Block, Integers
+from blr_dask.core.block import Block
 from blr_dask.sources.arrow import column_of_array, column_of_type, values_of_array
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.schema import REPEATED, UNREADABLE, Column, ColumnSelection, Names, Schema, common
 from blr_dask.sources.storage import changed_error, reading
-from blr_dask.sources.table import Request, memory_location
+from blr_dask.sources.table import PiecedFile, Request, memory_location
 
 BATCH_ROWS = 2**17
 
@@ -62,24 +62,14 @@ class StreamReader:
 
 
 @dataclass(frozen=True)
-class StreamFile:
-    """A `File` of `pieces`, which begin and end at the rows `edges`."""
+class StreamFile(PiecedFile):
+    """A `File` of `pieces` that are streamed."""
 
     location: str
     schema: Schema
     pieces: Sequence[Piece]
-    edges: Integers
     seekable: bool
     name: str = ""
-
-    @property
-    def rows(self) -> int:
-        """See `File`."""
-        return int(self.edges[-1])
-
-    def cuts(self, request: Request) -> Integers:
-        """The ends of the pieces."""
-        return np.unique(self.edges[self.edges > 0])
 
     def read_bytes(self, request: Request) -> int:
         """A few batches, and for Parquet the stored bytes of a whole row group."""
@@ -88,7 +78,7 @@ class StreamFile:
 
     def reader(self, request: Request, start: int, stop: int) -> StreamReader:
         """See `File`."""
-        met = range(self.edges.searchsorted(start, "right") - 1, self.edges.searchsorted(stop))
+        met = self.pieces_met(start, stop)
         pieces = [(self.pieces[at], range(self.edges[at], self.edges[at + 1])) for at in met]
         return StreamReader(self.schema.select(request), pieces, range(start, stop))
 
@@ -115,5 +105,5 @@ def open_stream(
             for name, parts in seen.items():
                 parts.add(column_of_array(batch[name]) or columns[name])
     columns |= {name: common(list(parts)) or columns[name] for name, parts in seen.items() if parts}
-    file = StreamFile(memory_location(), Schema(place, columns, refused), pieces, np.array(edges), seekable)
+    file = StreamFile(np.array(edges), memory_location(), Schema(place, columns, refused), pieces, seekable)
     return Opened(file, {ROW: file.rows})

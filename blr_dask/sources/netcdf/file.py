@@ -13,13 +13,10 @@ from numpy.typing import NDArray
 from blr_dask.errors import BlrError
 from blr_dask.locations import is_url, redact
 from blr_dask.sources.extras import import_extra
-from blr_dask.sources.formats import Found
 from blr_dask.sources.grid.boxes import Box, shape_of, slices
-from blr_dask.sources.grid.stored import Member, open_members
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.grid.stored import Group, Member
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import RemoteFile, Version, read_range, reading, unchanged, version
-from blr_dask.sources.table import Request
 
 _RENAMED = "_nc4_non_coord_"  # how HDF5 holds a variable that shares a dimension's name, and is not its index
 # What the library leaves in a cell that was never written, unless the variable names a `_FillValue`.
@@ -28,6 +25,7 @@ _DEFAULT_FILLS = {
     "f8": 9.969209968386869e36,
     "i2": -(2**15) + 1,
     "i4": -(2**31) + 1,
+    "i8": -(2**63) + 2,
     "u2": 2**16 - 1,
     "u4": 2**32 - 1,
 }
@@ -115,9 +113,8 @@ class NetcdfVariable:
         """Every read has checked."""
 
 
-def open_netcdf(found: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
+def netcdf_group(location: str, options: ReadOptions) -> Group:
     """The variables of the file's root, or of `read.group`."""
-    location = found.location
     with reading(location, "NetCDF"):
         seen, is_classic = version(location), read_range(location, 0, 3) == b"CDF"
     if not is_classic:
@@ -136,15 +133,7 @@ def open_netcdf(found: Found, request: Request, options: ReadOptions, anchor: Se
         raise BlrError(
             f"{redact(location)} has no variables. If they are in a group, name it in `read.group`."
         )
-    return open_members(
-        members,
-        name=found.name,
-        place=redact(location),
-        attributes=attributes,
-        request=request,
-        anchor=anchor,
-        grows_in_place=False,
-    )
+    return Group(redact(location), attributes, members, grows_in_place=False)
 
 
 def _member(container: Container, name: str, variable: xr.Variable) -> Member:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from blr_dask.core.block import Block, Integers
+from blr_dask.core.block import Block
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.arrow import values_of_array
@@ -18,7 +18,7 @@ from blr_dask.sources.parquet.footer import buffer_bytes, describe_parquet, open
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
 from blr_dask.sources.schema import Column, ColumnSelection, Schema
 from blr_dask.sources.storage import Version, digest, reading, unchanged, version
-from blr_dask.sources.table import Request
+from blr_dask.sources.table import PiecedFile, Request
 from blr_dask.sources.values import Values
 
 _BATCH_ROWS = 2**17
@@ -68,11 +68,8 @@ class ParquetReader:
 
 
 @dataclass(frozen=True)
-class ParquetFile:
-    """A `File` of Parquet, in the version `seen`.
-
-    `edges` are the rows where row groups begin and end. `texts` are best read as dictionaries.
-    """
+class ParquetFile(PiecedFile):
+    """A `File` of Parquet row groups, in the version `seen`. `texts` are best read as dictionaries."""
 
     name: str
     url: str
@@ -80,22 +77,12 @@ class ParquetFile:
     schema: Schema
     constants: Constants
     texts: frozenset[str]
-    edges: Integers
     seekable: bool = True
 
     @property
     def location(self) -> str:
         """See `File`."""
         return redact(self.url)
-
-    @property
-    def rows(self) -> int:
-        """See `File`."""
-        return int(self.edges[-1])
-
-    def cuts(self, request: Request) -> Integers:
-        """The ends of the row groups."""
-        return np.unique(self.edges[self.edges > 0])
 
     def read_bytes(self, request: Request) -> int:
         """See `File`."""
@@ -106,7 +93,7 @@ class ParquetFile:
     def reader(self, request: Request, start: int, stop: int) -> ParquetReader:
         """See `File`."""
         selection = self.schema.select(request)
-        groups = range(self.edges.searchsorted(start, "right") - 1, self.edges.searchsorted(stop))
+        groups = self.pieces_met(start, stop)
         return ParquetReader(
             url=self.url,
             seen=self.seen,

@@ -11,13 +11,10 @@ from xarray.backends.zarr import FillValueCoder
 
 from blr_dask.errors import BlrError, listing
 from blr_dask.locations import filesystem, is_http, redact
-from blr_dask.sources.formats import Found
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.grid.stored import Member, open_members
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.grid.stored import Group, Member
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import content, each, reading, retried
-from blr_dask.sources.table import Request
 from blr_dask.sources.zarr.chunks import Chunks, store_at
 from blr_dask.sources.zarr.seals import verify_seals
 
@@ -106,9 +103,9 @@ def _attributes(array: zarr.Array[Any], options: ReadOptions) -> dict[str, Any]:
     return attributes | {"_FillValue": fill.item() if isinstance(fill, np.number | np.str_) else fill}
 
 
-def open_zarr(found: Found, request: Request, options: ReadOptions, anchor: Sequence[str]) -> Opened:
+def zarr_group(store: str, options: ReadOptions) -> Group:
     """The arrays of the store's root, or of `read.group`."""
-    location = f"{found.location}/{options.group.strip('/')}" if options.group else found.location
+    location = f"{store}/{options.group.strip('/')}" if options.group else store
     with reading(location, "a Zarr group"):
         verify_seals(location)
         attributes, nodes = retried(location, group_members, location)
@@ -124,12 +121,4 @@ def open_zarr(found: Found, request: Request, options: ReadOptions, anchor: Sequ
         members = dict(zip(arrays, each(location, member, list(arrays)), strict=True))
     if nodes and not arrays:
         raise BlrError(f"{redact(location)} holds only groups: {listing(nodes)}. Name one in `read.group`.")
-    return open_members(
-        members,
-        name=found.name,
-        place=redact(location),
-        attributes=attributes,
-        request=request,
-        anchor=anchor,
-        grows_in_place=True,
-    )
+    return Group(redact(location), attributes, members, grows_in_place=True)

@@ -45,6 +45,7 @@ def as_netcdf(path, name, values, attributes):
         ("i2", [-1, 0, 10, 11], {**PACKED, "valid_range": [100.0, 105.0]}, [NAN, 100, 105, NAN]),
         ("i2", [-1, 0, 11], {"scale_factor": -0.5, "valid_max": 10}, [0.5, 0, NAN]),
         ("i2", [1, 2, 3, 4], {"_FillValue": 1, "missing_value": [2, 3], **PACKED}, [NAN, NAN, NAN, 102]),
+        ("f4", [1e20, 2], {"missing_value": 1e20}, [NAN, 2]),
         ("i1", [-1, -2, -7, 5], {"_Unsigned": "true", "_FillValue": -1, "valid_max": -3}, [NAN, NAN, 249, 5]),
     ],
 )
@@ -124,3 +125,21 @@ def test_stores_that_count_from_their_own_year_share_one_clock(read, tmp_path):
     as_zarr(tmp_path / "2002.zarr", "time", np.array([0, 1]), units | {"calendar": "360_day"})
     with pytest.raises(BlrError, match="of the 360_day calendar"):
         read(tmp_path, ["time"])
+
+
+def test_a_float_marker_beside_packed_integers_counts_packed_and_unpacked(read, tmp_path):
+    attributes = {"missing_value": np.float32(-999), "scale_factor": np.float32(0.1)}
+    arguments = "x", np.array([-9990, -999, 20], "i2"), attributes
+    for source in as_zarr(tmp_path / "t.zarr", *arguments), as_netcdf(tmp_path / "t.nc", *arguments):
+        assert_allclose(read(source, ["x"]).numbers["x"], [NAN, NAN, 2], rtol=1e-6)
+
+
+def test_dates_stored_as_floats_pass_2262(read, tmp_path):
+    units, days = {"units": "days since 1970-01-01"}, [[0.5, 1.5], [100_000.5, 120_000.5]]
+    for number, time in enumerate(days):
+        grid = xr.Dataset({"t": (("time", "lat"), np.eye(2))}, {"time": ("time", time, units)})
+        grid.to_netcdf(tmp_path / f"{number}.nc", engine="h5netcdf")
+    found = read(tmp_path, ["time"], anchor=["t"])
+    time = found.table.grid_coordinates["time"]
+    assert found.numbers["time"][::2].tolist() == time.values.tolist() == [*days[0], *days[1]]
+    assert (time.attrs, found.table.kinds["time"]) == (units, "date")

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -62,3 +63,13 @@ def test_a_dataset_keeps_its_partitions_and_its_filter(read, tmp_path, format):
         [1, 3, 5, 7] if format == "parquet" else [3, 7]
     )
     assert read(dataset).table.rows == 7
+
+
+def test_datasets_are_joined_and_their_page_checksums_verified(read, tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"x": [1.5, 2.5]}), path, compression=None, write_page_checksum=True)
+    both = ds.dataset([ds.dataset(path), ds.dataset(path)])
+    assert read(both, ["x"]).numbers["x"].tolist() == [1.5, 2.5] * 2
+    path.write_bytes(path.read_bytes().replace(np.float64(1.5).tobytes(), np.float64(1.75).tobytes(), 1))
+    with pytest.raises(BlrError, match="checksum"):
+        read(ds.dataset(path), ["x"])
