@@ -248,7 +248,9 @@ def fit(source: Any, **keys: Any) -> Model:
 
 def _as_it_is(source: Any) -> Any:
     """A source that the caller's later changes to it cannot reach. Lazy arrays stay lazy."""
-    if isinstance(source, pd.DataFrame | xr.Dataset):
+    if isinstance(source, pd.DataFrame):
+        return source.copy(deep=pd.__version__.startswith("2."))  # later versions copy on write
+    if isinstance(source, xr.Dataset):
         return source.copy(deep=True)
     return copy(source) if hasattr(source, "__setitem__") else source
 
