@@ -17,7 +17,8 @@ from sklearn.utils.validation import (
 from blr_dask.core.block import Floats
 from blr_dask.errors import BlrError
 from blr_dask.model import fit
-from blr_dask.noise import PerRowNoise
+from blr_dask.noise import ConstantNoise, PerRowNoise
+from blr_dask.sources.schema import folded
 
 __all__ = ["BlrRegressor"]
 
@@ -77,6 +78,10 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
         """The parameters, a hidden `transform` included. None of them is an estimator."""
         return {name: vars(self)[name] for name in inspect.signature(type(self)).parameters}
 
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Do nothing. A pipeline's `set_output` calls this on each step that has a `transform`."""
+        return self
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.target_tags.multi_output = True
@@ -90,12 +95,13 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
         values = check_array(y, ensure_2d=False, dtype=float, input_name="y", estimator=self)
         check_consistent_length(frame, values)
         names = ["y"] if values.ndim == 1 else [f"y{place}" for place in range(values.shape[1])]
-        self._targets, self._shape = [_unused(name, frame) for name in names], values.shape[1:]
+        taken = [*frame.columns, *(self.derive or ())]
+        self._targets, self._shape = [_unused(name, taken) for name in names], values.shape[1:]
         frame = frame.assign(**dict(zip(self._targets, values.reshape(len(frame), -1).T, strict=True)))
         keys = {name: value for name, value in self.get_params().items() if value is not None}
-        self._weight = None if sample_weight is None else _unused("sample_weight", frame)
+        self._weight = None if sample_weight is None else _unused("sample_weight", taken)
         if self._weight:
-            if self.noise != "constant":
+            if self.noise not in (None, "constant", {"kind": "constant"}, ConstantNoise()):
                 raise BlrError("`sample_weight` sets the noise. Leave out one of the two.")
             frame = frame.assign(**{self._weight: _check_sample_weight(sample_weight, values)})
             keys["noise"] = PerRowNoise(weight=self._weight)
@@ -117,6 +123,11 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         """The rows under the names that the fit gave their columns."""
+        if hasattr(type(X), "columns") and not (isinstance(X, pd.DataFrame) or hasattr(X, "to_pandas")):
+            raise TypeError(
+                "BlrRegressor takes rows that are in memory, and X is lazy. Collect or compute it, or give it to "
+                "`blr_dask.fit`, which streams it."
+            )
         if hasattr(X, "columns"):
             validate_data(self, X, reset=reset, skip_check_array=True)
             frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
@@ -126,8 +137,8 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
         return frame.set_axis(list(names), axis=1).reset_index(drop=True)
 
 
-def _unused(name: str, frame: pd.DataFrame) -> str:
+def _unused(name: str, taken: list[str]) -> str:
     """The name, lengthened until no column has it in any letter case."""
-    while name in frame.columns.str.strip().str.casefold():
+    while name in map(folded, taken):
         name += "_"
     return name

@@ -46,6 +46,30 @@ def test_weights_and_several_targets_equal_least_squares():
     close(ours.predict(x), theirs.predict(x))
 
 
+@pytest.mark.parametrize("noise", [None, {"kind": "constant"}, blr_dask.ConstantNoise()])
+def test_weights_go_with_any_spelling_of_the_default_noise(noise):
+    ours, usual = (BlrRegressor(TERMS, noise=each).fit(X, Y, DATA.v) for each in (noise, "constant"))
+    close(ours.predict(X), usual.predict(X))
+
+
+def test_a_derived_column_does_not_replace_the_target():
+    derived = BlrRegressor(TERMS, derive={"y": "2 * x"}).fit(X, Y)
+    close(derived.predict(X), BlrRegressor(TERMS).fit(X, Y).predict(X))
+
+
+def test_a_lazy_frame_is_sent_to_the_streaming_fit():
+    with pytest.raises(TypeError, match=r"X is lazy.*blr_dask\.fit"):
+        BlrRegressor().fit(pl.from_pandas(X).lazy(), Y)
+
+
+def test_a_pipeline_of_frames_takes_a_transformed_target():
+    last = BlrRegressor([{"kind": "linear", "columns": ["x", "z"]}], transform="log")
+    pipeline = (
+        make_pipeline(StandardScaler(), last).set_output(transform="pandas").fit(X[["x", "z"]], np.exp(Y))
+    )
+    assert list(pipeline[-1].feature_names_in_) == ["x", "z"]
+
+
 def test_pipelines_and_searches():
     x = X[["x", "z"]].to_numpy()
     ours = cross_val_score(make_pipeline(StandardScaler(), BlrRegressor(LINEAR, prior="flat")), x, Y, cv=3)

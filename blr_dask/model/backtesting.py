@@ -3,6 +3,7 @@
 from typing import Any
 
 from blr_dask.engine import backtest as engine
+from blr_dask.engine.dask.notebook import notebook_progress
 from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import warn
 
@@ -17,7 +18,8 @@ def backtest(
     settings = engine.BacktestSettings(by=by, horizon=horizon, folds=folds, interval=interval)
     if keys.get("intervals") == "calibrated":
         keys = {"holdout": {"by": by, "last": horizon}, **keys}  # earlier folds stand in for a holdout
-    result = engine.backtest(source, ModelSpec.parse(keys), settings)
+    with notebook_progress():
+        result = engine.backtest(source, ModelSpec.parse(keys), settings)
     for message in result["warnings"]:
         warn(message)
     return result
