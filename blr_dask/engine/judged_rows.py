@@ -92,22 +92,22 @@ def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
 def new_rows(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     """The rows of the model's own source that were not there, or were otherwise, when it was fitted."""
     inventory, rows = fitted.inventory, _as_fitted(fitted, source, more)
+    last_unchanged = {span.file: span.stop for span in rows.spans if span.key in inventory.spans}
 
-    def new_part(span: Span) -> Span:
-        """Of a file that has grown, only the rows past its old end."""
+    def first_new_row(span: Span) -> int:
+        """Adding to a file writes its last chunks again, or all of it, but their old rows are not new."""
         old_end = inventory.cuts.get(span.name, [0])[-1]
+        if span.key in inventory.spans:
+            return span.stop
         has_grown = rows.table.files[span.file].rows > old_end
-        is_unchanged = span.key in inventory.spans or (not inventory.spans and span.stop <= old_end)
-        start = (
-            span.stop
-            if is_unchanged
-            else old_end
-            if has_grown and span.start < old_end < span.stop
-            else span.start
-        )
-        return replace(span, start=start, offset=span.offset + start - span.start)
+        is_replaced = not has_grown or span.stop < last_unchanged.get(span.file, 0)
+        return span.start if inventory.spans and is_replaced else max(span.start, old_end)
 
-    spans = [new for span in rows.spans if (new := new_part(span)).rows]
+    spans = [
+        replace(span, start=start, offset=span.offset + start - span.start)
+        for span in rows.spans
+        if (start := first_new_row(span)) < span.stop
+    ]
     if not spans:
         raise NoRowsError("No rows are new since the model was fitted.")
     return JudgedRows(fitted, replace(rows, partitions=[(span,) for span in spans]), "new rows")

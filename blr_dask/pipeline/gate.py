@@ -24,7 +24,7 @@ def _miss(figures: Figures, level: float) -> float:
 def _above(name: str, value: float | None, limit: float | None) -> Iterator[str]:
     """The failure of a figure that is above its limit, or undefined."""
     if limit is not None and (value is None or value > limit):
-        yield f"{name} is {_shown(value)}, above the limit of {limit:g}"
+        yield f"{name} is {_shown(value)}, above the limit of {limit:,.15g}"
 
 
 def _mostly_unscored(evaluation: Figures, scored: int, rows: str) -> Iterator[str]:

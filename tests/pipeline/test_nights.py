@@ -16,7 +16,7 @@ from blr_dask.engine.dask.progress import watching
 from blr_dask.pipeline import reporting
 from blr_dask.pipeline.history import history
 from blr_dask.store.models import ModelStore
-from tests.oracles import TERMS, table
+from tests.oracles import TERMS, store, table
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +70,19 @@ def test_forward_is_the_outgoing_model_on_the_new_rows(nightly, deliver):
     assert [row["verdict"] for row in rows] == ["published", "published", "unchanged"]
     assert rows[1]["forward"]["targets"]["t"] == forward and rows[1]["rows_read"] == 70
     assert rows[2]["evaluation"] == rows[1]["evaluation"] != rows[0]["evaluation"]
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.zarr"])
+def test_of_a_source_that_grows_only_the_added_rows_are_new(job, tmp_path, name):
+    rows, job = table(330), job(source=name, features=TERMS, chunk_rows=100, gate={"max_forward_rmse": 9})
+    write = {"rows.parquet": pd.DataFrame.to_parquet, "rows.zarr": store}[name]
+    write(rows[:250], tmp_path / name)
+    outgoing = pipeline.train(job, refit=False).model
+    (tmp_path / name).rename(tmp_path / "earlier")
+    write(rows, tmp_path / name)
+    forward = pipeline.train(job, refit=False).forward["targets"]["t"]
+    errors = rows.t[250:] - outgoing.predict(rows[250:]).t_mean.values
+    assert (forward["rows"], forward["rmse"]) == (80, pytest.approx(np.sqrt(np.mean(errors**2))))
 
 
 def test_a_night_with_nothing_new_opens_no_file_and_writes_only_its_row(
