@@ -43,6 +43,13 @@ def test_a_holdout_by_time_is_the_latest_rows(holdout, keys, rejoin, tmp_path):
     close([found["rmse"], found["nlpd"]], [expected["rmse"], expected["nlpd"]], 1e-7)
 
 
+def test_what_both_fits_of_a_rejoin_warn_of_is_said_once():
+    features, holdout = [{"kind": "spline", "columns": ["y"]}], {"by": "n", "last": 100, "rejoin": True}
+    with pytest.warns(blr_dask.BlrWarning, match="even knots") as caught:
+        blr_dask.fit(DATA.assign(y=np.exp(DATA.n / 30)), target="t", features=features, holdout=holdout)
+    assert sum("even knots" in str(each.message) for each in caught) == 1
+
+
 def test_the_last_span_ends_with_the_rows_that_can_be_fitted():
     data = DATA.assign(t=DATA.t.where(DATA.n < 550), n=DATA.n.where(DATA.n > 0))
     model = fit(data, holdout={"by": "n", "last": 100}, where="n is null or n < 500 or n >= 550")

@@ -1,6 +1,7 @@
 """A fit or an update, from the source to the posterior. Every pass and every solve starts in this file."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -77,9 +78,16 @@ def _judged_and_published(opened: Source, cache: StatisticsCache | None, earlier
     if not (spec.held and spec.held.rejoin):
         return judged
     whole = fit_rows(everything, cache, earlier)
-    warnings = list(dict.fromkeys([*whole.fitted.warnings, *judged.fitted.warnings]))
+    told = set(map(_without_figures, whole.fitted.warnings))
+    more = [each for each in judged.fitted.warnings if _without_figures(each) not in told]
+    warnings = [*whole.fitted.warnings, *more]
     fitted = replace(whole.fitted, judged=judged.fitted, sketches=judged.fitted.sketches, warnings=warnings)
     return Fit(fitted, whole.rows_read)
+
+
+def _without_figures(warning: str) -> str:
+    """The two fits of a `rejoin` tend to give the same warning, with slightly different figures."""
+    return re.sub(r"-?\b\d[\d.,e+-]*", "", warning)
 
 
 def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
