@@ -13,6 +13,7 @@ import xarray as xr
 
 import blr_dask
 from blr_dask import BlrError, BlrWarning, pipeline
+from blr_dask.engine.dask.progress import watching
 from blr_dask.sources.storage import content
 from blr_dask.store import files, locks
 from blr_dask.store.predictions import zarr as zarr_outputs
@@ -55,7 +56,10 @@ def read(output):
         output = f"{output}/{json.loads(content(f'{output}/current.json'))['store']}"
     if output.endswith(".parquet"):
         return pd.read_parquet(output)
-    return xr.open_zarr(output, chunks=None).to_dataframe().reset_index(drop=True)
+    found = xr.open_zarr(output, chunks=None)
+    if "://" not in output:
+        xr.testing.assert_equal(xr.open_zarr(output, chunks=None, consolidated=False), found)
+    return found.to_dataframe().reset_index(drop=True)
 
 
 def stamps(folder):
@@ -110,7 +114,9 @@ def test_files_that_come_change_and_leave(nights, tmp_path, name):
     assert nights.predict(2) == 0 and stamps(tmp_path / name) == before
 
     nights.deliver(4, 2, day(4, 20))
-    assert nights.predict(2) == 20
+    with watching((passes := []).append):
+        assert nights.predict(2) == 20
+    assert passes[-1].rows - passes[-1].reused == 20
     nights.check()
     first_rows = next(path for path in sorted(before) if path.match("t_mean/c/0") or path.match("part-*"))
     assert stamps(tmp_path / name)[first_rows] == before[first_rows]

@@ -174,7 +174,7 @@ class _Task:
     def __call__(self, part: PartitionInput) -> _Done:
         key = None if self.writer.layout.attributes[VERSION] == UNSAVED else part.key()
         if mark := self.writer.resume(part.number, key):
-            part.tick(part.rows, reused=True)
+            part.tick(part.rows, reused=part.rows)
             outcome = Outcome(**mark["outcome"])
             return _Done(
                 replace(outcome, reused=outcome.rows), [mark["receipt"]], Counter(dict(mark["hashes"]))
@@ -192,7 +192,7 @@ class _Task:
             rows = range(row, row + count_rows(columns))
             yield columns | {VERSION: self._versions(rows)} if self.writer.layout.grows else columns
             row = rows.stop
-            part.tick(row - first)
+            part.tick(row - first, reused=row - first - done.outcome.rows)
 
     def _predict_or_copy(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
         """Spans that lay together in the earlier output are copied together, since they may share a chunk."""

@@ -50,7 +50,7 @@ def shared(value: Any) -> Delayed:
 class _LocalTicker(Ticker):
     """The ticker of a task that runs in the process of its meter."""
 
-    def __call__(self, rows: int, reused: bool = False) -> None:
+    def __call__(self, rows: int, reused: int = 0) -> None:
         stop_if_abandoned()
         with _reporting:
             if meter := _local_meters.get(self.topic or ""):

@@ -42,7 +42,7 @@ class Ticker:
     topic: str | None = None
     partition: int = 0
 
-    def __call__(self, rows: int, reused: bool = False) -> None:
+    def __call__(self, rows: int, reused: int = 0) -> None:
         if self.topic:
             from distributed import get_worker
 
@@ -56,16 +56,17 @@ class Meter:
     def __init__(self, label: str, total: int, reused: int = 0) -> None:
         self._label, self._total, self._watchers = label, total, _watchers.get()
         self._number, self._began = uuid.uuid4().hex, time.monotonic()
-        self._seen: dict[int, int] = {}
+        self._seen: dict[int, tuple[int, int]] = {}
         self._rows = self._reused = reused
         self.topic = f"blr-{self._number}" if self._watchers else None
 
     def receive(self, event: Any) -> None:
         partition, rows, reused = event[1]
-        if (more := rows - self._seen.get(partition, 0)) > 0:
-            self._seen[partition] = rows
-            self._reused += more * reused
-            self.show(self._rows + more)
+        earlier_rows, earlier_reused = self._seen.get(partition, (0, 0))
+        if rows > earlier_rows:
+            self._seen[partition] = rows, reused
+            self._reused += reused - earlier_reused
+            self.show(self._rows + rows - earlier_rows)
 
     def show(self, rows: int) -> None:
         self._rows = rows = min(rows, self._total)

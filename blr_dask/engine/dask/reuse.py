@@ -67,7 +67,7 @@ class _Saving:
     def __call__(self, part: PartitionInput) -> Reused[Any]:
         key = self.work.key(part.spans)
         if (result := self.loaded(key)) is not None:
-            part.tick(part.rows, reused=True)
+            part.tick(part.rows, reused=part.rows)
             return Reused(result, 0)
         return self.saved(key, Reused(self.work(part), part.rows))
 

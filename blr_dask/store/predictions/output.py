@@ -103,11 +103,11 @@ class Output:
         writer = None
         if earlier and in_place == kept == earlier.rows:
             writer = kind.adding_to(earlier, layout, segments, key)
+        writer = writer or kind.anew(earlier, layout, segments, key)
         self._check_lock()
-        if writer:
+        if writer.is_adding:
             self.clear()
         else:
-            writer = kind.anew(earlier, layout, segments, key)
             writer = replace(writer, location=self._staging.stage(key, writer.members()))
         writer.begin()
         return writer

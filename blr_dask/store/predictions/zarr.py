@@ -178,16 +178,21 @@ class ZarrWriter(Writer):
     """Each chunk is a run of `prod(chunks)` rows in C order, and each of `runs` is of whole chunks.
 
     An addition writes chunks past the published shape, and the last chunk again with its old rows unchanged.
+    The chunks before those are linked from the store at `linked`, unless it is done in place.
     """
 
     chunks: Sequence[int]
     documents: Mapping[str, Document]
+    linked: str | None = None
 
     @classmethod
     def adding_to(
         cls, earlier: PublishedZarr, layout: Layout, segments: Sequence[Segment], key: str
     ) -> Self | None:
-        """Possible if the arrays differ only in length, and the earlier rows' coordinates are the same."""
+        """Possible if the arrays differ only in length, and the earlier rows' coordinates are the same.
+
+        On a disk, the longer store is swapped in whole, so that the arrays' own metadata never disagree.
+        """
         documents = _describe_arrays(layout, earlier.chunks)
         then, now = (
             {name: {**own, "shape": 0} for name, own in each.items()}
@@ -196,6 +201,8 @@ class ZarrWriter(Writer):
         if then != now or layout.digest_of_coordinates(range(earlier.rows)) != earlier.coordinates:
             return None
         runs = _whole_chunks([each for each in segments if each.earlier_start is None], earlier.chunks)
+        if runs and not is_url(earlier.location):
+            return cls("", layout, runs, False, earlier.chunks, documents, linked=earlier.location)
         return cls(earlier.location, layout, runs, is_adding=True, chunks=earlier.chunks, documents=documents)
 
     @classmethod
@@ -244,17 +251,21 @@ class ZarrWriter(Writer):
                     arrays.read_chunk(self.documents[name], f"{self.location}/{path}")
 
     def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
-        """Write the coordinates, and then the root."""
+        """Bring in the linked chunks, write the coordinates, and then the root."""
+        for number in _chunk_numbers(range(self.runs[0].start), self.chunks) if self.linked else ():
+            for name in self.layout.variables:
+                for path in _chunk_paths(name, self.layout, self.chunks, number):
+                    files.link(f"{self.linked}/{path}", f"{self.location}/{path}")
         for name, coordinate in self.layout.coordinates.items():
             for key, data in arrays.encode(self.documents[name], plain_values(coordinate.values)).items():
                 if not self.is_adding or content(f"{self.location}/{name}/{key}") != data:
                     files.write(f"{self.location}/{name}/{key}", data)
         paths = [f"{name}/{key}" for name, own in self.documents.items() for key in arrays.chunk_keys(own)]
         self.tidy(paths)
-        if not is_url(self.location):  # each file was flushed with its own folder, but not with those above
-            own = {path.rpartition("/")[0] for path in paths}
-            above = {folder for path in own for folder in PurePosixPath(path).parents}
-            files.flush(*(f"{self.location}/{folder}" for folder in above))
+        if not is_url(self.location):
+            own = {PurePosixPath(folder) for folder in {path.rpartition("/")[0] for path in paths}}
+            folders = own.union(*(folder.parents for folder in own))
+            files.flush(*(f"{self.location}/{folder}" for folder in folders))
         files.write(f"{self.location}/{_ROOT}", json.dumps(self._root(ledger)).encode())
         if self.is_adding:
             self._write_documents()
