@@ -129,8 +129,8 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
                 "`blr_dask.fit`, which streams it."
             )
         if hasattr(X, "columns"):
-            validate_data(self, X, reset=reset, skip_check_array=True)
             frame = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+            validate_data(self, frame, reset=reset, skip_check_array=True)
         else:
             frame = pd.DataFrame(validate_data(self, X, reset=reset, ensure_all_finite="allow-nan"))
         names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(frame.shape[1])])

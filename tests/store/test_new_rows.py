@@ -256,7 +256,10 @@ def test_a_grid_grows_along_its_first_dimension(job, tmp_path, name, time):
     if name == "out.zarr":
         found = xr.open_zarr(output, chunks=None)
         xr.testing.assert_equal(found.coords.to_dataset(), grid.coords.to_dataset())
-        xr.testing.assert_equal(model(1).predict(job.source).coords.to_dataset(), grid.coords.to_dataset())
+        lazy = model(1).predict(job.source).coords  # pandas 2 takes equal dates in two units for unequal
+        assert {key: list(lazy[key].values) for key in lazy} == {
+            key: list(grid[key].values) for key in grid.coords
+        }
     else:
         found, cells = pd.read_parquet(output), grid.to_dataframe().reset_index()
         assert found.time.tolist() == [each if time == "dates" else each.isoformat() for each in cells.time]

@@ -83,11 +83,9 @@ class FragmentPiece:
 
 
 def _open_dataset(dataset: Any, requested: Sequence[str]) -> Opened:
-    # A filtered dataset lists no fragments, so they come from the same dataset without its filter.
-    rebuild, arguments, *_ = dataset.__reduce__()
     pieces = [
         FragmentPiece(part, dataset.schema, dataset._scan_options.get("filter"))
-        for fragment in rebuild(*arguments).get_fragments()
+        for fragment in dataset._get_fragments(None)  # `get_fragments` refuses a filtered dataset
         for part in (fragment.split_by_row_group() if hasattr(fragment, "row_groups") else [fragment])
     ]
     return open_stream(pieces, dataset.schema, requested, place="the pyarrow dataset", seekable=True)
