@@ -177,6 +177,28 @@ def test_an_appended_step_is_all_that_an_update_reads(job, tmp_path):
     assert loaded.summary()["per"] == {"columns": ["lat", "lon"], "groups": 6, "fitted": 6}
 
 
+@pytest.mark.parametrize("noise", ["constant", "ar1"])
+def test_cells_that_are_read_in_sweeps_give_the_same_bits_and_updates(noise, job, monkeypatch, caplog):
+    monkeypatch.setattr(layout, "_SHARD_CELLS", 2)
+    data, keys = grid(), {**TREND, "per": ["lat", "lon"], "noise": noise, "chunk_rows": 30}
+    at_once = blr_dask.fit(data, **keys)
+    monkeypatch.setattr(layout, "_HELD", 10**15)
+    with caplog.at_level("INFO", "blr_dask"):
+        swept = blr_dask.fit(data, **keys)
+    assert "Reading the rows 3 times" in caplog.text
+    xr.testing.assert_equal(swept.posterior, at_once.posterior)
+    assert swept.summary()["rows"] == data.t.count()
+
+    settings = job(**keys | {"chunk_rows": 6})
+    data.isel(time=slice(23)).to_zarr(
+        settings.source, encoding={"t": {"chunks": (1, 2, 3)}}, consolidated=False
+    )
+    pipeline.train(settings, refit=False)
+    data.isel(time=[23]).to_zarr(settings.source, append_dim="time", consolidated=False)
+    assert pipeline.train(settings, refit=False).rows_read == 6
+    xr.testing.assert_allclose(blr_dask.load(settings.model).posterior, at_once.posterior, rtol=1e-4)
+
+
 def test_a_nightly_table_with_new_groups_a_holdout_calibration_and_a_gate(job, tmp_path):
     rows = panel(3000).assign(t=lambda frame: np.exp(frame.t / 10), day=np.arange(3000))
     rows["store"] = np.where(rows.day % 2 * (rows.day >= 2000), "new", rows.store.astype(str))

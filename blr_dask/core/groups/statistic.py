@@ -88,6 +88,10 @@ class GroupAccumulator:
         """The memory that the sums take so far."""
         return self._sums[: self._groups.count].nbytes + self._lags[: self._entries.count].nbytes
 
+    def group_bytes(self, gaps: int) -> int:
+        """The memory of one group with so many lengths of gap."""
+        return 8 * (self._sums.shape[1] + gaps * self._lags.shape[1])
+
     def _group_numbers(self, keys: Integers) -> Integers:
         groups = self._groups(keys)
         self._sums = with_room(self._sums, self._groups.count)

@@ -25,6 +25,9 @@ from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.store.packing import digest
 
+CENSUS = -1
+_USUAL_GAPS = 3  # lengths of gap between a cell's rows, where a few are missing
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -49,13 +52,17 @@ class Shard:
 
 @dataclass(frozen=True)
 class GroupAccumulation:
-    """The pass's work. A task may hold statistics of `room` bytes. If they are saved, it has a `generation`."""
+    """The pass's work, for some `shards`.
+
+    A task may hold statistics of `room` bytes. If they are saved, it has a `generation`.
+    """
 
     features: FeatureMap
     targets: tuple[str, ...]
     target_shifts: Floats
     pipeline: RowPipeline
     layout: Layout
+    shards: range
     is_root: bool
     room: int
     generation: str | None
@@ -65,8 +72,13 @@ class GroupAccumulation:
         """The columns of [Φ | t]."""
         return self.features.size + len(self.targets)
 
-    def __call__(self, part: PartitionInput) -> list[Census | Shard]:
-        """The partition's census, and then each of its shards."""
+    def sweeps(self) -> list["GroupAccumulation"]:
+        """The same work, a few shards at a time if a worker has no room for all."""
+        cell_bytes = self._empty().group_bytes(_USUAL_GAPS if self.pipeline.noise.is_correlated else 0)
+        return [replace(self, shards=shards) for shards in self.layout.sweeps(cell_bytes, self.room)]
+
+    def __call__(self, part: PartitionInput) -> dict[int, Census | Shard]:
+        """The partition's shards by number, and its census under `CENSUS`."""
         counts, found, met = RowCounts(), Findings(), []
         finder = Finder(self.features.terms, self.features.states)
         noise = self.pipeline.noise
@@ -98,8 +110,11 @@ class GroupAccumulation:
                     sums[shard].add(keys, rows)
                 self._refuse_beyond_room(sum(each.nbytes for each in sums.values()))
         census = Census.joined([Census.of_findings(replace(found, counts=counts), layout.per), *met])
-        ends = self._divided(lanes.ends(self.size)) if lanes else [None] * layout.shards
-        return [census, *(Shard(sums[shard].statistic(), own) for shard, own in enumerate(ends))]
+        ends = self._divided(lanes.ends(self.size)) if lanes else {}
+        return {
+            CENSUS: census,
+            **{each: Shard(sums[each].statistic(), ends.get(each)) for each in self.shards},
+        }
 
     def _empty(self) -> GroupAccumulator:
         return GroupAccumulator(self.size, self.is_root)
@@ -112,7 +127,8 @@ class GroupAccumulation:
             if ((encoded.levels[name].codes < 0) & (block.levels[name].codes >= 0)).any():
                 raise OSError(f"Column {name!r} gained a level while the job ran. Run it again.")
         shards = self.layout.shard_of(keys) if self.layout.shards > 1 else None
-        for shard in [0] if shards is None else np.flatnonzero(np.bincount(shards)).tolist():
+        met = [0] if shards is None else np.flatnonzero(np.bincount(shards)).tolist()
+        for shard in (each for each in met if each in self.shards):
             own, own_keys = (
                 (encoded, keys) if shards is None else (encoded.where(shards == shard), keys[shards == shard])
             )
@@ -135,11 +151,11 @@ class GroupAccumulation:
             tile.full(), bounds, np.array([block.numbers[name] for name in self.targets]), self.target_shifts
         )
 
-    def _divided(self, ends: Ends) -> list[Ends]:
+    def _divided(self, ends: Ends) -> dict[int, Ends]:
         if self.layout.shards == 1:
-            return [ends]
+            return {0: ends}
         shards = self.layout.shard_of(self.layout.owners(ends.keys))
-        return [ends[shards == shard] for shard in range(self.layout.shards)]
+        return {shard: ends[shards == shard] for shard in self.shards}
 
     def _refuse_beyond_room(self, held: int) -> None:
         if held > self.room:

@@ -81,6 +81,7 @@ def _work(
         target_shifts=prepared.centres * prepared.features.intercept,
         pipeline=replace(pipeline, required=replace(pipeline.required, levels=levels)),
         layout=layout,
+        shards=range(layout.shards),
         is_root=prepared.root_reason is not None,
         room=int(0.7 * limits.worker),
         generation=cache.generation if cache else None,

@@ -20,6 +20,7 @@ from blr_dask.sources import Table
 
 MOST_FEATURES = 300
 _SHARD_CELLS = 2**17
+_HELD = 5  # a worker holds about this many tasks' statistics, as they wait, merge and are solved
 _ROWS_A_CELL, _SHARDED_ROWS, _MOST_ROWS = 64, 2**21, 2**25
 
 
@@ -60,6 +61,16 @@ class Layout:
     def shards(self) -> int:
         """Into how many runs of cells the statistic is cut, each of which is merged and solved apart."""
         return -(-math.prod(self.cells.values()) // _SHARD_CELLS)
+
+    def sweeps(self, cell_bytes: int, room: int) -> list[range]:
+        """The shards, in runs that fit in `room`. Each run takes a reading of the rows.
+
+        One is enough if the first dimension is among the cells, since a partition then meets few of them.
+        """
+        if not self.cells or next(iter(self.sizes)) in self.cells:
+            return [range(self.shards)]
+        step = max(room // (_HELD * cell_bytes * _SHARD_CELLS), 1)
+        return [range(self.shards)[start : start + step] for start in range(0, self.shards, step)]
 
     @property
     def least_rows(self) -> int:

@@ -1,8 +1,10 @@
 """The graph of a pass by groups: each shard merges up the usual tree on its own, and is solved where it ends.
 
 So no process holds every group's statistic, and the client receives only posteriors.
+A strand of the graph is one shard, or the census.
 """
 
+import logging
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from blr_dask.core.groups.statistic import GroupStatistic
 from blr_dask.core.threads import single_threaded
 from blr_dask.engine.dask import graph
 from blr_dask.engine.dask.reuse import LostMergeError, Node, merge_tree
-from blr_dask.engine.fit.groups.accumulate import GroupAccumulation, Shard
+from blr_dask.engine.fit.groups.accumulate import CENSUS, GroupAccumulation, Shard
 from blr_dask.engine.fit.groups.census import Census
 from blr_dask.engine.row_sets import RowSet
 from blr_dask.errors import BlrError
@@ -24,7 +26,7 @@ from blr_dask.rows.partition import rows_of
 from blr_dask.store.cache import StatisticsCache
 from blr_dask.store.packing import digest
 
-_CENSUS = 0  # the first strand of a partition's result; the shards follow
+log = logging.getLogger("blr_dask")
 _SOLVES = 8  # tasks for each shard
 _FEWEST_GROUPS = 2048  # that are worth a task
 
@@ -48,21 +50,19 @@ class _Steps:
     cache: StatisticsCache | None
 
     def key(self, node: Node, strand: int) -> str | None:
-        return node.key and (
-            node.key if strand == _CENSUS else digest([node.key, self.work.identity, strand])
-        )
+        return node.key and (node.key if strand == CENSUS else digest([node.key, self.work.identity, strand]))
 
 
 def _load(steps: _Steps, key: str, strand: int) -> Census | Shard:
     if steps.cache is None or (tree := steps.cache.get(key)) is None:
         raise LostMergeError
-    return Census.from_tree(tree) if strand == _CENSUS else Shard.from_tree(tree)
+    return Census.from_tree(tree) if strand == CENSUS else Shard.from_tree(tree)
 
 
 def _merge(steps: _Steps, key: str | None, strand: int, *parts: Any) -> Census | Shard:
     result = parts[0]
     if len(parts) > 1:
-        result = Census.joined(parts) if strand == _CENSUS else steps.work.merged(parts)
+        result = Census.joined(parts) if strand == CENSUS else steps.work.merged(parts)
     if key and steps.cache:
         steps.cache.put(key, result.as_tree())
     return result
@@ -86,16 +86,28 @@ def run_pass(
     work: GroupAccumulation, solver: GroupSolver, rows: RowSet, cache: StatisticsCache | None
 ) -> GroupPass:
     """Accumulate and solve, reading only the partitions of which the cache lacks something."""
-    steps = _Steps(work, solver, cache)
     root = merge_tree([work.key(partition) if cache else None for partition in rows.partitions])
-    try:
-        return _run(steps, rows, root, cache.keys() if cache else set())
-    except LostMergeError:
-        return _run(steps, rows, root, set())
+    sweeps, done = work.sweeps(), list[GroupPass]()
+    if len(sweeps) > 1:
+        log.info(
+            "Reading the rows %d times, since a worker has room for only some of the cells.", len(sweeps)
+        )
+    for sweep in sweeps:
+        steps = _Steps(sweep, solver, cache)
+        try:
+            done.append(_run(steps, rows, root, cache.keys() if cache else set()))
+        except LostMergeError:
+            done.append(_run(steps, rows, root, set()))
+    return GroupPass(
+        census=done[0].census,
+        batches=[batch for each in done for batch in each.batches],
+        rows_read=max(each.rows_read for each in done),
+        cache_keys=list(dict.fromkeys(key for each in done for key in each.cache_keys)),
+    )
 
 
 def _run(steps: _Steps, rows: RowSet, root: Node, saved: set[str]) -> GroupPass:
-    strands, token = range(1 + steps.work.layout.shards), uuid.uuid4().hex
+    strands, token = [CENSUS, *steps.work.shards], uuid.uuid4().hex
 
     def unsaved(node: Node, strand: int) -> set[int]:
         if steps.key(node, strand) in saved:
@@ -122,9 +134,9 @@ def _run(steps: _Steps, rows: RowSet, root: Node, saved: set[str]) -> GroupPass:
         maker = graph.Leaves("fitting", steps.work, rows.table, steps.work.pipeline.request, topic)
         leaves = {number: maker.task(number, rows.partitions[number]) for number in numbers}
         shared, solves = graph.shared(steps), list[Delayed]()
-        for strand in strands[1:]:
+        for strand in steps.work.shards:
             pieces = called(_close, strand)(shared, task(root, strand))
             solves += [called(_solve, strand, piece)(shared, pieces[piece]) for piece in range(_SOLVES)]
-        census, *solved = graph.computed(delayed([task(root, _CENSUS), *solves]))
+        census, *solved = graph.computed(delayed([task(root, CENSUS), *solves]))
     keys = [key for node in root.walk(set()) for strand in strands if (key := steps.key(node, strand))]
     return GroupPass(census, [batch for batches in solved for batch in batches], read, keys)
