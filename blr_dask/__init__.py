@@ -38,8 +38,10 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version("blr-dask")
     if name in __all__:
         for module in ("core.priors", "features", "noise", "model"):
-            if hasattr(found := import_module(f"blr_dask.{module}"), name):
-                return getattr(found, name)
+            if found := getattr(import_module(f"blr_dask.{module}"), name, None):
+                if hasattr(found, "model_rebuild"):
+                    found.model_rebuild()  # until it is built, `help` and editors see none of its keys
+                return found
     raise AttributeError(f"module 'blr_dask' has no attribute {name!r}")
 
 
