@@ -62,12 +62,14 @@ class Layout:
         """Into how many runs of cells the statistic is cut, each of which is merged and solved apart."""
         return -(-math.prod(self.cells.values()) // _SHARD_CELLS)
 
-    def sweeps(self, cell_bytes: int, room: int) -> list[range]:
-        """The shards, in runs that fit in `room`. Each run takes a reading of the rows.
+    @property
+    def _cells_come_first(self) -> bool:
+        """Whether the first dimension is among the cells, so that a partition meets few of them."""
+        return next(iter(self.sizes)) in self.cells
 
-        One is enough if the first dimension is among the cells, since a partition then meets few of them.
-        """
-        if not self.cells or next(iter(self.sizes)) in self.cells:
+    def sweeps(self, cell_bytes: int, room: int) -> list[range]:
+        """The shards, in runs that fit in `room`. Each run takes a reading of the rows."""
+        if self._cells_come_first:
             return [range(self.shards)]
         step = max(room // (_HELD * cell_bytes * _SHARD_CELLS), 1)
         return [range(self.shards)[start : start + step] for start in range(0, self.shards, step)]
@@ -75,14 +77,14 @@ class Layout:
     @property
     def least_rows(self) -> int:
         """The fewest rows that make a partition worth the statistics that it sends on."""
-        if next(iter(self.sizes)) in self.cells:
+        if self._cells_come_first:
             return _SHARDED_ROWS if self.shards > 1 else 0
         return min(_ROWS_A_CELL * math.prod(self.cells.values()), _MOST_ROWS)
 
     @property
     def follows_offsets(self) -> bool:
         """Whether keys change with the rows that come before, as they do if they count the first dimension."""
-        return next(iter(self.sizes)) in self.cells or bool(self.along and self.along.length)
+        return self._cells_come_first or bool(self.along and self.along.length)
 
     def refuse_large(self, features: int, targets: int) -> None:
         """Refuse too many features, and posteriors of a grid that the client cannot hold."""
