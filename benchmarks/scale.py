@@ -13,10 +13,9 @@ import xarray as xr
 import blr_dask
 from benchmarks.measure import Timing, peak_memory, timed
 from benchmarks.workloads import CHUNK, NARROW, Workload
-from blr_dask import pipeline
 from blr_dask.cli.flights import flights_frames
-from blr_dask.engine.dask.cluster import connected
-from blr_dask.job import Job
+from blr_dask.execution.cluster import connected
+from blr_dask.jobs import Job, steps
 
 _BYTES_PER_ROW = 50  # the store and its predictions
 
@@ -42,9 +41,9 @@ def _fit_and_predict(workload: Workload, folder: Path, chunk: int = CHUNK) -> No
     try:
         job = workload.job(folder, source=workload.store(folder, chunk))
         with connected(workers=2):
-            fit = _once(f"fit, chunks of {chunk:,}", workload.rows, partial(pipeline.train, job, True))
+            fit = _once(f"fit, chunks of {chunk:,}", workload.rows, partial(steps.train, job, True))
             _check(fit.answer.model, workload.rows)
-            outcome = _once("predict", workload.rows, partial(pipeline.predict, job, fit.answer.model)).answer
+            outcome = _once("predict", workload.rows, partial(steps.predict, job, fit.answer.model)).answer
         last = xr.open_zarr(str(job.source), consolidated=False).isel(row=slice(-50, None)).load()
         np.testing.assert_allclose(
             xr.open_zarr(outcome.location).t_mean[-50:], fit.answer.model.predict(last).t_mean
@@ -86,12 +85,12 @@ def features(folder: Path, share: float) -> None:
     keys = {"source": "train.parquet", "target": "air_time", "features": terms, "model": "out/flights"}
     job = Job.parse(keys | {"evaluate": {"source": "test.parquet"}}, {"folder": folder})
     with connected(workers=2):
-        checked = pipeline.check(job)
+        checked = steps.check(job)
         with peak_memory() as peaks:
             fit = _once(
-                f"fit, {checked['features']:,} features", checked["rows"], partial(pipeline.train, job, True)
+                f"fit, {checked['features']:,} features", checked["rows"], partial(steps.train, job, True)
             )
-        found = pipeline.evaluate(job, fit.answer.model).figures["targets"]["air_time"]
+        found = steps.evaluate(job, fit.answer.model).figures["targets"]["air_time"]
     print(f"  RMSE {found['rmse']:.3f}, NLPD {found['nlpd']:.3f}, coverage {found['coverage']:.3f}")
     for name, measured in (("memory_per_worker", peaks.child), ("memory_on_client", peaks.own)):
         print(f"  {name}: projected {checked[name] / 2**20:,.0f} MiB, measured {measured / 2**20:,.0f} MiB")

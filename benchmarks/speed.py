@@ -17,12 +17,11 @@ import blr_dask
 from benchmarks import limits, peers
 from benchmarks.measure import Timing, ratio, timed
 from benchmarks.workloads import Workload, inputs
-from blr_dask import pipeline
-from blr_dask.engine.dask.cluster import connected
-from blr_dask.engine.fit import fitting
-from blr_dask.job import Job
+from blr_dask.execution.cluster import connected
+from blr_dask.fitting import fit as fitting
+from blr_dask.jobs import Job, steps
 from blr_dask.model import Model, fitted_of
-from blr_dask.store.cache import StatisticsCache
+from blr_dask.storage.cache import StatisticsCache
 
 _IN_MEMORY_ROWS = 500_000
 
@@ -40,7 +39,7 @@ def _ours(workload: Workload, folder: Path) -> Timing:
     with connected(workers=2):
         ours = timed("blr-dask", rows, partial(_fit, job))
         saving = timed("blr-dask, saving each partition", rows, partial(_fit_and_save, job))
-        timed("blr-dask, and publishing the model", rows, partial(pipeline.train, job, True))
+        timed("blr-dask, and publishing the model", rows, partial(steps.train, job, True))
     shutil.rmtree(f"{job.model}-saved")
     print(f"  => saving adds {saving.seconds / ours.seconds - 1:.1%} (target: under 10%)")
     return ours
@@ -115,9 +114,7 @@ def additive(workload: Workload, folder: Path) -> None:
     )
     job = workload.job(folder)
     with connected(workers=2):
-        predicting = timed(
-            "blr-dask predict, store written", rows, partial(pipeline.predict, job, ours.answer)
-        )
+        predicting = timed("blr-dask predict, store written", rows, partial(steps.predict, job, ours.answer))
         varying = workload.job(folder, target="u")
         plain = timed("blr-dask, varying noise taken as constant", rows, partial(_fit, varying), 3)
         varying = workload.job(folder, target="u", noise={"kind": "learned", "features": workload.features})

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import zarr
 
-from blr_dask.job import Job
+from blr_dask.jobs import Job
 
 CHUNK = 500_000
 Columns = dict[str, np.ndarray]

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from blr_dask.errors import BlrError, BlrWarning, GateError
 
 if TYPE_CHECKING:
-    from blr_dask.core.priors import Evidence, Flat, Normal, Penalty
     from blr_dask.features import (
         Auto,
         Categorical,
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     )
     from blr_dask.model import Model, backtest, fit, load
     from blr_dask.noise import Ar1Noise, BlockNoise, ConstantNoise, LearnedNoise, PerRowNoise
+    from blr_dask.solvers.priors import Evidence, Flat, Normal, Penalty
 
 __all__ = [
     "Ar1Noise", "Auto", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
@@ -37,7 +37,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("blr-dask")
     if name in __all__:
-        for module in ("core.priors", "features", "noise", "model"):
+        for module in ("solvers.priors", "features", "noise", "model"):
             if found := getattr(import_module(f"blr_dask.{module}"), name, None):
                 if hasattr(found, "model_rebuild"):
                     found.model_rebuild()  # until it is built, `help` and editors see none of its keys

@@ -14,7 +14,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
 from blr_dask.model import fit
 from blr_dask.noise import ConstantNoise, PerRowNoise

@@ -3,7 +3,7 @@ import os
 import pytest
 import yaml
 
-from blr_dask.job import load_job
+from blr_dask.jobs import load_job
 from tests.reading import Read
 
 os.environ.update(
@@ -59,7 +59,7 @@ def job(tmp_path):
 
 @pytest.fixture(scope="module")
 def workers():
-    from blr_dask.engine.dask.cluster import connected
+    from blr_dask.execution.cluster import connected
 
     with connected(workers=2) as client:
         yield client

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 from dask.delayed import Delayed
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.sources import ReadOptions, Request, open_table
 
 

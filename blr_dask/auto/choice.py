@@ -7,14 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
+from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.arrays.threads import single_threaded
 from blr_dask.auto.candidates import Factor, Product
 from blr_dask.auto.columns import Inputs, copy_warnings, unfit
 from blr_dask.auto.large_factor import best_factor, large_places
 from blr_dask.auto.notes import described
 from blr_dask.auto.scales import Scale, scales_of
 from blr_dask.auto.search import Limits, search
-from blr_dask.core.block import Block, Floats, Levels
-from blr_dask.core.threads import single_threaded
 from blr_dask.features import Product as ProductTerm
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.stats import rankdata
 
-from blr_dask.core.block import Block, Floats, Levels
+from blr_dask.arrays.block import Block, Floats, Levels
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.features.auto import Auto
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.auto import loops
-from blr_dask.core.block import Floats, Integers
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from blr_dask.arrays.block import Floats
 from blr_dask.auto.scales import Scale
-from blr_dask.core.block import Floats
 
 _MOST_LEVELS = 300_000
 _LEAST_GAIN, _LEAST_GAIN_A_ROW = 10.0, 2e-3  # in log evidence: it makes the fit slower, so it must matter

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Floats
-from blr_dask.core.compiled import compiled
+from blr_dask.arrays.block import Floats
+from blr_dask.arrays.compiled import compiled
 
 Cells = NDArray[np.uint16]
 Values = NDArray[np.float32]

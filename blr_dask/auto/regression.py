@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from blr_dask.arrays.block import Floats
 from blr_dask.auto import loops
 from blr_dask.auto.candidates import Product
 from blr_dask.auto.design import Design
-from blr_dask.core.block import Floats
 
 _LARGEST = 1e10  # of a ratio times its term's largest mass: beyond it, rounding would swamp the prior
 _EXACT = 1e-7  # the share of the target's variance below which nothing is left to explain

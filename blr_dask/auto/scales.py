@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.auto.columns import Inputs, is_code
 from blr_dask.auto.design import Design
-from blr_dask.core.block import Block, Floats
 from blr_dask.features import Categorical, Spline
 from blr_dask.features.base import Term
 from blr_dask.features.map import FeatureMap

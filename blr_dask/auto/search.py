@@ -11,13 +11,13 @@ from math import log
 
 import numpy as np
 
+from blr_dask.arrays.block import Floats
 from blr_dask.auto.candidates import Candidates, Product, weights_of
 from blr_dask.auto.design import Design
 from blr_dask.auto.prices import Prices
 from blr_dask.auto.regression import Piece, Regression, Trial
 from blr_dask.auto.scales import Scale
 from blr_dask.auto.screen import Designs, Screen
-from blr_dask.core.block import Floats
 
 _ROUNDS = 20
 _ADDITIVE_ROUNDS = 2

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _read_options(settings: list[str] | None) -> "ReadOptions":
-    from blr_dask.job import overridden
+    from blr_dask.jobs import overridden
     from blr_dask.sources import ReadOptions
 
     keys = overridden({"read": {}}, settings or ())
@@ -31,7 +31,7 @@ def init(
     settings: ReadSettings = None,
 ) -> None:
     """Print a starter job for a table."""
-    from blr_dask.job.starter import starter_job
+    from blr_dask.jobs.starter import starter_job
 
     print(starter_job(source, target, _read_options(settings)).rstrip("\n"))
 
@@ -46,9 +46,9 @@ def ingest(
     """Stream CSV or Parquet into a well-chunked Zarr store."""
     import time
 
-    from blr_dask.engine.dask.progress import Progress
-    from blr_dask.ingest.ingest import ingest
+    from blr_dask.execution.progress import Progress
     from blr_dask.locations import redact
+    from blr_dask.storage.ingest.ingest import ingest
 
     began = time.monotonic()
     with terminal.bars() as show:

@@ -11,24 +11,24 @@ from blr_dask.cli import tables, terminal
 from blr_dask.cli.arguments import AsJson, JobFile, Settings
 
 if TYPE_CHECKING:
-    from blr_dask.job import Job
+    from blr_dask.jobs import Job
 
 
 def _job(path: str, settings: list[str] | None) -> "Job":
     """The job. Call it first, since it imports the libraries faster with the garbage collector off."""
     gc.disable()
     try:
-        from blr_dask import job, pipeline  # noqa: F401
+        from blr_dask.jobs import load_job, steps  # noqa: F401
     finally:
         gc.freeze()
         gc.enable()
-    return job.load_job(path, settings or ())
+    return load_job(path, settings or ())
 
 
 @contextmanager
 def _cluster(job: "Job") -> Iterator[None]:
-    from blr_dask.engine.dask.computing import computing
-    from blr_dask.pipeline import cataloguing
+    from blr_dask.execution.computing import computing
+    from blr_dask.jobs.steps import cataloguing
 
     with computing(dict(job.cluster), job.functions), cataloguing(job), terminal.progress_shown():
         yield
@@ -56,10 +56,10 @@ def run(
 
 def _train(path: str, settings: list[str] | None, as_json: bool, refit: bool) -> None:
     job = _job(path, settings)
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
 
     with _cluster(job):
-        found = pipeline.train(job, refit)
+        found = steps.train(job, refit)
     terminal.show(found.figures(), as_json, tables.fit)
 
 
@@ -76,58 +76,58 @@ def update(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> 
 def predict(job: JobFile, settings: Settings = None) -> None:
     """Write the current model's predictions and totals."""
     loaded = _job(job, settings)
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
     from blr_dask.locations import redact
 
-    model = pipeline.current(loaded)
+    model = steps.current(loaded)
     with _cluster(loaded):
         if loaded.predict or not loaded.totals:
-            tables.line(f"Predictions: {redact(pipeline.predict(loaded, model).location)}")
-            pipeline.warn_of_withdrawn_predictions(loaded, model)
+            tables.line(f"Predictions: {redact(steps.predict(loaded, model).location)}")
+            steps.warn_of_withdrawn_predictions(loaded, model)
         if loaded.totals:
-            tables.line(f"Totals: {redact(pipeline.totals(loaded, model).location)}")
+            tables.line(f"Totals: {redact(steps.totals(loaded, model).location)}")
 
 
 def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Score the current model on held-out rows, overall and by segment."""
     loaded = _job(job, settings)
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
 
-    model = pipeline.current(loaded)
+    model = steps.current(loaded)
     with _cluster(loaded):
-        result = pipeline.evaluate(loaded, model)
+        result = steps.evaluate(loaded, model)
     terminal.show(result.figures, as_json, tables.evaluation)
 
 
 def backtest(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Score each of the last spans of time by the model of all rows before it."""
     loaded = _job(job, settings)
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
 
     with _cluster(loaded):
-        result = pipeline.backtest(loaded)
+        result = steps.backtest(loaded)
     terminal.show(result, as_json, tables.backtest)
 
 
 def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Validate a job, and project its rows, features, passes and memory."""
     loaded = _job(job, settings)
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
 
     with _cluster(loaded):
-        figures = pipeline.check(loaded)
+        figures = steps.check(loaded)
     terminal.show(figures, as_json, tables.check)
 
 
 def report(job: JobFile, settings: Settings = None) -> None:
     """Write the current model's report, as one HTML file."""
     loaded = _job(job, settings)
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
     from blr_dask.locations import redact
 
-    model = pipeline.current(loaded)
-    with _cluster(loaded) if pipeline.needs_data(loaded, model) else nullcontext():
-        tables.line(f"Report: {redact(pipeline.report(loaded, model))}")
+    model = steps.current(loaded)
+    with _cluster(loaded) if steps.needs_data(loaded, model) else nullcontext():
+        tables.line(f"Report: {redact(steps.report(loaded, model))}")
 
 
 def serve(

@@ -9,12 +9,12 @@ from blr_dask.cli.arguments import AsJson, ModelFolder
 from blr_dask.errors import BlrError, warn
 
 if TYPE_CHECKING:
-    from blr_dask.store.models import ModelStore
+    from blr_dask.storage.models import ModelStore
 
 
 def _store(model: str) -> "ModelStore":
     from blr_dask.locations import absolute
-    from blr_dask.store.models import ModelStore
+    from blr_dask.storage.models import ModelStore
 
     return ModelStore(absolute(model))
 
@@ -57,7 +57,7 @@ def show(
 
 def history(model: ModelFolder, as_json: AsJson = False) -> None:
     """Print a row for each run or rollback, oldest first."""
-    from blr_dask.pipeline.history import history
+    from blr_dask.jobs.steps.history import history
 
     store = _store(model)
     if not store.exists():
@@ -75,10 +75,10 @@ def compare(
     ] = False,
 ) -> None:
     """Score two models on the rows that both can predict, and give each difference with its standard error."""
-    from blr_dask.engine.apply.comparison import compare
-    from blr_dask.engine.dask.computing import computing
+    from blr_dask.execution.computing import computing
     from blr_dask.locations import absolute
     from blr_dask.model import fitted_of, load
+    from blr_dask.prediction.comparison import compare
 
     a, b = (fitted_of(load(each, allow_code=allow_code)) for each in (first, second))
     locations = [absolute(each) for each in source]
@@ -94,10 +94,10 @@ def rollback(
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="A version's number or name.")] = None,
 ) -> None:
     """Make an earlier version current: the previous one, unless --to names another."""
-    from blr_dask import pipeline
+    from blr_dask.jobs import steps
     from blr_dask.orchestration.launch import announce_rollback
 
     store = _store(model)
-    restored = pipeline.rollback(store, to)
+    restored = steps.rollback(store, to)
     tables.line(f"Version {restored.version} is now current.")
     announce_rollback(store, restored)

@@ -15,7 +15,7 @@ from rich.text import Text
 from blr_dask.errors import BlrWarning
 
 if TYPE_CHECKING:
-    from blr_dask.engine.dask.progress import Progress
+    from blr_dask.execution.progress import Progress
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
@@ -120,7 +120,7 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
 @contextmanager
 def progress_shown() -> Iterator[None]:
     """Show the passes that run within this."""
-    from blr_dask.engine.dask.progress import watching
+    from blr_dask.execution.progress import watching
 
     with bars() as update, watching(update):
         yield

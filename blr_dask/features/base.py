@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, field_validator
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.basis import Basis, Value
 from blr_dask.features.missing import OrMissing, Typical

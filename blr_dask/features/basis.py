@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from blr_dask.core.block import Block, Flags, Floats, Integers
-from blr_dask.core.structure import Group, Scales
+from blr_dask.arrays.block import Block, Flags, Floats, Integers
+from blr_dask.solvers.structure import Group, Scales
 
 Index = NDArray[np.uint32]
 Entries = tuple[Index, Floats]  # each is (entries in a row, rows)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from blr_dask.core.block import Block, Flags, Floats, Integers, Levels
+from blr_dask.arrays.block import Block, Flags, Floats, Integers, Levels
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Entries, Index, Labels
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.features.basis import Basis, Entries, Index, Labels, Unseen, Value
 from blr_dask.features.outer import Outer
 

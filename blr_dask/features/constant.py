@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import State, Term
 from blr_dask.features.basis import Basis, Index
 

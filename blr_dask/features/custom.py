@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import PlainValidator, ValidationInfo
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.structure import Group, Scales
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.base import ColumnTerm, State, Survey, stacked
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.code import Dependencies
+from blr_dask.solvers.structure import Group, Scales
 from blr_dask.spec import folder_of
 
 Function = Callable[[Floats], Any]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import ColumnTerm, Size, State
 from blr_dask.features.basis import Basis, Index
 from blr_dask.times import Timezone, WrittenSpan, local, span

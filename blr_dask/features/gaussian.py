@@ -8,7 +8,7 @@ from pydantic import model_validator
 from scipy.cluster.vq import kmeans2
 from scipy.spatial import KDTree
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.base import ColumnTerm, Size, State, Survey, stacked
 from blr_dask.features.basis import Basis, Index

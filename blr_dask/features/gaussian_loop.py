@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from blr_dask.core.block import Floats
-from blr_dask.core.compiled import compiled
-from blr_dask.core.statistics.vectors import prefer_wide_vectors
+from blr_dask.arrays.block import Floats
+from blr_dask.arrays.compiled import compiled
+from blr_dask.statistics.vectors import prefer_wide_vectors
 
 _LOWEST_EXPONENT = -300.0  # zero for every purpose, and its square is no denormal, which would stall BLAS
 _RUN = 256  # rows, whose inputs stay in the nearest cache while every bump is evaluated

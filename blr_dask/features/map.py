@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Block, Flags, Integers
-from blr_dask.core.structure import Group, Scales, Structure
+from blr_dask.arrays.block import Block, Flags, Integers
 from blr_dask.features.base import Cells, State, Survey, Term
 from blr_dask.features.basis import Basis, Company, Labels
 from blr_dask.features.categorical import Indicators
 from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
 from blr_dask.features.overlap import implied_bases, outdone_curves
+from blr_dask.solvers.structure import Group, Scales, Structure
 
 # For each basis that has some of the features: its position, and theirs.
 MapLabels = Sequence[tuple[int, Labels]]

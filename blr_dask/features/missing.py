@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Block, Flags, Floats, Integers
-from blr_dask.core.structure import Group, Scales
+from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.basis import Basis, Entries, Index, Labels
+from blr_dask.solvers.structure import Group, Scales
 
 
 class Typical(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.features.basis import Value
 from blr_dask.features.map import FeatureMap
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import helmert
 
-from blr_dask.core.block import Block, Flags, Floats, Integers
-from blr_dask.core.structure import Group, Scales
+from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.basis import Basis, Company, Entries, Index, Labels
+from blr_dask.solvers.structure import Group, Scales
 
 # More levels stay independent, and so sparse. The evidence then resists a huge curve that they share.
 _MOST_TIED_LEVELS = 200

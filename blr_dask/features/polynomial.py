@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.structure import Group, Scales
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.base import MOST_FEATURES, ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Index
+from blr_dask.solvers.structure import Group, Scales
 
 
 class Monomials(Basis):

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Cells, State, Survey, Term

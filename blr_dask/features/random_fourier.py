@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import NonNegativeInt
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import ColumnTerm, Size, State, Survey, stacked
 from blr_dask.features.basis import Basis, Index
 from blr_dask.spec import Positive

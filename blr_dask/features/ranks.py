@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 
 _FEWEST_POINTS, _POINTS_A_FEATURE = 64, 2
 

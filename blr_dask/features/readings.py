@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from blr_dask.core.block import Block, Floats, Integers
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.features.basis import Basis
 from blr_dask.features.map import FeatureMap, distinct
 

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from blr_dask.core.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State, Survey
 from blr_dask.features.basis import Basis, Index

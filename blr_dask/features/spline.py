@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.structure import Group, Scales
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.ranks import rank_map
+from blr_dask.solvers.structure import Group, Scales
 from blr_dask.times import Timezone, WrittenPoint, WrittenSpan, local, point, span
 
 _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the curve

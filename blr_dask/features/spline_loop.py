@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from blr_dask.core.block import Floats
-from blr_dask.core.compiled import compiled
+from blr_dask.arrays.block import Floats
+from blr_dask.arrays.compiled import compiled
 from blr_dask.features.basis import Index
 
 _ROUNDING = 1e-7  # of the distance between knots; a date in days is good to about 4e-12

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.map import FeatureMap
+from blr_dask.statistics.tile import Tile
 
 
 def tile_rows(width: int) -> int:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from blr_dask.engine import backtest as engine
-from blr_dask.engine.dask.notebook import notebook_progress
-from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import warn
+from blr_dask.execution.notebook import notebook_progress
+from blr_dask.fitting import backtest as engine
+from blr_dask.model_spec import ModelSpec
 
 
 def backtest(

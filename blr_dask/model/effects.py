@@ -10,16 +10,16 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.solve.covariance import Covariance
-from blr_dask.core.solve.posterior import Posterior
-from blr_dask.engine.apply.term_effects import Moments, row_moments
-from blr_dask.engine.fitted import Fitted
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap, distinct
 from blr_dask.features.readings import Reading, Share, by_basis, by_term, by_view, shares
+from blr_dask.fitted import Fitted
 from blr_dask.model.grids import Axis, even_axes, grid_block, grids, plot_axes
 from blr_dask.noise.learned import LogVariance
+from blr_dask.prediction.term_effects import Moments, row_moments
+from blr_dask.solvers.covariance import Covariance
+from blr_dask.solvers.posterior import Posterior
 
 _TAKEN = ("target", "effect_mean", "effect_std", "missing_mean", "missing_std")
 

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 import xarray as xr
 
-from blr_dask.core.block import Block, Floats, Levels
-from blr_dask.engine.apply.term_effects import Moments
-from blr_dask.engine.fitted import Fitted
+from blr_dask.arrays.block import Block, Floats, Levels
 from blr_dask.features.outer import common_periods
 from blr_dask.features.readings import Reading, views_of
+from blr_dask.fitted import Fitted
+from blr_dask.prediction.term_effects import Moments
 from blr_dask.times import local
 
 _CURVE_POINTS, _MOST_CURVE_POINTS, _SURFACE_POINTS, _FEWEST_POINTS = 201, 2001, 41, 5

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from blr_dask.core.block import Floats
-from blr_dask.core.groups.posteriors import GroupPosteriors
-from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.model_spec import GROUP_FIGURES
-from blr_dask.engine.per import GroupColumn, GroupModels
+from blr_dask.arrays.block import Floats
+from blr_dask.fitted import Fitted
+from blr_dask.model_spec import GROUP_FIGURES
+from blr_dask.per import GroupColumn, GroupModels
+from blr_dask.solvers.groups.posteriors import GroupPosteriors
 
 
 def group_posterior(fitted: Fitted) -> xr.Dataset:

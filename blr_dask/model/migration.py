@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.model.stored_solution import solution_from_format_1
+from blr_dask.model_spec import ModelSpec
 
 
 def from_format_1(tree: dict[str, Any]) -> dict[str, Any]:

@@ -10,26 +10,26 @@ import pandas as pd
 import xarray as xr
 from pydantic import NonNegativeInt, PositiveInt
 
-from blr_dask.engine.apply import functions
-from blr_dask.engine.apply.evaluation import evaluate
-from blr_dask.engine.apply.explanation import Explainer
-from blr_dask.engine.apply.prediction import Prediction
-from blr_dask.engine.apply.settings import EvaluateSettings, PredictSettings, TotalSettings
-from blr_dask.engine.apply.totals import total
-from blr_dask.engine.dask.notebook import notebook_progress
-from blr_dask.engine.fit import fitting
-from blr_dask.engine.fitted import Fitted
-from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
+from blr_dask.execution.notebook import notebook_progress
+from blr_dask.fitted import Fitted
+from blr_dask.fitting import fit as fitting
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views
 from blr_dask.model.effects import effects
 from blr_dask.model.group_views import group_posterior, storable
 from blr_dask.model.summary import summary
 from blr_dask.model.terms import terms
+from blr_dask.model_spec import ModelSpec
+from blr_dask.prediction import functions
+from blr_dask.prediction.evaluation import evaluate
+from blr_dask.prediction.explanation import Explainer
+from blr_dask.prediction.prediction import Prediction
+from blr_dask.prediction.settings import EvaluateSettings, PredictSettings, TotalSettings
+from blr_dask.prediction.totals import total
 from blr_dask.spec import Spec
-from blr_dask.store.models import ModelStore
-from blr_dask.store.packing import pack
+from blr_dask.storage.models import ModelStore
+from blr_dask.storage.packing import pack
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
-from blr_dask.engine.fitted import Fitted, Inventory, Placement
-from blr_dask.engine.model_spec import ModelSpec
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import is_unchanged, source_digest
 from blr_dask.features.map import FeatureMap
+from blr_dask.fitted import Fitted, Inventory, Placement
 from blr_dask.model.group_views import groups_of, groups_tree
 from blr_dask.model.migration import from_format_1
 from blr_dask.model.stored_solution import solution_of, solution_tree, statistic_of, statistic_tree
+from blr_dask.model_spec import ModelSpec
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.split import Split
 from blr_dask.sources import Traits

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.core.priors import Flat, Penalty
-from blr_dask.core.priors.flat import null_space
-from blr_dask.core.solve.covariance import Covariance
-from blr_dask.core.solve.estimable import NullSpace
-from blr_dask.core.solve.levels.covariance import LevelCovariance
-from blr_dask.core.solve.posterior import LevelPrior, Posterior
-from blr_dask.core.solve.problem import problems
-from blr_dask.core.statistics.by_level import LevelStatistic
-from blr_dask.core.statistics.layout import LevelLayout
-from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.engine.model_spec import ModelSpec
+from blr_dask.model_spec import ModelSpec
+from blr_dask.solvers.covariance import Covariance
+from blr_dask.solvers.estimable import NullSpace
+from blr_dask.solvers.levels.covariance import LevelCovariance
+from blr_dask.solvers.posterior import LevelPrior, Posterior
+from blr_dask.solvers.priors import Flat, Penalty
+from blr_dask.solvers.priors.flat import null_space
+from blr_dask.solvers.problem import problems
+from blr_dask.statistics.by_level import LevelStatistic
+from blr_dask.statistics.layout import LevelLayout
+from blr_dask.statistics.statistic import Statistic
 
 
 def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterior]) -> dict[str, Any]:

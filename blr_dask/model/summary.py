@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from blr_dask.engine.fitted import Fitted
 from blr_dask.features.base import Term
+from blr_dask.fitted import Fitted
 from blr_dask.model.group_views import group_summary
 from blr_dask.model.terms import term_figures
-from blr_dask.store.packing import jsonable
+from blr_dask.storage.packing import jsonable
 
 
 def _as_written(node: Any) -> Any:

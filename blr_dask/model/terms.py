@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from blr_dask.engine.apply.term_effects import TermEffects, row_moments
-from blr_dask.engine.fitted import Fitted
+from blr_dask.fitted import Fitted
 from blr_dask.noise import Ar1Noise, BlockNoise
+from blr_dask.prediction.term_effects import TermEffects, row_moments
 
 
 def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:

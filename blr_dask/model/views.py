@@ -9,11 +9,11 @@ import xarray as xr
 from dask.utils import format_bytes
 from xarray.core import indexing
 
-from blr_dask.core.block import Floats, Integers
-from blr_dask.core.statistics.by_level import LevelStatistic
-from blr_dask.engine.dask.memory import fits_densely
-from blr_dask.engine.fitted import Fitted
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError
+from blr_dask.fitted import Fitted
+from blr_dask.fitting.memory import fits_densely
+from blr_dask.statistics.by_level import LevelStatistic
 
 _VECTOR, _MATRIX = ("target", "feature"), ("target", "feature", "feature_2")
 _Entries = Callable[[int, Integers, Integers], Floats]  # of a target's matrix, in some rows and columns

@@ -9,16 +9,16 @@ from pydantic import Field, model_validator
 from scipy.linalg import qr
 from scipy.optimize import minimize_scalar
 
-from blr_dask.core.axis import Axis
-from blr_dask.core.block import Floats, Integers
-from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError, listing
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.base import MeanModel, Measured, Noise, NoiseEstimate, Settled, Shape, Whitened, Whitener
 from blr_dask.noise.pairing import Pairing, PairRule
 from blr_dask.spec import Positive
+from blr_dask.statistics.statistic import Statistic
+from blr_dask.statistics.tile import Tile
 
 LONGEST_GAP = 16  # while rho is estimated, and only then, rows further apart count as independent
 WANDERING = 0.9999

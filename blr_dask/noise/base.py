@@ -6,13 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from blr_dask.core.block import Block, Flags, Floats, Integers
-from blr_dask.core.solve.posterior import Posterior
-from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
+from blr_dask.solvers.posterior import Posterior
 from blr_dask.spec import Spec
+from blr_dask.statistics.statistic import Statistic
+from blr_dask.statistics.tile import Tile
 
 Variances = Callable[[Block], Floats]  # the diagonal of C at a block's rows: (targets or 1, rows or 1)
 Edges = dict[str, Any]  # JSON values, and under "rows" an array of rows of [Φ | t]

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import field_validator
 from scipy.linalg import cholesky, solve_triangular
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.matrices import spectrum
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.arrays.matrices import spectrum
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Variances, Whitened, Whitener
 from blr_dask.spec import Array
+from blr_dask.statistics.tile import Tile
 
 MOST_BLOCK_ROWS = 4096
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.core.axis import Axis
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.noise.base import Edges, Whitened, Whitener
 from blr_dask.noise.lanes import Ends, Lanes, Pairs
 from blr_dask.noise.pairing import PairRule
+from blr_dask.statistics.tile import Tile
 
 _NO_COLUMNS = Tile.of(np.empty((0, 0)))
 

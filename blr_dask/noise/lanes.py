@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Flags, Floats, Integers
-from blr_dask.core.compiled import compiled
-from blr_dask.core.numbering import Numbering, with_room
+from blr_dask.arrays.block import Flags, Floats, Integers
+from blr_dask.arrays.compiled import compiled
+from blr_dask.arrays.numbering import Numbering, with_room
 
 _LEAP = 2**31
 _NOW, _FIRST, _LAST, _HEAD, _TAIL = range(5)  # a lane's clocks, and the names of its first and last series

@@ -13,19 +13,19 @@ import numpy as np
 from pydantic import Field
 from scipy.sparse import csr_array
 
-from blr_dask.core.block import Block, Floats
-from blr_dask.core.priors import Evidence
-from blr_dask.core.solve.posterior import Posterior
-from blr_dask.core.solve.predictor import Predictor
-from blr_dask.core.solve.problem import problems
-from blr_dask.core.statistics.statistic import Statistic
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.features.registry import Terms
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.noise.base import MeanModel, Measured, Noise, NoiseEstimate, Settled, Whitened, Whitener
+from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.predictor import Predictor
+from blr_dask.solvers.priors import Evidence
+from blr_dask.solvers.problem import problems
+from blr_dask.statistics.statistic import Statistic
+from blr_dask.statistics.tile import Tile
 
 MOST_ROUNDS = 12
 _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one outlier cannot widen a region

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from blr_dask.core.block import Block, Floats, Integers
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.noise.base import Edges, Whitened, Whitener
+from blr_dask.statistics.tile import Tile
 
 _WATCHED = 32  # series whose rows are counted, to tell short series from scattered ones
 _SHORT_RUN = 3

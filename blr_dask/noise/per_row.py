@@ -6,10 +6,10 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from blr_dask.core.block import Block, Flags, Floats
-from blr_dask.core.statistics.tile import Tile
+from blr_dask.arrays.block import Block, Flags, Floats
 from blr_dask.features.base import State
 from blr_dask.noise.base import Noise, Variances, Whitened, Whitener
+from blr_dask.statistics.tile import Tile
 
 
 class _Weighing(Whitener):

@@ -7,8 +7,8 @@ from prefect.states import Failed
 
 from blr_dask.errors import BlrError, GateError
 from blr_dask.locations import redact
-from blr_dask.store.locks import BusyError
-from blr_dask.store.models import ModelStore
+from blr_dask.storage.locks import BusyError
+from blr_dask.storage.models import ModelStore
 
 _NAMES = {GateError: "GateFailed", BusyError: "Locked", BlrError: "BadJob"}
 

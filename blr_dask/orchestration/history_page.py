@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from blr_dask.jobs.steps.history import Verdict
 from blr_dask.orchestration.markdown import image, number, page, prose, table, text
 from blr_dask.orchestration.pages import scores
-from blr_dask.pipeline.history import Verdict
 
 Figures = Mapping[str, Any]
 _MOST_TARGETS = 4

@@ -9,8 +9,8 @@ from blr_dask.locations import absolute, redact
 from blr_dask.orchestration.result import RunResult
 
 if TYPE_CHECKING:
-    from blr_dask.pipeline import Restored
-    from blr_dask.store.models import ModelStore
+    from blr_dask.jobs.steps import Restored
+    from blr_dask.storage.models import ModelStore
 
 log = logging.getLogger("blr_dask")
 
@@ -20,7 +20,7 @@ def run(job_path: str, overrides: Sequence[str] = (), refit: bool = False) -> Ru
 
     A job file that is not valid makes a failed run on a server that answers, but none is started for it.
     """
-    from blr_dask.job import load_job
+    from blr_dask.jobs import load_job
     from blr_dask.orchestration import server
     from blr_dask.orchestration.ending import observing
     from blr_dask.orchestration.parameters import withheld
@@ -48,8 +48,8 @@ def run(job_path: str, overrides: Sequence[str] = (), refit: bool = False) -> Ru
 
 def serve(job_path: str, cron: str, overrides: Sequence[str] = (), timezone: str | None = None) -> None:
     """Run the nightly flow on a schedule, one run at a time, until interrupted. The default zone is UTC."""
-    from blr_dask.job import load_job
-    from blr_dask.pipeline.places import refuse_places
+    from blr_dask.jobs import load_job
+    from blr_dask.jobs.steps.places import refuse_places
 
     refuse_places(load_job(job_path, overrides))  # and no more, since tonight's files may not be there yet
     from blr_dask.orchestration import serving
@@ -59,7 +59,7 @@ def serve(job_path: str, cron: str, overrides: Sequence[str] = (), timezone: str
 
 def announce_rollback(store: "ModelStore", restored: "Restored") -> None:
     """Bring the artifacts up to date, if a flow has ever posted any for this model."""
-    from blr_dask.store.runs import last_run
+    from blr_dask.storage.runs import last_run
 
     if not (name := last_run(store).get("name")):
         return

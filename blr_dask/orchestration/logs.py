@@ -12,8 +12,8 @@ from prefect.context import FlowRunContext, TaskRunContext
 from prefect.exceptions import MissingContextError
 from prefect.logging.handlers import APILogHandler
 
-from blr_dask.engine.dask.progress import Progress, Watcher
 from blr_dask.errors import BlrError, BlrWarning
+from blr_dask.execution.progress import Progress, Watcher
 from blr_dask.locations import redact
 
 log = logging.getLogger("blr_dask")

@@ -1,12 +1,12 @@
 """The artifacts that tell which model is in use, which both a run and a rollback post."""
 
-from blr_dask.engine.apply.evaluation import Evaluation
+from blr_dask.jobs.steps.history import RECENT_ROWS, history
 from blr_dask.model import Model
 from blr_dask.orchestration import history_page, pages
 from blr_dask.orchestration.sender import ArtifactSender
-from blr_dask.pipeline.history import RECENT_ROWS, history
+from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import key_plots
-from blr_dask.store.models import ModelStore
+from blr_dask.storage.models import ModelStore
 
 
 def post_model(artifacts: ArtifactSender, store: ModelStore, verdict: str) -> None:

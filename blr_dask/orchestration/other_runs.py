@@ -14,8 +14,8 @@ from prefect.states import Crashed
 from blr_dask.orchestration.failures import standing
 from blr_dask.orchestration.parameters import Identity
 from blr_dask.orchestration.sender import mark_of
-from blr_dask.store.models import ModelStore
-from blr_dask.store.runs import last_run, note_run
+from blr_dask.storage.models import ModelStore
+from blr_dask.storage.runs import last_run, note_run
 
 log = logging.getLogger("blr_dask")
 

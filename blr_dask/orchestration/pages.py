@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from blr_dask.engine.apply.outcome import Outcome
-from blr_dask.engine.dask.progress import Progress
+from blr_dask.execution.progress import Progress
 from blr_dask.orchestration.markdown import MOST_ROWS, image, page, place, prose, table, text
+from blr_dask.prediction.outcome import Outcome
 
 Figures = Mapping[str, Any]
 _SCORES = {

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from blr_dask.errors import BlrError
-from blr_dask.job.document import read_keys
+from blr_dask.jobs.document import read_keys
 from blr_dask.locations import absolute, redact
 
 _WITHHELD = "BLR_DASK_WITHHELD_OVERRIDES"  # in the environment, which a served run's process inherits

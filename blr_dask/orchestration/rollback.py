@@ -4,12 +4,12 @@ from contextlib import closing
 
 from prefect import flow
 
+from blr_dask.jobs.steps import Restored
 from blr_dask.orchestration import logs, notices, pages
 from blr_dask.orchestration.markdown import text
 from blr_dask.orchestration.parameters import Identity
 from blr_dask.orchestration.sender import ArtifactSender
-from blr_dask.pipeline import Restored
-from blr_dask.store.models import ModelStore
+from blr_dask.storage.models import ModelStore
 
 
 def _post(artifacts: ArtifactSender, store: ModelStore, restored: Restored) -> None:

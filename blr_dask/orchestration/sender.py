@@ -11,9 +11,9 @@ from uuid import UUID
 from prefect import get_client, runtime
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
-from blr_dask.engine.dask.progress import Progress, Watcher
+from blr_dask.execution.progress import Progress, Watcher
 from blr_dask.orchestration import pages
-from blr_dask.store.packing import digest
+from blr_dask.storage.packing import digest
 
 log = logging.getLogger("blr_dask")
 

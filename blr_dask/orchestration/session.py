@@ -8,12 +8,11 @@ from contextlib import ExitStack, closing, contextmanager
 from distributed import Client
 from prefect.context import TaskRunContext
 
-from blr_dask import pipeline
-from blr_dask.engine.dask.cluster import connected, explained
-from blr_dask.engine.dask.cluster_code import shipping
-from blr_dask.engine.dask.progress import watching
 from blr_dask.errors import GateError
-from blr_dask.job import Job, load_job
+from blr_dask.execution.cluster import connected, explained
+from blr_dask.execution.cluster_code import shipping
+from blr_dask.execution.progress import watching
+from blr_dask.jobs import Job, load_job, steps
 from blr_dask.model import Model
 from blr_dask.orchestration import logs, notices, pages
 from blr_dask.orchestration.ending import ending
@@ -21,7 +20,7 @@ from blr_dask.orchestration.failures import cause_of, standing
 from blr_dask.orchestration.other_runs import signed_in, warn_of_shared_name
 from blr_dask.orchestration.parameters import identity_of, restored
 from blr_dask.orchestration.sender import ArtifactSender
-from blr_dask.store.models import ModelStore
+from blr_dask.storage.models import ModelStore
 
 log = logging.getLogger("blr_dask")
 
@@ -33,8 +32,8 @@ class Session:
         self, job: Job, store: ModelStore | None, artifacts: ArtifactSender, cluster: ExitStack
     ) -> None:
         self.job, self.store, self.artifacts, self._cluster = job, store, artifacts, cluster
-        self.candidate: pipeline.Candidate | None = None
-        self.evaluation: pipeline.KeyedEvaluation | None = None
+        self.candidate: steps.Candidate | None = None
+        self.evaluation: steps.KeyedEvaluation | None = None
         self._current: Model | None = None
         self._client: Client | None = None
 
@@ -43,7 +42,7 @@ class Session:
         """The model that this session fitted, or else the current one."""
         if self.candidate:
             return self.candidate.model
-        self._current = self._current or pipeline.current(self.job)
+        self._current = self._current or steps.current(self.job)
         return self._current
 
     @property
@@ -125,11 +124,11 @@ def session(
             with ExitStack() as stack:
                 loaded = load_job(job, overrides)
                 warn_of_shared_name(identity)
-                store = stack.enter_context(pipeline.writing(loaded)) if writing else None
-                stack.enter_context(pipeline.cataloguing(loaded))
+                store = stack.enter_context(steps.writing(loaded)) if writing else None
+                stack.enter_context(steps.cataloguing(loaded))
                 if store:
                     stack.enter_context(signed_in(store, identity.name))
-                    pipeline.open_sources(loaded)
+                    steps.open_sources(loaded)
                 run = Session(loaded, store, artifacts, stack.enter_context(ExitStack()))
                 if not writing:
                     log.info("Using version %s of the model.", run.model.version)

@@ -12,15 +12,15 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from blr_dask import pipeline
 from blr_dask.errors import BlrError
-from blr_dask.ingest.ingest import ingest as ingest_table
+from blr_dask.jobs import steps
 from blr_dask.model import Model, fitted_of
 from blr_dask.orchestration import history_page, logs, notices, pages
 from blr_dask.orchestration.markdown import number
 from blr_dask.orchestration.session import Session, session
 from blr_dask.sources.options import ReadOptions
-from blr_dask.store.models import ModelStore
+from blr_dask.storage.ingest.ingest import ingest as ingest_table
+from blr_dask.storage.models import ModelStore
 
 __all__ = ["backtest", "evaluate", "fit", "ingest", "predict", "publish", "report", "session", "totals"]
 
@@ -72,9 +72,9 @@ def _log_scores(lead: str, figures: Mapping[str, Any]) -> None:
 def fit(run: Session, refit: bool = False) -> dict[str, Any]:
     """Update the job's model, or fit one. Nothing is current until `publish`."""
     with run.step("fit"):
-        run.candidate, run.evaluation = pipeline.candidate(run.job, _locked_store(run), refit), None
+        run.candidate, run.evaluation = steps.candidate(run.job, _locked_store(run), refit), None
         if run.job.is_automatic:
-            pipeline.open_sources(run.job, fitted_of(run.model).spec)
+            steps.open_sources(run.job, fitted_of(run.model).spec)
     figures, title = run.candidate.figures(), pages.ACTIONS[run.candidate.action]
     if figures["forward"]:
         _log_scores("Under the outgoing model, on the new rows", figures["forward"])
@@ -90,7 +90,7 @@ def fit(run: Session, refit: bool = False) -> dict[str, Any]:
 def evaluate(run: Session) -> dict[str, Any]:
     """Score the model that `fit` made, or else the current one."""
     with run.step("evaluate"):
-        run.evaluation = pipeline.gated_evaluation(run.job, run.model)
+        run.evaluation = steps.gated_evaluation(run.job, run.model)
     figures = run.evaluation.figures
     _log_scores(f"On the {pages.ROWS[figures['on']]}", figures)
     run.post_evaluation()
@@ -105,8 +105,8 @@ def publish(run: Session) -> str | None:
         raise BlrError("There is no fitted model to publish. Call `fit` first.")
     with run.step("gate"):
         if gate and gate.needs_evaluation and run.evaluation is None:
-            run.evaluation = pipeline.gated_evaluation(run.job, found.model)
-        pipeline.publish(run.job, store, found, run.evaluation)
+            run.evaluation = steps.gated_evaluation(run.job, found.model)
+        steps.publish(run.job, store, found, run.evaluation)
     run.post_evaluation()
     if found.action == "none":
         verdict = "Nothing was new, and the version still passes its gate." if gate else "Nothing was new."
@@ -121,8 +121,8 @@ def predict(run: Session) -> str:
     """Write the job's predictions. Returns their location."""
     began = time.monotonic()
     with run.step("predict"):
-        outcome = pipeline.predict(run.job, _published_model(run))
-        pipeline.warn_of_withdrawn_predictions(run.job, run.model)
+        outcome = steps.predict(run.job, _published_model(run))
+        steps.warn_of_withdrawn_predictions(run.job, run.model)
     page = pages.predictions(outcome, run.model.version, time.monotonic() - began)
     run.artifacts.page("predictions", "Where the predictions are", page)
     return outcome.location
@@ -132,7 +132,7 @@ def predict(run: Session) -> str:
 def totals(run: Session) -> str:
     """Write the job's totals. Returns their location."""
     with run.step("totals"):
-        written = pipeline.totals(run.job, _published_model(run))
+        written = steps.totals(run.job, _published_model(run))
     if written.dataset is not None:
         page = pages.totals(written.dataset, written.location, written.warnings)
         run.artifacts.page("totals", f"Totals of version {run.model.version}", page)
@@ -143,7 +143,7 @@ def totals(run: Session) -> str:
 def backtest(run: Session) -> dict[str, Any]:
     """Score the job on each of the last spans of time. Returns the figures of `blr backtest --json`."""
     with run.step("backtest"):
-        result = pipeline.kept_backtest(run.job, _published_model(run))
+        result = steps.kept_backtest(run.job, _published_model(run))
     _log_scores(f"Over the backtest's {len(result['folds'])} folds", result)
     run.artifacts.page("backtest", "Error and coverage from fold to fold", history_page.backtest(result))
     return result
@@ -155,7 +155,7 @@ def report(run: Session) -> str:
     evaluation = run.evaluation.evaluation if run.evaluation else None
     figures = run.candidate.figures() if run.candidate else None
     with run.step("report"):
-        location = pipeline.report(run.job, _published_model(run), evaluation, figures)
+        location = steps.report(run.job, _published_model(run), evaluation, figures)
     logs.record(f"The report is at {location}.")
     notices.post_report(run.artifacts, location, run.model, evaluation)
     return location

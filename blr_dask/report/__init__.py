@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.model import Model
+from blr_dask.prediction.evaluation import Evaluation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

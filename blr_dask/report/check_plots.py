@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
-from blr_dask.core import sketch
-from blr_dask.core.block import Floats
-from blr_dask.engine.apply.evaluation import Evaluation
+from blr_dask.arrays import sketch
+from blr_dask.arrays.block import Floats
+from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report.canvas import BLUE, GREY, INK, MOST_ROWS, ORANGE, Plot
 from blr_dask.report.text import Figures, level, number, short
 from blr_dask.report.ticks import legend_above, log_ticks, name_rows, write_ticks

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from blr_dask.engine.apply.evaluation import Evaluation
 from blr_dask.errors import listing
 from blr_dask.model import Model, fitted_of
 from blr_dask.model.terms import term_figures
+from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, sections, sentences, tables
 from blr_dask.report.canvas import Plot
 from blr_dask.report.group_plots import group_plots

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 import xarray as xr
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 from blr_dask.report.text import modelled, short
 from blr_dask.report.verdict import BAND
 

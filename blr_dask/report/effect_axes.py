@@ -6,7 +6,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 from blr_dask.report.canvas import GREY
 from blr_dask.report.effect import Effect
 from blr_dask.report.text import short

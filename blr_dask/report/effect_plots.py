@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
-from blr_dask.core.block import Floats, Integers
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.report.canvas import BLUE, GREY, MOST_ROWS, ORANGE, SERIES, Plot
 from blr_dask.report.effect import Effect, is_levels
 from blr_dask.report.effect_axes import (

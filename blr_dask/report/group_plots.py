@@ -10,7 +10,7 @@ from matplotlib.colors import BoundaryNorm, ListedColormap, Normalize
 from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 from blr_dask.report.canvas import BLUE, ORANGE, Plot
 from blr_dask.report.text import short
 

@@ -7,8 +7,8 @@ from textwrap import fill
 import xarray as xr
 from matplotlib.figure import Figure
 
-from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError, listing, suggestion
+from blr_dask.fitted import Fitted
 from blr_dask.model import Model, fitted_of
 from blr_dask.model.effects import grouped_effects
 from blr_dask.model.terms import term_figures

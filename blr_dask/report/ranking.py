@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from blr_dask.engine.fitted import Fitted
 from blr_dask.features.readings import by_term, by_view
+from blr_dask.fitted import Fitted
 from blr_dask.model.effects import grouped_effects
 from blr_dask.noise.learned import LogVariance
 from blr_dask.report.effect import Effect

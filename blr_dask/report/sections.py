@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import xarray as xr
 
-from blr_dask.engine.apply.evaluation import Evaluation
-from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import listing
+from blr_dask.fitted import Fitted
+from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, tables, trend_plots
 from blr_dask.report.canvas import Plot
 from blr_dask.report.group_plots import group_plots

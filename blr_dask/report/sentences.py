@@ -1,6 +1,6 @@
 """What the model is, and which rows it was judged on, in words."""
 
-from blr_dask.engine.fitted import Fitted
+from blr_dask.fitted import Fitted
 from blr_dask.report.text import Figures, counted, modelled
 from blr_dask.rows.holdout import Holdout
 

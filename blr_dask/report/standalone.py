@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from blr_dask.engine.apply.evaluation import evaluate
-from blr_dask.engine.apply.settings import EvaluateSettings
-from blr_dask.engine.fitted import Fitted
 from blr_dask.errors import BlrError
 from blr_dask.features.readings import by_term, by_view
+from blr_dask.fitted import Fitted
 from blr_dask.locations import redact
 from blr_dask.model import Model, fitted_of
 from blr_dask.model.terms import term_figures
+from blr_dask.prediction.evaluation import evaluate
+from blr_dask.prediction.settings import EvaluateSettings
 from blr_dask.report.document import page
-from blr_dask.store import files
+from blr_dask.storage import files
 
 _MOST_COLUMNS, _MOST_LEVELS = 3, 100
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import FuncFormatter, Locator, MaxNLocator, NullFormatter, ScalarFormatter
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 from blr_dask.report.text import short
 
 _MOST_TICKS = 7

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr, bdtrc
 
-from blr_dask.core.block import Floats
+from blr_dask.arrays.block import Floats
 from blr_dask.report.text import Figures, counted, level, percent, short
 
 BAND = 1.959964  # deviations on each side of a 95% band

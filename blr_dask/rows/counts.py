@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.errors import listing
 from blr_dask.sources import Request
 

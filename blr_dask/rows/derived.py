@@ -7,13 +7,13 @@ from typing import Any
 
 from dask.delayed import Delayed, delayed
 
-from blr_dask.core.block import Block, Integers
+from blr_dask.arrays.block import Block, Integers
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.rows.derivation import Derivation
 from blr_dask.rows.evaluator import Evaluator
 from blr_dask.sources import File, Reader, ReadOptions, Request, Table, Traits, open_table
 from blr_dask.sources.schema import Names, Schema, folded
-from blr_dask.store.packing import digest
+from blr_dask.storage.packing import digest
 
 
 @dataclass(frozen=True)

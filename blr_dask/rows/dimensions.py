@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed, delayed
 
-from blr_dask.core.axis import Axis
-from blr_dask.core.block import Block, Levels
+from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Block, Levels
 from blr_dask.errors import BlrError
 from blr_dask.sources import File, Reader, Request, Table, Traits
 from blr_dask.sources.values import label
-from blr_dask.store.packing import digest
+from blr_dask.storage.packing import digest
 
 Labels = tuple[str, ...]
 

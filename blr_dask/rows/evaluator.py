@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from blr_dask.core.block import Block, Levels
+from blr_dask.arrays.block import Block, Levels
 from blr_dask.errors import BlrError
 from blr_dask.rows.derivation import Derivation, Step
 from blr_dask.rows.expressions import connection

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from blr_dask.sources import Reader
-from blr_dask.store.packing import digest
+from blr_dask.storage.packing import digest
 
 Band = tuple[float, float]
 EVERY_ROW: Band = (0.0, 1.0)

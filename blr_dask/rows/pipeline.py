@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.core.block import Block, Flags
+from blr_dask.arrays.block import Block, Flags
 from blr_dask.errors import BlrError
 from blr_dask.noise import ConstantNoise, Noise
 from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges, ranges_of

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.core.block import Block, Floats, Integers, Levels
+from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.rows.partition import Band, Span
 from blr_dask.sources import Request
 

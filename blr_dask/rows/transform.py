@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from blr_dask.core.block import Block, Flags
+from blr_dask.arrays.block import Block, Flags
 
 TransformName = Literal["log", "log1p"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from dask.delayed import Delayed
 
-from blr_dask.core.block import Block, Levels
+from blr_dask.arrays.block import Block, Levels
 from blr_dask.sources.table import File, Request, Table
 
 _MOST_CELLS = 2**23

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.sources.table import Request
 from blr_dask.sources.traits import Kind, Traits

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 
-from blr_dask.core.block import Block, Integers
+from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.traits import Kind, Traits
 
 _IN_MEMORY = re.compile(r"memory:[\da-f]+")

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Floats, Integers, Levels
+from blr_dask.arrays.block import Floats, Integers, Levels
 from blr_dask.errors import BlrError
 from blr_dask.sources.traits import Kind
 

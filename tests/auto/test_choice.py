@@ -6,7 +6,7 @@ import pytest
 
 import blr_dask
 from blr_dask import auto
-from blr_dask.core.block import Block, Levels
+from blr_dask.arrays.block import Block, Levels
 from blr_dask.errors import BlrError, BlrWarning
 from blr_dask.features import Linear
 from blr_dask.features.auto import Auto

@@ -14,8 +14,7 @@ import xarray as xr
 import yaml
 
 import blr_dask
-from blr_dask import pipeline
-from blr_dask.job import load_job
+from blr_dask.jobs import load_job, steps
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -52,12 +51,12 @@ def write_job(folder, **keys):
 
 
 def train(path, *overrides):
-    return pipeline.train(load_job(path, overrides), refit=True)
+    return steps.train(load_job(path, overrides), refit=True)
 
 
 def predict(path, *overrides):
     job = load_job(path, overrides)
-    return pipeline.predict(job, pipeline.current(job))
+    return steps.predict(job, steps.current(job))
 
 
 def posterior(path):

@@ -10,9 +10,9 @@ import yaml
 from distributed import LocalCluster, default_client
 
 from blr_dask import BlrError
-from blr_dask.engine.dask import cluster
-from blr_dask.engine.dask.cluster import connected
-from blr_dask.job import load_job
+from blr_dask.execution import cluster
+from blr_dask.execution.cluster import connected
+from blr_dask.jobs import load_job
 from tests.end_to_end.harness import ROOT, ROWS, free_port, is_alive, train, until
 
 IN_THIS_PROCESS = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "threads_per_worker": 1}

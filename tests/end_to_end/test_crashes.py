@@ -11,8 +11,8 @@ import pytest
 import xarray as xr
 
 from blr_dask import BlrError
-from blr_dask.engine.dask.cluster import connected
-from blr_dask.store.models import ModelStore
+from blr_dask.execution.cluster import connected
+from blr_dask.storage.models import ModelStore
 from tests.end_to_end.harness import (
     CHUNK,
     ROWS,

@@ -10,8 +10,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from blr_dask import pipeline
-from blr_dask.job import load_job
+from blr_dask.jobs import load_job, steps
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 JOBS = sorted(path.name for path in CONFIGS.glob("*.yaml") if "cluster:" not in path.read_text())
@@ -31,7 +30,7 @@ def folder(tmp_path_factory):
 def test_an_example_predicts_with_sound_intervals(folder, name, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     job = load_job(folder / name)
-    output = xr.open_zarr(pipeline.predict(job, pipeline.train(job, refit=False).model).location)
+    output = xr.open_zarr(steps.predict(job, steps.train(job, refit=False).model).location)
     for target in job.target:
         observed = pd.read_parquet(job.source)[target].to_numpy()
         assert np.corrcoef(observed, output[f"{target}_mean"])[0, 1] > 0.45

@@ -15,8 +15,8 @@ from botocore.exceptions import EndpointConnectionError
 
 from blr_dask import BlrError
 from blr_dask.sources.storage import content
-from blr_dask.store import files, locks
-from blr_dask.store.predictions import Layout, Segment, Variable, opened, refuse_output
+from blr_dask.storage import files, locks
+from blr_dask.storage.predictions import Layout, Segment, Variable, opened, refuse_output
 from tests.end_to_end.harness import posterior, predict, predictions, train, until, write_job
 
 

@@ -12,9 +12,10 @@ import pytest
 import xarray as xr
 from markdown_it import MarkdownIt
 
-from blr_dask import BlrError, GateError, orchestration, pipeline
-from blr_dask.engine.dask.progress import watching
-from blr_dask.store.models import ModelStore
+from blr_dask import BlrError, GateError, orchestration
+from blr_dask.execution.progress import watching
+from blr_dask.jobs import steps
+from blr_dask.storage.models import ModelStore
 from tests.end_to_end.harness import (
     CHUNK,
     MARKUP,
@@ -155,7 +156,7 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
 
 
 def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkeypatch, capfd):
-    faults, real, seen = [ConnectionResetError()], pipeline.candidate, []
+    faults, real, seen = [ConnectionResetError()], steps.candidate, []
 
     def flaky(job, *arguments):
         if faults:
@@ -163,7 +164,7 @@ def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkey
         assert job.model.endswith("token-1234")
         return real(job, *arguments)
 
-    monkeypatch.setattr(pipeline, "candidate", flaky)
+    monkeypatch.setattr(steps, "candidate", flaky)
     more = ["backtest={by: x, horizon: 0.1, folds: 2}", "totals={by: [group], output: totals.zarr}"]
     with watching(seen.append):
         result = orchestration.run(str(job), ["model=token-1234", "holdout=0.3", *more])
@@ -282,7 +283,7 @@ def test_the_example_flows_and_score_run(server, job):
     first = example("ingest_and_train")(str(delivery), str(store := job.parent / "store.zarr"), str(job))
     assert predictions(job).attrs["model_version"] == first == version(job)
 
-    from blr_dask.ingest.ingest import ingest
+    from blr_dask.storage.ingest.ingest import ingest
 
     ingest(delivery, store, append=True)
     second = example("refit_on_drift")(str(job), tolerance=0)

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from blr_dask import BlrError
-from blr_dask.engine.dask import cluster_queue
-from blr_dask.engine.dask.computing import computing
-from blr_dask.engine.dask.graph import active_client, computed
-from blr_dask.job import load_job
+from blr_dask.execution import cluster_queue
+from blr_dask.execution.computing import computing
+from blr_dask.execution.graph import active_client, computed
+from blr_dask.jobs import load_job
 from tests.end_to_end import slurm
 from tests.end_to_end.harness import ROOT, posterior, train, until, write_job
 

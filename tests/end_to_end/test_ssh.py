@@ -11,9 +11,9 @@ import asyncssh
 import numpy as np
 import pytest
 
-from blr_dask.engine.dask.cluster_code import shipping
-from blr_dask.engine.dask.computing import computing
-from blr_dask.job import load_job
+from blr_dask.execution.cluster_code import shipping
+from blr_dask.execution.computing import computing
+from blr_dask.jobs import load_job
 from tests.end_to_end.harness import ROWS, posterior, train, write_job
 
 MODULE = "def features(points):\n    return points ** {power}\n"

@@ -9,11 +9,11 @@ from dask import delayed
 from distributed.system import MEMORY_LIMIT
 
 from blr_dask import BlrError
-from blr_dask.engine.dask import computing as computing_module
-from blr_dask.engine.dask import graph
-from blr_dask.engine.dask.computing import computing
-from blr_dask.engine.dask.progress import watching
-from blr_dask.engine.dask.threads import Threads, memory_limit, on_threads
+from blr_dask.execution import computing as computing_module
+from blr_dask.execution import graph
+from blr_dask.execution.computing import computing
+from blr_dask.execution.progress import watching
+from blr_dask.execution.threads import Threads, memory_limit, on_threads
 from tests.end_to_end.harness import CHUNK, ROWS, posterior, train, write_job
 
 TERMS = [{"kind": "polynomial", "columns": ["x"], "degree": 2}, {"kind": "categorical", "columns": ["group"]}]
@@ -29,7 +29,7 @@ def test_threads_show_progress_and_give_the_bits_of_processes(tmp_path, monkeypa
 
     monkeypatch.setattr(computing_module, "default_workers", lambda: 64)  # as on many cores, with a long pass
     monkeypatch.setattr(computing_module, "_LONG_PASS", 4)
-    monkeypatch.setattr("blr_dask.engine.dask.cluster.default_workers", lambda: 1)
+    monkeypatch.setattr("blr_dask.execution.cluster.default_workers", lambda: 1)
     with computing({}):
         assert graph.active_client() is None
         train(there)

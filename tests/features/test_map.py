@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from blr_dask import BlrError, Categorical, Fourier, Linear, Product, Spline
-from blr_dask.core.block import Block, Levels
+from blr_dask.arrays.block import Block, Levels
 from blr_dask.features.base import Survey
 from blr_dask.features.map import FeatureMap, cells_of
 from blr_dask.features.novelty import novelties

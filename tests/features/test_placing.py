@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import blr_dask
-from blr_dask import BlrError, BlrWarning, Categorical, Fourier, Linear, Product, Spline, pipeline
+from blr_dask import BlrError, BlrWarning, Categorical, Fourier, Linear, Product, Spline
+from blr_dask.jobs import steps
 from tests.oracles import close, store, table
 
 DATA = table(200)
@@ -62,13 +63,13 @@ def test_an_update_meets_the_first_gaps_and_new_cells(job, tmp_path):
     old, new = data[:200].query("g != 'b' or x < 4")[:150], data[200:]
     store(old, tmp_path / "rows.zarr")
     job = job(features=[term.written() for term in terms], missing="keep")
-    before = pipeline.train(job, refit=False).model.summary()["features"]
+    before = steps.train(job, refit=False).model.summary()["features"]
     store(
         new.assign(x=new.x.mask(new.index % 5 == 0), z=new.z.mask(new.index % 7 == 0)),
         job.source,
         append_dim="row",
     )
-    found, full = pipeline.train(job, refit=False), blr_dask.fit(job.source, **job.spec().written())
+    found, full = steps.train(job, refit=False), blr_dask.fit(job.source, **job.spec().written())
     assert (found.action, found.rows_reused) == ("update", 150)
     names = found.model.summary()["features"]
     assert {"x[missing]", "g[a]*z[missing]", "g[b]*spline(x,5)[4]"} <= set(names) - set(before)

@@ -6,11 +6,11 @@ import pytest
 
 import blr_dask
 from blr_dask import Categorical, Fourier, Linear, Product, Spline
-from blr_dask.core.block import Block, Levels
-from blr_dask.engine.apply.term_effects import TermEffects
+from blr_dask.arrays.block import Block, Levels
 from blr_dask.model.effects import grouped_effects
 from blr_dask.model.model import fitted_of
 from blr_dask.model.terms import terms
+from blr_dask.prediction.term_effects import TermEffects
 from tests.oracles import close, indicators, splines
 
 ROWS = 1500

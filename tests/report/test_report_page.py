@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import norm
 
 import blr_dask
-from blr_dask.engine.apply.evaluation import evaluate
-from blr_dask.engine.apply.settings import EvaluateSettings
 from blr_dask.model import fitted_of
+from blr_dask.prediction.evaluation import evaluate
+from blr_dask.prediction.settings import EvaluateSettings
 from blr_dask.report import check_plots, key_plots, page, text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

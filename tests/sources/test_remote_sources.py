@@ -11,8 +11,8 @@ import tenacity
 import zarr
 
 from blr_dask.errors import BlrError
-from blr_dask.ingest.ingest import ingest
 from blr_dask.sources import storage
+from blr_dask.storage.ingest.ingest import ingest
 
 FRAME = pd.DataFrame({"x": [1.0, 2, 3, 4, 5], "part": list("aabbb")})
 

@@ -11,8 +11,8 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from blr_dask.errors import BlrError
-from blr_dask.ingest.ingest import ingest
 from blr_dask.sources import Request, open_table
+from blr_dask.storage.ingest.ingest import ingest
 
 BIG = 2**60 + 1
 FRAME = pd.DataFrame(

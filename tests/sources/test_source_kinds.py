@@ -8,10 +8,10 @@ import pandas as pd
 import xarray as xr
 
 import blr_dask
-from blr_dask import pipeline
 from blr_dask.cli.flights import flights_file
-from blr_dask.ingest.ingest import ingest
+from blr_dask.jobs import steps
 from blr_dask.sources import ReadOptions
+from blr_dask.storage.ingest.ingest import ingest
 from tests.oracles import close
 
 KEYS = {
@@ -39,9 +39,9 @@ def test_flights_as_csv_and_as_partitioned_parquet_on_s3_equal_the_zarr_run(job,
     fsspec.filesystem("s3").put(str(tmp_path / "hive"), f"{bucket}/hive", recursive=True)
     predict = {"output": f"{bucket}/out", "keep": ["id"]}
     job = job(source=f"{bucket}/hive", model=f"{bucket}/model", predict=predict, **KEYS)
-    pipeline.train(job, refit=True)
-    assert pipeline.train(job, refit=False).rows_read == 0
-    location = pipeline.predict(job, blr_dask.load(job.model)).location
+    steps.train(job, refit=True)
+    assert steps.train(job, refit=False).rows_read == 0
+    location = steps.predict(job, blr_dask.load(job.model)).location
     output = xr.open_zarr(location).load().sortby("id")
     close(output.drop_vars("id")[list(expected)].to_dataarray(), expected.to_dataarray())
 

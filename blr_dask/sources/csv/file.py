@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from blr_dask.core.block import Integers
+from blr_dask.arrays.block import Integers
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.csv.columns import CsvColumn

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.sources.arrow import values_of_array
 from blr_dask.sources.csv.copies import local_copy
 from blr_dask.sources.csv.dialect import Dialect

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Block, Integers
+from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.grid.boxes import Box, hull, shape_of, slabs
 from blr_dask.sources.grid.layout import Layout, Variable
 from blr_dask.sources.schema import BLOCK_ROWS, ColumnSelection, Schema

@@ -12,7 +12,7 @@ import xarray as xr
 from dask.delayed import Delayed
 from numpy.typing import NDArray
 
-from blr_dask.core.block import Integers
+from blr_dask.arrays.block import Integers
 from blr_dask.sources.grid.boxes import Box, Tile, assembled, slices
 from blr_dask.sources.grid.coordinates import decode_coordinate
 from blr_dask.sources.grid.decoding import Decoding, meaningful

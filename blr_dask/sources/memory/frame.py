@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from dask.delayed import Delayed
 
-from blr_dask.core.block import Block, Integers
+from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.arrow import column_of_array, values_of_array
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.memory.graphs import Graph

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.sources.arrow import column_of_array, column_of_type, values_of_array
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import Opened

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from blr_dask.core.block import Block
+from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.arrow import values_of_array

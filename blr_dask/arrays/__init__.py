@@ -1,0 +1,1 @@
+"""Blocks of rows, and the small array tools that every layer uses."""

@@ -1,1 +1,0 @@
-"""Statistics, kernels, priors and posteriors: arrays in, arrays out."""

@@ -1,0 +1,93 @@
+"""Everything that a fit produces, as plain values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from blr_dask.arrays.block import Floats
+from blr_dask.execution.plan import Cuts
+from blr_dask.features.base import State
+from blr_dask.features.map import FeatureMap
+from blr_dask.model_spec import ModelSpec
+from blr_dask.per import GroupModels
+from blr_dask.rows.counts import Ranges, RowCounts
+from blr_dask.rows.split import Split
+from blr_dask.solvers.posterior import Posterior
+from blr_dask.sources import Request, Table, Traits
+from blr_dask.statistics.statistic import Statistic
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The stored rows that a fit was given.
+
+    `files` maps each file's location to its name. `spans` has the key of each span, in order, with its
+    extent along the holdout's column; it is empty unless a job fitted the model. `cache_keys` name the saved
+    statistics that an update can use, which belong to one `generation`.
+    """
+
+    files: Mapping[str, str]
+    cuts: Cuts
+    spans: Mapping[str, Sequence[float] | None] = field(default_factory=dict)
+    generation: str | None = None
+    cache_keys: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The rows as they were when the knots, the centres and the noise function were placed.
+
+    `spans` maps each span's key to its file's name and its end. `noise_levels` are each target's mean
+    squared whitened residual.
+    """
+
+    ranges: Ranges
+    spans: Mapping[str, tuple[str, int]]
+    noise_levels: Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted:
+    """A fitted model. The sequences have one entry for each target, on the transformed scale.
+
+    `spec` has ordinary terms only, with (row, column) variables expanded. `centres` are typical values of
+    the targets. `traits` are those of the source's columns, and `dates` names the numbers that count days
+    since 1970. `root_reason` says why the square-root form was taken, and `sketches` hold the calibration.
+    `plain` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
+    `notes` tell what a search chose. Under `rejoin`, `judged` is the model that did not see the holdout.
+    With `per`, `groups` takes the place of `statistics` and `posteriors`, which are empty.
+    """
+
+    spec: ModelSpec
+    features: FeatureMap
+    noise_state: State
+    centres: Floats
+    statistics: Sequence[Statistic]
+    posteriors: Sequence[Posterior]
+    counts: RowCounts
+    split: Split
+    traits: Mapping[str, Traits]
+    dates: tuple[str, ...]
+    inventory: Inventory
+    placement: Placement
+    root_reason: str | None
+    warnings: Sequence[str]
+    plain: Statistic | None = None
+    sketches: Floats | None = None
+    notes: Sequence[str] = ()
+    judged: "Fitted | None" = None
+    groups: GroupModels | None = None
+
+    def opened(self, source: Any, request: Request) -> Table:
+        """Other rows to predict. A derived value that cannot be computed for one counts as missing."""
+        return self.spec.opened(source, request, self.traits, lenient=True)
+
+    @property
+    def target_shifts(self) -> Floats:
+        """What was taken from each target before it was accumulated."""
+        return self.centres * self.features.intercept
+
+    @property
+    def cache_keys(self) -> list[str]:
+        """The saved statistics that an update of this model can use."""
+        return [*self.inventory.cache_keys, *(self.judged.inventory.cache_keys if self.judged else ())]

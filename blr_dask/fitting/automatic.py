@@ -1,0 +1,125 @@
+"""A spec with `auto` terms as one with ordinary terms, by a search on a sample of the rows to be fitted."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.execution.memory import Limits
+from blr_dask.features.auto import Auto
+from blr_dask.features.base import Term
+from blr_dask.fitting import preparation
+from blr_dask.fitting.survey import Finder, Surveyor
+from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
+from blr_dask.model_spec import ModelSpec
+from blr_dask.noise import ConstantNoise
+from blr_dask.sources import Request, Table
+from blr_dask.sources.schema import folded
+from blr_dask.storage.cache import StatisticsCache
+
+log = logging.getLogger("blr_dask")
+
+
+@dataclass(frozen=True)
+class Searched:
+    """The spec with the terms that were chosen, a few lines on the choice, and the search's warnings."""
+
+    spec: ModelSpec
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None) -> Searched:
+    """One pass to sample the rows, then the search, on the client. No held-out row is in the sample."""
+    if not spec.is_automatic:
+        return Searched(spec)
+    from blr_dask import auto  # which loads the compiler
+
+    written = _with_terms(spec, (), ())
+    table = written.opened(source, written.training_request() | Request(raw=tuple(spec.derive or ())))
+    spec = spec.expanded(table.groups)
+    terms = _auto_of(spec.features), _auto_of(spec.noise.terms)
+    kinds, calendars = _kinds(table, spec), {name: each.calendar for name, each in table.traits.items()}
+    mean, noise = (
+        auto.inputs(term, kinds, _reserved(table, spec, term), calendars) if term else None for term in terms
+    )
+    candidates = Request()
+    for each in filter(None, (mean, noise)):
+        candidates |= Request(each.numbers, each.levels)
+    opened = Source.opened(source, written, more=candidates)
+    rows = without_holdout(all_rows(opened, cache is not None), {}).rows
+    rows = replace(rows, pipeline=replace(rows.pipeline, carried=candidates))
+    wanted = min(each.rows for each in (mean, noise) if each)
+    found = preparation.sampling_survey(
+        rows, Surveyor(rows.pipeline, Finder(()), Limits.here()), wanted, cache
+    )
+    sample = found.survey(rows.pipeline.columns).sample
+    log.info("Searching for terms on %s rows.", f"{sample.rows:,}")
+    choice = auto.choose(
+        terms[0],
+        sample,
+        {name: sample.numbers[name] for name in spec.target},
+        inputs=mean,
+        rows=found.counts.rows,
+        weights=_weights(opened.spec, sample),
+        written=opened.spec.features,
+        timezone=spec.timezone or "UTC",
+        noise=terms[1],
+        noise_inputs=noise,
+        can_eliminate=spec.prior.can_eliminate
+        and not (spec.solver == "qr" or spec.noise.is_correlated or spec.per),
+    )
+    for note in choice.notes:
+        log.info("%s", note)
+    return Searched(_with_terms(spec, choice.terms, choice.noise_terms), choice.notes, choice.warnings)
+
+
+def _auto_of(terms: tuple[Term, ...]) -> Auto | None:
+    return next((term for term in terms if isinstance(term, Auto)), None)
+
+
+def _with_terms(spec: ModelSpec, mean: tuple[Term, ...], noise: tuple[Term, ...]) -> ModelSpec:
+    """With these terms where each `auto` stood. Learned noise that is left with no term is constant."""
+
+    def filled(terms: tuple[Term, ...], chosen: tuple[Term, ...]) -> tuple[Term, ...]:
+        return tuple(each for term in terms for each in (chosen if isinstance(term, Auto) else (term,)))
+
+    changes: dict[str, Any] = {"features": filled(spec.features, mean)}
+    if spec.noise.terms:
+        own = filled(spec.noise.terms, noise)
+        changes["noise"] = spec.noise.model_copy(update={"features": own}) if own else ConstantNoise()
+    return spec.model_copy(update=changes)
+
+
+def _kinds(table: Table, spec: ModelSpec) -> dict[str, str]:
+    """Each column once: a derived one hides the stored one that it replaces."""
+    by_folded = {folded(name): name for name in spec.derive or ()}
+    names = (name for name in table.kinds if by_folded.get(folded(name), name) == name)
+    return {name: table.kinds[name] for name in names if name != spec.filter_column}
+
+
+def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
+    """The targets, the columns of `per` and the noise and, unless listed, those derived from or into a target."""
+    derivation = spec.derivation
+    barred = {
+        *spec.target,
+        *spec.per,
+        *spec.noise.ordering,
+        *(() if spec.noise.terms else spec.noise.numbers),
+    }
+    related = {*spec.target, *(name for step in derivation.of(spec.target).steps for name in step.columns)}
+    related = set(map(folded, related))
+    for step in derivation.steps:
+        if related.intersection(map(folded, step.columns)):
+            related.add(folded(step.name))
+    unlisted = related - set(map(folded, term.columns or ()))
+    return {name for name in table.kinds if folded(name) in unlisted or folded(name) in map(folded, barred)}
+
+
+def _weights(spec: ModelSpec, sample: Block) -> Floats | None:
+    """Each row's precision, where columns give it."""
+    if spec.noise.terms or not spec.noise.numbers:
+        return None
+    return np.reciprocal(spec.noise.variances({})(sample)[0])

@@ -1,0 +1,157 @@
+"""A backtest: each of the last spans of time, scored by the model of all the rows up to its start."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from blr_dask.arrays import sketch
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.errors import NoRowsError
+from blr_dask.execution.row_sets import RowSet, by_fold
+from blr_dask.fitted import Fitted
+from blr_dask.fitting.automatic import searched
+from blr_dask.fitting.fit import FEWEST_TO_CALIBRATE
+from blr_dask.fitting.prefixes import prefix_models
+from blr_dask.fitting.training_rows import Source, TrainingRows, all_rows
+from blr_dask.model_spec import ModelSpec
+from blr_dask.prediction.losses import Judge, LossSums, batches
+from blr_dask.prediction.outcome import Outcome
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.holdout import Holdout
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.timeline import Timeline
+from blr_dask.sources import Request
+from blr_dask.spec import Fraction, Spec
+from blr_dask.storage.packing import jsonable
+from blr_dask.times import WrittenSpan, span
+
+log = logging.getLogger("blr_dask")
+MOST_FOLDS = 400
+
+
+class BacktestSettings(Spec):
+    """The last `folds` spans of length `horizon`, along the column `by`."""
+
+    by: str
+    horizon: WrittenSpan
+    folds: Annotated[int, Field(ge=1, le=MOST_FOLDS)] = 5
+    interval: Fraction = 0.9
+
+
+@dataclass(frozen=True)
+class _Scores:
+    """What some rows of one span add up to."""
+
+    losses: LossSums
+    outcome: Outcome
+    sketches: Floats
+
+    def __add__(self, other: "_Scores") -> "_Scores":
+        return _Scores(
+            self.losses + other.losses, self.outcome + other.outcome, self.sketches + other.sketches
+        )
+
+
+def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[str, Any]:
+    """The figures of each fold, oldest first, and of all together. The job's holdout plays no part.
+
+    Calibrated intervals come from the errors of the folds before, so they take one fold more.
+    """
+    extra = int(spec.intervals == "calibrated")
+    count = settings.folds + extra
+    # `auto` searches without the rows of any fold, which this holdout keeps back.
+    spec = spec.model_copy(update={"holdout": Holdout(by=settings.by, last=count * span(settings.horizon))})
+    opened = Source.opened(source, searched(source, spec, None).spec)
+    timeline = Timeline.of(opened.table, settings.by, "backtest", spec.timezone)
+    rows = all_rows(opened, is_saved=False).measured(settings.by, {})
+    edges = [timeline.before(rows.rows.latest, settings.horizon, back) for back in range(count, -1, -1)]
+    if rows.rows.earliest > edges[0]:
+        raise NoRowsError(
+            f"{count} spans of {settings.horizon} reach back to {timeline.shown(edges[0])}, and no row is that "
+            "early. Lower `backtest.folds` or `backtest.horizon`."
+        )
+    models = list(prefix_models(rows, settings.by, edges[:-1]))
+    scored = _scored_rows(rows, settings.by, edges)
+    if extra:
+        models = list(_calibrated(models, _scores(scored, models, settings.interval)))
+    scores = _scores(scored, models, settings.interval)[extra:]
+    folds = [
+        {
+            "start": timeline.shown(start),
+            "end": timeline.shown(end),
+            "rows_fitted": model.counts.rows,
+            "targets": _figures(spec, each),
+        }
+        for start, end, model, each in zip(
+            edges[extra:-1], edges[extra + 1 :], models[extra:], scores, strict=True
+        )
+    ]
+    pooled = reduce(add, scores)
+    warnings = [*dict.fromkeys(warning for model in models[extra:] for warning in model.warnings)][:5]
+    return jsonable(
+        {
+            "by": settings.by,
+            "interval": settings.interval,
+            "intervals": "normal" if models[-1].sketches is None else "calibrated",
+            "folds": folds,
+            "targets": _figures(spec, pooled),
+            "warnings": [*warnings, *pooled.outcome.doubts()],
+        }
+    )
+
+
+def _scored_rows(rows: TrainingRows, time: str, edges: Sequence[float]) -> RowSet:
+    """The rows past the first edge. Fold k + 1 of them is the span that model k predicts."""
+    spec = rows.source.spec
+    return rows.periods(time, edges, spec.pipeline(spec.inputs() | Request((*spec.target, time))))
+
+
+def _scores(rows: RowSet, models: Sequence[Fitted], level: float) -> list[_Scores]:
+    """One pass, in which each span's rows go to its own model."""
+    judges = [Judge(model, level) for model in models]
+    work = partial(_partition_scores, judges, rows.pipeline)
+    return rows.reduced("Backtesting", work, lambda left, right: list(map(add, left, right)))
+
+
+def _partition_scores(judges: Sequence[Judge], pipeline: RowPipeline, part: PartitionInput) -> list[_Scores]:
+    targets = len(judges[0].scorer.targets)
+    scores = [_Scores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)))] * len(judges)
+    for block in pipeline.kept(part, RowCounts()):
+        for fold, own in by_fold(block):
+            scores[fold - 1] = sum(
+                map(partial(_batch_scores, judges[fold - 1]), batches(own)), scores[fold - 1]
+            )
+    return scores
+
+
+def _batch_scores(judge: Judge, batch: Block) -> _Scores:
+    found = judge.losses(batch)
+    return _Scores(
+        found.sums(), found.outcome, np.array([sketch.sketch(each) for each in found.standardised])
+    )
+
+
+def _calibrated(models: Sequence[Fitted], scores: Sequence[_Scores]) -> Iterator[Fitted]:
+    """Each model with the quantiles of all the errors made before its start, once there are enough."""
+    yield models[0]
+    sketches = np.zeros((1, 1))
+    for model, before in zip(models[1:], scores, strict=False):
+        sketches = sketches + before.sketches
+        if sketches.sum(axis=1).min() >= FEWEST_TO_CALIBRATE:
+            yield replace(model, sketches=sketches)
+        else:
+            too_few = (
+                f"Folds with fewer than {FEWEST_TO_CALIBRATE} scored rows before them have normal intervals."
+            )
+            yield replace(model, warnings=[*model.warnings, too_few])
+
+
+def _figures(spec: ModelSpec, scores: _Scores) -> dict[str, Any]:
+    return {name: scores.losses.figures(target) for target, name in enumerate(spec.target)}

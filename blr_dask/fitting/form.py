@@ -1,0 +1,56 @@
+"""Whether a fit keeps its statistic dense, or by the levels of its largest factor."""
+
+from dataclasses import dataclass
+
+from blr_dask.features.map import FeatureMap
+from blr_dask.model_spec import ModelSpec
+from blr_dask.noise.ar1 import Ar1Noise
+from blr_dask.noise.blocks import BlockNoise
+from blr_dask.statistics.layout import LevelLayout
+
+FEWEST_LEVELS = 1500  # for fewer the dense solve is quick, and its passes and predictions are quicker
+
+
+@dataclass(frozen=True)
+class Form:
+    """The `layout` of the factor that is eliminated, if one is. `remark` tells a refusal what became of it."""
+
+    layout: LevelLayout | None = None
+    remark: str = ""
+
+
+def chosen_form(spec: ModelSpec, features: FeatureMap, is_root: bool) -> Form:
+    """The largest factor is eliminated if it has many levels, holds a third of the weights, and nothing forbids it."""
+    many = [name for name, labels in features.levels.items() if len(labels) >= FEWEST_LEVELS]
+    if not many:
+        return Form()
+    owned = {name: features.level_columns(name) for name in many}
+    column = max(many, key=lambda name: (owned[name].size, name))
+    factor = f"column {column!r} ({len(features.levels[column]):,} levels)"
+    if obstacle := _obstacle(spec, features, column, is_root):
+        return Form(
+            remark=f"Only an eliminated factor may be larger, and {factor} cannot be eliminated: {obstacle}."
+        )
+    if 3 * owned[column].size < features.size:
+        return Form()
+    layout = LevelLayout.of(owned[column], features.size + len(spec.target))
+    second = [name for name in many if name != column]
+    others = f", but {max(second, key=lambda name: owned[name].size)!r} counts" if second else ""
+    return Form(layout, f"One factor can be eliminated: {factor} does not count{others}.")
+
+
+def _obstacle(spec: ModelSpec, features: FeatureMap, column: str, is_root: bool) -> str | None:
+    if features.crossed(column):
+        return "it is in a product with another factor, or with `cells: seen`"
+    if not spec.prior.can_eliminate:
+        return (
+            "that needs the `evidence` prior, a `normal` one with one number and no mean, or a `penalty` "
+            "with q = 2 and a positive number as its strength"
+        )
+    if isinstance(spec.noise, BlockNoise):
+        return "`blocks` noise joins the rows of several levels"
+    if isinstance(spec.noise, Ar1Noise) and (spec.noise.series != column or spec.missing == "keep"):
+        return "`ar1` noise joins the rows of several levels, unless it is the `series` and `missing` is not `keep`"
+    if is_root:
+        return "the square-root form (QR) is dense; centre the inputs, or give `solver: gram`"
+    return None

@@ -1,0 +1,138 @@
+"""How a source's rows fall into groups, into the lanes of AR(1) series, and into shards."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from dask.utils import format_bytes
+
+from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Block, Integers
+from blr_dask.errors import BlrError, listing
+from blr_dask.execution.memory import Limits
+from blr_dask.fitting.training_rows import Source
+from blr_dask.model_spec import ModelSpec
+from blr_dask.noise import Ar1Noise
+from blr_dask.noise.base import Shape
+from blr_dask.per import hashed
+from blr_dask.sources import Table
+
+MOST_FEATURES = 300
+_SHARD_CELLS = 2**17
+_HELD = 5  # a worker holds about this many tasks' statistics, as they wait, merge and are solved
+_ROWS_A_CELL, _SHARDED_ROWS, _MOST_ROWS = 64, 2**21, 2**25
+
+
+@dataclass(frozen=True)
+class Layout:
+    """If `per` names dimensions of a grid, `cells` has their lengths, in the grid's order, and keys count cells.
+
+    Otherwise keys are hashes. A lane is a line of the grid `along` an axis, or else a group.
+    """
+
+    per: tuple[str, ...]
+    sizes: Mapping[str, int]
+    cells: Mapping[str, int]
+    along: Axis | None
+
+    @staticmethod
+    def of(spec: ModelSpec, shape: Shape) -> "Layout":
+        """Refuses AR(1) noise whose series would not each lie in one group."""
+        sizes, noise, along = shape.sizes, spec.noise, None
+        is_grid = len(sizes) > 1 and set(spec.per) <= set(sizes)
+        if isinstance(noise, Ar1Noise):
+            along, others = noise.axis(shape), [name for name in sizes if name not in spec.per]
+            if is_grid and len(others) == 1 and not (noise.along or noise.series):
+                along = Axis.of(sizes, others[0])
+            if along and (not is_grid or along.name in spec.per):
+                raise BlrError(
+                    f"The `ar1` noise runs along {along.name!r}, so `per` can name only the grid's other "
+                    f"dimensions: {listing(name for name in sizes if name != along.name)}."
+                )
+            if not (along or noise.series) and sum(size > 1 for size in sizes.values()) > 1:
+                raise BlrError(
+                    f"Name the dimension of the series in `noise.along`: one of {listing(others)}."
+                )
+        cells = {name: size for name, size in sizes.items() if name in spec.per} if is_grid else {}
+        return Layout(spec.per, dict(sizes), cells, along)
+
+    @property
+    def shards(self) -> int:
+        """Into how many runs of cells the statistic is cut, each of which is merged and solved apart."""
+        return -(-math.prod(self.cells.values()) // _SHARD_CELLS)
+
+    @property
+    def _cells_come_first(self) -> bool:
+        """Whether the first dimension is among the cells, so that a partition meets few of them."""
+        return next(iter(self.sizes)) in self.cells
+
+    def sweeps(self, cell_bytes: int, room: int) -> list[range]:
+        """The shards, in runs that fit in `room`. Each run takes a reading of the rows."""
+        if self._cells_come_first:
+            return [range(self.shards)]
+        step = max(room // (_HELD * cell_bytes * _SHARD_CELLS), 1)
+        return [range(self.shards)[start : start + step] for start in range(0, self.shards, step)]
+
+    @property
+    def least_rows(self) -> int:
+        """The fewest rows that make a partition worth the statistics that it sends on."""
+        if self._cells_come_first:
+            return _SHARDED_ROWS if self.shards > 1 else 0
+        return min(_ROWS_A_CELL * math.prod(self.cells.values()), _MOST_ROWS)
+
+    @property
+    def follows_offsets(self) -> bool:
+        """Whether keys change with the rows that come before, as they do if they count the first dimension."""
+        return self._cells_come_first or bool(self.along and self.along.length)
+
+    def refuse_large(self, features: int, targets: int) -> None:
+        """Refuse too many features, and posteriors of a grid that the client cannot hold."""
+        groups = math.prod(self.cells.values())
+        if features > MOST_FEATURES:
+            raise BlrError(
+                f"The model has {features:,} features, and with `per` the limit is {MOST_FEATURES}. Use "
+                "smaller terms, or `max_features` for `auto`; or take products with a `categorical` term instead."
+            )
+        if (needed := 8 * groups * targets * features * (features + 8)) > (has := Limits.here().client):
+            raise BlrError(
+                f"The posteriors of {groups:,} groups with {features} features need {format_bytes(needed)} on the "
+                f"client, which has {format_bytes(has)}. Use fewer features, or fit a part of the grid at a time."
+            )
+
+    def shard_of(self, keys: Integers) -> Integers:
+        """The shard of each cell."""
+        return keys // _SHARD_CELLS
+
+    def keys(self, block: Block) -> Integers:
+        """The key of each row's group."""
+        return (
+            self._cells(block.positions) if self.cells else hashed([block.levels[name] for name in self.per])
+        )
+
+    def lanes(self, block: Block) -> Integers:
+        """The key of each row's lane."""
+        return self.along.lines(block.positions) if self.along else self.keys(block)
+
+    def owners(self, lanes: Integers) -> Integers:
+        """The key of each lane's group."""
+        if self.along is None:
+            return lanes
+        outer, inner = np.divmod(lanes, self.along.stride)
+        return self._cells(outer * self.along.stride * self.sizes[self.along.name] + inner)
+
+    def _cells(self, positions: Integers) -> Integers:
+        if len(others := [name for name in self.sizes if name not in self.cells]) == 1:
+            return Axis.of(self.sizes, others[0]).lines(positions)
+        steps = [Axis.of(self.sizes, name).steps(positions) for name in self.cells]
+        return np.ravel_multi_index(steps, tuple(self.cells.values()))
+
+
+def shape_of(table: Table) -> Shape:
+    """What a noise model may know of a source."""
+    return Shape(table.sizes, tuple(name for name in table.sizes if table.kinds.get(name) == "date"))
+
+
+def least_group_rows(source: Source) -> int:
+    """The fewest rows of a partition that `per` calls for; 0 without it."""
+    return Layout.of(source.spec, shape_of(source.table)).least_rows if source.spec.per else 0

@@ -1,0 +1,163 @@
+"""The fit loop: from a set of rows to the posterior. Every pass and every solve starts in this file."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from dask.utils import format_bytes
+
+from blr_dask.errors import BlrError
+from blr_dask.execution.memory import Limits
+from blr_dask.features.base import State
+from blr_dask.fitted import Fitted, Placement
+from blr_dask.fitting import preparation, staleness
+from blr_dask.fitting.accumulate import PLAIN
+from blr_dask.fitting.groups.layout import Layout, shape_of
+from blr_dask.fitting.partition_statistics import PartitionStatistics
+from blr_dask.fitting.passes import Pass, Passes, loss_warnings
+from blr_dask.fitting.preparation import Prepared
+from blr_dask.fitting.solver import Solution
+from blr_dask.fitting.survey import Findings
+from blr_dask.fitting.training_rows import TrainingRows
+from blr_dask.noise import Ar1Noise
+from blr_dask.noise.base import MeanModel
+from blr_dask.storage.cache import StatisticsCache
+
+log = logging.getLogger("blr_dask")
+_COPIES_OF_ENDS = 10  # those that wait to be merged, and a merge's own
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A fit's model, and how many source rows its last pass read. If nothing was new, it is the earlier model."""
+
+    fitted: Fitted
+    rows_read: int
+
+
+def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    """Survey, estimate the noise, accumulate and solve. An update does all afresh if it finds itself outdated."""
+    done = (_fit_each_group if training.source.spec.per else _fit_pooled)(training, cache, earlier)
+    inventory = replace(done.fitted.inventory, generation=cache.generation if cache else None)
+    fitted = replace(done.fitted, inventory=inventory)
+    if earlier:
+        fitted = replace(fitted, placement=earlier.placement)
+        if reason := staleness.why_outdated(fitted):
+            log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
+            again = fit_rows(training, cache, None)
+            if not earlier.notes:
+                return again
+            kept = "The rows on which `auto` chose the terms have changed. Run `blr fit` to search again."
+            return replace(again, fitted=replace(again.fitted, warnings=[*again.fitted.warnings, kept]))
+        fitted = replace(fitted, warnings=[*fitted.warnings, *staleness.drift_warnings(fitted)])
+    return Fit(fitted, done.rows_read)
+
+
+def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    spec = training.source.spec
+    prepared = preparation.extend(training, earlier, cache) if earlier else preparation.place(training, cache)
+    if not earlier:
+        training = training.suited_to(prepared.features)
+    prepared.checked(training)
+    _refuse_many_series(training, prepared)
+    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.root_reason)
+    noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
+    done, solution = passes.fit(
+        spec.noise.whitener(noise_state), spec.noise.known_variance, spec.noise.whitens
+    )
+    fitted = assembled(training, prepared, noise_state, done, solution, passes.root_reason)
+    return Fit(fitted, done.rows_read)
+
+
+def _refuse_many_series(training: TrainingRows, prepared: Prepared) -> None:
+    """Along a grid, each run of partitions holds the first and the last row of every series that it meets."""
+    noise, table = training.source.spec.noise, training.source.table
+    if not isinstance(noise, Ar1Noise) or (axis := noise.axis(shape_of(table))) is None:
+        return
+    needed = (
+        _COPIES_OF_ENDS * 2 * 8 * axis.stride * (prepared.features.size + len(training.source.spec.target))
+    )
+    if needed > (room := Limits.here().worker):
+        raise BlrError(
+            f"`ar1` noise along {axis.name!r} follows {axis.stride:,} series at once, which with "
+            f"{prepared.features.size:,} features needs {format_bytes(needed)} on a worker that has "
+            f"{format_bytes(room)}. Use fewer features, make {axis.name!r} the last dimension, or raise "
+            "`cluster.memory`."
+        )
+
+
+def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    from blr_dask.fitting.groups import fitting as groups  # which loads the compiler
+
+    layout = Layout.of(training.source.spec, shape_of(training.source.table))
+    prepared = (
+        groups.extend(training, earlier, layout, cache) if earlier else preparation.place(training, cache)
+    )
+    found = groups.fit_groups(training, prepared, layout, cache)
+    counts = found.done.census.findings.counts
+    masked = round(found.models.masked_share * counts.seen)  # which have a warning of their own
+    done = Pass(
+        sums=PartitionStatistics(),
+        findings=Findings(replace(counts, dropped=max(counts.dropped - masked, 0))),
+        cache_keys=found.done.cache_keys,
+        warnings=found.warnings,
+    )
+    solution = Solution([], [], found.loss)
+    fitted = assembled(training, prepared, found.noise_state, done, solution, found.root_reason)
+    return Fit(replace(fitted, counts=counts, groups=found.models), found.done.rows_read)
+
+
+def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
+    """The noise model's state, after the rounds that it needs: none, one for rho, or several for learned noise."""
+    spec, work = training.source.spec, prepared.accumulation(training)
+    estimate = spec.noise.estimate(
+        MeanModel(work.features, work.target_shifts, shape_of(training.source.table)), prepared.noise_features
+    )
+    if estimate.on_sample and not (prepared.sample and prepared.sample.rows):
+        raise BlrError(
+            "Too few rows are left to learn the noise from. Use constant noise, or keep more rows."
+        )
+    on_sample = prepared.sample and Passes(spec, work, prepared.sample, root_reason=prepared.root_reason)
+    while estimate.state is None:
+        passes = on_sample if on_sample and estimate.on_sample else on_all
+        if weighting := estimate.weighting():
+            estimate = estimate.given(passes.fit(*weighting)[1].posteriors)
+        estimate = estimate.concluded(passes.measure(estimate))
+    return estimate.state
+
+
+def assembled(
+    training: TrainingRows,
+    prepared: Prepared,
+    noise_state: State,
+    done: Pass,
+    solution: Solution,
+    root_reason: str | None,
+) -> Fitted:
+    """The model that a last pass and its solution make, with their warnings."""
+    spec, table, counts = training.source.spec, training.source.table, done.findings.counts
+    warnings = [*spec.noise.check(table.sizes), *prepared.warnings, *counts.warnings()]
+    warnings += [*noise_state.get("warnings", ()), *done.warnings, *loss_warnings(solution.loss)]
+    for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):
+        found = posterior.warnings + spec.noise.doubts(posterior)
+        warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
+    derived, stored = spec.derivation.divided(training.source.request)
+    spans = {span.key: (span.name, span.stop) for span in training.rows.spans if span.key}
+    return Fitted(
+        spec=spec,
+        features=prepared.features,
+        noise_state=noise_state,
+        centres=prepared.centres,
+        statistics=solution.statistics,
+        plain=next(iter(done.sums.folds(PLAIN)), None),
+        posteriors=solution.posteriors,
+        counts=counts,
+        split=training.split,
+        traits={
+            name: table.traits[name] for name in (*stored.names, *spec.derivation.of(derived.names).inputs)
+        },
+        dates=tuple(name for name in training.source.request.numbers if table.kinds[name] == "date"),
+        inventory=replace(training.inventory(), cache_keys=done.cache_keys),
+        placement=Placement(counts.ranges, spans, staleness.noise_levels(solution.posteriors)),
+        root_reason=root_reason,
+        warnings=warnings,
+    )

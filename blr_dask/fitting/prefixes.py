@@ -1,0 +1,132 @@
+"""The models of all rows up to each of several points in time, from one statistic for each period between them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, takewhile
+from math import inf
+from operator import add
+
+from blr_dask.execution.memory import Limits
+from blr_dask.execution.row_sets import by_fold
+from blr_dask.fitted import Fitted
+from blr_dask.fitting import preparation, staleness
+from blr_dask.fitting.loop import assembled, estimate_noise, fit_rows
+from blr_dask.fitting.partition_statistics import PartitionStatistics
+from blr_dask.fitting.passes import Pass, Passes
+from blr_dask.fitting.preparation import Prepared
+from blr_dask.fitting.solver import Solution
+from blr_dask.fitting.survey import Finder, Findings
+from blr_dask.fitting.training_rows import TrainingRows
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.split import Periods
+
+log = logging.getLogger("blr_dask")
+
+
+def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Iterator[Fitted]:
+    """For each of the rising `ends`, the model of the rows with `time` up to it.
+
+    As in a run of nightly updates, a model keeps the knots and the learned noise of the one before, while
+    those suit its rows. Where statistics of periods would not add up to a fit, each model is fitted alone.
+    """
+    spec = rows.source.spec
+    is_tied = spec.per or spec.noise.is_correlated or spec.prior.fold_count > 1
+    if is_tied or time in staleness.placed_columns(spec.all_terms):
+        log.info(
+            "Each fold is fitted alone, for `per`, correlated noise, cross-validation or knots along %s.",
+            time,
+        )
+        yield from (fit_rows(rows.until(time, end), None, None).fitted for end in ends)
+        return
+    while ends:
+        models = _sharing_a_pass(rows, time, ends)
+        yield from models
+        ends = ends[len(models) :]
+
+
+def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> list[Fitted]:
+    """The first model, and as many more as its knots suit and the workers have room for."""
+    spec, first = rows.source.spec, rows.until(time, ends[0])
+    prepared = preparation.place(first, None)
+    passes = Passes(spec, prepared.accumulation(first), first.rows, root_reason=prepared.root_reason)
+    noise_state = estimate_noise(first, prepared, passes)
+    limits = Limits.here()
+    room = (limits.worker - prepared.checked(first).worker(limits.threads)) // (
+        100 * prepared.features.size**2
+    )
+    findings = _findings(rows, prepared, time, ends[: max(room, 1)])
+    placed = findings[0].counts.ranges
+    findings = list(
+        takewhile(lambda each: not staleness.outgrown(spec.all_terms, placed, each.counts.ranges), findings)
+    )
+    maps = [prepared.features.extended(each.survey(first.rows.pipeline.columns)) for each in findings]
+    layouts = [replace(prepared, features=each).accumulation(first).layout for each in maps]
+    count = len([*takewhile(lambda layout: (layout is None) == (layouts[0] is None), layouts)])
+    maps, findings = maps[:count], findings[:count]  # one pass gives statistics of one form
+    last = rows.until(time, ends[count - 1])
+    pipeline = replace(last.rows.pipeline, folds=Periods(time, tuple(ends[: len(maps)])))
+    last = replace(last, rows=replace(last.rows, pipeline=pipeline))
+    whole = replace(prepared, features=maps[-1])
+    whole.checked(last)
+    passes = Passes(spec, whole.accumulation(last), last.rows, root_reason=passes.root_reason)
+    whitener = spec.noise.whitener(noise_state)
+    while True:
+        sums = passes.accumulate("Fitting", whitener, passes.is_root).sums
+        solutions: list[Solution] = []
+        for fold, features in enumerate(maps):
+            own = _up_to(sums, fold)
+            if features.size < maps[-1].size:
+                moved = PartitionStatistics.from_tree(
+                    own.as_tree(maps[-1]), features, len(spec.target), passes.is_root, layouts[fold]
+                )
+                assert moved, "the map has every feature that these rows use"
+                own = moved
+            starts = solutions[-1].posteriors if solutions else ()
+            solver = replace(passes.solver, features=features)
+            solutions.append(solver.solve(own, whitener.key_for, spec.noise.known_variance, starts))
+        if not passes.switch_to_qr(max(each.loss for each in solutions)):
+            break
+    return [
+        assembled(
+            last,
+            replace(prepared, features=features),
+            noise_state,
+            Pass(PartitionStatistics(), found),
+            solution,
+            passes.root_reason,
+        )
+        for features, found, solution in zip(maps, findings, solutions, strict=True)
+    ]
+
+
+def _up_to(sums: PartitionStatistics, last_fold: int) -> PartitionStatistics:
+    """The folds up to this one, as one."""
+    total = PartitionStatistics(reached=sums.reached)
+    for (key, fold), statistic in sorted(sums.statistics.items()):
+        if fold <= last_fold:
+            total += PartitionStatistics({(key, 0): statistic})
+    return total
+
+
+def _findings(rows: TrainingRows, prepared: Prepared, time: str, ends: Sequence[float]) -> list[Findings]:
+    """What the rows up to each end hold. Those up to the first are read only if its survey did not."""
+    pipeline = replace(rows.until(time, ends[0]).rows.pipeline, audits_all=False)
+    read = rows.periods(time, [*ends, inf], pipeline)
+    if prepared.findings is None:
+        read = replace(rows.rows, pipeline=read.pipeline)
+    finder = Finder(prepared.features.terms, prepared.features.states)
+    work = partial(_found_by_fold, finder, read.pipeline, len(ends) + 1)
+    first, *later, _ = read.reduced("Surveying", work, lambda left, right: list(map(add, left, right)))
+    return list(accumulate([prepared.findings or first, *later]))
+
+
+def _found_by_fold(finder: Finder, pipeline: RowPipeline, count: int, part: PartitionInput) -> list[Findings]:
+    found = [Findings()] * count
+    for block in pipeline.kept(part, RowCounts()):
+        for fold, own in by_fold(block):
+            found[fold] += replace(finder(own), counts=RowCounts.of(own, pipeline.columns))
+    return found

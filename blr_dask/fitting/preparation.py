@@ -1,0 +1,169 @@
+"""From the training rows to the feature maps: all that comes before the accumulation."""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.arrays.threads import single_threaded
+from blr_dask.errors import NoRowsError
+from blr_dask.execution import graph, reuse
+from blr_dask.execution.memory import Limits, Projection
+from blr_dask.execution.row_sets import SAMPLE_ROWS, RowSet
+from blr_dask.features.categorical import spelling_warnings
+from blr_dask.features.map import FeatureMap
+from blr_dask.features.warnings import survey_warnings
+from blr_dask.fitted import Fitted
+from blr_dask.fitting.accumulate import Accumulation
+from blr_dask.fitting.form import chosen_form
+from blr_dask.fitting.memory import projected
+from blr_dask.fitting.survey import Finder, Findings, Surveyor
+from blr_dask.fitting.training_rows import TrainingRows
+from blr_dask.model_spec import ModelSpec
+from blr_dask.solvers.priors import Evidence
+from blr_dask.storage.cache import StatisticsCache
+
+log = logging.getLogger("blr_dask")
+_HEAD_ROWS, _MOST_POSITIONS = 1024, 2**22
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The maps of the mean and of the noise, the targets' `centres`, and what the survey left.
+
+    `root_reason` says why the fit starts in the square-root form. `surveys` counts the passes made, and
+    `findings` are theirs if they placed the terms on every row.
+    """
+
+    features: FeatureMap
+    noise_features: FeatureMap
+    centres: Floats
+    root_reason: str | None
+    warnings: list[str]
+    sample: Block | None = None
+    surveys: int = 0
+    findings: Findings | None = None
+
+    def accumulation(self, training: TrainingRows) -> Accumulation:
+        """The work of a pass over these rows, with no whitening yet."""
+        shifts = self.centres * self.features.intercept
+        spec = training.source.spec
+        layout = chosen_form(spec, self.features, self.root_reason is not None).layout
+        return Accumulation(self.features, spec.target, shifts, training.rows.pipeline, layout=layout)
+
+    def checked(self, training: TrainingRows) -> Projection:
+        """The memory that the fit will need. Refuses what cannot fit, and a prior of another size."""
+        spec, reading, count = training.source.spec, training.source.read_bytes, len(training.rows.partitions)
+        form = chosen_form(spec, self.features, self.root_reason is not None)
+        both = (
+            projected(reading, spec, self.features, count, form),
+            projected(reading, spec, self.noise_features, count),
+        )
+        for each in both:
+            each.refuse_beyond(Limits.here())
+        projection = max(both, key=lambda each: each.client)
+        spec.prior.check(self.features.size - self.features.intercept)
+        return projection
+
+
+def survey(rows: RowSet, surveyor: Surveyor, cache: StatisticsCache | None) -> Findings:
+    """One pass of the survey."""
+    surveyor = replace(surveyor, generation=cache.generation if cache else None)
+    found = reuse.reduced(
+        "Surveying", surveyor, rows.table, rows.pipeline.request, rows.partitions, cache
+    ).result
+    if not found.counts.rows:
+        raise NoRowsError(f"No rows are left to fit. {found.counts.why_empty()}.")
+    return found
+
+
+def sampling_survey(rows: RowSet, surveyor: Surveyor, wanted: int, cache: StatisticsCache | None) -> Findings:
+    """A survey that samples about `wanted` rows. It takes a second pass if so few are kept that it fell far short."""
+    found = survey(rows, replace(surveyor, positions=rows.sample_positions(wanted)), cache)
+    if 2 * sum(block.rows for block in found.samples) >= min(wanted, found.counts.rows):
+        return found
+    positions = rows.sample_positions(min(wanted * rows.rows // found.counts.rows, _MOST_POSITIONS))
+    return survey(rows, replace(surveyor, positions=positions), cache)
+
+
+def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
+    """Place every term on the rows: on the first few if they will do, or else after a survey of all."""
+    spec, rows = training.source.spec, training.rows
+    for term in spec.all_terms:
+        term.check_kinds(rows.table.kinds)
+    surveyor = Surveyor(rows.pipeline, Finder(spec.all_terms), Limits.here())
+    found, surveys = Findings(), 0
+    if not (spec.noise.sample_rows or spec.missing == "keep" or any(t.needs_survey for t in spec.all_terms)):
+        found = _glance(rows, replace(surveyor, positions=np.arange(_HEAD_ROWS)))
+    if not found.counts.rows:
+        wanted = max(SAMPLE_ROWS, spec.noise.sample_rows, *(term.sample_rows for term in spec.all_terms))
+        found, surveys = sampling_survey(rows, surveyor, wanted, cache), 1
+    of_noise = found.survey(rows.pipeline.columns, origin_free=True)
+    of_mean = replace(of_noise, origin_free=isinstance(spec.prior, Evidence))
+    with single_threaded():
+        states = [term.learn(of_mean) for term in spec.features] + [
+            term.learn(of_noise) for term in spec.noise.terms
+        ]
+    if any(term.needs_cells for term in spec.all_terms):  # cells depend on the knots
+        cells = survey(rows, replace(surveyor, finder=Finder(spec.all_terms, states)), cache).cells
+        found, surveys = replace(found, cells=cells), surveys + 1
+        states = [
+            term.extended(state, replace(of_mean, cells=cells))
+            for term, state in zip(spec.all_terms, states, strict=True)
+        ]
+    count, keeps = len(spec.features), spec.missing == "keep"
+    features = FeatureMap(spec.features, states[:count], spec.intercept, keeps)
+    noise_features = FeatureMap(spec.noise.terms, states[count:], True, keeps)
+    return Prepared(
+        features=features,
+        noise_features=noise_features,
+        centres=np.array([of_mean.middle(target) for target in spec.target]),
+        root_reason=_reason_for_root(spec, features),
+        warnings=[
+            *spelling_warnings(noise_features.levels | features.levels),
+            *survey_warnings(spec.all_terms, states, of_mean),
+        ],
+        sample=of_mean.sample,
+        surveys=surveys,
+        findings=replace(found, samples=()) if surveys else None,
+    )
+
+
+def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | None) -> Prepared:
+    """The earlier map, on the levels that the source holds now. A prior of fixed size keeps those that left."""
+    spec, rows, features = training.source.spec, training.rows, earlier.features
+    prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.root_reason, [])
+    if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
+        return prepared
+    accumulation = replace(
+        prepared.accumulation(training),
+        whitener=spec.noise.whitener(earlier.noise_state),
+        is_root=earlier.root_reason is not None,
+        adds_plain=spec.noise.whitens,
+        generation=cache.generation if cache else None,
+    )
+    finder = Finder(features.terms, features.states)
+    found = survey(
+        rows, Surveyor(rows.pipeline, finder, Limits.here(), statistics_key=accumulation.key), cache
+    )
+    features = features.extended(found.survey(rows.pipeline.columns), keeps_all=spec.prior.has_fixed_size)
+    return replace(prepared, features=features, warnings=spelling_warnings(features.levels), surveys=1)
+
+
+def _glance(rows: RowSet, surveyor: Surveyor) -> Findings:
+    first = rows.partitions[0][0]
+    head = replace(first, stop=min(rows.table.files[first.file].rows, _HEAD_ROWS))
+    return graph.computed(graph.tasks("survey", surveyor, rows.table, rows.pipeline.request, [(head,)])[0])
+
+
+def _reason_for_root(spec: ModelSpec, features: FeatureMap) -> str | None:
+    """What is plain before any pass. A sparse product with a distant input looks exactly singular in ΦᵀΦ."""
+    if spec.solver != "auto":
+        return "the job asks for it" if spec.solver == "qr" else None
+    for basis in features.bases:
+        if basis.slots and basis.amplification > spec.prior.tolerated:
+            reason = f"the inputs of {basis.label} lie far from zero, and a product cannot be shifted"
+            log.info("Using the square-root form (QR): %s.", reason)
+            return reason
+    return None

@@ -1,0 +1,189 @@
+"""From the merged statistics to each target's posterior, on the client."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from blr_dask.arrays.block import Floats
+from blr_dask.arrays.threads import single_threaded
+from blr_dask.errors import BlrError
+from blr_dask.features.map import FeatureMap
+from blr_dask.fitting.memory import fits_densely
+from blr_dask.fitting.partition_statistics import PartitionStatistics
+from blr_dask.solvers.conditioning import amplification
+from blr_dask.solvers.covariance import squares
+from blr_dask.solvers.levels.problem import level_problems
+from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.priors import Evidence, Prior
+from blr_dask.solvers.problem import Problem, problems
+from blr_dask.statistics.by_level import LevelStatistic
+from blr_dask.statistics.statistic import Statistic
+
+_THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
+_WIDEST_WEIGHTS = _DOUBTFUL_LOSS = 1e10
+
+
+class Loss(NamedTuple):
+    """How far the Gram form magnified rounding, and why."""
+
+    magnification: float = 1.0
+    cause: str = ""
+
+    def describe(self) -> str:
+        """As a clause for a message."""
+        digits = min(np.log10(self.magnification), 16)
+        return f"the Gram form loses about {digits:.0f} of 16 digits, since {self.cause}"
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A statistic and a posterior for each target, and the worst loss among them."""
+
+    statistics: list[Statistic]
+    posteriors: list[Posterior]
+    loss: Loss
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The job's prior on a feature map. It reads no rows."""
+
+    prior: Prior
+    features: FeatureMap
+    target_shifts: Floats
+
+    def solve(
+        self,
+        sums: PartitionStatistics,
+        key_for: Callable[[int], str],
+        variance: float | None,
+        starts: Sequence[Posterior] = (),
+    ) -> Solution:
+        """Each target's posterior, from the statistic that `key_for` names. A search may begin at `starts`."""
+        keys = [key_for(target) for target in range(len(self.target_shifts))]
+        statistics: dict[str, Statistic] = {}
+        posteriors: dict[int, Posterior] = {}
+        losses = [Loss()]
+        for key in dict.fromkeys(keys):
+            folds, targets = sums.folds(key), [target for target, own in enumerate(keys) if own == key]
+            whole = statistics[key] = _whole(folds)
+            with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
+                fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
+                for target, (found, loss) in zip(targets, fits, strict=True):
+                    posteriors[target] = _sharing_forms(
+                        _marked_if_delicate(found, whole), posteriors.get(target - 1)
+                    )
+                    losses.append(loss)
+            spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
+            if spread > _WIDEST_WEIGHTS and not whole.is_root:
+                losses.append(Loss(spread, "the noise variances differ hugely"))
+        loss, found_all = max(losses), [posteriors[target] for target in range(len(keys))]
+        if not self._has_remedy(statistics[keys[0]], loss):
+            found_all, loss = [_doubted(each, loss) for each in found_all], Loss()
+        return Solution([statistics[key] for key in keys], found_all, loss)
+
+    def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
+        """Summed over the targets. The `evidence` prior stands in for one that has none."""
+        return sum(fit.figures["log_evidence"] or 0.0 for fit, _ in self._trial_fits(statistic, variance))
+
+    def loss(self, statistic: Statistic, variance: float | None) -> Loss:
+        """What a solve of this statistic would lose, and the square-root form would not."""
+        loss = max(each for _, each in self._trial_fits(statistic, variance))
+        return loss if self._has_remedy(statistic, loss) else Loss()
+
+    def _has_remedy(self, statistic: Statistic, loss: Loss) -> bool:
+        """Whether the square-root form, which is dense, could be had if this loss calls for it."""
+        if loss.magnification <= self.prior.tolerated or not isinstance(statistic, LevelStatistic):
+            return True
+        return fits_densely(self.features.size, len(self.target_shifts))
+
+    def _trial_fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Posterior, Loss]]:
+        prior = self.prior if self.prior.has_evidence else Evidence()
+        with single_threaded():
+            return list(self._fits(prior, statistic, variance, range(len(self.target_shifts))))
+
+    def _fits(
+        self,
+        prior: Prior,
+        statistic: Statistic,
+        variance: float | None,
+        targets: Sequence[int],
+        splits: Sequence[tuple[list[Problem], list[Problem]]] = (),
+        starts: Sequence[Posterior] = (),
+    ) -> Iterator[tuple[Posterior, Loss]]:
+        """Each of these targets' posterior, and what the Gram form lost of it."""
+        structure = self.features.structure
+        if isinstance(statistic, LevelStatistic):
+            by_level = level_problems(statistic, self.features.intercept, variance, self.target_shifts)
+            wholes = [each.totals for each in by_level]
+        else:
+            by_level, wholes = [], self._problems(statistic, variance)
+        for target in targets:
+            start = starts[target] if starts else None
+            if by_level:
+                found = prior.solve_by_level(by_level[target], structure, start)
+            else:
+                found = prior.solve(
+                    wholes[target], structure, [(rest[target], own[target]) for rest, own in splits], start
+                )
+            yield (
+                found,
+                Loss()
+                if statistic.is_root
+                else Loss(*amplification(statistic, wholes[target], structure, found)),
+            )
+
+    def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
+        return problems(statistic, self.features.intercept, variance, self.target_shifts)
+
+    def _splits(
+        self, folds: list[Statistic], variance: float | None
+    ) -> list[tuple[list[Problem], list[Problem]]]:
+        """For each fold of a cross-validation, the problems of all the other rows and of its own."""
+        if self.prior.fold_count == 1:
+            return []
+        if len(folds) < 2:
+            raise BlrError(
+                "Cross-validation needs rows in two folds at least. Give `prior.strength` a number."
+            )
+        return [
+            (
+                self._problems(reduce(add, folds[:at] + folds[at + 1 :]), variance),
+                self._problems(own, variance),
+            )
+            for at, own in enumerate(folds)
+        ]
+
+
+def _whole(folds: Sequence[Statistic]) -> Statistic:
+    """Their sum. One by level gains every level, so that the posteriors can share its links."""
+    whole = reduce(add, folds)
+    return whole.on_levels(np.arange(whole.layout.count)) if isinstance(whole, LevelStatistic) else whole
+
+
+def _sharing_forms(posterior: Posterior, other: Posterior | None) -> Posterior:
+    """With another target's very covariance if it is equal, as under least squares and ridge."""
+    if other is None or not posterior.form.equals(other.form):
+        return posterior
+    return replace(posterior, form=other.form)
+
+
+def _doubted(posterior: Posterior, loss: Loss) -> Posterior:
+    if loss.magnification <= _DOUBTFUL_LOSS:
+        return posterior
+    warning = (
+        f"The answer is in doubt: {loss.describe()}, and the largest factor has too many levels for the "
+        "square-root form. Centre the inputs, and remove those that repeat others."
+    )
+    return replace(posterior, warnings=(*posterior.warnings, warning))
+
+
+def _marked_if_delicate(posterior: Posterior, statistic: Statistic) -> Posterior:
+    typical = np.exp(statistic.log_det / statistic.rows)
+    is_delicate = not squares(posterior.form.factor).max(initial=0.0) < 1e5 * typical
+    return replace(posterior, form=replace(posterior.form, is_delicate=is_delicate))

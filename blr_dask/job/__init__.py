@@ -1,6 +1,0 @@
-"""The job file, and the starter job that `blr init` writes."""
-
-from blr_dask.job.document import overridden
-from blr_dask.job.job import Gate, Job, Totals, load_job
-
-__all__ = ["Gate", "Job", "Totals", "load_job", "overridden"]

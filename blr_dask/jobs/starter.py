@@ -1,0 +1,196 @@
+"""`blr init`: a first job for a table, chosen from a sample of its rows."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.auto.columns import IDENTIFIER, Inputs, are_bounds, unfit
+from blr_dask.errors import BlrError
+from blr_dask.locations import absolute, redact
+from blr_dask.sources.opening import open_table
+from blr_dask.sources.options import DEFAULTS, ReadOptions
+from blr_dask.sources.sampling import sample
+from blr_dask.sources.schema import folded
+from blr_dask.sources.table import Request
+
+_FEWEST_ROWS_TO_HOLD_OUT = 50
+_FEW_ROWS = 5000  # a tenth of fewer might not be enough to calibrate the intervals
+_FEWEST_TIMES = 5
+_SKEWED = 1.5
+_NUMBER_OR_DATE = re.compile(r"[-+$€£]?\d[\d.,/: -]*%?")
+_TIME = re.compile(r"time|timestamp|date|year|epoch|period", re.IGNORECASE)
+_TIME_IF_SORTED = re.compile(r"t|(time.?)?step|(second|minute|hour|day|week|month|quarter)s?", re.IGNORECASE)
+_BIRTH = re.compile(r"birth|(^|[\W_])(born|dob)($|[\W_])", re.IGNORECASE)
+_ROW_NUMBER = "it numbers the rows"
+
+
+def _scalar(value: Any) -> str:
+    """YAML on one line that reads back as the same value: `no` and `007` stay text."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_scalar, value))}]"
+    if not isinstance(value, str):
+        return str(value).lower()
+    if re.fullmatch(r"[A-Za-z_/][\w./-]*", value, re.ASCII) and yaml.safe_load(value) == value:
+        return value
+    return yaml.safe_dump(value, default_style='"', width=2**30, allow_unicode=True).strip()
+
+
+def _falls(values: Floats) -> float:
+    """The share of rows whose value is below that of the row before."""
+    return float(np.mean(np.diff(values) < 0))
+
+
+def _is_time(name: str, kind: str, values: Floats) -> bool:
+    """Dates, or numbers that are named for time and run with the rows, as they do within a panel's units."""
+    if not np.isfinite(values).all() or len(np.unique(values)) < _FEWEST_TIMES:
+        return False
+    if kind == "date":
+        return not _BIRTH.search(name)
+    if _TIME.fullmatch(name):
+        return _falls(values) <= 1 / _FEWEST_TIMES
+    return bool(_TIME_IF_SORTED.fullmatch(name)) and _falls(values) == 0
+
+
+def _time_column(inputs: Inputs, rows: Block) -> str | None:
+    """Dates before numbers, and then the column that best follows the order of the rows."""
+    times = [name for name in inputs.numbers if _is_time(name, inputs.kinds[name], rows.numbers[name])]
+    return min(
+        times, key=lambda name: (inputs.kinds[name] != "date", _falls(rows.numbers[name])), default=None
+    )
+
+
+def _last_span(times: Floats, are_dates: bool, share: float) -> str:
+    """A round span at the end that holds about this share of the rows, and never them all."""
+    distinct = np.unique(times)
+    cut = min(np.quantile(times, 1 - share, method="lower"), distinct[-2])
+    span, whole = float(distinct[-1] - cut), float(distinct[-1] - distinct[0])
+    units = (("D", 1), ("h", 24), ("min", 1440), ("s", 86_400), ("ms", 86_400_000)) if are_dates else ()
+    for unit, count in units:
+        rounded = math.ceil(span * count - 1e-4)
+        if span * count >= 1 - 1e-4 and rounded / count < whole:
+            return f"{rounded}{unit}"
+    return np.format_float_positional(span, precision=6, fractional=False, trim="-")
+
+
+def _holdout(time: str | None, kinds: Mapping[str, str], rows: Block, count: int) -> Iterator[str]:
+    share = 0.2 if count < _FEW_ROWS else 0.1
+    if time:
+        span = _last_span(rows.numbers[time], kinds[time] == "date", share)
+        line = f"holdout: {{by: {_scalar(time)}, last: {span}, rejoin: true}}"
+        line += "  # measure the model on the latest rows, then publish it with them"
+    else:
+        line = f"holdout: {share}  # the share of rows kept back to measure the model"
+    if count < _FEWEST_ROWS_TO_HOLD_OUT:
+        yield f"# {line}, once there are more rows"
+    else:
+        yield line
+        yield "intervals: calibrated  # by the errors on those rows, once about 450 are kept back"
+
+
+def _transform(targets: Sequence[Floats]) -> Iterator[str]:
+    lowest = min(np.nanmin(values, initial=np.inf) for values in targets)
+    if lowest >= 0 and all(pd.Series(values).skew() > _SKEWED for values in targets):
+        name = "log" if lowest > 0 else "log1p"
+        yield f"# transform: {name}  # the target is skewed: use this if its errors grow with its size"
+
+
+def _misread(levels: Levels) -> str | None:
+    """Why this text looks like numbers or dates that were not understood, if it does."""
+    labels = levels.present()
+    numeric = [text for text in labels if _NUMBER_OR_DATE.fullmatch(text)]
+    if len(labels) <= 10 or len(numeric) <= 0.8 * len(labels) or all(text.isdigit() for text in labels):
+        return None
+    return (
+        f"it has text such as {_scalar(min(labels.difference(numeric) or labels))}. If it holds numbers or "
+        "dates, set read.decimal, read.date_format or read.missing_values"
+    )
+
+
+def _numbers_rows(name: str, kind: str, values: Floats) -> bool:
+    if kind != "number" or _TIME.fullmatch(name) or _TIME_IF_SORTED.fullmatch(name):
+        return False
+    return len(values) > 1 and len(np.unique(values)) == len(values) and np.mean(np.diff(values) == 1) > 0.9
+
+
+def _excluded(inputs: Inputs, rows: Block, unsearched: Mapping[str, str]) -> dict[str, str]:
+    """The columns that the search would wrongly take, with the reasons. A row number stays if it is alone."""
+    excluded = {}
+    for name, kind in inputs.kinds.items():
+        if kind == "text" and (reason := _misread(rows.levels[name])):
+            excluded[name] = reason
+        elif name not in unsearched and kind != "text" and _numbers_rows(name, kind, rows.numbers[name]):
+            excluded[name] = _ROW_NUMBER
+    if set(inputs.kinds) <= {*excluded, *unsearched}:
+        return {name: reason for name, reason in excluded.items() if reason != _ROW_NUMBER}
+    return excluded
+
+
+def _features(excluded: Mapping[str, str], unsearched: Mapping[str, str]) -> Iterator[str]:
+    yield "# A search chooses curves, levels, cycles and interactions; `blr show out/model --terms` prints them."
+    yield "# Leave out any column that will not be known when you predict: {kind: auto, exclude: [a, b]}."
+    yield f"features: {{kind: auto, exclude: {_scalar(list(excluded))}}}" if excluded else "features: auto"
+    for name, reason in excluded.items():
+        yield f"# {_scalar(name)} is excluded: {reason}."
+    for name, reason in unsearched.items():
+        if name not in excluded:
+            yield f"# The search will leave out {_scalar(name)} ({reason})."
+
+
+def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions = DEFAULTS) -> str:
+    """The text of a commented job file. Its source is absolute, so it can be saved anywhere."""
+    targets = [target] if isinstance(target, str) else list(target)
+    table = open_table(source, Request(tuple(targets)), options, targets)
+    if not table.rows:
+        raise BlrError(f"{table.files[0].location} has no rows. Give a table that has some.")
+    outputs = tuple(name for each in targets for name in table.groups.get(each, [each]))
+    own = set(map(folded, outputs))
+    kinds = {
+        name: kind for name, kind in table.kinds.items() if folded(name) not in own and not are_bounds(name)
+    }
+    inputs = Inputs(kinds)
+    rows = sample(table, Request((*outputs, *inputs.numbers), inputs.levels))
+    # Rows without a target are neither searched nor held out.
+    known = np.all([~np.isnan(rows.numbers[name]) for name in outputs], axis=0)
+    if not known.any():
+        raise BlrError(f"No sampled row has a value of {', '.join(targets)}. Name a target that has some.")
+    count, rows = round(table.rows * known.mean()), rows.where(known)
+
+    unsearched = {name: reason for name in kinds if (reason := unfit(name, inputs, rows))}
+    excluded = _excluded(inputs, rows, unsearched)
+    time = _time_column(inputs, rows)
+    keys = [
+        name
+        for name in kinds
+        if name == time or (unsearched | excluded).get(name) in (IDENTIFIER, _ROW_NUMBER)
+    ]
+    keep = [name for name in keys if name not in (*table.row_coordinates, *table.grid_coordinates)]
+    is_single = isinstance(source, str | os.PathLike)
+    where = _scalar(redact(absolute(source)) if is_single else [redact(absolute(each)) for each in source])
+    settings = options.model_dump(exclude_defaults=True)
+    lines = [
+        f"# A first job for a table of {table.rows:,} rows. Save it as job.yaml, then: blr run job.yaml",
+        f"source: {where}",
+        *(["read:"] if settings else []),
+        *(f"  {key}: {_scalar(value)}" for key, value in settings.items()),
+        f"target: {_scalar(targets[0] if len(targets) == 1 else targets)}",
+        *_transform([rows.numbers[name] for name in outputs]),
+        "",
+        *_features(excluded, unsearched),
+        "",
+        *_holdout(time, kinds, rows, count),
+        "",
+        "model: out/model  # relative paths start at this file",
+        "predict:",
+        f"  source: {where}  # or new rows with the same columns",
+        "  output: out/predictions.zarr",
+        "  interval: 0.9",
+        *([f"  keep: {_scalar(keep)}  # copied to the output"] if keep else []),
+    ]
+    return "\n".join(lines) + "\n"

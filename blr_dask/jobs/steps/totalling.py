@@ -1,0 +1,65 @@
+"""A job's totals, written again only when the version, the rows or the settings have changed."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from blr_dask.errors import BlrError, warn
+from blr_dask.fitted import Fitted
+from blr_dask.jobs import Job, Totals
+from blr_dask.jobs.steps.places import refuse_places
+from blr_dask.locations import redact
+from blr_dask.model import Model, fitted_of
+from blr_dask.prediction import totals as engine
+from blr_dask.prediction.totals.groups import open_for_totals, total_request
+from blr_dask.sources import Request
+from blr_dask.storage.packing import digest
+from blr_dask.storage.predictions import published_at, write_dataset
+
+log = logging.getLogger("blr_dask")
+
+
+@dataclass(frozen=True)
+class WrittenTotals:
+    """Where the totals are. `dataset` is None if they were there already."""
+
+    location: str
+    dataset: xr.Dataset | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def _key(model: Model, source: Any, settings: Totals) -> str:
+    fitted = fitted_of(model)
+    table = open_for_totals(fitted, source, settings)
+    request = (
+        fitted.spec.inputs() | Request(levels=fitted.spec.noise.ordering) | total_request(settings, table)
+    )
+    return digest([model.version, settings.written(), list(table.stamps(request).items())])
+
+
+def _total(job: Job, fitted: Fitted, settings: Totals) -> tuple[xr.Dataset, list[str]]:
+    training = job.source if fitted.spec.holdout else None
+    dataset, warnings = engine.total(fitted, job.totals_source, settings, training)
+    if job.evaluation.source not in (None, job.totals_source):
+        warnings += engine.held_out_warnings(fitted, job.evaluation.source, settings, held_out=False)
+    return dataset, list(dict.fromkeys(warnings))
+
+
+def totals(job: Job, model: Model) -> WrittenTotals:
+    """Write the totals, and check their intervals on the rows that the job evaluates on."""
+    if (settings := job.totals) is None:
+        raise BlrError("The job has no `totals` key. Add `totals: {by: [store], output: totals.zarr}`.")
+    refuse_places(job)
+    key, found = _key(model, job.totals_source, settings), published_at(settings.output)
+    if found and model.version and found.attributes.get("digest") == key:
+        log.info("The totals at %s are up to date.", redact(found.location))
+        return WrittenTotals(found.location)
+    dataset, warnings = _total(job, fitted_of(model), settings)
+    for message in warnings:
+        warn(message)
+    dataset = dataset.assign_attrs(model_version=model.version or "unsaved", digest=key)
+    location = write_dataset(dataset, settings.output)
+    log.info("Wrote the totals to %s.", redact(location))
+    return WrittenTotals(location, dataset, tuple(warnings))

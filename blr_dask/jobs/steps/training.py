@@ -1,0 +1,165 @@
+"""A job's model: fitted or updated, judged, and published."""
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from blr_dask import model as models
+from blr_dask.errors import GateError, NoRowsError, warn
+from blr_dask.fitting import fit as fitting
+from blr_dask.jobs import Job
+from blr_dask.jobs.steps.evaluating import (
+    KeyedEvaluation,
+    forward_evaluation,
+    held_out_evaluation,
+    keep_evaluation,
+)
+from blr_dask.jobs.steps.folder import current, writing
+from blr_dask.jobs.steps.gate import evaluation_failures, forward_failures
+from blr_dask.jobs.steps.history import Verdict, record
+from blr_dask.model import Model, fitted_of
+from blr_dask.storage.models import ModelStore
+
+log = logging.getLogger("blr_dask")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The model that will be in use if it passes the gate.
+
+    `action` is "fit", "update", or "none" when nothing was new and `model` is the current one.
+    `forward` has the figures of the outgoing model on the rows that are new, if there are both.
+    """
+
+    model: Model
+    action: str
+    rows_read: int
+    rows_reused: int
+    seconds: float
+    forward: dict[str, Any] | None
+
+    def figures(self) -> dict[str, Any]:
+        """What `blr fit --json` prints."""
+        names = ("action", "rows_read", "rows_reused", "seconds", "forward")
+        ours = {name: getattr(self, name) for name in names}
+        if fitted_of(self.model).judged:
+            ours["rejoined"] = True
+        return {**self.model.summary(), **ours, "version": self.model.version}
+
+
+def _outgoing(job: Job, store: ModelStore, refit: bool) -> Model | None:
+    """The current model, if it is of this job and is needed: to be updated, or to judge the new rows."""
+    judges_new_rows = job.gate and job.gate.max_forward_rmse
+    version = store.current()
+    if version is None or (refit and not judges_new_rows):
+        return None
+    if not job.differences(store.header(version)["job"]):
+        return current(job)
+    log.info("Version %s was not fitted by the job as it is now, so this is a full fit.", version)
+    if judges_new_rows:
+        log.warning("`gate.max_forward_rmse` does not apply to this run, which has no outgoing model.")
+    return None
+
+
+def _gate_error(failures: list[str]) -> GateError:
+    return GateError(
+        f"The gate failed: {'; '.join(failures)}. Nothing was published; the stored model is as it was."
+    )
+
+
+def _forward(job: Job, outgoing: Model) -> dict[str, Any] | None:
+    try:
+        return forward_evaluation(job, outgoing)
+    except NoRowsError as error:
+        if error.dropped and job.gate and job.gate.max_forward_rmse:
+            raise _gate_error([f"no new row can be scored, and {error.dropped:,} lack a value"]) from None
+        return None
+
+
+def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
+    """Update the current model if it is of this job, unless `refit`; else fit, resuming a fit that was cut short."""
+    began, outgoing = time.monotonic(), _outgoing(job, store, refit)
+    forward = _forward(job, outgoing) if outgoing else None
+    before = fitted_of(outgoing) if outgoing and not refit else None
+    generation = (before and before.inventory.generation) or f"after {store.history()[-1:]}"
+    done = fitting.fit(job.source, job.spec(), store.saved(generation), before)
+    fitted = done.fitted
+    if outgoing and fitted is before:
+        log.info("Nothing is new in the source, so version %s stays current.", outgoing.version)
+        model, action = outgoing, "none"
+    else:
+        for message in fitted.warnings:
+            warn(message)
+        model, action = Model(fitted, job.digests()), "update" if before else "fit"
+    return Candidate(
+        model=model,
+        action=action,
+        rows_read=done.rows_read,
+        rows_reused=fitted.counts.seen - done.rows_read,
+        seconds=time.monotonic() - began,
+        forward=forward,
+    )
+
+
+def gated_evaluation(job: Job, model: Model) -> KeyedEvaluation:
+    """The evaluation on held-out rows. Where there is a gate, it fails if no row can be scored."""
+    try:
+        return held_out_evaluation(job, model)
+    except NoRowsError as error:
+        if job.gate is None:
+            raise
+        raise _gate_error([str(error).rstrip(".")]) from None
+
+
+def _prune_saved(store: ModelStore, model: Model) -> None:
+    """Remove the saved statistics that neither this model nor the current one can reuse."""
+    keys, version = fitted_of(model).cache_keys, store.current()
+    if version and version != model.version:
+        keys = [*keys, *store.header(version)["keys"]]
+    store.check_lock()
+    store.saved("").keep_only(keys)
+
+
+def publish(job: Job, store: ModelStore, found: Candidate, judged: KeyedEvaluation | None) -> None:
+    """Apply the gate, make the candidate current, and record the verdict. It is safe to call again.
+
+    `judged` is the candidate's evaluation, which only a gate that needs none may lack.
+    """
+    model, gate, failures = found.model, job.gate, []
+    if gate and found.forward:
+        failures += forward_failures(gate, found.forward)
+    if gate and gate.needs_evaluation:
+        assert judged
+        failures += evaluation_failures(gate, judged.figures)
+    error = _gate_error(failures) if failures else None
+    if error is None and model.version is None:
+        models.publish(model, store)
+        log.info("Published version %s of %s.", model.version, store)
+        if judged:
+            keep_evaluation(store, model.version, judged)
+    _prune_saved(store, model)
+    if found.action == "none":
+        verdict = Verdict.FAILS_GATE if error else Verdict.UNCHANGED
+    else:
+        verdict = Verdict.REJECTED if error else Verdict.PUBLISHED
+    record(
+        store,
+        verdict,
+        rows=fitted_of(model).counts.rows,
+        rows_read=found.rows_read,
+        evaluation=judged.figures if judged else None,
+        forward=found.forward,
+        message=str(error) if error else None,
+    )
+    if error:
+        raise error
+
+
+def train(job: Job, refit: bool) -> Candidate:
+    """Fit or update, judge and publish, under the model's lock."""
+    with writing(job) as store:
+        found = candidate(job, store, refit)
+        is_judged = job.gate and job.gate.needs_evaluation
+        publish(job, store, found, gated_evaluation(job, found.model) if is_judged else None)
+    return found

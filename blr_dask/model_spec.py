@@ -1,0 +1,266 @@
+"""The keys of a job that decide its model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
+
+from blr_dask.errors import BlrError
+from blr_dask.features.auto import Auto
+from blr_dask.features.base import Term
+from blr_dask.features.registry import Terms
+from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise
+from blr_dask.rows.derivation import Derivation, Step
+from blr_dask.rows.dimensions import with_dimensions
+from blr_dask.rows.expressions import columns_of
+from blr_dask.rows.holdout import Holdout
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.transform import Transform, TransformName
+from blr_dask.solvers.priors import AnyPrior, Evidence, Penalty
+from blr_dask.sources import ReadOptions, Request, Table, Traits, open_table
+from blr_dask.sources.schema import folded
+from blr_dask.spec import Fraction, Names, SomeNames, Spec
+from blr_dask.times import Timezone
+
+MOST_CHUNK_ROWS = 10**12
+GROUP_FIGURES = ("weight_std", "noise_variance", "rho", "rows", "effective_dof", "r_squared")
+
+
+def _expression(text: str) -> str:
+    columns_of(text)
+    return text
+
+
+def _holdout(value: Any) -> float | Holdout:
+    if isinstance(value, Mapping | Holdout):
+        return Holdout.model_validate(value)
+    return TypeAdapter(Fraction).validate_python(value)
+
+
+Expression = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value),
+    AfterValidator(_expression),
+]
+
+
+class ModelSpec(Spec):
+    """What to fit: the targets, their terms, prior and noise, and which rows count and how."""
+
+    target: SomeNames
+    features: Terms = ()
+    intercept: bool = True
+    prior: AnyPrior = Evidence()
+    noise: AnyNoise = ConstantNoise()
+    per: Names = ()
+    derive: dict[str, Expression] | None = None
+    where: Expression | None = None
+    timezone: Timezone | None = None
+    transform: TransformName | None = None
+    missing: Literal["drop", "error", "keep"] = "drop"
+    holdout: Annotated[float | Holdout, PlainValidator(_holdout)] | None = None
+    intervals: Literal["normal", "calibrated"] = "normal"
+    solver: Literal["auto", "gram", "qr"] = "auto"
+    chunk_rows: Annotated[int, Field(gt=0, le=MOST_CHUNK_ROWS)] | None = None
+    read: ReadOptions = ReadOptions()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_holdout_may_be_zero(cls, keys: Any) -> Any:
+        return {**keys, "holdout": None} if isinstance(keys, dict) and keys.get("holdout") == 0 else keys
+
+    @model_validator(mode="after")
+    def _is_a_model(self) -> Self:
+        if not self.features and not self.intercept:
+            raise ValueError("The model has no features and no intercept. Add one or the other.")
+        if len(set(self.target)) < len(self.target):
+            raise ValueError(f"The target {max(self.target, key=self.target.count)!r} is listed twice.")
+        inputs = {name for term in self.all_terms for name in term.numbers + term.levels}
+        if shared := inputs.intersection(self.target):
+            raise ValueError(f"{min(shared)!r} is both a target and an input. Remove it from the features.")
+        if self.intervals == "calibrated" and not self.holdout:
+            raise ValueError("Calibrated intervals need held-out rows. Add `holdout: 0.1`.")
+        if self.held and self.held.by in self.target:
+            raise ValueError(
+                f"holdout.by is the target {self.held.by!r}. Hold rows out by an input or a time."
+            )
+        names = [folded(name) for name in self.derive or ()]
+        if len(set(names)) < len(names):
+            raise ValueError(f"derive: {max(names, key=names.count)!r} is derived twice. Use two names.")
+        if any(
+            sum(isinstance(term, Auto) for term in terms) > 1 for terms in (self.features, self.noise.terms)
+        ):
+            raise ValueError("There are two `auto` terms side by side. Keep one.")
+        if self.is_automatic and "missing" not in self.model_fields_set:
+            return self.model_copy(update={"missing": "keep"})
+        return self
+
+    @model_validator(mode="after")
+    def _can_fit_each_group(self) -> Self:
+        if not self.per:
+            return self
+        if len(set(map(folded, self.per))) < len(self.per):
+            raise ValueError("per: a column is listed twice. Remove one.")
+        if shared := set(map(folded, self.per)).intersection(map(folded, self.target)):
+            raise ValueError(
+                f"{min(shared)!r} is both a target and in `per`. Group the rows by another column."
+            )
+        if taken := {"target", "feature", "weight_mean", *GROUP_FIGURES}.intersection(self.per):
+            raise ValueError(
+                f"per: the posterior uses the name {min(taken)!r}. Rename the column with `derive`."
+            )
+        if isinstance(self.prior, Penalty):
+            raise ValueError(
+                "`per` solves groups in batches, which the `penalty` prior cannot be. Use `evidence`, `flat` or "
+                "`normal`."
+            )
+        if isinstance(self.noise, BlockNoise | LearnedNoise):
+            raise ValueError(
+                f"`per` gives each group its own noise, and `{self.noise.kind}` noise spans the groups. Use "
+                "`constant`, `per_row` or `ar1`."
+            )
+        if self.held and self.held.groups in self.per:
+            raise ValueError(
+                f"holdout.by keeps whole values of {self.held.groups!r} back, and with `per` those would have no "
+                "model to be judged. Hold out a share of the rows, or the latest ones."
+            )
+        return self
+
+    def refuse_per(self, what: str) -> None:
+        """Refuse something that needs one posterior for all rows, if each group has its own."""
+        if self.per:
+            raise BlrError(
+                f"{what} cannot be had with `per`, where each group has a posterior of its own. Use `posterior` and "
+                "`predict`; or fit one model, with products of a `categorical` term in place of `per`."
+            )
+
+    @property
+    def all_terms(self) -> tuple[Term, ...]:
+        """The terms of the mean, and then those of the noise."""
+        return self.features + self.noise.terms
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether a search has yet to choose some of the terms."""
+        return any(isinstance(term, Auto) for term in self.all_terms)
+
+    @property
+    def functions(self) -> tuple[Any, ...]:
+        """The user's code that the terms run."""
+        return tuple(function for term in self.all_terms for function in term.functions)
+
+    @property
+    def held(self) -> Holdout | None:
+        """The holdout in its long form."""
+        return Holdout(share=self.holdout) if isinstance(self.holdout, float) else self.holdout
+
+    @property
+    def target_transform(self) -> Transform | None:
+        return self.transform and Transform(self.transform, self.target)
+
+    @property
+    def filter_column(self) -> str | None:
+        """The derived column that holds `where`."""
+        return self.where and f"where {self.where}"
+
+    @property
+    def derivation(self) -> Derivation:
+        """The steps of `derive`, and then that of `where`."""
+        steps = [Step.of(name, expression) for name, expression in (self.derive or {}).items()]
+        if self.where and self.filter_column:
+            steps.append(Step.of(self.filter_column, self.where, is_filter=True))
+        return Derivation(tuple(steps), self.timezone or "UTC")
+
+    def feature_inputs(self) -> Request:
+        """What the mean of a new row needs."""
+        return _columns(self.features)
+
+    def inputs(self) -> Request:
+        """What a new row must bring."""
+        return self.feature_inputs() | Request(self.noise.numbers, self.noise.levels + self.per)
+
+    def request(self) -> Request:
+        """The columns whose values a fit uses."""
+        return self.inputs() | Request(self.target, self.noise.ordering)
+
+    def training_request(self) -> Request:
+        """Every column that a fit reads: those, and the ones that pick its rows."""
+        time, groups = (self.held.time, self.held.groups) if self.held else (None, None)
+        return self.request() | Request(
+            tuple(filter(None, (self.filter_column, time))), (groups,) if groups else ()
+        )
+
+    def pipeline(self, columns: Request) -> RowPipeline:
+        """The job's way with these columns, before any split. Under `missing: keep`, terms' inputs may have gaps."""
+        optional = Request()
+        if self.missing == "keep":
+            needed = {
+                *self.target,
+                *self.per,
+                *self.noise.ordering,
+                *(() if self.noise.terms else self.noise.numbers),
+            }
+            optional = _without(_columns(self.all_terms), needed)
+        return RowPipeline(
+            required=_without(columns, set(optional.names)),
+            optional=optional,
+            noise=self.noise,
+            where=self.filter_column,
+            transform=self.target_transform,
+            strict=self.missing == "error",
+        )
+
+    def opened(
+        self, source: Any, request: Request, known: Mapping[str, Traits] | None = None, lenient: bool = False
+    ) -> Table:
+        """A source with the derived columns that the request needs, held to the traits that are `known`."""
+        stored = [name for name in self.per if name in request.levels and name not in (self.derive or ())]
+        try:
+            table = self._table(source, request, known, lenient)
+        except BlrError:  # a dimension without a coordinate is no column
+            others = replace(request, levels=tuple(name for name in request.levels if name not in stored))
+            if not stored:
+                raise
+            table = self._table(source, others, known, lenient)
+            if len(table.sizes) < 2 or not set(stored) <= set(table.sizes):
+                raise
+        dimensions = [name for name in stored if name in table.sizes]
+        return with_dimensions(table, dimensions) if dimensions and len(table.sizes) > 1 else table
+
+    def _table(
+        self, source: Any, request: Request, known: Mapping[str, Traits] | None, lenient: bool
+    ) -> Table:
+        if self.derive or self.where:
+            from blr_dask.rows.derived import open_derived  # which loads Arrow's compute functions
+
+            derivation = replace(self.derivation, is_lenient=lenient)
+            table = open_derived(
+                source, request, derivation, options=self.read, anchor=self.target, known=known or {}
+            )
+        else:
+            table = open_table(source, request, self.read, anchor=self.target, known=known or {})
+        if not table.rows:
+            raise BlrError("The source has no rows. Check the path, and that the table has been written.")
+        return table
+
+    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
+        """With each (row, column) variable among the inputs replaced by its columns."""
+        features = tuple(term.expanded(groups) for term in self.features)
+        return self.model_copy(update={"features": features, "noise": self.noise.expanded(groups)})
+
+    def spec(self) -> "ModelSpec":
+        """Without the keys that a subclass adds."""
+        keys = {name: getattr(self, name) for name in ModelSpec.model_fields}
+        return ModelSpec.model_construct(self.model_fields_set & keys.keys(), **keys)
+
+
+def _columns(terms: tuple[Term, ...]) -> Request:
+    numbers = tuple(name for term in terms for name in term.numbers)
+    return Request() | Request(numbers, tuple(name for term in terms for name in term.levels))
+
+
+def _without(request: Request, names: set[str]) -> Request:
+    return Request(
+        *(tuple(name for name in form if name not in names) for form in (request.numbers, request.levels))
+    )

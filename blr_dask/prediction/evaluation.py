@@ -1,0 +1,198 @@
+"""The pass that scores predictions against the targets, overall and by segment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from blr_dask.arrays import sketch
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.errors import NoRowsError
+from blr_dask.execution.row_sets import RowSet
+from blr_dask.fitted import Fitted
+from blr_dask.prediction import evaluation_rows
+from blr_dask.prediction.evaluation_rows import JudgedRows
+from blr_dask.prediction.group_scoring import scorer_for
+from blr_dask.prediction.losses import Judge, LossSums, RowLosses, batches
+from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.scoring import Scorer
+from blr_dask.prediction.segments import Segmenter, refuse_many, segmenters
+from blr_dask.prediction.settings import EvaluateSettings
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
+from blr_dask.storage.packing import jsonable
+
+GRID = 60
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's `figures` on some rows, and the arrays that a report plots, each with the target first.
+
+    `sketches` count the standardised residuals (see arrays.sketch), and `calibration` is the model's own.
+    `scatter` counts rows by (predicted, observed) bin of `edges`. `residuals` has, for each bin of the
+    prediction, the count of rows and the sums of the residual, of its square and of the predicted variance.
+    The edges are in the targets' units, and evenly spaced after the `transform`.
+    """
+
+    figures: dict[str, Any]
+    edges: Floats
+    scatter: Floats
+    residuals: Floats
+    sketches: Floats
+    calibration: Floats | None
+    transform: str | None = None
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """What some rows add to an evaluation. `segments` are by column, and then by label."""
+
+    counts: RowCounts
+    outcome: Outcome
+    overall: LossSums
+    segments: Mapping[str, Mapping[str, LossSums]]
+    scatter: Floats
+    residuals: Floats
+    sketches: Floats
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        segments = {column: dict(own) for column, own in self.segments.items()}
+        for column, own in segments.items():
+            for label, sums in other.segments[column].items():
+                own[label] = own[label] + sums if label in own else sums
+            refuse_many(column, len(own))
+        return _Sums(
+            counts=self.counts + other.counts,
+            outcome=self.outcome + other.outcome,
+            overall=self.overall + other.overall,
+            segments=segments,
+            scatter=self.scatter + other.scatter,
+            residuals=self.residuals + other.residuals,
+            sketches=self.sketches + other.sketches,
+        )
+
+
+@dataclass(frozen=True)
+class _Evaluator:
+    judge: Judge
+    pipeline: RowPipeline
+    edges: Floats
+    by: Sequence[Segmenter]
+
+    def __call__(self, part: PartitionInput) -> _Sums:
+        counts, targets = RowCounts(), len(self.edges)
+        sums = _Sums(
+            counts=RowCounts(),
+            outcome=Outcome(),
+            overall=LossSums.empty(targets),
+            segments={each.column: {} for each in self.by},
+            scatter=np.zeros((targets, GRID, GRID)),
+            residuals=np.zeros((targets, 4, GRID)),
+            sketches=np.zeros((targets, 1)),
+        )
+        for block in self.pipeline.kept(part, counts, self.judge.scorer.unmasked):
+            for batch in batches(block):
+                sums += self._of_batch(batch)
+        return replace(sums, counts=counts)
+
+    def _of_batch(self, block: Block) -> _Sums:
+        found = self.judge.losses(block)
+        pictures = [_pictures(edges, found, target) for target, edges in enumerate(self.edges)]
+        return _Sums(
+            counts=RowCounts(),
+            outcome=found.outcome,
+            overall=found.sums(),
+            segments={
+                each.column: {label: found.sums(rows) for label, rows in each.members(block).items()}
+                for each in self.by
+            },
+            scatter=np.array([scatter for scatter, _ in pictures]),
+            residuals=np.array([residuals for _, residuals in pictures]),
+            sketches=np.array([sketch.sketch(each) for each in found.standardised]),
+        )
+
+
+def _pictures(edges: Floats, found: RowLosses, target: int) -> tuple[Floats, Floats]:
+    """One target's part of `Evaluation.scatter` and `Evaluation.residuals`."""
+    rows = found.is_predicted[target]
+    mean, observed, variance = (each[target, rows] for each in (found.mean, found.observed, found.variance))
+    across, up = (np.searchsorted(edges[1:-1], each) for each in (mean, observed))
+    scatter = np.bincount(across * GRID + up, minlength=GRID**2).reshape(GRID, GRID).astype(float)
+    with np.errstate(over="ignore"):
+        summed = (None, observed - mean, (observed - mean) ** 2, variance)
+    return scatter, np.array([np.bincount(across, each, GRID) for each in summed], float)
+
+
+def _sketched(scorer: Scorer, pipeline: RowPipeline, part: PartitionInput) -> Floats:
+    sketches = np.zeros((len(scorer.targets), 1))
+    for block in pipeline.kept(part, RowCounts()):
+        for batch in batches(block):
+            scores, observed = scorer(batch), np.array([batch.numbers[name] for name in scorer.targets])
+            with np.errstate(divide="ignore", invalid="ignore"):
+                standardised = (observed - scores.mean) / scores.deviation
+            sketches = sketches + np.array([sketch.sketch(each) for each in standardised])
+    return sketches
+
+
+def residual_sketches(fitted: Fitted, rows: RowSet) -> Floats:
+    """Each target's sketch of its standardised errors on these rows."""
+    if not rows.partitions:
+        return np.zeros((len(fitted.spec.target), 1))
+    return rows.reduced("Calibrating", partial(_sketched, scorer_for(fitted), rows.pipeline), np.add)
+
+
+def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSettings) -> Evaluation:
+    """The model's figures on the holdout of its own source, or on every row of another."""
+    choose = evaluation_rows.held_out if held_out else evaluation_rows.whole_source
+    return evaluate_rows(choose(fitted, source, settings.request()), settings)
+
+
+def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
+    """One pass over the rows. NoRowsError if none can be scored."""
+    fitted, rows = judged.model, judged.rows
+    judge, by, more = Judge(fitted, settings.interval), segmenters(settings, fitted.spec, rows), Request()
+    for segmenter in by:
+        more |= segmenter.request()
+    ranges = [fitted.counts.ranges[name] for name in fitted.spec.target]
+    even = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in ranges])
+    edges = judge.distribution.untransformed(even)
+    sums = rows.reduced("Evaluating", _Evaluator(judge, rows.pipeline, edges, by), _Sums.__add__, more)
+    if not sums.counts.rows:
+        raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.", sums.counts.dropped)
+    targets = {name: _figures(sums, by, target) for target, name in enumerate(fitted.spec.target)}
+    warnings = [*sums.counts.warnings(), *sums.outcome.doubts()]
+    if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
+        warnings.append("The predictive variance is zero or undefined, so some figures are undefined too.")
+    figures = {
+        "on": judged.on,
+        "interval": settings.interval,
+        "intervals": judge.distribution.intervals,
+        "rows_dropped": sums.counts.dropped,
+        "rows_unpredicted": sums.outcome.unpredicted + sums.outcome.inestimable + sums.outcome.groupless,
+        "targets": targets,
+        "warnings": [*warnings, *judged.warnings],
+    }
+    return Evaluation(
+        figures=jsonable(figures),
+        edges=edges,
+        scatter=sums.scatter,
+        residuals=sums.residuals,
+        sketches=sums.sketches,
+        calibration=fitted.sketches,
+        transform=fitted.spec.transform,
+    )
+
+
+def _figures(sums: _Sums, by: Sequence[Segmenter], target: int) -> dict[str, Any]:
+    segments = {}
+    for segmenter in by:
+        own = sums.segments[segmenter.column]
+        segments[segmenter.column] = {
+            label: own[label].figures(target) for label in segmenter.ordered([*own])
+        }
+    return {**sums.overall.figures(target), "by": segments}

@@ -1,0 +1,113 @@
+"""The rows on which a fitted model is judged: its holdout, another source, or what is new to it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from blr_dask.errors import NoRowsError, listing
+from blr_dask.execution import plan
+from blr_dask.execution.row_sets import RowSet
+from blr_dask.fitted import Fitted
+from blr_dask.rows.partition import Span
+from blr_dask.sources import Request, identity
+
+
+@dataclass(frozen=True)
+class JudgedRows:
+    """The `rows`, and the `model` to judge on them. `on` says what they are to that model."""
+
+    model: Fitted
+    rows: RowSet
+    on: str
+    warnings: tuple[str, ...] = ()
+
+
+def _scored(fitted: Fitted) -> Request:
+    return fitted.spec.inputs() | Request(fitted.spec.target)
+
+
+def _as_fitted(fitted: Fitted, source: Any, more: Request) -> RowSet:
+    """The source in the partitions that an update would make of it, so that unchanged ones are recognised."""
+    spec, inventory = fitted.spec, fitted.inventory
+    request = spec.training_request()
+    table = spec.opened(source, request | more, fitted.traits)
+    pieces = plan.plan(table, request, spec.chunk_rows, earlier=inventory.cuts)
+    rows = RowSet(table, plan.aligned(pieces, spec.noise.stride), spec.pipeline(_scored(fitted)))
+    return rows.fingerprinted(request) if inventory.spans else rows
+
+
+def _training_names(fitted: Fitted, rows: RowSet) -> dict[str, str]:
+    """For each of these files that was fitted, under whatever path, the name that decided its draws."""
+    names = {identity(location): name for location, name in fitted.inventory.files.items()}
+    identities = {file.location: identity(file.location) for file in rows.table.files}
+    return {location: names[each] for location, each in identities.items() if each in names}
+
+
+def _judging_band(fitted: Fitted, high: float) -> tuple[float, float]:
+    return 0.0 if fitted.sketches is None else fitted.split.calibrating[1], high
+
+
+def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
+    """The holdout of the model's own source, less the rows that calibrated its intervals."""
+    model = replace(fitted.judged or fitted, spec=fitted.spec)
+    split, rows = model.split, _as_fitted(model, source, more)
+    names, extents = _training_names(model, rows), model.inventory.spans
+    rows = rows.changed(
+        lambda span: replace(
+            span, name=names.get(span.location, span.name), extent=extents.get(span.key or "")
+        )
+    )
+    known = set(model.inventory.files.values())
+    unknown = [
+        file.name for file in rows.table.files if file.location not in names and file.name not in known
+    ]
+    warnings = []
+    if unknown and not split.time and not split.groups:
+        warnings.append(
+            f"The fit did not read {listing(unknown)}. If that is training data under a new name, its held-out "
+            "rows cannot be told apart, and these figures flatter the model. Run `blr update` first."
+        )
+    return JudgedRows(
+        model, rows.within(split, _judging_band(model, split.share)), "holdout", tuple(warnings)
+    )
+
+
+def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
+    """Every row of a source, but those that calibrated the intervals."""
+    spec, pipeline = fitted.spec, fitted.spec.pipeline(_scored(fitted))
+    table = spec.opened(source, pipeline.request | more, fitted.traits)
+    rows = RowSet(table, plan.plan(table, pipeline.request | more, spec.chunk_rows), pipeline)
+    if not (names := _training_names(fitted, rows)):
+        return JudgedRows(fitted, rows, "source")
+    if fitted.sketches is not None and not fitted.judged:
+        band, pipeline = _judging_band(fitted, 1.0), replace(pipeline, split=fitted.split)
+        table = spec.opened(source, pipeline.request | more, fitted.traits)
+        rows = RowSet(table, rows.partitions, pipeline).changed(
+            lambda span: (
+                replace(span, name=names[span.location], band=band) if span.location in names else span
+            )
+        )
+    return JudgedRows(fitted, rows, "training rows")
+
+
+def new_rows(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
+    """The rows of the model's own source that were not there, or were otherwise, when it was fitted."""
+    inventory, rows = fitted.inventory, _as_fitted(fitted, source, more)
+    last_unchanged = {span.file: span.stop for span in rows.spans if span.key in inventory.spans}
+
+    def first_new_row(span: Span) -> int:
+        """Adding to a file writes its last chunks again, or all of it, but their old rows are not new."""
+        old_end = inventory.cuts.get(span.name, [0])[-1]
+        if span.key in inventory.spans:
+            return span.stop
+        has_grown = rows.table.files[span.file].rows > old_end
+        is_replaced = not has_grown or span.stop < last_unchanged.get(span.file, 0)
+        return span.start if inventory.spans and is_replaced else max(span.start, old_end)
+
+    spans = [
+        replace(span, start=start, offset=span.offset + start - span.start)
+        for span in rows.spans
+        if (start := first_new_row(span)) < span.stop
+    ]
+    if not spans:
+        raise NoRowsError("No rows are new since the model was fitted.")
+    return JudgedRows(fitted, replace(rows, partitions=[(span,) for span in spans]), "new rows")

@@ -1,0 +1,152 @@
+"""The random function h at many rows jointly: its covariance, and draws of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.errors import BlrError, BlrWarning, warn
+from blr_dask.execution import graph, plan
+from blr_dask.features.novelty import novelties
+from blr_dask.fitted import Fitted
+from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.scoring import Scorer, has_inputs, tiles
+from blr_dask.rows.partition import PartitionInput, rows_of
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.solvers.predictor import projected
+from blr_dask.sources import Table
+from blr_dask.storage.packing import digest
+
+MOST_JOINT_ROWS = 10_000
+MOST_JOINT_VALUES = 500_000_000
+MOST_DRAWS = 1_000_000
+MOST_DRAWN_WEIGHTS = 250_000_000
+MOST_DRAWN_VALUES = 10**12
+_TASK_VALUES = 2**24
+
+
+def _opened(fitted: Fitted, source: Any) -> tuple[Table, RowPipeline]:
+    request = fitted.spec.feature_inputs()
+    return fitted.opened(source, request).snapshot(request), RowPipeline(request)
+
+
+def _refuse_past(limit: int, count: int, product: str, remedy: str) -> None:
+    if count > limit:
+        raise BlrError(f"{product} is {count:,}, and the limit is {limit:,}. {remedy}")
+
+
+def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
+    """The covariance of h between each two rows: (target, row, row_2)."""
+    table, pipeline = _opened(fitted, source)
+    if table.rows > MOST_JOINT_ROWS:
+        raise BlrError(
+            f"A joint covariance is limited to {MOST_JOINT_ROWS:,} rows, and the source has {table.rows:,}. "
+            "Pass fewer rows, or use `sample`."
+        )
+    shape = (len(fitted.posteriors), table.rows, table.rows)
+    _refuse_past(MOST_JOINT_VALUES, shape[0] * table.rows**2, "Targets × rows × rows", "Pass fewer rows.")
+
+    def checked(part: PartitionInput) -> list[Block]:
+        return list(pipeline.checked(part))
+
+    leaves = graph.tasks("read", checked, table, pipeline.required, plan.plan(table, pipeline.required, None))
+    block = Block.joined(graph.computed(graph.merged(leaves, list.__add__)))
+    means, outcome = Scorer(fitted).means(block)
+    for message in outcome.warnings():
+        warn(message)
+    result = np.full(shape, np.nan)
+    for target, is_known in enumerate(~np.isnan(means)):
+        if is_known.any():
+            result[target][np.ix_(is_known, is_known)] = _joint(fitted, target, block.where(is_known))
+    return xr.DataArray(result, {"target": list(fitted.spec.target)}, ("target", "row", "row_2"))
+
+
+def _joint(fitted: Fitted, target: int, block: Block) -> Floats:
+    """The covariance between rows that can all be predicted."""
+    posterior, encoded = fitted.posteriors[target], fitted.features.encoded(block)
+    rows = sparse.vstack([tile.matrix() for _, tile in tiles(fitted.features, encoded)], format="csr")
+    joint = posterior.covariance(rows)
+    for novelty in novelties(fitted.features, encoded):
+        assert posterior.level_prior
+        for members in novelty.members(block).values():
+            own = novelty.features[members] @ posterior.level_prior.factor
+            joint[np.ix_(novelty.rows[members], novelty.rows[members])] += (own @ own.T).toarray()
+    return joint
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """`weights` (targets, features, draws) are drawn once, so a draw is one function in every chunk."""
+
+    scorer: Scorer
+    pipeline: RowPipeline
+    weights: Floats
+    seed: int
+
+    def __call__(self, part: PartitionInput) -> Floats:
+        from distributed import warn  # it reaches the client from a worker too
+
+        values, outcomes = zip(*map(self._of_block, self.pipeline.checked(part)), strict=True)
+        for message in sum(outcomes, Outcome()).warnings():
+            warn(message, BlrWarning)
+        return np.concatenate(values, axis=2)
+
+    def _of_block(self, block: Block) -> tuple[Floats, Outcome]:
+        means, outcome = self.scorer.means(block)
+        whole = has_inputs(self.scorer.features, block)
+        result = np.full((len(self.weights), self.weights.shape[2], block.rows), np.nan)
+        for target, drawn in enumerate(result):
+            drawn[:, whole] = self._values(block.where(whole), target).T
+            drawn[:, np.isnan(means[target])] = np.nan
+        return result, outcome
+
+    def _values(self, block: Block, target: int) -> Floats:
+        """(rows, draws). A new level's weights are seeded by its name, so they too are the same everywhere."""
+        features, prior, draws = self.scorer.features, self.scorer.level_priors[target], self.weights.shape[2]
+        encoded, values = features.encoded(block), np.empty((block.rows, draws))
+        for rows, tile in tiles(features, encoded):
+            values[rows] = projected(tile, self.weights[target])
+        if prior is None:
+            return values
+        for novelty in novelties(features, encoded):
+            for levels, members in novelty.members(block).items():
+                seed = int(digest([self.seed, target, novelty.label, levels]), 16)
+                own = novelty.features[members]
+                spread = own @ prior.factor
+                used = np.unique(spread.indices)  # a few, of perhaps a million
+                normal = np.array(
+                    [np.random.default_rng([seed, each]).standard_normal(draws) for each in used]
+                )
+                deviations = spread[:, used] @ normal.reshape(len(used), draws)
+                values[novelty.rows[members]] += prior.mean * own.sum(axis=1)[:, None] + deviations
+        return values
+
+
+def sample(fitted: Fitted, source: Any, draws: int, seed: int) -> xr.DataArray:
+    """Lazy draws of h: (target, draw, row)."""
+    import dask.array as da
+
+    targets, fewer = len(fitted.posteriors), "Ask for fewer `draws` at a time, each time with another seed."
+    _refuse_past(MOST_DRAWS, draws, "`draws`", fewer)
+    _refuse_past(
+        MOST_DRAWN_WEIGHTS, targets * fitted.features.size * draws, "Targets × features × draws", fewer
+    )
+    table, pipeline = _opened(fitted, source)
+    _refuse_past(MOST_DRAWN_VALUES, targets * table.rows * draws, "Targets × rows × draws", fewer)
+    weights = [
+        each.draws(np.random.default_rng([seed, target]), draws)
+        for target, each in enumerate(fitted.posteriors)
+    ]
+    sampler = _Sampler(Scorer(fitted), pipeline, np.array(weights), seed)
+    rows = min(fitted.spec.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * targets), 1))
+    partitions = plan.plan(table, pipeline.required, rows)
+    leaves = graph.tasks("sample", sampler, table, pipeline.required, partitions)
+    parts = [
+        da.from_delayed(leaf, (targets, draws, rows_of(partition)), float)
+        for leaf, partition in zip(leaves, partitions, strict=True)
+    ]
+    coordinates = {"target": list(fitted.spec.target)}
+    return xr.DataArray(da.concatenate(parts, axis=2), coordinates, ("target", "draw", "row"))

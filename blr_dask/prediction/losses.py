@@ -1,0 +1,141 @@
+"""What each row costs a model, and the sums from which an evaluation's figures come."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from blr_dask.arrays.block import Block, Flags, Floats, Integers
+from blr_dask.fitted import Fitted
+from blr_dask.prediction.distribution import Distribution
+from blr_dask.prediction.group_scoring import scorer_for
+from blr_dask.prediction.outcome import Outcome
+
+LOSSES = ("mae", "nlpd", "crps", "coverage", "width", "model_variance", "noise_variance", "squared_loss")
+BATCH_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class LossSums:
+    """Sums over the rows that were predicted, for each target. Those of any models and rows add with `+`.
+
+    `losses` is (LOSSES, targets). The observed values have a `mean`, and `scatter` is their sum of squares
+    about it.
+    """
+
+    rows: Floats
+    losses: Floats
+    mean: Floats
+    scatter: Floats
+
+    @staticmethod
+    def empty(targets: int) -> "LossSums":
+        """The sums of no rows."""
+        none = np.zeros(targets)
+        return LossSums(rows=none, losses=np.zeros((len(LOSSES), targets)), mean=none, scatter=none)
+
+    def __add__(self, other: "LossSums") -> "LossSums":
+        rows, step = self.rows + other.rows, other.mean - self.mean
+        share = other.rows / np.maximum(rows, 1)
+        with np.errstate(invalid="ignore"):  # an exact fit has infinite densities
+            losses = self.losses + other.losses
+        scatter = self.scatter + other.scatter + step**2 * share * self.rows
+        return LossSums(rows=rows, losses=losses, mean=self.mean + step * share, scatter=scatter)
+
+    def figures(self, target: int) -> dict[str, Any]:
+        """One target's evaluation figures. An undefined one is NaN or None."""
+        rows = self.rows[target]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            means = dict(zip(LOSSES, self.losses[:, target] / rows, strict=True))
+            spread = self.scatter[target] / rows
+        varies = spread > (1e-12 * self.mean[target]) ** 2  # by more than rounding
+        explained = 1 - means["squared_loss"] / spread if varies else None
+        return {"rows": int(rows), "rmse": np.sqrt(means["squared_loss"]), "r_squared": explained, **means}
+
+
+@dataclass(frozen=True)
+class RowLosses:
+    """Each row's `losses` (LOSSES, targets, rows), which are 0 where it has no prediction.
+
+    The others are (targets, rows) and in the targets' units, but `standardised` is the residual over its
+    deviation on the model's scale.
+    """
+
+    losses: Floats
+    observed: Floats
+    mean: Floats
+    variance: Floats
+    standardised: Floats
+    outcome: Outcome
+
+    @cached_property
+    def is_predicted(self) -> Flags:
+        """Which targets of which rows have a prediction."""
+        return ~np.isnan(self.mean)
+
+    def sums(self, chosen: Integers | slice = slice(None)) -> LossSums:
+        """The sums over all the rows, or over some."""
+        counted, observed = self.is_predicted[:, chosen], self.observed[:, chosen]
+        rows = counted.sum(axis=1).astype(float)
+        mean = (observed * counted).sum(axis=1) / np.maximum(rows, 1)
+        scatter = ((observed - mean[:, None]) ** 2 * counted).sum(axis=1)
+        with np.errstate(invalid="ignore"):
+            return LossSums(
+                rows=rows, losses=self.losses[:, :, chosen].sum(axis=2), mean=mean, scatter=scatter
+            )
+
+
+class Judge:
+    """Scores rows against their targets, with intervals of one `level`.
+
+    Blocks come from a pipeline's `kept`, so their targets are present and transformed.
+    """
+
+    def __init__(self, fitted: Fitted, level: float) -> None:
+        self.scorer, self.distribution = scorer_for(fitted), Distribution(fitted)
+        self._bounds = self.distribution.bounds(level)
+
+    def sums(self, block: Block) -> tuple[LossSums, Outcome]:
+        """The sums of a block of any length, and what became of its rows."""
+        sums, outcome = LossSums.empty(len(self.scorer.targets)), Outcome()
+        for batch in batches(block):
+            found = self.losses(batch)
+            sums, outcome = sums + found.sums(), outcome + found.outcome
+        return sums, outcome
+
+    def losses(self, block: Block) -> RowLosses:
+        """What each row of a batch costs."""
+        scores, distribution = self.scorer(block), self.distribution
+        modelled = np.array([block.numbers[name] for name in self.scorer.targets])
+        observed, moments = distribution.untransformed(modelled), distribution.moments(scores)
+        with np.errstate(all="ignore"):  # an exact fit has no variance
+            error, residual = modelled - scores.mean, observed - moments.mean
+            low, high = self._bounds * scores.deviation
+            lower, upper = distribution.quantiles(scores, self._bounds)
+            by_name = {
+                "mae": np.abs(residual),
+                "nlpd": distribution.nlpd(scores, modelled),
+                "crps": distribution.crps(scores, modelled),
+                "coverage": np.where(np.isnan(low), np.nan, (low <= error) & (error <= high)),
+                "width": upper - lower,
+                "model_variance": moments.model_variance,
+                "noise_variance": moments.noise_variance,
+                "squared_loss": residual**2,
+            }
+            standardised = error / scores.deviation
+        losses = np.array([by_name[name] for name in LOSSES])
+        losses[:, np.isnan(moments.mean)] = 0.0
+        return RowLosses(
+            losses=losses,
+            observed=observed,
+            mean=moments.mean,
+            variance=moments.variance,
+            standardised=standardised,
+            outcome=scores.outcome,
+        )
+
+
+def batches(block: Block) -> list[Block]:
+    """The block in runs of a length whose scores take little memory."""
+    return [block[start : start + BATCH_ROWS] for start in range(0, block.rows, BATCH_ROWS)]

@@ -1,0 +1,120 @@
+"""A model's predictions for a source: their layout on the source's own grid, and the lazy dataset of them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from blr_dask.errors import BlrError, BlrWarning
+from blr_dask.execution import graph, plan
+from blr_dask.execution.memory import Limits, Projection
+from blr_dask.fitted import Fitted
+from blr_dask.prediction.forecast import Forecaster, RowWork
+from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.settings import PredictSettings
+from blr_dask.rows.partition import PartitionInput, rows_of
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
+from blr_dask.storage.predictions.layout import Columns, Layout, Variable, decode_dates, join_rows
+
+_LARGEST_SLAB = 2**21
+
+
+class Prediction:
+    """Opens and checks the source at once, and reads no rows until asked. `raw` asks for the copied columns."""
+
+    def __init__(
+        self, fitted: Fitted, source: Any, settings: PredictSettings, work: RowWork | None = None
+    ) -> None:
+        self.fitted, self.source = fitted, source
+        self.forecaster = work or Forecaster(fitted, settings)
+        self.inputs = self.forecaster.inputs
+        self.table = table = fitted.opened(source, self.inputs | Request(raw=tuple(settings.keep)))
+        copied = (
+            name for name in (*table.row_coordinates, *settings.keep) if name not in table.grid_coordinates
+        )
+        self.raw = Request(raw=tuple(dict.fromkeys(copied)))
+        self.request = self.inputs | self.raw
+        self.layout = self._lay_out()
+        read_bytes = max(file.read_bytes(self.request) for file in table.files)
+        Projection.of_reading(read_bytes).refuse_beyond(Limits.here())
+
+    def _lay_out(self) -> Layout:
+        table, variables = self.table, {}
+        leading: dict[str, Any] = {}
+        for name, output in self.forecaster.outputs.items():
+            dim = None if output.leading is None else str(output.leading.dims[0])
+            variables[name] = Variable(np.dtype(float), output.attributes, dim)
+            if dim:
+                leading[dim] = output.leading
+        refuse_clash([*variables, *leading, *{*self.raw.raw, *table.grid_coordinates, *table.sizes}])
+        for name in self.raw.raw:
+            dtype = table.raw_types[name]
+            attributes = {} if dtype.kind in "mM" else table.attributes.get(name, {})
+            variables[name] = Variable(dtype, attributes, is_coordinate=name in table.row_coordinates)
+        return Layout(
+            table.sizes, variables, {**table.grid_coordinates, **leading}, self.forecaster.attributes
+        )
+
+    def dataset(self) -> xr.Dataset:
+        """The predictions, lazily. Copied columns have tasks of their own, so loading an index predicts nothing."""
+        variables = self._lazy(
+            "predict", partial(_predict, self.forecaster), self.inputs, self.forecaster.outputs
+        )
+        if self.raw.raw:
+            variables |= self._lazy("copy", _copy, self.raw, self.raw.raw)
+        coordinates = {
+            name: decode_dates(each).drop_encoding() for name, each in self.layout.coordinates.items()
+        }
+        coordinates |= {
+            name: variables.pop(name) for name in self.raw.raw if name in self.table.row_coordinates
+        }
+        return xr.Dataset(variables, coordinates, self.layout.attributes)
+
+    def _lazy(
+        self, label: str, work: Callable[[PartitionInput], Columns], request: Request, names: Iterable[str]
+    ) -> dict[str, xr.Variable]:
+        import dask.array as da
+
+        sizes = list(self.table.sizes.values())
+        slabs = (math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        pieces = plan.plan(self.table, self.request, self.fitted.spec.chunk_rows)
+        partitions = plan.aligned(pieces, next(slab for slab in slabs if slab <= _LARGEST_SLAB))
+        results: list[Any] = graph.tasks(label, work, self.table.snapshot(request), request, partitions)
+        variables = {}
+        for name in names:
+            variable, labels = self.layout.variables[name], self.layout.leading_shape(name)
+            meta = np.empty((0,) * (len(labels) + 1), variable.dtype)
+            parts = [
+                da.from_delayed(result[name], (*labels, rows_of(partition)), meta=meta)
+                for result, partition in zip(results, partitions, strict=True)
+            ]
+            dims = [variable.leading, *self.table.sizes] if variable.leading else [*self.table.sizes]
+            values = da.concatenate(parts, axis=-1).reshape((*labels, *sizes))
+            variables[name] = xr.Variable(dims, values, variable.attributes)
+        return variables
+
+
+def refuse_clash(names: Iterable[str]) -> None:
+    """Refuse two variables, coordinates or dimensions of one name."""
+    if clash := next((name for name, count in Counter(names).items() if count > 1), None):
+        raise BlrError(
+            f"Two outputs would be named {clash!r}. Rename a target or that column, or take it out of `keep`."
+        )
+
+
+def _copy(part: PartitionInput) -> Columns:
+    return join_rows([dict(block.raw) for block in RowPipeline(Request()).numbered(part)])
+
+
+def _predict(forecaster: RowWork, part: PartitionInput) -> Columns:
+    from distributed import warn  # it reaches the client from a worker too
+
+    columns, outcomes = zip(*(forecaster(block) for block in forecaster.blocks(part)), strict=True)
+    for message in sum(outcomes, Outcome()).warnings():
+        warn(message, BlrWarning)
+    return join_rows(columns)

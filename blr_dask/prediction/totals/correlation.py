@@ -1,0 +1,108 @@
+"""What correlated noise adds to the variance of a group's total: Σ aᵢaⱼRᵢⱼ over its pairs of rows i ≠ j.
+
+R is the noise's correlation, and a is a row's weight times its noise deviation. Amplitudes are (rows, orders,
+targets): order k meets the elementwise power k + 1 of R, which the series for a lognormal's covariance needs.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.linalg import lapack
+
+from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Floats, Integers
+from blr_dask.prediction.totals.keyed import KeyedSums, is_first
+
+_MOST_VALUES = 2**22  # in one product with a block's correlation
+
+
+def within_blocks(covariance: Floats, groups: Integers, positions: Integers, amplitudes: Floats) -> KeyedSums:
+    """The sum for each group and target under block noise. No block may have rows elsewhere."""
+    size, deviations = len(covariance), np.sqrt(np.diag(covariance))
+    correlation = covariance / np.outer(deviations, deviations)
+    np.fill_diagonal(correlation, 0.0)
+    number, place = np.divmod(positions, size)
+    keys, starts, step = np.column_stack([groups, number]), np.arange(len(groups) + 1), _MOST_VALUES // size
+    parts = []
+    for order, target in np.ndindex(amplitudes.shape[1:]):
+        spread = sparse.csr_array((amplitudes[:, order, target], place, starts), (len(groups), size))
+        members, power = KeyedSums.of(keys, spread), correlation ** (order + 1)
+        sums = np.zeros((len(members.keys), amplitudes.shape[2]))
+        for start in range(0, len(sums), step):
+            some = members.values[start : start + step]
+            sums[start : start + step, target] = some.multiply(some @ power).sum(axis=1)
+        parts.append(KeyedSums(members.keys[:, :1], sums))
+    return KeyedSums.joined(parts)
+
+
+@dataclass(frozen=True)
+class Chains:
+    """Under AR(1) noise, stretches of one group's rows in one series, which `keys` name.
+
+    A stretch runs from step `firsts` to `lasts`. To rows before it, it acts as one row at its first step with
+    the amplitudes `heads`, and to rows after it as one at its last with `tails`. A row is the shortest stretch.
+    """
+
+    keys: Integers
+    rhos: Floats
+    firsts: Integers
+    lasts: Integers
+    heads: Floats
+    tails: Floats
+
+    @staticmethod
+    def of(groups: Integers, series: Integers, steps: Integers, rhos: Floats, amplitudes: Floats) -> "Chains":
+        """Each row on its own."""
+        keys = np.column_stack([groups, series])
+        return Chains(keys=keys, rhos=rhos, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Chains":
+        return Chains(**{name: values[chosen] for name, values in vars(self).items()})
+
+    def then(self, later: "Chains", series_before: int = 0) -> "Chains":
+        """These and some later ones, whose series are numbered from `series_before` on."""
+        later = replace(later, keys=later.keys + np.array([0, series_before]))
+        return Chains(**{name: np.concatenate([own, vars(later)[name]]) for name, own in vars(self).items()})
+
+    def delayed(self, series: Integers, steps: Integers) -> "Chains":
+        """With each of these series, which include its own, so many steps later."""
+        delays = steps[pd.Index(series).get_indexer(self.keys[:, 1])]
+        return replace(self, firsts=self.firsts + delays, lasts=self.lasts + delays)
+
+    def at_ends(self, last_series: int) -> "Chains":
+        """Those that rows elsewhere can reach: of the first series, and of the last."""
+        return self[np.isin(self.keys[:, 1], [0, last_series])]
+
+    def at_grid_ends(self, axis: Axis) -> "Chains":
+        """The same on a grid: those at the first and the last place in the dimensions before the axis."""
+        places = self.keys[:, 1] // axis.stride
+        return self[(places == places.min(initial=2**62)) | (places == places.max(initial=0))]
+
+    def linked(self) -> tuple["Chains", KeyedSums]:
+        """One stretch for each key, and the sum for each group and target over the pairs that this joins."""
+        own = self[np.lexsort((self.firsts, *self.keys.T[::-1]))]
+        sums = np.zeros((len(own.keys), own.heads.shape[2]))
+        if not len(sums):
+            return own, KeyedSums.of(own.keys[:, 0], sums)
+        opens = is_first(own.keys)
+        starts = np.flatnonzero(opens)
+        ends, follows = np.append(starts[1:], len(opens)) - 1, ~opens[1:]
+        gaps, strides = (follows * (steps[1:] - own.lasts[:-1]) for steps in (own.firsts, own.lasts))
+        depths = own.firsts - own.firsts[starts][np.cumsum(opens) - 1]
+        heads, tails = np.empty((2, len(starts), *own.heads.shape[1:]))
+        for order in range(own.heads.shape[1]):
+            decay = own.rhos ** (order + 1)
+            carried = _decayed_sums(own.tails[:, order], follows * decay[1:] ** strides)
+            sums[1:] += 2 * (follows * decay[1:] ** gaps)[:, None] * carried[:-1] * own.heads[1:, order]
+            heads[:, order] = np.add.reduceat(own.heads[:, order] * (decay**depths)[:, None], starts)
+            tails[:, order] = carried[ends]
+        whole = replace(own[starts], lasts=own.lasts[ends], heads=heads, tails=tails)
+        return whole, KeyedSums.of(own.keys[:, 0], sums)
+
+
+def _decayed_sums(values: Floats, decays: Floats) -> Floats:
+    """sₖ = valuesₖ + decaysₖ₋₁·sₖ₋₁, which is a bidiagonal solve."""
+    bands = np.array([np.ones(len(values)), np.append(-decays, 0.0)])
+    return lapack.dtbtrs(bands, values, uplo="L")[0]

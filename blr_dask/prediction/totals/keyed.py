@@ -1,0 +1,50 @@
+"""Rows of numbers that add up by key."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from blr_dask.arrays.block import Flags, Floats, Integers
+
+
+@dataclass(frozen=True)
+class KeyedSums:
+    """A row of `values`, dense or sparse, for each row of the distinct and sorted `keys`. The group comes first."""
+
+    keys: Integers
+    values: Any
+
+    @staticmethod
+    def of(keys: Integers, values: Any, weights: Floats | None = None) -> "KeyedSums":
+        """The weighted sum of the rows that have each key. `keys` is (rows,) or (rows, parts)."""
+        keys = keys[:, None] if keys.ndim == 1 else keys
+        order = np.lexsort(keys.T[::-1])
+        starts = np.flatnonzero(is_first(keys[order]))
+        entries = np.ones(len(order)) if weights is None else weights[order]
+        adder = sparse.csr_array((entries, order, np.append(starts, len(order))), (len(starts), len(order)))
+        return KeyedSums(keys[order[starts]], adder @ values)
+
+    @staticmethod
+    def joined(parts: Sequence["KeyedSums"]) -> "KeyedSums":
+        """The sum of several."""
+        values = [part.values for part in parts]
+        stacked = sparse.vstack(values, format="csr") if sparse.issparse(values[0]) else np.vstack(values)
+        return KeyedSums.of(np.vstack([part.keys for part in parts]), stacked)
+
+    def __add__(self, other: "KeyedSums") -> "KeyedSums":
+        return KeyedSums.joined([self, other])
+
+    @property
+    def groups(self) -> Integers:
+        """The group of each row."""
+        return self.keys[:, 0]
+
+
+def is_first(keys: Integers) -> Flags:
+    """Which rows of sorted keys differ from the row before."""
+    flags = np.ones(len(keys), bool)
+    flags[1:] = (keys[1:] != keys[:-1]).any(axis=1)
+    return flags

@@ -1,0 +1,364 @@
+"""The pass that adds up each group's rows, and the totals' moments that follow from its sums."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Block, Floats, Integers
+from blr_dask.errors import BlrError
+from blr_dask.execution import plan
+from blr_dask.execution.row_sets import RowSet
+from blr_dask.features.novelty import novelties
+from blr_dask.fitted import Fitted
+from blr_dask.noise import Ar1Noise, BlockNoise
+from blr_dask.noise.ar1 import axis_of
+from blr_dask.per import hashed
+from blr_dask.prediction.distribution import Distribution
+from blr_dask.prediction.group_scoring import scorer_for
+from blr_dask.prediction.losses import BATCH_ROWS
+from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.scoring import has_inputs, tiles
+from blr_dask.prediction.settings import TotalSettings
+from blr_dask.prediction.totals.correlation import Chains, within_blocks
+from blr_dask.prediction.totals.groups import Groups, total_request
+from blr_dask.prediction.totals.keyed import KeyedSums
+from blr_dask.prediction.totals.shares import ORDERS, Shares, linear_shares, lognormal_shares
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import regrouped
+from blr_dask.sources import Table
+
+if TYPE_CHECKING:
+    from blr_dask.noise.lanes import Ends, Lanes
+
+MOST_FEATURE_SUMS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The `groups` that have rows, and for each its `rows`, the sum of its `weights` and how many are `negative`.
+
+    The moments are (targets, groups). `own_variance` is what `variance` would be if rows shared no error, and
+    `squares` is the sum of the squares of the values' terms.
+    """
+
+    groups: Integers
+    rows: Floats
+    weights: Floats
+    negative: Floats
+    value: Floats
+    squares: Floats
+    own_variance: Floats
+    model_variance: Floats
+    variance: Floats
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """By group: `counts` of rows and weights, the `moments` that add over rows, and cᵀΣe·c in `noise`.
+
+    `known` has u, the weighted sum of features, for all targets or for each. `novel` has the same for each
+    set of new weights. Under AR(1) noise, `chains` can still meet other rows; `labels` name the first and the
+    last series, between which there are so many `changes`.
+
+    With `per`, a group has a u for each model of its rows. On a table, each model's series is one of the `lanes`.
+    """
+
+    counts: KeyedSums
+    moments: KeyedSums
+    noise: KeyedSums
+    known: Sequence[KeyedSums]
+    novel: Sequence[KeyedSums]
+    outcome: Outcome
+    chains: Chains | None
+    labels: Sequence[str] = ()
+    changes: int = 0
+    lanes: "Ends | None" = None
+
+
+class _Adder:
+    """What a worker needs for the pass. It totals the predictions, or else the kept rows' residuals."""
+
+    def __init__(
+        self, fitted: Fitted, rows: RowSet, groups: Groups, settings: TotalSettings, of_residuals: bool
+    ) -> None:
+        self._scorer, self._pipeline = scorer_for(fitted), rows.pipeline
+        self._groups, self._weight = groups, settings.weight
+        self._of_residuals, self._noise = of_residuals, fitted.spec.noise
+        self._lognormal = Distribution(fitted) if fitted.spec.transform and not of_residuals else None
+        self._models, self._rho = fitted.groups, fitted.noise_state.get("figures", {}).get("rho")
+        # As in a map's mean: no two rows of a total have the same model, so their variances add.
+        self._are_apart = bool(self._models) and set(rows.table.sizes) <= {*settings.by, *fitted.spec.per}
+        self._marker, self._axis, self._has_lanes = None, None, False
+        if isinstance(self._noise, Ar1Noise) and not self._are_apart:
+            if fitted_axis := axis_of(fitted.noise_state):
+                self._axis = _series_axis(fitted_axis.name, rows.table, settings)
+            elif self._models:
+                self._has_lanes = True
+            else:
+                self._marker = self._noise.whitener(fitted.noise_state)
+
+    def __call__(self, part: PartitionInput) -> _Sums:
+        marker = deepcopy(self._marker)
+        mark = marker.marked if marker else lambda block: block
+        if self._has_lanes:
+            from blr_dask.noise.lanes import Lanes  # which loads the compiler
+
+            mark = partial(self._clocked, lanes := Lanes())
+        if self._of_residuals:
+            blocks = self._pipeline.kept(part, RowCounts(), mark)
+        else:
+            blocks = map(mark, regrouped(self._pipeline.checked(part), self._noise.stride))
+        sums = None
+        for block in blocks:
+            for batch in self._batches(block):
+                own = self._of_batch(batch)
+                sums = own if sums is None else self._added(sums, own, 0)
+                if sums.chains and marker and batch.series is not None:
+                    sums = replace(sums, chains=sums.chains.at_ends(int(batch.series[-1])))
+                elif sums.chains and self._axis:
+                    sums = replace(sums, chains=sums.chains.at_grid_ends(self._axis))
+        if self._has_lanes:
+            return replace(sums or self._empty(), lanes=lanes.ends(0))
+        edges = (marker and marker.edges()) or {"labels": (), "changes": 0}
+        return replace(sums or self._empty(), labels=edges["labels"], changes=edges["changes"])
+
+    def _clocked(self, lanes: "Lanes", block: Block) -> Block:
+        """With each row's step among the rows of its own model, in `series`."""
+        assert self._models
+        series = [block.levels[name] for name in self._noise.ordering]
+        lanes.mark(int(block.positions[0]), self._models.places(block), hashed(series) if series else None)
+        return replace(block, series=lanes.clocks)
+
+    def merge(self, left: _Sums, right: _Sums) -> _Sums:
+        """The sums of two adjacent runs of rows."""
+        if left.lanes and right.lanes and right.chains:
+            later = right.chains.delayed(right.lanes.keys, left.lanes.delays(right.lanes))
+            sums = self._added(left, replace(right, chains=later), 0)
+            return replace(sums, lanes=left.lanes.then(right.lanes)[0])
+        has_changed = bool(left.labels and right.labels and left.labels[-1] != right.labels[0])
+        before, labels = left.changes + has_changed, [*left.labels, *right.labels]
+        sums, changes = self._added(left, right, before), before + right.changes
+        chains = sums.chains and (
+            sums.chains.at_grid_ends(self._axis) if self._axis else sums.chains.at_ends(changes)
+        )
+        return replace(sums, chains=chains, labels=labels[:1] + labels[-1:], changes=changes)
+
+    def _added(self, left: _Sums, right: _Sums, series_before: int) -> _Sums:
+        noise, chains = left.noise + right.noise, None
+        if left.chains and right.chains:
+            chains, shared = left.chains.then(right.chains, series_before).linked()
+            noise += shared
+        known = [a + b for a, b in zip(left.known, right.known, strict=True)]
+        _refuse_large(known)
+        return _Sums(
+            counts=left.counts + right.counts,
+            moments=left.moments + right.moments,
+            noise=noise,
+            known=known,
+            novel=[a + b for a, b in zip(left.novel, right.novel, strict=True)],
+            outcome=left.outcome + right.outcome,
+            chains=chains,
+        )
+
+    def _batches(self, block: Block) -> Iterator[Block]:
+        """Runs of rows that split no block of the noise."""
+        length = BATCH_ROWS // self._noise.stride * self._noise.stride
+        cuts = np.flatnonzero(np.diff(block.positions // length)) + 1
+        for start, stop in zip([0, *cuts], [*cuts, block.rows], strict=True):
+            yield replace(block[start:stop], notes=block.notes)
+
+    def _empty(self) -> _Sums:
+        targets, features = len(self._scorer.targets), self._scorer.features
+        copies, orders = (targets, ORDERS) if self._lognormal else (1, 1)
+        keys, steps, amplitudes = np.empty((0, 2), np.int64), np.empty(0, int), np.empty((0, orders, targets))
+        chains, sums = (
+            Chains.of(steps, steps, steps, np.empty(0), amplitudes),
+            sparse.csr_array((0, features.size)),
+        )
+        return _Sums(
+            counts=KeyedSums(keys[:, :1], np.empty((0, 3))),
+            moments=KeyedSums(keys[:, :1], np.empty((0, 4 * targets))),
+            noise=KeyedSums(keys[:, :1], np.empty((0, targets))),
+            known=[KeyedSums(keys if self._models else keys[:, :1], sums)] * copies,
+            novel=[KeyedSums(keys, sparse.csr_array((0, features.size - features.intercept)))] * copies,
+            outcome=Outcome(),
+            chains=chains if self._marker or self._axis or self._has_lanes else None,
+        )
+
+    def _of_batch(self, block: Block) -> _Sums:
+        if (
+            self._models
+            and not (block := replace(block.where(~self._models.masks(block)), notes=block.notes)).rows
+        ):
+            return self._empty()
+        groups = self._groups(block)
+        weights = block.numbers[self._weight] if self._weight else np.ones(block.rows)
+        counts = KeyedSums.of(groups, np.column_stack([np.ones(block.rows), weights, weights < 0]))
+        if not (matters := weights != 0).any():
+            return replace(self._empty(), counts=counts)
+        block, groups, weights = (
+            replace(block.where(matters), notes=block.notes),
+            groups[matters],
+            weights[matters],
+        )
+        scores = self._scorer(block)
+        if self._lognormal:
+            is_correlated = isinstance(self._noise, Ar1Noise | BlockNoise)
+            shares = lognormal_shares(scores, self._lognormal, weights, is_correlated)
+        elif self._of_residuals:
+            observed = np.array([block.numbers[name] for name in self._scorer.targets])
+            shares = linear_shares(scores, observed - scores.mean, weights)
+        else:
+            shares = linear_shares(scores, scores.mean, weights)
+        with np.errstate(over="ignore"):
+            apart = (
+                shares.known**2 * scores.model_variance if self._are_apart else np.zeros(scores.mean.shape)
+            )
+            moments = np.vstack([shares.value, shares.value**2, weights**2 * scores.variance, apart])
+        noise, chains = self._noise_sums(block, groups, shares.noise)
+        known, novel = self._feature_sums(block, groups, shares)
+        lacking = np.isnan(weights) | ~self._scorer.is_complete(block)
+        return _Sums(
+            counts=counts,
+            moments=KeyedSums.of(groups, moments.T),
+            noise=noise,
+            known=known,
+            novel=novel,
+            outcome=replace(scores.outcome, incomplete=int(np.count_nonzero(lacking))),
+            chains=chains,
+        )
+
+    def _noise_sums(self, block: Block, groups: Integers, noise: Floats) -> tuple[KeyedSums, Chains | None]:
+        with np.errstate(over="ignore"):
+            own = KeyedSums.of(groups, (noise**2).sum(axis=0).T)
+        amplitudes = _finite(noise).transpose(2, 0, 1)
+        if isinstance(self._noise, BlockNoise):
+            return own + within_blocks(self._noise.covariance, groups, block.positions, amplitudes), None
+        if not (self._marker or self._axis or self._has_lanes):
+            return own, None
+        chains, shared = self._chains(block, groups, amplitudes).linked()
+        return own + shared, chains
+
+    def _chains(self, block: Block, groups: Integers, amplitudes: Floats) -> Chains:
+        if self._models:
+            places = self._models.places(block)
+            rhos = _finite(self._models.posteriors.rho[places])
+        else:
+            rhos = np.full(block.rows, self._rho)
+        if axis := self._axis:
+            return Chains.of(
+                groups, axis.lines(block.positions), axis.steps(block.positions), rhos, amplitudes
+            )
+        assert block.series is not None
+        series, steps = (places, block.series) if self._models else (block.series, block.positions)
+        chains = Chains.of(groups, series, steps, rhos, amplitudes)
+        for name in self._noise.ordering:  # a row without a series is in none
+            chains = chains[block.levels[name].codes >= 0]
+        return chains
+
+    def _feature_sums(
+        self, block: Block, groups: Integers, shares: Shares
+    ) -> tuple[list[KeyedSums], list[KeyedSums]]:
+        features, empty = self._scorer.features, self._empty()
+        if self._are_apart:
+            return list(empty.known), list(empty.novel)
+        whole = has_inputs(features, block)
+        block, groups = block.where(whole), groups[whole]
+        owners = np.column_stack([groups, self._models.places(block)]) if self._models else groups
+        encoded, known, novel = features.encoded(block), [empty.known], [empty.novel]
+        factors = _finite(shares.known[:, whole])
+        for rows, tile in tiles(features, encoded):
+            matrix = tile.matrix()
+            known.append([KeyedSums.of(owners[rows], matrix, each[rows]) for each in factors])
+            _refuse_large([each for sums in known for each in sums])
+        factors = _finite(shares.novel[:, whole])
+        for novelty in novelties(features, encoded):
+            names = np.empty(len(novelty.rows), np.int64)
+            for key, members in novelty.members(block).items():
+                names[members] = _hashed((novelty.label, key))
+            keys = np.column_stack([groups[novelty.rows], names])
+            novel.append([KeyedSums.of(keys, novelty.features, each[novelty.rows]) for each in factors])
+        return [*map(KeyedSums.joined, zip(*known, strict=True))], [
+            *map(KeyedSums.joined, zip(*novel, strict=True))
+        ]
+
+
+def _series_axis(name: str, table: Table, settings: TotalSettings) -> Axis | None:
+    """The fit's dimension of time in the rows to total. None if no total has two rows of one series."""
+    if name in table.sizes:
+        return None if name in settings.by else Axis.of(table.sizes, name)
+    if len(table.sizes) > 1 or name in settings.by:
+        return None
+    raise BlrError(
+        f"The noise is correlated along the dimension {name!r} of a grid, and these rows are a table, so their "
+        "series cannot be told. Total a dataset that has that dimension."
+    )
+
+
+def _finite(factors: Floats) -> Floats:
+    """A row without a prediction spoils its own group through the moments, and must reach no other."""
+    return np.where(np.isfinite(factors), factors, 0.0)
+
+
+def _hashed(name: object) -> int:
+    return int.from_bytes(hashlib.blake2b(ascii(name).encode(), digest_size=8).digest(), signed=True)
+
+
+def _refuse_large(known: Sequence[KeyedSums]) -> None:
+    if sum(each.values.nnz for each in known) > MOST_FEATURE_SUMS:
+        raise BlrError(
+            f"The groups and the features that each one uses make more than {MOST_FEATURE_SUMS:,} sums, which "
+            "is the limit. Total by fewer or coarser columns, or a part of the rows at a time."
+        )
+
+
+def add_up(
+    fitted: Fitted, rows: RowSet, groups: Groups, settings: TotalSettings, *, of_residuals: bool
+) -> Totals:
+    """One pass: the totals of every row's prediction, or of the kept rows' residuals on the model's scale."""
+    noise = fitted.spec.noise
+    rows = replace(rows, partitions=plan.aligned(rows.partitions, noise.stride))
+    adder = _Adder(fitted, rows, groups, settings, of_residuals)
+    sums: _Sums = rows.reduced("Totalling", adder, adder.merge, total_request(settings, rows.table))
+    present = sums.counts.groups
+
+    def by_group(keyed: KeyedSums, values: Floats) -> Floats:
+        return np.bincount(np.searchsorted(present, keyed.groups), values, len(present)).astype(float)
+
+    moments = np.array([by_group(sums.moments, each) for each in sums.moments.values.T])
+    value, squares, own_variance, model_variance = np.split(moments, 4)
+    if fitted.groups:
+        for target, own in enumerate(model_variance):
+            known = sums.known[target % len(sums.known)]
+            own += by_group(known, fitted.groups.posteriors.variances(target, known.keys[:, 1], known.values))
+    for target, posterior in enumerate(fitted.posteriors):
+        known, novel = (each[target % len(each)] for each in (sums.known, sums.novel))
+        if len(known.keys):
+            model_variance[target] = by_group(known, posterior.variances(known.values))
+        if posterior.level_prior and len(novel.keys):
+            spread = novel.values @ posterior.level_prior.factor
+            model_variance[target] += by_group(novel, spread.power(2).sum(axis=1))
+    model_variance[np.isnan(value)] = np.nan
+    noise_variance = np.array([by_group(sums.noise, each) for each in sums.noise.values.T])
+    counted, weights, negative = sums.counts.values.T
+    return Totals(
+        groups=present,
+        rows=counted,
+        weights=weights,
+        negative=negative,
+        value=value,
+        squares=squares,
+        own_variance=own_variance,
+        model_variance=model_variance,
+        variance=model_variance + np.maximum(noise_variance, 0.0),
+        outcome=sums.outcome,
+    )

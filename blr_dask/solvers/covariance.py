@@ -1,0 +1,66 @@
+"""The covariance of the shifted weights over the noise variance, S/σ², and the questions that it answers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from blr_dask.arrays.block import Floats
+from blr_dask.statistics.statistic import Statistic
+
+Rows: TypeAlias = Floats | sparse.csr_array  # (rows, weights): features of rows, or sums of them
+_BATCH_ENTRIES = 2**22
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """factor·factorᵀ, with a dense `factor` (weights, rank).
+
+    If it `is_delicate`, φᵀSφ would cancel badly when summed from the entries of S.
+    """
+
+    factor: Floats
+    is_delicate: bool = False
+
+    def equals(self, other: "Covariance") -> bool:
+        """Whether another of the same form has the same bits."""
+        return np.array_equal(self.factor, other.factor)
+
+    def root(self) -> Floats:
+        """A dense factor."""
+        return self.factor
+
+    def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
+        """The variance of (row − about)·w for each row."""
+        centre = 0.0 if about is None else about @ self.factor
+        result = np.empty(rows.shape[0])
+        for batch in batches(len(result), self.factor.shape[1]):
+            result[batch] = squares(rows[batch] @ self.factor - centre)
+        return result
+
+    def between(self, rows: Rows, others: Rows) -> Floats:
+        """The covariance of each of `rows` with each of `others`."""
+        spread = rows @ self.factor
+        return spread @ (spread if others is rows else others @ self.factor).T
+
+    def draws(self, random: np.random.Generator, count: int) -> Floats:
+        """(weights, count), about zero."""
+        return self.factor @ random.standard_normal((count, self.factor.shape[1])).T
+
+    def dof(self, statistic: Statistic) -> Floats:
+        """The diagonal of SG, for the statistic that was solved."""
+        columns = np.arange(len(self.factor))
+        return np.einsum("ij,ij->i", statistic.cross(columns, columns) @ self.factor, self.factor)
+
+
+def squares(matrix: Floats) -> Floats:
+    """Each row's sum of squares."""
+    return np.einsum("ij,ij->i", matrix, matrix)
+
+
+def batches(rows: int, width: int) -> Iterator[slice]:
+    """Runs of rows that take little memory as dense arrays of this width."""
+    step = max(_BATCH_ENTRIES // max(width, 1), 1)
+    return (slice(start, start + step) for start in range(0, rows, step))

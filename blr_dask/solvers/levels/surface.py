@@ -1,0 +1,243 @@
+"""The evidence as a function of the groups' variances with a huge factor eliminated, and the posterior there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_solve, lapack
+
+from blr_dask.arrays.block import Floats
+from blr_dask.errors import BlrError
+from blr_dask.solvers.covariance import squares
+from blr_dask.solvers.levels.algebra import (
+    applied,
+    inverse_roots,
+    product,
+    quadratics,
+    sandwich,
+    transposed,
+)
+from blr_dask.solvers.levels.covariance import LevelCovariance
+from blr_dask.solvers.levels.problem import LevelProblem, Part
+from blr_dask.solvers.posterior import (
+    EXACT_FIT,
+    Posterior,
+    fit_figures,
+    is_exact,
+    log_marginal,
+    triangular_inverse,
+)
+from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, group_slopes
+from blr_dask.solvers.structure import Structure
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """Each level's weights are T·u for standard u. `template` is T, `gram` is TᵀDT, and XXᵀ = (I + TᵀDT)⁻¹."""
+
+    template: Floats
+    gram: Floats
+    inverse_roots: Floats  # X
+    roots: Floats  # TX
+    log_det: float
+
+
+@dataclass(frozen=True)
+class LevelPoint(Point):
+    """The rest's weights are `lift`·u for standard u, plus the intercept's own noise of variance 1/`pivot`.
+
+    `gram` and `deviations` make the H = RᵀR of u, whose R is `upper` and whose mean is `draws`.
+    `weights` are the rest's mean, and `own_draws` (columns, levels) the mean of the levels' u.
+    """
+
+    levels: _Levels
+    lift: sparse.csr_array
+    pivot: float
+    gram: Floats
+    deviations: Floats
+    upper: Floats
+    draws: Floats
+    weights: Floats
+    own_draws: Floats
+
+
+class LevelSurface(Surface[LevelPoint]):
+    """Each of the `parts` is a group, and at least one is by level."""
+
+    largest = LARGEST_IN_GRAM
+
+    def __init__(self, problem: LevelProblem, parts: Sequence[Part]) -> None:
+        self._problem, self._links = problem, problem.statistic.links
+        self.rows, self.variance = max(problem.totals.free_rows, 1), problem.totals.variance
+        is_own = np.array([part.is_by_level for part in parts])
+        self._own, self._others = np.flatnonzero(is_own), np.flatnonzero(~is_own)
+        self._widths = np.array([part.factor.shape[1] for part in parts])
+        self.sizes = self._widths * np.where(is_own, problem.statistic.layout.count, 1)
+        self.units = np.array([part.squares for part in parts])
+        factors = [part.factor / np.sqrt(part.squares) for part in parts]
+        self._template = sparse.hstack([factors[at] for at in self._own]).toarray()
+        none = sparse.csc_array((problem.size, 0))
+        self._factor = sparse.hstack([none, *(factors[at] for at in self._others)], format="csc")
+        # Its shape is (groups, columns).
+        self._members = np.repeat(np.eye(len(self._own)), self._widths[self._own], axis=1)
+        blocks, template = problem.statistic.blocks, self._template
+        self._own_gram = np.ascontiguousarray(
+            np.einsum("ia,lij,jb->abl", template, blocks, template, optimize=True)
+        )
+
+    def first_guess(self) -> Floats:
+        """The groups and the noise share the variance of the target equally."""
+        shares = self._problem.totals.total / self.variance / len(self.sizes) if self.variance else self.rows
+        return np.full(len(self.sizes), max(shares, 1.0))
+
+    def rounding(self, point: LevelPoint) -> float:
+        return 1e-10 + 1e-13 * self.rows * max(self._problem.totals.accumulated / point.misfit, 1.0)
+
+    def _levels(self, ratios: Floats) -> _Levels | None:
+        deviations = np.sqrt(ratios[self._own]) @ self._members
+        template = self._template * deviations
+        gram = self._own_gram * np.outer(deviations, deviations)[..., None]
+        if (found := inverse_roots(gram + np.eye(len(gram))[..., None])) is None:
+            return None
+        return _Levels(template, gram, found[0], np.tensordot(template, found[0], 1), found[1])
+
+    def at(self, ratios: Floats) -> LevelPoint | None:
+        problem, size, target = self._problem, self._problem.size, self._problem.target
+        if (levels := self._levels(ratios)) is None:
+            return None
+        reduced = problem.statistic.matrix - sandwich(
+            self._links, product(levels.roots, transposed(levels.roots))
+        )
+        lift, pivot, weights, log_det = self._factor, np.inf, np.zeros(size), levels.log_det
+        if problem.first:
+            if not (pivot := reduced[0, 0]) > 0:
+                return None
+            means = reduced[0] / pivot
+            reduced -= np.outer(means, reduced[0])
+            lift = sparse.vstack([sparse.csr_array(-(means[:size] @ lift)[None]), lift[1:]], format="csr")
+            weights[0], log_det = means[target], log_det + np.log(pivot / problem.statistic.matrix[0, 0])
+        deviations = np.repeat(np.sqrt(ratios[self._others]), self._widths[self._others])
+        gram = (self._factor.T @ (self._factor.T @ reduced[:size, :size]).T).T
+        moment = deviations * (reduced[target, :size] @ self._factor)
+        upper, draws = np.zeros((0, 0)), np.zeros(0)
+        if len(gram):
+            matrix = gram * deviations * deviations[:, None]
+            matrix[np.diag_indices_from(matrix)] += 1.0
+            upper, failed = lapack.dpotrf(matrix, overwrite_a=True)
+            if failed:
+                return None
+            draws = cho_solve((upper, False), moment, check_finite=False)
+        lift = sparse.csr_array(lift @ sparse.diags_array(deviations, shape=(len(gram),) * 2))
+        weights += lift @ draws
+        residual = np.zeros(len(reduced))
+        residual[:size], residual[target] = -weights, 1.0
+        moments = (self._links @ residual).reshape(-1, len(levels.roots)).T
+        return LevelPoint(
+            ratios=ratios,
+            misfit=max(float(reduced[target, target] - moment @ draws), problem.totals.resolution),
+            log_det=float(log_det + 2 * np.log(np.diag(upper)).sum()),
+            levels=levels,
+            lift=lift,
+            pivot=pivot,
+            gram=gram,
+            deviations=deviations,
+            upper=upper,
+            draws=draws,
+            weights=weights,
+            own_draws=applied(levels.inverse_roots, applied(transposed(levels.roots), moments)),
+        )
+
+    def required(self, ratios: Floats) -> LevelPoint:
+        """The point at ratios that the user's prior fixes."""
+        if (point := self.at(ratios)) is None:
+            raise BlrError("The prior is too weak to tell the levels from the other features. Strengthen it.")
+        return point
+
+    def _own_leverages(self, point: LevelPoint, covariance: Floats) -> tuple[Floats, Floats, Floats]:
+        """With K = (I + TᵀDT)⁻¹ and V = TK: I − K, what the rest's uncertainty takes from that, and V."""
+        inverse = product(point.levels.inverse_roots, transposed(point.levels.inverse_roots))
+        carriers = np.tensordot(point.levels.template, inverse, 1)
+        through_rest = quadratics(self._links, covariance, len(carriers))
+        lost = product(transposed(carriers), product(through_rest, carriers))
+        return product(inverse, point.levels.gram), lost, carriers
+
+    def slopes(self, point: LevelPoint) -> Slopes:
+        own, others, members, size = self._own, self._others, self._members, self._problem.size
+        count, widths = len(self.sizes), self._widths[others]
+        found = Slopes(np.zeros(count), np.zeros(count), np.zeros((count, count)), np.zeros((count, count)))
+        inverse = lapack.dpotri(point.upper)[0] if len(others) else point.upper
+        joint = point.lift @ (inverse + np.triu(inverse, 1).T)  # the covariance of the rest with its u
+        covariance = point.lift @ joint.T
+        covariance[:1, :1] += 1 / point.pivot
+        if len(others):
+            of_rest = group_slopes(inverse, point.gram, point.deviations, point.draws, widths)
+            among = np.ix_(others, others)
+            found.dof[others], found.explained[others], found.squares[among], found.products[among] = of_rest
+
+        alone, lost, carriers = self._own_leverages(point, covariance)
+        draws, among = point.own_draws, np.ix_(own, own)
+        found.dof[own] = members @ np.einsum("iil->i", alone - lost)
+        found.explained[own] = members @ squares(draws)
+        found.squares[among] = members @ np.einsum("ijl,ijl->ij", alone, alone - 2 * lost) @ members.T
+        found.products[among] = members @ np.einsum("il,ijl,jl->ij", draws, alone, draws) @ members.T
+        owners, pulls, couplings = np.repeat(np.arange(len(others)), widths), [], []
+        for group, chosen in zip(own, members > 0, strict=True):
+            carrier = carriers[:, chosen]
+            pulls.append((self._links.T @ applied(carrier, draws[chosen]).T.ravel())[:size])
+            spread = sandwich(self._links, product(carrier, transposed(carrier)))[:size, :size]
+            met = spread @ joint
+            couplings.append(point.lift @ met.T)  # covariance·spread, without a second dense product
+            couplings[-1][:1] += spread[:1] / point.pivot
+            for sums, values in (
+                (found.squares, np.einsum("ij,ij->j", joint, met)),
+                (found.products, (pulls[-1] @ joint) * point.draws),
+            ):
+                sums[group, others] = sums[others, group] = np.bincount(owners, values, len(others))
+        found.squares[among] += [
+            [np.einsum("ij,ji->", ours, theirs) for ours in couplings] for theirs in couplings
+        ]
+        found.products[among] -= np.array(pulls) @ covariance @ np.array(pulls).T
+        return found
+
+    def _root(self, point: LevelPoint) -> tuple[Floats, float]:
+        """A factor of the rest's covariance over σ², and the effective dof of all the shrunk weights."""
+        inverse = triangular_inverse(point.upper)
+        factor = np.hstack(
+            [np.eye(self._problem.size, self._problem.first) / point.pivot**0.5, point.lift @ inverse]
+        )
+        alone, lost, _ = self._own_leverages(point, factor @ factor.T)
+        return factor, len(inverse) - float(squares(inverse).sum() - np.einsum("iil->", alone - lost))
+
+    def dof_and_explained(self, point: LevelPoint) -> tuple[float, float]:
+        """The effective dof of the shrunk weights, and the penalty's part in the misfit."""
+        return self._root(point)[1], _penalty(point)
+
+    def posterior(
+        self,
+        point: LevelPoint,
+        structure: Structure,
+        variance: float,
+        figures: Mapping[str, Any] | None = None,
+    ) -> Posterior:
+        """The posterior at a point, without a prior for unseen levels."""
+        problem, totals, layout = self._problem, self._problem.totals, self._problem.statistic.layout
+        mean = np.empty(len(structure.dense))
+        mean[problem.rest], mean[layout.owned()] = point.weights, (point.levels.template @ point.own_draws).T
+        mean[: problem.first] += totals.target_shift
+        (factor, dof), rss = self._root(point), max(point.misfit - _penalty(point), 0.0)
+        evidence = log_marginal(totals, variance, point.misfit / variance, point.log_det)
+        return Posterior(
+            mean=mean,
+            form=LevelCovariance(factor, layout=layout, links=self._links, roots=point.levels.roots),
+            weights=structure.unshift @ mean,
+            noise_variance=variance,
+            figures={**fit_figures(totals, rss, dof + problem.first, evidence), **(figures or {})},
+            warnings=(EXACT_FIT,) if is_exact(totals, rss) else (),
+            amplification=LARGEST_IN_GRAM if point.ratios.max() >= self.largest else 1.0,
+        )
+
+
+def _penalty(point: LevelPoint) -> float:
+    return float(point.draws @ point.draws + squares(point.own_draws).sum())

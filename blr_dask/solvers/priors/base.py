@@ -1,0 +1,56 @@
+"""What a prior must do."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from blr_dask.solvers.levels.problem import LevelProblem
+from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.structure import Structure
+from blr_dask.spec import Spec
+
+Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, and its own
+
+
+class Prior(Spec):
+    """A prior over the weights, which turns a problem into a posterior.
+
+    `tolerated` is the magnification of rounding error past which `solver: auto` leaves the Gram form.
+    """
+
+    tolerated: ClassVar[float] = 1e7
+    has_evidence: ClassVar[bool] = True
+
+    @property
+    def fold_count(self) -> int:
+        """How many statistics it needs, one for each fold of the rows."""
+        return 1
+
+    @property
+    def has_fixed_size(self) -> bool:
+        """Whether it is given weight by weight, so that the features must stay the same."""
+        return False
+
+    @property
+    def can_eliminate(self) -> bool:
+        """Whether it gives every level of a factor the same normal prior about zero, and has `solve_by_level`."""
+        return False
+
+    def solve_by_level(
+        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+    ) -> Posterior:
+        """As `solve`, with a huge factor eliminated."""
+        raise NotImplementedError
+
+    def rough(self) -> "Prior":
+        """A stand-in that may end its search early, for a fit whose mean serves only to learn the noise."""
+        return self
+
+    def check(self, count: int) -> None:
+        """Refuse a prior that does not fit `count` weights, the intercept aside."""
+
+    def solve(
+        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+    ) -> Posterior:
+        """`earlier` is the answer to a similar problem on the same features, where a search may start."""
+        raise NotImplementedError

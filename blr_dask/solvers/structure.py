@@ -1,0 +1,64 @@
+"""What the solvers need to know about a feature map, without knowing any kind of feature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from blr_dask.arrays.block import Flags, Floats
+
+
+@dataclass(frozen=True)
+class Scales:
+    """The weighted mean and spread of each accumulated feature. Means are zero without an intercept."""
+
+    means: Floats
+    spreads: Floats
+
+    def __getitem__(self, chosen: slice) -> "Scales":
+        return Scales(self.means[chosen], self.spreads[chosen])
+
+
+@dataclass(frozen=True)
+class Group:
+    """Weights that share a precision: they are `factor` (weights, k) times k independent normal draws.
+
+    A group that `is_constant` spans only a constant function, which an intercept makes redundant.
+    """
+
+    label: str
+    factor: sparse.csc_array
+    is_constant: bool = False
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Features are accumulated after a shift: Φ = Φ′·shift, so that shifted weights are w′ = shift·w.
+
+    `shift` and its inverse `unshift` are (M, M) and unit triangular. `groups` gives factors over all the
+    shifted weights but the intercept. `unbounded` marks the columns whose size follows the data's units.
+    """
+
+    names: tuple[str, ...]
+    intercept: bool
+    shift: sparse.csr_array
+    unshift: sparse.csr_array
+    groups: Callable[[Scales], list[Group]]
+    dense: Flags
+    unbounded: Flags
+
+    @property
+    def shrunk(self) -> slice:
+        """The weights that take the prior."""
+        return np.s_[int(self.intercept) : len(self.names)]
+
+    @property
+    def shrunk_count(self) -> int:
+        """How many weights take the prior."""
+        return len(self.names) - self.intercept
+
+    @property
+    def shrunk_shift(self) -> sparse.csr_array:
+        """The shift among those weights. Its other row moves only the intercept, whose prior is flat."""
+        return self.shift[self.shrunk, self.shrunk]

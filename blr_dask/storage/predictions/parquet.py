@@ -1,0 +1,238 @@
+"""Outputs as a folder of Parquet files, whose names sort in the order of the rows."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from blr_dask.locations import is_url
+from blr_dask.sources.storage import content, each
+from blr_dask.storage import files
+from blr_dask.storage.packing import digest, jsonable
+from blr_dask.storage.predictions.base import Published, Segment, Writer, stored_bytes
+from blr_dask.storage.predictions.layout import Columns, Layout, count_rows, in_runs_of
+from blr_dask.storage.predictions.tables import Tabulator, as_columns, column_names
+from blr_dask.storage.records import DamagedError, checksum, decode_record, encode_record
+
+# A table of no rows, with the record in its metadata: polars refuses a folder that holds any other kind of file.
+_RECORD, _RECORD_KEY = "_blr_dask.parquet", b"blr_dask_record"
+_ROW_GROUP, _MOST_CELLS = 2**18, 2**25
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, which holds rows start:stop. `contents` is a digest of its columns' types and its coordinates."""
+
+    number: int
+    tag: str
+    start: int
+    stop: int
+    contents: str
+    checksum: str = ""
+
+    @property
+    def name(self) -> str:
+        """Other rows get another name, so that one who reads during a replacement cannot mix the two."""
+        return f"part-{self.number:06d}-{self.tag}.parquet"
+
+
+def _verified_bytes(location: str, expected: str) -> bytes:
+    if checksum(data := stored_bytes(location)) != expected:
+        raise DamagedError(location)
+    return data
+
+
+def _write_record(location: str, schema: pa.Schema, record: Mapping[str, Any]) -> None:
+    with (
+        files.replacing(f"{location}/{_RECORD}") as file,
+        pq.ParquetWriter(file, schema, write_page_checksum=True) as writer,
+    ):
+        writer.add_key_value_metadata({_RECORD_KEY: encode_record(record)})
+
+
+def _read_record(folder: str) -> dict[str, Any] | None:
+    if (data := content(location := f"{folder}/{_RECORD}")) is None:
+        return None
+    try:
+        return decode_record(pq.read_metadata(pa.BufferReader(data)).metadata[_RECORD_KEY], location)
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        raise DamagedError(location, "cannot be decoded") from None
+
+
+@dataclass(frozen=True)
+class PublishedParquet(Published):
+    """`adding` names a file that was about to be added, and may be there."""
+
+    parts: Sequence[Part]
+    adding: Sequence[str] = ()
+
+    @classmethod
+    def at(cls, location: str) -> Self | None:
+        """The folder there, if it has a record."""
+        if (record := _read_record(location)) is None:
+            return None
+        record["parts"] = [Part(**part) for part in record["parts"]]
+        return cls(location=location, **record)
+
+    @staticmethod
+    def members(location: str) -> list[str]:
+        """The record and the files that it names."""
+        try:
+            found = PublishedParquet.at(location)
+        except DamagedError:
+            return []
+        return [*found.paths(), *found.adding] if found else []
+
+    def write_record(self, schema: pa.Schema) -> None:
+        """Write the file that `at` reads."""
+        record = vars(self) | {"attributes": jsonable(self.attributes), "parts": list(map(vars, self.parts))}
+        del record["location"]
+        _write_record(self.location, schema, record)
+
+    def paths(self) -> list[str]:
+        """The record and the files of rows."""
+        return [_RECORD, *(part.name for part in self.parts)]
+
+    def verify_file(self, path: str) -> None:
+        """Compare a whole file with its checksum."""
+        _verified_bytes(
+            f"{self.location}/{path}", next(part.checksum for part in self.parts if part.name == path)
+        )
+
+    def is_settled(self) -> bool:
+        """Whether no file was about to be added."""
+        return not self.adding
+
+    def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
+        """The rows, a batch at a time. Each file is verified whole."""
+        wanted = [column for name in names for column in column_names(layout, name)]
+        for part in self.parts:
+            if part.start >= rows.stop or part.stop <= rows.start:
+                continue
+            data, start = _verified_bytes(f"{self.location}/{part.name}", part.checksum), part.start
+            for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=wanted):
+                table = pa.table(batch[max(rows.start - start, 0) : max(rows.stop - start, 0)])
+                start += len(batch)
+                if len(table):
+                    yield as_columns(table, layout, names)
+
+
+@dataclass(frozen=True)
+class ParquetWriter(Writer):
+    """Each of `runs` is one of `parts`. `kept` has the earlier file of each other part, by the part's name."""
+
+    tabulator: Tabulator
+    parts: Sequence[Part]
+    kept: Mapping[str, str]
+    earlier: PublishedParquet | None = None
+
+    @classmethod
+    def adding_to(
+        cls, earlier: PublishedParquet, layout: Layout, segments: Sequence[Segment], key: str
+    ) -> Self | None:
+        """Only one file can appear at a time, so one task writes all the new rows.
+
+        That spares an object store the copying of the old files. On a disk they are linked, which costs nothing.
+        """
+        new = range(earlier.rows, layout.rows)
+        if earlier.adding or (new and (not is_url(earlier.location) or len(new) > earlier.rows)):
+            return None
+        old = [each for each in segments if each.earlier_start is not None]
+        writer = cls.anew(earlier, layout, [*old, Segment(new)] if new else old, key)
+        if list(writer.parts[: len(earlier.parts)]) != list(earlier.parts):
+            return None
+        return replace(writer, location=earlier.location, is_adding=True, kept={}, earlier=earlier)
+
+    @classmethod
+    def anew(
+        cls, earlier: PublishedParquet | None, layout: Layout, segments: Sequence[Segment], key: str
+    ) -> Self:
+        """Earlier files are kept whole where they can be, and each other segment becomes a file."""
+        tabulator = Tabulator(layout)
+        columns = [[each.name, str(each.type), str(each.metadata)] for each in tabulator.schema]
+        types = digest(columns)
+
+        def contents(rows: range) -> str:
+            return digest([types, layout.digest_of_coordinates(rows)])[:16]
+
+        whole = _parts_kept_whole(earlier.parts if earlier else [], segments)
+        parts: list[Part] = []
+        runs, kept = [], {}
+        for rows in (segment.rows for segment in segments):
+            if parts and rows.start < parts[-1].stop:
+                continue
+            number, old = parts[-1].number + 1 if parts else 0, whole.get(rows.start)
+            stop = rows.start + old.stop - old.start if old else rows.stop
+            if earlier and old and old.contents == contents(range(rows.start, stop)):
+                parts.append(replace(old, number=max(number, old.number), start=rows.start, stop=stop))
+                kept[parts[-1].name] = f"{earlier.location}/{old.name}"
+            else:
+                parts.append(Part(number, key[:8], rows.start, rows.stop, contents(rows)))
+                runs.append(rows)
+        return cls("", layout, runs, is_adding=False, tabulator=tabulator, parts=parts, kept=kept)
+
+    def members(self) -> list[str]:
+        """The record and the files of rows."""
+        return [_RECORD, *(part.name for part in self.parts)]
+
+    def _location_of(self, run: range) -> str:
+        return f"{self.location}/{next(part.name for part in self.parts if part.start == run.start)}"
+
+    def begin(self) -> None:
+        """Record the file that an addition is about to write as ours."""
+        if self.earlier and self.runs:
+            replace(self.earlier, adding=[self.parts[-1].name]).write_record(self.tabulator.schema)
+
+    def write(self, run: range, parts: Iterable[Columns]) -> str:
+        """Write a run's file. The receipt is its checksum."""
+        schema, start = self.tabulator.schema, run.start
+        coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        with files.replacing(self._location_of(run)) as file:
+            with pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=coded) as writer:
+                for columns in in_runs_of(max(1024, min(_ROW_GROUP, _MOST_CELLS // len(schema))), parts):
+                    writer.write_table(self.tabulator.table(start, columns))
+                    start += count_rows(columns)
+            assert start == run.stop
+            file.seek(0)
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
+
+    def verify(self, run: range, receipt: str) -> None:
+        """Compare a run's file with its checksum."""
+        _verified_bytes(self._location_of(run), receipt)
+
+    def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
+        """Bring in the kept files, and write the record."""
+
+        def keep(name: str) -> None:
+            files.link(self.kept[name], f"{self.location}/{name}")
+
+        list(each(self.location, keep, list(self.kept)))
+        self.tidy(part.name for part in self.parts)
+        written = {run.start: receipt for run, receipt in zip(self.runs, receipts, strict=True)}
+        parts = [replace(part, checksum=written.get(part.start, part.checksum)) for part in self.parts]
+        published = PublishedParquet(
+            location=self.location,
+            rows=self.layout.rows,
+            attributes=self.layout.attributes,
+            coordinates=self.layout.digest_of_coordinates(),
+            ledger=ledger,
+            parts=parts,
+        )
+        published.write_record(self.tabulator.schema)
+
+
+def _parts_kept_whole(parts: Sequence[Part], segments: Sequence[Segment]) -> dict[int, Part]:
+    """The earlier files whose rows all stay, and stay together, by the row at which they now start."""
+    moved = {each.earlier_start: each.rows for each in segments}
+    found = {}
+    for part in parts:
+        if first := moved.get(part.start):
+            shift, row = first.start - part.start, part.start
+            while row < part.stop and row in moved and moved[row].start == row + shift:
+                row += len(moved[row])
+            if row == part.stop:
+                found[first.start] = part
+    return found

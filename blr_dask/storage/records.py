@@ -1,0 +1,79 @@
+"""Records: JSON objects that carry their own checksum."""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from blr_dask.errors import BlrError
+from blr_dask.locations import redact
+from blr_dask.sources.storage import content
+from blr_dask.storage import files
+
+_CHECKSUM = "checksum"
+
+
+class DamagedError(BlrError):
+    """A file of ours is not as we wrote it. `fault` says so without a remedy, for callers that know a better."""
+
+    def __init__(self, location: str, how: str = "fails its checksum") -> None:
+        super().__init__(location, how)
+        self.fault = f"{redact(location)} {how}"
+
+    def __str__(self) -> str:
+        return f"{self.fault}, so it is damaged. Restore it from a copy."
+
+
+def checksum(data: bytes) -> str:
+    """The first 64 bits of the SHA-256, in hexadecimal."""
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def checksum_of_json(value: Any) -> str:
+    """The checksum of a value, which is the same once it has been written as JSON and read again."""
+    return checksum(json.dumps(value).encode())
+
+
+def encode_record(record: Mapping[str, Any]) -> bytes:
+    """The record's keys, and `checksum` after them."""
+    assert _CHECKSUM not in record
+    return json.dumps({**record, _CHECKSUM: checksum_of_json(dict(record))}).encode()
+
+
+def write_record(location: str, record: Mapping[str, Any], durable: bool = True) -> None:
+    """Replace a record in one step."""
+    files.write(location, encode_record(record), durable)
+
+
+def read_record(location: str, unchecked_keys: Collection[str] = ()) -> dict[str, Any] | None:
+    """The record, or None if there is no such file. Raises DamagedError.
+
+    An object of exactly `unchecked_keys` passes too: it is this file as format 1 wrote it, with no checksum.
+    """
+    try:
+        data = content(location)
+    except IsADirectoryError:
+        raise DamagedError(location, "is a folder") from None
+    return None if data is None else decode_record(data, location, unchecked_keys)
+
+
+def decode_record(data: bytes, location: str, unchecked_keys: Collection[str] = ()) -> dict[str, Any]:
+    """The record in bytes that came from `location`. Raises DamagedError."""
+    try:
+        record = json.loads(data)
+    except ValueError:
+        raise DamagedError(location, "is not JSON") from None
+    if isinstance(record, dict):
+        if unchecked_keys and record.keys() == set(unchecked_keys):
+            return record
+        if record.pop(_CHECKSUM, None) == checksum_of_json(record):
+            return record
+    raise DamagedError(location)
+
+
+def read_cached_record(location: str) -> dict[str, Any] | None:
+    """A record that can be made again: None if it is absent or damaged."""
+    try:
+        return read_record(location)
+    except DamagedError:
+        return None

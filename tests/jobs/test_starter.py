@@ -1,0 +1,118 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import yaml
+
+from blr_dask.errors import BlrError
+from blr_dask.jobs.job import Job
+from blr_dask.jobs.starter import starter_job
+from blr_dask.sources import ReadOptions, sampling
+
+ROWS = 600
+RANDOM = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "number": np.arange(ROWS),
+        "customer": [f"c{row}" for row in range(ROWS)],
+        "store_id": RANDOM.integers(20, size=ROWS),
+        "size": RANDOM.normal(size=ROWS),
+        "late": np.arange(ROWS) // 400,
+        "no": RANDOM.choice(["a", "b"], ROWS),
+        "007": RANDOM.normal(size=ROWS),
+        "a: #b\nc": 1,
+        "sparse": np.where(np.arange(ROWS) % 2, np.nan, RANDOM.normal(size=ROWS)),
+        "price": RANDOM.normal(size=ROWS),
+    }
+)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_the_job_searches_all_but_row_numbers_and_names_stay_text(tmp_path, name):
+    (FRAME.to_csv if name == "t.csv" else FRAME.to_parquet)(tmp_path / name, index=False)
+    text = starter_job(tmp_path / name, "Price", ReadOptions(missing_values=["null"], skip_rows=0))
+    assert yaml.safe_load(text) == {
+        "source": str(tmp_path / name),
+        "read": {"skip_rows": 0, "missing_values": ["null"]},
+        "target": "Price",
+        "features": {"kind": "auto", "exclude": ["number"]},
+        "holdout": 0.2,
+        "intervals": "calibrated",
+        "model": "out/model",
+        "predict": {
+            "source": str(tmp_path / name),
+            "output": "out/predictions.zarr",
+            "interval": 0.9,
+            "keep": ["number", "customer"],
+        },
+    }
+    assert '"a: #b\\nc" (constant)' in text and "customer (like an identifier)" in text
+    assert "transform" not in text
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_a_large_table_is_sampled_from_end_to_end(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(sampling, "_MOST_CELLS", 1)
+    frame = pd.DataFrame({"late": np.arange(9000) // 8000, "t": 1.0})
+    frame["still"] = 1
+    (frame.to_csv if name == "t.csv" else frame.to_parquet)(tmp_path / name, index=False)
+    text = starter_job(tmp_path / name, "t")
+    assert "still (constant)" in text and "late (constant)" not in text
+
+
+def test_a_tiny_table_and_bad_targets(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y,name\n0,1,a\n1,3,b\n2,5,c\n3,7,d\n")
+    job = yaml.safe_load(starter_job(tmp_path / "t.csv", "y"))
+    assert job["features"] == "auto" and "holdout" not in job and "intervals" not in job
+    for target, message in ("name", "must hold numbers"), ("nme", "Did you mean 'name'"):
+        with pytest.raises(BlrError, match=message):
+            starter_job(tmp_path / "t.csv", target)
+
+
+def job_for(frame, tmp_path):
+    frame.to_parquet(tmp_path / "t.parquet")
+    text = starter_job(tmp_path / "t.parquet", "y")
+    Job.parse(yaml.safe_load(text))
+    return yaml.safe_load(text), text
+
+
+@pytest.mark.parametrize(
+    ("name", "times", "last"),
+    [
+        ("sold", pd.date_range("2020-01-01", periods=ROWS), "120D"),
+        ("sold", RANDOM.permutation(pd.date_range("2020-01-01", periods=ROWS, freq="min")), "2h"),
+        ("time", np.arange(ROWS), 120),
+        ("year", np.tile(np.arange(2000, 2020), 30), 4),
+    ],
+)
+def test_a_time_column_gives_a_holdout_of_the_latest_rows(tmp_path, name, times, last):
+    born = pd.date_range("1950-01-01", periods=ROWS)
+    job, _ = job_for(pd.DataFrame({"birth_date": born, name: times, "y": FRAME["size"]}), tmp_path)
+    assert job["holdout"] == {"by": name, "last": last, "rejoin": True}
+    assert job["features"] == "auto" and job["predict"]["keep"] == [name]
+
+
+def test_an_hour_of_the_day_is_no_time_column(tmp_path):
+    job, _ = job_for(pd.DataFrame({"hour": np.arange(ROWS) % 24, "y": FRAME["size"]}), tmp_path)
+    assert job["holdout"] == 0.2
+
+
+@pytest.mark.parametrize(
+    ("floor", "line"), [(0.01, "# transform: log "), (0, "# transform: log1p "), (-1, None)]
+)
+def test_a_skewed_positive_target_is_offered_a_transform(tmp_path, floor, line):
+    skewed = np.exp(FRAME["size"])
+    job, text = job_for(pd.DataFrame({"x": FRAME["007"], "y": skewed - skewed.min() + floor}), tmp_path)
+    assert "transform" not in job
+    assert line in text if line else "transform" not in text
+
+
+def test_cell_bounds_are_neither_an_input_nor_the_time(tmp_path):
+    days = pd.date_range("2020-01-01", periods=ROWS + 1).to_numpy()
+    edges = np.column_stack([days[:-1], days[1:]])
+    data = xr.Dataset(
+        {"time_bnds": (("time", "bnds"), edges), "y": ("time", FRAME["size"])}, {"time": days[1:]}
+    )
+    data.to_zarr(tmp_path / "t.zarr", consolidated=False)
+    text = starter_job(tmp_path / "t.zarr", "y")
+    assert yaml.safe_load(text)["holdout"]["by"] == "time" and "bnds" not in text
