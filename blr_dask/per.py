@@ -47,7 +47,8 @@ class GroupColumn:
     @cached_property
     def values(self) -> NDArray[Any]:
         """What each label spells."""
-        texts, kind = np.array(self.labels, object), np.dtype(self.dtype).kind
+        texts = np.array(self.labels, object)
+        kind = np.dtype(self.dtype).kind
         if kind == "m":
             return pd.to_timedelta(texts.astype(float), "D").round("us").to_numpy()
         return texts == "True" if kind == "b" else texts.astype(self.dtype)

@@ -96,7 +96,8 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
         check_consistent_length(frame, values)
         names = ["y"] if values.ndim == 1 else [f"y{place}" for place in range(values.shape[1])]
         taken = [*frame.columns, *(self.derive or ())]
-        self._targets, self._shape = [_unused(name, taken) for name in names], values.shape[1:]
+        self._targets = [_unused(name, taken) for name in names]
+        self._shape = values.shape[1:]
         frame = frame.assign(**dict(zip(self._targets, values.reshape(len(frame), -1).T, strict=True)))
         keys = {name: value for name, value in self.get_params().items() if value is not None}
         self._weight = None if sample_weight is None else _unused("sample_weight", taken)

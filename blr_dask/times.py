@@ -98,11 +98,13 @@ def _clock_changes(
     midnights = np.arange(first_era * _ERA, (last_era + 1) * _ERA + 1) * _SECONDS_A_DAY
     offsets = _offsets(midnights, timezone)
     days = np.flatnonzero(np.diff(offsets))
-    before, after = midnights[days], midnights[days + 1]
+    before = midnights[days]
+    after = midnights[days + 1]
     while (after - before > 1).any():
         middle = (before + after) // 2
         unchanged = _offsets(middle, timezone) == offsets[days]
-        before, after = np.where(unchanged, middle, before), np.where(unchanged, after, middle)
+        before = np.where(unchanged, middle, before)
+        after = np.where(unchanged, after, middle)
     # Days hold an instant to a microsecond, which must not put it before the change.
     return (after - 1e-4) / _SECONDS_A_DAY, offsets[np.append(0, days + 1)] / _SECONDS_A_DAY
 

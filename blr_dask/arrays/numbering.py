@@ -31,7 +31,9 @@ class Numbering:
     """Call it with keys to get their numbers."""
 
     def __init__(self) -> None:
-        self._table, self._known, self.count = np.empty(0, np.int32), np.empty(0, np.int64), 0
+        self._table = np.empty(0, np.int32)
+        self._known = np.empty(0, np.int64)
+        self.count = 0
 
     @property
     def keys(self) -> Integers:
@@ -40,8 +42,10 @@ class Numbering:
 
     def __call__(self, keys: Integers) -> Integers:
         if (needed := self.count + len(keys)) > len(self._known):
-            old, room = self.keys, 1 << needed.bit_length()
-            self._table, self._known = np.full(2 * room, -1, np.int32), np.empty(room, np.int64)
+            old = self.keys
+            room = 1 << needed.bit_length()
+            self._table = np.full(2 * room, -1, np.int32)
+            self._known = np.empty(room, np.int64)
             _number(old, self._table, self._known, 0, np.empty(len(old), np.int64))
         numbers = np.empty(len(keys), np.int64)
         keys = np.ascontiguousarray(keys, np.int64)

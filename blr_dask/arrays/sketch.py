@@ -9,7 +9,8 @@ from scipy.special import ndtr, ndtri
 
 from blr_dask.arrays.block import Floats
 
-_STEP, _HALF = 0.002, 8000
+_STEP = 0.002
+_HALF = 8000
 EDGES = np.sinh(_STEP * np.arange(-_HALF, _HALF + 1))
 
 

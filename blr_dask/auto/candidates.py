@@ -94,7 +94,8 @@ class Candidates:
     def _extended(self, product: Product, factors: Iterable[Factor]) -> Iterator[Product]:
         if len(product) >= self.order or any(factor.role == "loner" for factor in product):
             return
-        spare, taken = _MOST_SLOTS // slots_of(product), {factor.scale for factor in product}
+        spare = _MOST_SLOTS // slots_of(product)
+        taken = {factor.scale for factor in product}
         for factor in factors:
             if (
                 factor.slots <= spare

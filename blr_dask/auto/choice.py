@@ -165,7 +165,8 @@ def _responses(targets: Mapping[str, Floats], written: Sequence[Term], sample: _
 def _unexplained(responses: Floats, written: Sequence[Term], sample: _Sample) -> Floats:
     """The residuals of a light ridge on the written terms."""
     features = FeatureMap.learned(written, sample.block, intercept=True, keeps_missing=True)
-    encoded, roots = features.encoded(sample.block), np.sqrt(sample.weights)
+    encoded = features.encoded(sample.block)
+    roots = np.sqrt(sample.weights)
     design = sparse.diags_array(roots) @ sparse.hstack([basis.matrix(encoded) for basis in features.bases])
     norms = np.sqrt(design.power(2).sum(axis=0))
     design = design @ sparse.diags_array(1 / np.where(norms > 0, norms, 1.0))

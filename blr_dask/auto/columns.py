@@ -11,7 +11,9 @@ from blr_dask.arrays.block import Block, Floats, Levels
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.features.auto import Auto
 
-_MOST_ROWS, _FEWEST_ROWS, _MOST_VALUES = 65_536, 4096, 2**21
+_MOST_ROWS = 65_536
+_FEWEST_ROWS = 4096
+_MOST_VALUES = 2**21
 _CODE = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|code|zip|zipcode|postcode|sku)$|^id[\W_])"
     r"|(?i:^(index|idx|row|rowid|row.?(names?|no|num|number)|column0|unnamed.*|__index_level_\d+__)$)"
@@ -21,7 +23,8 @@ _SERIAL = re.compile(r"(?i:[\W_](no|nr|num|number)$|^serial$)")
 _BOUNDS = re.compile(r"_bnds(\[\d+\])?$|_bounds\[[01]\]$")
 IDENTIFIER = "like an identifier"
 _COPYING = 0.99  # the share of a target's variance that one column explains
-_FEWEST_ROWS_TO_ACCUSE, _ROWS_TO_COMPARE = 30, 4096
+_FEWEST_ROWS_TO_ACCUSE = 30
+_ROWS_TO_COMPARE = 4096
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,8 @@ def _as_numbers(levels: Levels) -> Floats:
 def copy_warnings(names: Collection[str], sample: Block, targets: Mapping[str, Floats]) -> Iterator[str]:
     """A warning for each of these columns that all but copies a target."""
     step = -(-sample.rows // _ROWS_TO_COMPARE)
-    rows, values = sample[::step], np.array(list(targets.values()))[:, ::step]
+    rows = sample[::step]
+    values = np.array(list(targets.values()))[:, ::step]
     for name in names:
         shares = _shares_explained(name, rows, values)
         if shares.max() >= _COPYING:
@@ -145,7 +149,8 @@ def _shares_explained(name: str, sample: Block, targets: Floats) -> Floats:
     """Of each target (targets, rows): by a line through the values or their ranks, or by the levels' means."""
     values = sample.numbers[name] if name in sample.numbers else _as_numbers(sample.levels[name])
     known = ~np.isnan(values)
-    values, targets = values[known], targets[:, known]
+    values = values[known]
+    targets = targets[:, known]
     if len(values) < _FEWEST_ROWS_TO_ACCUSE:
         return np.zeros(len(targets))
     if name in sample.numbers:

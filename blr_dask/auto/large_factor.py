@@ -41,7 +41,8 @@ def _fitted(place: int, scale: Scale, residuals: Floats, weights: Floats) -> Lar
     """A random effect for each level, at the best of a grid of prior ratios."""
     codes = scale.rows.levels[scale.column].codes + 1
     variances = _RATIOS / (1 + _RATIOS * np.bincount(codes, weights))
-    gain, effects = 0.0, []
+    gain = 0.0
+    effects = []
     for residual in residuals:
         sums = np.bincount(codes, residual * np.sqrt(weights))
         left = np.maximum(1 - variances @ sums**2 / max(residual @ residual, 1e-300), 1e-12)

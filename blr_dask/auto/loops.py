@@ -16,16 +16,21 @@ _CLASSES = 12
 def add_cross(index: Cells, value: Values, other_index: Cells, other_value: Values, out: Floats) -> None:
     """`out` (cells, other cells) gains the inner products of two designs' features."""
     for a in range(len(index)):
-        cells, values = index[a], value[a]
+        cells = index[a]
+        values = value[a]
         for b in range(0, len(other_index) - 1, 2):
-            first, second = other_index[b], other_index[b + 1]
-            first_values, second_values = other_value[b], other_value[b + 1]
+            first = other_index[b]
+            second = other_index[b + 1]
+            first_values = other_value[b]
+            second_values = other_value[b + 1]
             for row in range(len(cells)):
-                cell, size = cells[row], np.float64(values[row])
+                cell = cells[row]
+                size = np.float64(values[row])
                 out[cell, first[row]] += size * first_values[row]
                 out[cell, second[row]] += size * second_values[row]
         if len(other_index) % 2:
-            last, last_values = other_index[-1], other_value[-1]
+            last = other_index[-1]
+            last_values = other_value[-1]
             for row in range(len(cells)):
                 out[cells[row], last[row]] += np.float64(values[row]) * last_values[row]
 
@@ -42,11 +47,14 @@ def add_moments(index: Cells, value: Values, responses: Floats, out: Floats) -> 
 @compiled
 def subtract_fit(index: Cells, value: Values, weights: Floats, residuals: Floats) -> None:
     """`residuals` (rows, 4) loses Φ·weights, which is (cells, 4)."""
-    runs, table = residuals.reshape(-1, 4), weights.reshape(-1, 4)
+    runs = residuals.reshape(-1, 4)
+    table = weights.reshape(-1, 4)
     for a in range(len(index)):
-        cells, values = index[a], value[a]
+        cells = index[a]
+        values = value[a]
         for row in range(len(cells)):
-            cell, feature = cells[row], np.float64(values[row])
+            cell = cells[row]
+            feature = np.float64(values[row])
             for column in range(4):
                 runs[row, column] -= feature * table[cell, column]
 
@@ -56,10 +64,15 @@ def cell_sums(
     index: Cells, value: Values, last_index: Cells, last_value: Values, residuals: Floats, out: Floats
 ) -> None:
     """`out` (cells, last cells, 6) gains, for a product's features φ, Σφr of each residual, Σφ² and Σφ²r₀²."""
-    flat, width, runs = out.reshape(-1, 6), np.uint64(out.shape[1]), residuals.reshape(-1, 4)
+    flat = out.reshape(-1, 6)
+    width = np.uint64(out.shape[1])
+    runs = residuals.reshape(-1, 4)
     for a in range(len(index)):
         for b in range(len(last_index)):
-            cells, values, last_cells, last_values = index[a], value[a], last_index[b], last_value[b]
+            cells = index[a]
+            values = value[a]
+            last_cells = last_index[b]
+            last_values = last_value[b]
             for row in range(len(cells)):
                 cell = cells[row] * width + last_cells[row]
                 feature = np.float64(values[row] * last_values[row])
@@ -86,7 +99,9 @@ def uneven_noise(
     so one outlier earns nothing. The factor is the noise variance where the term acts, taken midway
     between before and after it is fitted, so that a few rows that agree are still weak grounds.
     """
-    excess, left, expected = 0.0, 0.0, 1e-300
+    excess = 0.0
+    left = 0.0
+    expected = 1e-300
     for cell in range(len(sums)):
         if masses[cell] > 0.0:
             variance = ratio / (1.0 + ratio * novel[cell])
@@ -100,8 +115,11 @@ def uneven_noise(
 @compiled
 def _estimate_novel(masses: Floats, probes: Floats) -> None:
     """Turn the probes' mean squared sums into novel masses, pooling cells of like mass: heavy ones go first."""
-    totals, counts, classes = np.zeros(_CLASSES), np.zeros(_CLASSES), np.zeros(len(masses))
-    heaviest, overall = 0.0, 0.0
+    totals = np.zeros(_CLASSES)
+    counts = np.zeros(_CLASSES)
+    classes = np.zeros(len(masses))
+    heaviest = 0.0
+    overall = 0.0
     for cell in range(len(masses)):
         heaviest = max(heaviest, masses[cell])
         overall += probes[cell] / masses[cell] / len(masses)
@@ -117,22 +135,28 @@ def _estimate_novel(masses: Floats, probes: Floats) -> None:
 @compiled
 def _best_ratio(sums: Floats, novel: Floats) -> tuple[float, float]:
     """The gain in evidence from independent cells, and the prior ratio on a coarse grid that gives it."""
-    total, total_square = 0.0, 1e-300
+    total = 0.0
+    total_square = 1e-300
     for mass in novel:
-        total, total_square = total + mass, total_square + mass * mass
+        total = total + mass
+        total_square = total_square + mass * mass
     ratio = 0.03 * total / total_square
-    best, best_ratio = 0.0, ratio
+    best = 0.0
+    best_ratio = ratio
     for step in range(14):
-        gain, determinant = 0.0, 1.0
+        gain = 0.0
+        determinant = 1.0
         for cell in range(len(sums)):
             growth = 1.0 + ratio * novel[cell]
             gain += 0.5 * sums[cell] * sums[cell] * ratio / growth
             determinant *= growth
             if determinant > 1e200:
-                gain, determinant = gain - 0.5 * np.log(determinant), 1.0
+                gain = gain - 0.5 * np.log(determinant)
+                determinant = 1.0
         gain -= 0.5 * np.log(determinant)
         if gain > best:
-            best, best_ratio = gain, ratio
+            best = gain
+            best_ratio = ratio
         elif step > 2:
             break
         ratio *= 3.0
@@ -146,8 +170,10 @@ def rough_gain(table: Floats) -> tuple[float, float, int]:
     `table` (cells, 6) is from `cell_sums`. The three probes are residuals of pure chance, so the size of
     their sums shows how much of the term the model does not span yet.
     """
-    sums, masses = np.zeros(len(table)), np.zeros(len(table))
-    novel, squares = np.zeros(len(table)), np.zeros(len(table))
+    sums = np.zeros(len(table))
+    masses = np.zeros(len(table))
+    novel = np.zeros(len(table))
+    squares = np.zeros(len(table))
     used = 0
     for cell in range(len(table)):
         if table[cell, 4] > 0.0:

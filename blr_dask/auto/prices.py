@@ -21,7 +21,8 @@ class Prices:
     """The prices on a sample of `rows`, among a number of `scales`, given the products that are chosen."""
 
     def __init__(self, rows: int, scales: int) -> None:
-        self._least, self._choice = _ROW * rows, _CHOICE * log(scales)
+        self._least = _ROW * rows
+        self._choice = _CHOICE * log(scales)
         self._uses: Counter[str] = Counter()
 
     def update(self, chosen: Iterable[Product]) -> None:

@@ -72,7 +72,8 @@ class Regression:
     _whitened: Floats
 
     def __init__(self, intercept: Design, target: Floats) -> None:
-        self.version, self.spent = 0, 0.0
+        self.version = 0
+        self.spent = 0.0
         self.rows = len(target)
         self._random = np.random.default_rng(0)
         self._responses = np.column_stack([target, self._random.standard_normal((self.rows, 3))])
@@ -138,7 +139,9 @@ class Regression:
 
     def _find_ratio(self, trial: Trial) -> None:
         """Walk uphill in steps of a factor of three, from the estimate by moments."""
-        piece, noise, sums = trial.piece, self._misfit / self.rows, trial.sums[:, 0].copy()
+        piece = trial.piece
+        noise = self._misfit / self.rows
+        sums = trial.sums[:, 0].copy()
         novel = np.maximum(trial.novel.diagonal(), 0.0)
         surplus = max(sums @ sums / noise - novel.sum(), 0.2 * novel.sum())
         ratio = max(surplus / max(np.vdot(trial.novel, trial.novel), 1e-30), 1e-30)
@@ -208,7 +211,8 @@ class Regression:
             gram[start:end, :end] = np.vstack([*trial.crosses, trial.gram]).T
             lower[start:end, :end] = np.vstack([*trial.solved, trial.lower.T]).T
             start = end
-        self._gram, self._lower = gram, lower
+        self._gram = gram
+        self._lower = lower
         self._whitened = np.vstack([self._whitened, *(trial.whitened for trial in self._added)])
         self._moments = np.vstack([self._moments, *(trial.moments for trial in self._added)])
         self._added = []
@@ -235,7 +239,8 @@ class Regression:
 
     def _tuned_ratios(self, root: Floats, mean: Floats) -> dict[Piece, float]:
         """One step of MacKay's update: the squared weights over the degrees of freedom that they use."""
-        variances, ratios = np.einsum("ij,ij->j", root, root), {}
+        variances = np.einsum("ij,ij->j", root, root)
+        ratios = {}
         for piece, place in list(self._places().items())[1:]:
             dof = max(piece.design.size - variances[place].sum() / piece.ratio, 1e-6)
             ratios[piece] = float(
@@ -251,7 +256,8 @@ class Regression:
         """Each loss is exact given the drops before it, so of two pieces that say the same, one stays."""
         places = self._places()
         blocks = {piece: root[at.start :, at].T @ root[at.start :, at] for piece, at in places.items()}
-        removed, misfit = np.empty((0, len(mean))), float(self.rows)
+        removed = np.empty((0, len(mean)))
+        misfit = float(self.rows)
         while True:
             for piece in self.pieces[1:]:
                 lower = _cholesky(blocks[piece], 1e-12 * piece.ratio)
@@ -262,10 +268,12 @@ class Regression:
             if not (dropped := weakest(self.pieces[1:])):
                 return
             self.pieces.remove(dropped)
-            at, lower = places[dropped], _cholesky(blocks[dropped], 1e-12 * dropped.ratio)
+            at = places[dropped]
+            lower = _cholesky(blocks[dropped], 1e-12 * dropped.ratio)
             rows = _solved(lower, root[at.start :, at].T @ root[at.start :] - removed[:, at].T @ removed)
             whitened = blas.dtrsv(lower, mean[at], lower=True)
-            mean, misfit = mean - whitened @ rows, misfit + whitened @ whitened
+            mean = mean - whitened @ rows
+            misfit = misfit + whitened @ whitened
             removed = np.vstack([removed, rows])
             for piece in self.pieces[1:]:
                 blocks[piece] -= rows[:, places[piece]].T @ rows[:, places[piece]]

@@ -67,7 +67,8 @@ def scales_of(column: str, inputs: Inputs, sample: Block, timezone: str, growth:
         rung = Rung(Categorical(columns=(column,)), int(size), "opener")
         return [Scale(column, "levels", [rung], Block(sample.rows, levels={column: levels}))]
     values = sample.numbers[column]
-    rows, present = Block(sample.rows, {column: values}), np.sort(values[~np.isnan(values)])
+    rows = Block(sample.rows, {column: values})
+    present = np.sort(values[~np.isnan(values)])
     if kind == "date" and present[0] < present[-1]:
         ladders = _calendar(column, present, timezone, inputs.calendars.get(column))
         return [Scale(column, *ladder, rows) for ladder in ladders]
@@ -76,7 +77,8 @@ def scales_of(column: str, inputs: Inputs, sample: Block, timezone: str, growth:
 
 def _curves(column: str, ordered: Floats) -> Iterator[Rung]:
     """Lines in the value, hats on the rank, and last a weight for each value."""
-    distinct, low = len(np.unique(ordered)), float(ordered[0])
+    distinct = len(np.unique(ordered))
+    low = float(ordered[0])
     if distinct == 1:  # only its being missing can matter
         yield _spline(column, 2, "opener", degree=0, range=(low, low + max(abs(low), 1.0)))
         return
@@ -106,7 +108,8 @@ def _calendar(
 ) -> Iterator[tuple[Reading, list[Rung]]]:
     """A trend that is flat beyond the range, the cycles that the range repeats, and passing movements."""
     distinct = np.unique(ordered)
-    span, are_days = distinct[-1] - distinct[0], bool((distinct == np.round(distinct)).all())
+    span = distinct[-1] - distinct[0]
+    are_days = bool((distinct == np.round(distinct)).all())
     zone = None if are_days or calendar or timezone == "UTC" else timezone
     year = _YEARS.get(calendar or "", _YEAR)
     clock = local(distinct, zone)

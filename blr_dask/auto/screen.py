@@ -29,7 +29,8 @@ class Designs:
     """The designs of products, each row scaled by `root`. Recent ones are kept."""
 
     def __init__(self, scales: Sequence[Scale], root: Design) -> None:
-        self._scales, self._root = scales, root
+        self._scales = scales
+        self._root = root
         count = max(8, _CACHE_BYTES // (16 * root.index.size))
         self.of_product = lru_cache(count // 2)(self._of_product)
         self.of_factor = lru_cache(count)(self._of_factor)
@@ -50,7 +51,9 @@ class Screen:
     """The latest estimate of each product that has been looked at, and the effort `spent` on them."""
 
     def __init__(self, designs: Designs, model: Regression, most_features: int) -> None:
-        self._designs, self._model, self._most_features = designs, model, most_features
+        self._designs = designs
+        self._model = model
+        self._most_features = most_features
         self.estimates: dict[Product, Estimate] = {}
         self.spent = 0.0
 
@@ -60,7 +63,8 @@ class Screen:
 
     def estimate(self, products: Iterable[Product], effort: float) -> None:
         """Bring these products' estimates up to date, in their order, until the effort is spent."""
-        batch, limit = set(), self.spent + effort
+        batch = set()
+        limit = self.spent + effort
         for product in products:
             if product not in batch and not self.is_current(product):
                 batch.add(product)
@@ -74,7 +78,8 @@ class Screen:
         designs, (gain, doubt, cells) = self._designs, (0.0, 1.0, 0)
         sizes = (designs.of_product(product[:place]).size * each.size for place, each in enumerate(product))
         if all(size <= _MOST_CELLS for size in sizes):
-            parent, last = designs.of_product(product[:-1]), designs.of_factor(product[-1])
+            parent = designs.of_product(product[:-1])
+            last = designs.of_factor(product[-1])
             gain, doubt, cells = parent.rough_gain(last, self._model.residuals)
         if len(product) > 1 and cells > _LARGEST_SHARE * self._most_features:
             gain = 0.0

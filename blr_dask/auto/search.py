@@ -49,7 +49,8 @@ class Found:
 
 class _Search:
     def __init__(self, scales: Sequence[Scale], root: Design, target: Floats, limits: Limits) -> None:
-        self.limits, self.designs = limits, Designs(scales, root)
+        self.limits = limits
+        self.designs = Designs(scales, root)
         self.candidates = Candidates(scales, limits.order, limits.features)
         self.model = Regression(root, target)
         self.screen = Screen(self.designs, self.model, limits.features)
@@ -80,7 +81,8 @@ class _Search:
 
     def explore(self) -> None:
         """Screen the neighbours of the chosen products, then older hopes, then other sizes of the best."""
-        screen, effort = self.screen, self.limits.effort * _SCREENING_EFFORT
+        screen = self.screen
+        effort = self.limits.effort * _SCREENING_EFFORT
         strongest = [piece.product for piece in sorted(self.model.pieces[1:], key=lambda piece: -piece.gain)]
         screen.estimate(
             (each for each in self.candidates.around(strongest) if each not in screen.estimates), 0.7 * effort
@@ -104,12 +106,15 @@ class _Search:
 
     def grow(self) -> int:
         """Add the best products one at a time. A hope is looked at again only when it heads the queue."""
-        model, chosen = self.model, self.chosen()
+        model = self.model
+        chosen = self.chosen()
         queue = sorted((-self.promise(each), each) for each in self.screen.estimates if each not in chosen)
         trials: dict[Product, Trial] = {}
         leaders: dict[Product, float] = {}  # the merits of the current trials that are good enough
-        limit, hurry = self.spent + self.limits.effort * _GROWING_EFFORT, self.spent + _PATIENCE
-        added, floor = 0, self.bar
+        limit = self.spent + self.limits.effort * _GROWING_EFFORT
+        hurry = self.spent + _PATIENCE
+        added = 0
+        floor = self.bar
         while leaders or (queue and -queue[0][0] > floor and self.spent < limit):
             is_hurried = leaders and self.spent > hurry
             if queue and -queue[0][0] > max(leaders.values(), default=floor) and not is_hurried:
@@ -129,7 +134,8 @@ class _Search:
                 heapq.heappush(queue, (-merit, other))
             model.add(trials.pop(product))
             self.prices.update(self.chosen())
-            added, hurry = added + 1, self.spent + _PATIENCE
+            added = added + 1
+            hurry = self.spent + _PATIENCE
             if model.is_exact or self.room(model.pieces[1:]) < -0.1 * self.limits.features:
                 break
         return added
@@ -146,7 +152,8 @@ class _Search:
 
     def step(self) -> bool:
         """One round on the estimates at hand; whether it changed the choice."""
-        before, added = self.chosen(), self.grow()
+        before = self.chosen()
+        added = self.grow()
         self.bar *= 0.7
         if added:
             self.model.settle(self.weakest)

@@ -10,7 +10,8 @@ from rich.table import Table
 from blr_dask.cli.terminal import plain
 
 Figures = Mapping[str, Any]
-_MOST_WEIGHTS, _MOST_SEGMENTS = 40, 30
+_MOST_WEIGHTS = 40
+_MOST_SEGMENTS = 30
 _FIT = {
     "r_squared": "R²",
     "noise_variance": "noise variance",

@@ -64,8 +64,10 @@ class _Handler(logging.Handler):
 
 def show_messages() -> None:
     """From now on, print our log and our warnings as plain lines."""
-    log, usual = logging.getLogger("blr_dask"), warnings.showwarning
-    log.handlers, log.propagate = [_Handler()], False
+    log = logging.getLogger("blr_dask")
+    usual = warnings.showwarning
+    log.handlers = [_Handler()]
+    log.propagate = False
     log.setLevel(logging.INFO)
 
     def show_warning(message: Any, category: type[Warning], *rest: Any, **keys: Any) -> None:

@@ -56,7 +56,8 @@ def _import_folder(name: str, path: str) -> Path:
 def _modules_of(functions: Sequence[Any]) -> _Modules | None:
     """The named functions' modules and those that they import from the same folder, but no library."""
     named = {each.partition(":")[0] for each in functions if isinstance(each, str)}
-    found, paths = Dependencies(own=set()), {}
+    found = Dependencies(own=set())
+    paths = {}
     for name in named:
         found.add_module(name)
     for name in found.sources:

@@ -33,7 +33,8 @@ class JobQueue:
     """Keeps a cluster's jobs at their number. `pending` is why one of them has not started, if that is known."""
 
     def __init__(self, cluster: Any) -> None:
-        self._cluster, self._is_slurm = cluster, cluster.job_cls.submit_command == "sbatch"
+        self._cluster = cluster
+        self._is_slurm = cluster.job_cls.submit_command == "sbatch"
         self._places = {name: _Place() for name in cluster.worker_spec}
         self._next_poll = 0.0
         self.pending = ""

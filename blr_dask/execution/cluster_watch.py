@@ -52,8 +52,11 @@ class _Watch:
     """One wait on a cluster. `absence` is what to log, at `level`, of its having no worker."""
 
     def __init__(self, client: Client, absence: str, level: int) -> None:
-        self._client, self._absence, self._level = client, absence, level
-        self._queue, self._seconds = _queues.get(client.cluster), _patience(client.cluster)
+        self._client = client
+        self._absence = absence
+        self._level = level
+        self._queue = _queues.get(client.cluster)
+        self._seconds = _patience(client.cluster)
         self._deadline: float | None = None
 
     def has_workers(self) -> bool:

@@ -78,8 +78,12 @@ class Leaves:
         request: Request,
         topic: str | None,
     ) -> None:
-        self._name, self._table, self._request, self._topic = name, table, request, topic
-        self._work, self._token = shared(pinned(with_shipped_code(work))), uuid.uuid4().hex
+        self._name = name
+        self._table = table
+        self._request = request
+        self._topic = topic
+        self._work = shared(pinned(with_shipped_code(work)))
+        self._token = uuid.uuid4().hex
         self._ticker = Ticker if active_client() else _LocalTicker
 
     def task(self, number: int, spans: Partition) -> Delayed:
@@ -107,7 +111,8 @@ def tasks(
 
 def merged(results: Sequence[Delayed], merge: Callable[[Any, Any], Any]) -> Delayed:
     """The results as one. Neighbours merge in order, in a tree that only their number decides."""
-    folding, how = delayed(_folded, name="merge"), shared(merge)
+    folding = delayed(_folded, name="merge")
+    how = shared(merge)
     while len(results) > 1:
         name = f"merge-{uuid.uuid4().hex}"
         results = [
@@ -123,7 +128,8 @@ def metered(label: str, partitions: Sequence[Partition], reused: int = 0) -> Ite
     total = sum(map(rows_of, partitions))
     if (threads := active_threads()) and total:
         threads.before_pass(len(partitions) * (total - reused) // total)
-    meter, client = Meter(label, total, reused), active_client()
+    meter = Meter(label, total, reused)
+    client = active_client()
     meter.show(reused)
     if meter.topic and client:
         client.subscribe_topic(meter.topic, meter.receive)

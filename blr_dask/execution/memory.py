@@ -25,7 +25,8 @@ class Limits:
     @staticmethod
     def here() -> "Limits":
         """Of the active cluster, or else of this machine."""
-        client, limit = active_client(), memory_limit()
+        client = active_client()
+        limit = memory_limit()
         if client is None and (pool := active_threads()):
             return Limits(int(_USABLE * limit), pool.count, limit)
         workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else ()

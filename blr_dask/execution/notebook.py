@@ -11,7 +11,8 @@ from importlib import import_module
 
 from blr_dask.execution.progress import Progress, watching
 
-QUIET_SECONDS, REFRESH_SECONDS = 2.0, 0.5
+QUIET_SECONDS = 2.0
+REFRESH_SECONDS = 0.5
 
 
 def _is_notebook() -> bool:
@@ -25,7 +26,8 @@ def _shown(now: Progress | None, seconds: float) -> dict[str, str]:
         words = f"{now.label}: {now.rows:,} of {now.total:,} rows"
         length = f' value="{now.rows / now.total:.3f}"'
     else:
-        words, length = "Working", ""
+        words = "Working"
+        length = ""
     words += f", {seconds:,.0f} s in all"
     return {"text/html": f"<progress{length}></progress> {html.escape(words)}", "text/plain": words}
 

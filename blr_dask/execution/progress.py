@@ -54,8 +54,11 @@ class Meter:
     """The client's end of the line, which adds up the tasks' reports for the watchers."""
 
     def __init__(self, label: str, total: int, reused: int = 0) -> None:
-        self._label, self._total, self._watchers = label, total, _watchers.get()
-        self._number, self._began = uuid.uuid4().hex, time.monotonic()
+        self._label = label
+        self._total = total
+        self._watchers = _watchers.get()
+        self._number = uuid.uuid4().hex
+        self._began = time.monotonic()
         self._seen: dict[int, tuple[int, int]] = {}
         self._rows = self._reused = reused
         self.topic = f"blr-{self._number}" if self._watchers else None

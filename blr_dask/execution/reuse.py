@@ -134,7 +134,8 @@ def reduced(
     if cache is None:
         result = graph.reduced(label, work, work.merge, table, request, partitions)
         return Reused(result, sum(map(rows_of, partitions)))
-    root, saving = merge_tree([work.key(partition) for partition in partitions]), _Saving(work, cache)
+    root = merge_tree([work.key(partition) for partition in partitions])
+    saving = _Saving(work, cache)
     nodes = root.walk(set())
     listed = cache.keys()
 
@@ -147,8 +148,10 @@ def reduced(
         )
         with graph.metered(label, partitions, spared) as topic:
             leaves = graph.Leaves(label.split()[0].lower(), saving, table, request, topic)
-            shared, token = graph.shared(saving), uuid.uuid4().hex
-            load, merge = delayed(_load, name="load"), delayed(_merge, name="merge")
+            shared = graph.shared(saving)
+            token = uuid.uuid4().hex
+            load = delayed(_load, name="load")
+            merge = delayed(_merge, name="merge")
 
             def task(node: Node, depth: int) -> Delayed:
                 if not node.children:

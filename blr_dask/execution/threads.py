@@ -19,7 +19,8 @@ from dask.system import CPU_COUNT
 
 LEAST_WORKER_MEMORY = 2**30
 # With lower thresholds, such as Dask's own, glibc pages in every chunk's buffer afresh, at half the speed.
-TRIM_THRESHOLD, MMAP_THRESHOLD = 2**30, 32 * 2**20
+TRIM_THRESHOLD = 2**30
+MMAP_THRESHOLD = 32 * 2**20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _CGROUP_LIMITS = ("memory/memory.limit_in_bytes", "memory.high", "memory.max")
 

@@ -39,7 +39,8 @@ class Survey:
     @staticmethod
     def of(block: Block) -> "Survey":
         """The survey of rows in memory, for the evidence prior. It finds no cells."""
-        ranges, missing = {}, {name for name, each in block.levels.items() if (each.codes < 0).any()}
+        ranges = {}
+        missing = {name for name, each in block.levels.items() if (each.codes < 0).any()}
         for name, values in block.numbers.items():
             present = values[~np.isnan(values)]
             if len(present):

@@ -18,10 +18,14 @@ _MISSING = "\0missing"  # the missing level's label in an encoded block, which n
 class Indicators(Basis):
     """An indicator for each level, and then one for a missing value if it `has_missing`. It reads `encoded` codes."""
 
-    slots, sums_to_one, is_local = 1, True, True
+    slots = 1
+    sums_to_one = True
+    is_local = True
 
     def __init__(self, column: str, labels: Sequence[str], has_missing: bool) -> None:
-        self.label, self.levels, self.key = column, {column: labels}, ("categorical", column)
+        self.label = column
+        self.levels = {column: labels}
+        self.key = ("categorical", column)
         self.missing = (column,) if has_missing else ()
         self.size = len(labels) + has_missing
 

@@ -17,9 +17,15 @@ class SeenCells(Basis):
     """The features of `whole` that have these `cells` for labels. `name` is its key in a survey's cells."""
 
     def __init__(self, name: str, whole: Outer, cells: Labels) -> None:
-        self.name, self.whole, self.cells = name, whole, cells
-        self.label, self.size, self.slots = whole.label, len(cells[0]), whole.slots
-        self.numbers, self.levels, self.periods = whole.numbers, whole.levels, whole.periods
+        self.name = name
+        self.whole = whole
+        self.cells = cells
+        self.label = whole.label
+        self.size = len(cells[0])
+        self.slots = whole.slots
+        self.numbers = whole.numbers
+        self.levels = whole.levels
+        self.periods = whole.periods
         # A missing number has a weight only through the cells that it lies in.
         self.missing = [name for name in whole.missing if name in whole.levels]
 
@@ -81,7 +87,8 @@ class SeenCells(Basis):
         """
         codes, values = self.whole.stand_in(block)
         slots, rows = np.nonzero((values != 0) & ((self._places(codes) < 0) | self.whole.lacks(block)))
-        codes, values = codes[slots, rows], values[slots, rows]
+        codes = codes[slots, rows]
+        values = values[slots, rows]
         colours = np.zeros(len(rows), int)
         for part, indices in zip(self.parts, np.unravel_index(codes, self.whole.shape), strict=True):
             if part.slots > 1:
@@ -94,7 +101,8 @@ class SeenCells(Basis):
 
 def cells_with_rows(whole: Outer, encoded: Block) -> frozenset[tuple[Value, ...]]:
     """The labels of the product's features that are not zero in all of these rows."""
-    found, step = [np.empty(0, int)], max(2**18 // whole.slots, 1)
+    found = [np.empty(0, int)]
+    step = max(2**18 // whole.slots, 1)
     for start in range(0, encoded.rows, step):
         rows = encoded[start : start + step]
         codes, values = whole.joined([part.entries(rows) for part in whole.parts])

@@ -117,7 +117,8 @@ class Dependencies:
         if module not in self.sources:  # a library's decorator may wrap a function of the user's
             return [each for each in held if isinstance(each, FunctionType)]
         held += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        names, spaces = sorted(set(_names(function.__code__))), {module: function.__globals__}
+        names = sorted(set(_names(function.__code__)))
+        spaces = {module: function.__globals__}
         waiting = [module]
         while waiting:
             space = waiting.pop()

@@ -10,7 +10,8 @@ from blr_dask.features.basis import Basis, Index
 class Ones(Basis):
     """The feature that is 1 in every row."""
 
-    size, sums_to_one = 1, True
+    size = 1
+    sums_to_one = True
 
     def __init__(self, label: str) -> None:
         self.label = self.key = label

@@ -51,7 +51,8 @@ def import_name(function: str | Function) -> str:
     """`module:function`, or a refusal if another process could not import it."""
     if isinstance(function, str):
         return function
-    module, name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", None)
     with suppress(BlrError):
         if module != "__main__" and _resolved(f"{module}:{name}") is function:
             return f"{module}:{name}"
@@ -87,7 +88,9 @@ class Mapped(Basis):
     unbounded = True
 
     def __init__(self, columns: tuple[str, ...], function: str | Function, size: int) -> None:
-        self.label, self.numbers, self.size = f"custom({','.join(columns)})", columns, size
+        self.label = f"custom({','.join(columns)})"
+        self.numbers = columns
+        self.size = size
         self.function = function
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:

@@ -14,8 +14,11 @@ class Harmonics(Basis):
     """A sine and a cosine for each of the first `order` harmonics."""
 
     def __init__(self, column: str, period: float, order: int, timezone: str | None) -> None:
-        self.label, self.numbers, self.size = f"fourier({column})", (column,), 2 * order
-        self.periods, self.timezone = {column: period}, timezone
+        self.label = f"fourier({column})"
+        self.numbers = (column,)
+        self.size = 2 * order
+        self.periods = {column: period}
+        self.timezone = timezone
 
     def names(self) -> list[str]:
         return [f"{self.label}[{('sin', 'cos')[j % 2]}{j // 2 + 1}]" for j in range(self.size)]

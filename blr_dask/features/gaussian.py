@@ -21,8 +21,11 @@ class Bumps(Basis):
     is_smoother = True
 
     def __init__(self, columns: tuple[str, ...], centres: Floats, widths: Floats) -> None:
-        self.label, self.numbers, self.size = f"gaussian({','.join(columns)})", columns, len(centres)
-        self.centres, self.scales = np.ascontiguousarray(centres), 1 / widths
+        self.label = f"gaussian({','.join(columns)})"
+        self.numbers = columns
+        self.size = len(centres)
+        self.centres = np.ascontiguousarray(centres)
+        self.scales = 1 / widths
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         from blr_dask.features.gaussian_loop import fill_bumps

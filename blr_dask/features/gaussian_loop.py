@@ -15,7 +15,8 @@ from blr_dask.statistics.vectors import prefer_wide_vectors
 _LOWEST_EXPONENT = -300.0  # zero for every purpose, and its square is no denormal, which would stall BLAS
 _RUN = 256  # rows, whose inputs stay in the nearest cache while every bump is evaluated
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
-_LOG_2_HEAD, _LOG_2_TAIL = float.fromhex("0x1.62e42feep-1"), float.fromhex("0x1.a39ef35793c76p-33")
+_LOG_2_HEAD = float.fromhex("0x1.62e42feep-1")
+_LOG_2_TAIL = float.fromhex("0x1.a39ef35793c76p-33")
 _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 
 
@@ -29,9 +30,12 @@ def _exponentials(squares: Floats, out: Floats) -> None:
         twos = rounded - _ROUNDER
         rest = exponent - twos * _LOG_2_HEAD - twos * _LOG_2_TAIL
         # The even and the odd powers are two chains, which the processor works on at once.
-        square, even, odd = rest * rest, 0.0, 0.0
+        square = rest * rest
+        even = 0.0
+        odd = 0.0
         for power in range(0, len(_SERIES), 2):
-            odd, even = odd * square + _SERIES[power], even * square + _SERIES[power + 1]
+            odd = odd * square + _SERIES[power]
+            even = even * square + _SERIES[power + 1]
         total = even + odd * rest
         out[row] = total * np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
 
@@ -47,13 +51,17 @@ def _squared_distances(points: Floats, centre: Floats, scales: Floats, squares: 
     whole = len(points) - len(points) % 4
     squares[:] = 0.0
     for first in range(0, whole, 4):  # four columns for each load and store of the sums
-        at, by = _four(centre, first), _four(scales, first)
+        at = _four(centre, first)
+        by = _four(scales, first)
         for row in range(len(squares)):
-            one, two = (points[first, row] - at[0]) * by[0], (points[first + 1, row] - at[1]) * by[1]
-            three, four = (points[first + 2, row] - at[2]) * by[2], (points[first + 3, row] - at[3]) * by[3]
+            one = (points[first, row] - at[0]) * by[0]
+            two = (points[first + 1, row] - at[1]) * by[1]
+            three = (points[first + 2, row] - at[2]) * by[2]
+            four = (points[first + 3, row] - at[3]) * by[3]
             squares[row] += one * one + two * two + three * three + four * four
     for column in range(whole, len(points)):
-        middle, scale = centre[column], scales[column]
+        middle = centre[column]
+        scale = scales[column]
         for row in range(len(squares)):
             distance = (points[column, row] - middle) * scale
             squares[row] += distance * distance

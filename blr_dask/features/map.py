@@ -51,8 +51,10 @@ class FeatureMap:
     def __init__(
         self, terms: Sequence[Term], states: Sequence[State], intercept: bool, keeps_missing: bool = False
     ) -> None:
-        self.terms, self.states = tuple(terms), list(states)
-        self.intercept, self.keeps_missing = intercept, keeps_missing
+        self.terms = tuple(terms)
+        self.states = list(states)
+        self.intercept = intercept
+        self.keeps_missing = keeps_missing
         self.bases: list[Basis] = [Ones("intercept")] if intercept else []
         for term, state in zip(terms, states, strict=True):
             self.bases += term.bases(state, intercept, keeps_missing)
@@ -76,7 +78,8 @@ class FeatureMap:
         """The map of rows in memory, for the evidence prior."""
         survey = Survey.of(block)
         states = [term.learn(survey) for term in terms]
-        features, cells = FeatureMap(terms, states, intercept, keeps_missing), cells_of(terms, states, block)
+        features = FeatureMap(terms, states, intercept, keeps_missing)
+        cells = cells_of(terms, states, block)
         return features.extended(replace(survey, cells=cells)) if cells else features
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -93,7 +96,8 @@ class FeatureMap:
         levels = {
             name: frozenset(own).union(survey.levels.get(name, ())) for name, own in self.levels.items()
         }
-        missing, cells = set(survey.missing), {}
+        missing = set(survey.missing)
+        cells = {}
         for basis in self.bases:
             if isinstance(basis, SeenCells):
                 cells[basis.name] = frozenset(zip(*basis.cells, strict=True)).union(
@@ -175,7 +179,9 @@ class FeatureMap:
         )
 
     def _shift(self, sign: int) -> sparse.csr_array:
-        rows, columns, values = [], [], []
+        rows = []
+        columns = []
+        values = []
         for position, (basis, place) in enumerate(zip(self.bases, self.places, strict=True)):
             own = basis.shift(sign)
             rows.append(np.append(0, self._reach(position))[own.indices])
@@ -185,7 +191,8 @@ class FeatureMap:
         return sparse.csr_array(entries, (self.size, self.size))
 
     def _groups(self, scales: Scales) -> list[Group]:
-        first, groups = int(self.intercept), []
+        first = int(self.intercept)
+        groups = []
         company = Company(frozenset(self._positions), outdone_curves(self.bases))
         for position, basis in enumerate(self.bases[first:], first):
             reach = self._reach(position) - first

@@ -28,14 +28,22 @@ class OrMissing(Basis):
     """
 
     def __init__(self, plain: Basis, typical: Mapping[str, Typical], missing: Collection[str]) -> None:
-        self.plain, self.typical = plain, {name: typical[name] for name in plain.numbers}
+        self.plain = plain
+        self.typical = {name: typical[name] for name in plain.numbers}
         self.missing = [name for name in plain.numbers if name in missing]
-        self.label, self.numbers, self.periods = plain.label, plain.numbers, plain.periods
-        self.size, self.slots = plain.size + len(self.missing), plain.slots
+        self.label = plain.label
+        self.numbers = plain.numbers
+        self.periods = plain.periods
+        self.size = plain.size + len(self.missing)
+        self.slots = plain.slots
         self.unbounded = (np.arange(self.size) < plain.size) & plain.unbounded
-        self.amplification, self.sums_to_one = plain.amplification, plain.sums_to_one
-        self.is_local, self.is_shifted = plain.is_local, plain.is_shifted
-        self.is_smoother, self.family, self.timezone = plain.is_smoother, plain.family, plain.timezone
+        self.amplification = plain.amplification
+        self.sums_to_one = plain.sums_to_one
+        self.is_local = plain.is_local
+        self.is_shifted = plain.is_shifted
+        self.is_smoother = plain.is_smoother
+        self.family = plain.family
+        self.timezone = plain.timezone
 
     @property
     def extrapolated(self) -> tuple[str, ...]:
@@ -79,7 +87,8 @@ class OrMissing(Basis):
         """Half the change from a low value to a high one: what not knowing the input leaves in doubt."""
         if not (lacking := self.lacks(block)).any():
             return self.entries(block)
-        lows, highs = {}, {}
+        lows = {}
+        highs = {}
         for name, (middle, low, high) in self.typical.items():
             if name in self.periods:
                 low, high = middle - self.periods[name] / 4, middle + self.periods[name] / 4
@@ -104,7 +113,8 @@ class OrMissing(Basis):
         pull = np.zeros((len(self.missing), size))
         if scales is not None and len(self.numbers) == 1:
             gap = self.entries(Block(1, {self.numbers[0]: np.array([np.nan])}))[1][:, 0]
-            at_gap, share = np.zeros(size) if self.slots else gap[:size], scales.means[size]
+            at_gap = np.zeros(size) if self.slots else gap[:size]
+            share = scales.means[size]
             pull[0] = (scales.means[:size] - at_gap) / max(1 - share, 1e-12)
             own = replace(scales[:size], means=pull[0] + at_gap)
         groups = []

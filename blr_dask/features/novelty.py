@@ -37,7 +37,8 @@ class Novelty:
         """
         values: list[Sequence[Value]] = []
         for name in self.columns:
-            codes, labels = block.levels[name].codes[self.rows], block.levels[name].labels
+            codes = block.levels[name].codes[self.rows]
+            labels = block.levels[name].labels
             values.append([labels[code] if code >= 0 else None for code in codes.tolist()])
         if self.cells is not None:
             values.append(self.cells.tolist())

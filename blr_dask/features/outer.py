@@ -24,8 +24,10 @@ class Outer(Basis):
     """
 
     def __init__(self, parts: Sequence[Basis]) -> None:
-        self._parts, self.shape = tuple(parts), tuple(part.size for part in parts)
-        self.label, self.key = "*".join(part.label for part in parts), tuple(part.key for part in parts)
+        self._parts = tuple(parts)
+        self.shape = tuple(part.size for part in parts)
+        self.label = "*".join(part.label for part in parts)
+        self.key = tuple(part.key for part in parts)
         self.size = prod(self.shape)
         self.numbers = tuple(dict.fromkeys(name for part in parts for name in part.numbers))
         self.levels = {name: labels for part in parts for name, labels in part.levels.items()}
@@ -112,7 +114,8 @@ class Outer(Basis):
         fixed = self._subsets[0]
         if scales is None or place in fixed or not all(self.parts[k].sums_to_one for k in fixed):
             return None
-        subset, subsets = tuple(sorted((*fixed, place))), [each for each in self._subsets if each]
+        subset = tuple(sorted((*fixed, place)))
+        subsets = [each for each in self._subsets if each]
         start = sum(prod(self.shape[k] for k in each) for each in subsets[: subsets.index(subset)])
         shape = [self.shape[k] for k in subset]
         means = scales.means[start : start + prod(shape)].reshape(shape)
@@ -180,7 +183,8 @@ def common_periods(bases: Sequence[Basis]) -> dict[str, float]:
 
 def _combine(operation: np.ufunc, arrays: Sequence[np.ndarray], out: np.ndarray | None = None) -> np.ndarray:
     """For arrays (k, rows), the operation on every choice of one line from each: (Πk, rows)."""
-    result, rows = arrays[0], arrays[0].shape[1]
+    result = arrays[0]
+    rows = arrays[0].shape[1]
     for place, array in enumerate(arrays[1:], 2):
         shape = (len(result), len(array), rows)
         into = out.reshape(shape) if out is not None and place == len(arrays) else None

@@ -23,7 +23,8 @@ def outdone_curves(bases: Sequence[Basis]) -> frozenset[Hashable]:
 
 def implied_bases(written: Sequence[Basis], origin_free: bool) -> list[tuple[int, Basis]]:
     """The lower-order bases that products need and no term supplies, each with its product's position."""
-    keys, implied = {basis.key for basis in written}, []
+    keys = {basis.key for basis in written}
+    implied = []
     for owner, basis in enumerate(written):
         wanted = list(basis.margins)
         if origin_free and (shared := _shared_curve(basis, written)):

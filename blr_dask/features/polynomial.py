@@ -28,7 +28,8 @@ class Monomials(Basis):
     def __init__(
         self, columns: tuple[str, ...], degree: int, centres: Sequence[float] | None, offset: float
     ) -> None:
-        self.numbers, self.is_shifted = columns, centres is not None
+        self.numbers = columns
+        self.is_shifted = centres is not None
         self.centres = np.zeros(len(columns)) if centres is None else np.array(centres)
         self.label = columns[0] if len(columns) == degree == 1 else f"polynomial({','.join(columns)})"
         self.factors = [

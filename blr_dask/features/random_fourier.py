@@ -17,8 +17,11 @@ class Waves(Basis):
     is_smoother = True
 
     def __init__(self, columns: tuple[str, ...], frequencies: Floats, phases: Floats) -> None:
-        self.label, self.numbers, self.size = f"random_fourier({','.join(columns)})", columns, len(phases)
-        self.frequencies, self.phases = frequencies, phases[:, None]
+        self.label = f"random_fourier({','.join(columns)})"
+        self.numbers = columns
+        self.size = len(phases)
+        self.frequencies = frequencies
+        self.phases = phases[:, None]
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         np.matmul(self.frequencies, stacked(block, self.numbers), out=value)

@@ -4,7 +4,8 @@ import numpy as np
 
 from blr_dask.arrays.block import Floats
 
-_FEWEST_POINTS, _POINTS_A_FEATURE = 64, 2
+_FEWEST_POINTS = 64
+_POINTS_A_FEATURE = 2
 
 
 def rank_map(sample: Floats, low: float, high: float, size: int) -> Floats:

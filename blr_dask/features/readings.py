@@ -93,7 +93,8 @@ def _readings(features: FeatureMap, key: Callable[[int], Hashable]) -> list[Read
     members: dict[Hashable, list[int]] = {}
     alike: dict[Hashable, Hashable] = {}
     for position in range(int(features.intercept), len(features.bases)):
-        owner, views = features.owners[position], views_of(features.bases[position])
+        owner = features.owners[position]
+        views = views_of(features.bases[position])
         own = alike.get(views, key(owner)) if owner != position else key(position)
         members.setdefault(own, []).append(position)
         if owner == position:
@@ -119,7 +120,8 @@ def by_term(readings: Sequence[Reading]) -> dict[str, list[Reading]]:
         groups.setdefault(frozenset(inputs_of(reading.bases[0])), []).append(reading)
     names = []
     for group in groups.values():
-        first, owners = group[0].bases[0], group[0].features.owners
+        first = group[0].bases[0]
+        owners = group[0].features.owners
         written = sum(owners[position] == position for each in group for position in each.positions)
         is_piece = written > 1 or any(part.is_local and part.numbers for part in first.parts)
         names.append("*".join(inputs) if is_piece and (inputs := inputs_of(first)) else first.label)
@@ -133,7 +135,8 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
     """
     weights = weights.copy()
     for reading in sorted(readings, key=lambda each: each.order, reverse=True):
-        features, own = reading.features, weights[reading.columns]
+        features = reading.features
+        own = weights[reading.columns]
         lower = [position for each in readings if each.is_part_of(reading) for position in each.positions]
         if not lower or gram is None:
             yield Share(
@@ -144,7 +147,8 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
             lower.append(0)
         columns = _columns(features, lower)
         damping = np.concatenate([_damping(features.bases[each]) for each in lower]) / rows
-        solve, cross = _solver(gram(columns, columns), damping), gram(columns, reading.columns)
+        solve = _solver(gram(columns, columns), damping)
+        cross = gram(columns, reading.columns)
         moved = solve(_dense(cross)) @ own if own.shape[1] > len(own) else solve(cross @ own)
         weights[columns] += moved
         yield Share(reading, (*reading.positions, *lower), np.vstack([own, -moved]), False)

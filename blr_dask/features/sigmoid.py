@@ -18,8 +18,11 @@ class Steps(Basis):
     is_smoother = True
 
     def __init__(self, column: str, centres: Floats, width: float) -> None:
-        self.label, self.numbers, self.size = f"sigmoid({column})", (column,), len(centres)
-        self.centres, self.width = centres[:, None], width
+        self.label = f"sigmoid({column})"
+        self.numbers = (column,)
+        self.size = len(centres)
+        self.centres = centres[:, None]
+        self.width = width
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         np.subtract(block.numbers[self.numbers[0]], self.centres, out=value)
@@ -36,7 +39,8 @@ class Sigmoid(Placed):
             raise BlrError(
                 f"The sigmoid term's centers have shape {self.centers.shape}. Give a list of numbers."
             )
-        centres, widths = [], []
+        centres = []
+        widths = []
         for name in self.columns:
             if self.centers is None:
                 centres.append(evenly(*survey.span(name, self.kind), self.size or 1))

@@ -55,8 +55,12 @@ class BSplines(Basis):
     def __init__(self, column: str, size: int, degree: int, ruler: Ruler) -> None:
         # A column often has several local splines, from coarse to fine.
         self.label = f"spline({column})" if degree == 3 else f"spline({column},{size})"
-        self.numbers, self.size, self.ruler = (column,), size, ruler
-        self.slots, self.is_local, self.is_smoother = degree + 1, degree < 3, degree == 3
+        self.numbers = (column,)
+        self.size = size
+        self.ruler = ruler
+        self.slots = degree + 1
+        self.is_local = degree < 3
+        self.is_smoother = degree == 3
         if self.is_smoother:
             self.family = (
                 column,
@@ -76,7 +80,8 @@ class BSplines(Basis):
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         from blr_dask.features.spline_loop import fill_cubics, fill_hats, fill_steps
 
-        ruler, loop = self.ruler, {1: fill_steps, 2: fill_hats, 4: fill_cubics}[self.slots]
+        ruler = self.ruler
+        loop = {1: fill_steps, 2: fill_hats, 4: fill_cubics}[self.slots]
         distances = ruler.distances(block.numbers[self.numbers[0]])
         loop(distances, ruler.length, self.size, ruler.is_cyclic, value, index)
 
@@ -84,7 +89,8 @@ class BSplines(Basis):
         """For cubics, independent second differences, and apart from them the functions that have none."""
         if self.is_local:
             return super().groups(scales)
-        identity, is_cyclic = np.eye(self.size), self.ruler.is_cyclic
+        identity = np.eye(self.size)
+        is_cyclic = self.ruler.is_cyclic
         differences = np.diff(np.vstack([identity, identity[:2]]) if is_cyclic else identity, 2, axis=0)
         _, values, vectors = np.linalg.svd(differences)
         rank = self.size - (1 if is_cyclic else 2)
@@ -100,10 +106,15 @@ class BSplines(Basis):
 class Line(Basis):
     """One feature that rises along a ruler, is zero at the share `centre` of it, and is flat beyond its ends."""
 
-    size, slots, is_local = 1, 1, True
+    size = 1
+    slots = 1
+    is_local = True
 
     def __init__(self, column: str, ruler: Ruler, centre: float) -> None:
-        self.label, self.numbers, self.ruler, self.centre = f"spline({column},1)", (column,), ruler, centre
+        self.label = f"spline({column},1)"
+        self.numbers = (column,)
+        self.ruler = ruler
+        self.centre = centre
 
     @property
     def extrapolated(self) -> tuple[str, ...]:

@@ -20,7 +20,8 @@ def fill_cubics(inputs: Floats, span: float, size: int, cyclic: bool, value: Flo
         place = inputs[row] * scale
         inside = min(max(place, 0.0), float(pieces))
         piece = min(np.floor(inside), pieces - 1.0)
-        beyond, u = place - inside, inside - piece
+        beyond = place - inside
+        u = inside - piece
         v = 1.0 - u
         value[0, row] = v * v * (v / 6.0 - beyond / 2.0)
         value[1, row] = 2.0 / 3.0 - u * u * (1.0 - u / 2.0) + beyond * u * (1.5 * u - 2.0)
@@ -63,9 +64,11 @@ def fill_steps(inputs: Floats, span: float, size: int, cyclic: bool, value: Floa
 @compiled
 def to_ranks(inputs: Floats, points: Floats) -> None:
     """Replace each input by its rank, between `points` (values, ranks). This search has no branch to miss."""
-    values, ranks = points[0], points[1]
+    values = points[0]
+    ranks = points[1]
     slopes = (ranks[1:] - ranks[:-1]) / (values[1:] - values[:-1])
-    below, left = np.zeros(len(inputs), np.uint32), len(slopes)
+    below = np.zeros(len(inputs), np.uint32)
+    left = len(slopes)
     while left > 1:
         half = np.uint32(left // 2)
         for row in range(len(inputs)):

@@ -18,7 +18,8 @@ class Tiler:
     """One thread's buffers. Each tile overwrites the one before."""
 
     def __init__(self, features: FeatureMap, further: int = 0) -> None:
-        self.features, self.size = features, features.size + further
+        self.features = features
+        self.size = features.size + further
         self.columns = np.flatnonzero(np.append(features.dense, np.ones(further, bool)))
         starts = [place.start for place in features.places]
         self._offsets = np.repeat(starts, [basis.slots for basis in features.bases]).astype(np.uint32)[
@@ -26,7 +27,8 @@ class Tiler:
         ]
         products = (basis for basis in features.bases if len(basis.parts) > 1)
         self._parts = {(part.key, part.size): part for basis in products for part in basis.parts}
-        self._values, self._index = np.empty(0), np.empty(0, np.uint32)
+        self._values = np.empty(0)
+        self._index = np.empty(0, np.uint32)
 
     @property
     def width(self) -> int:
@@ -35,13 +37,16 @@ class Tiler:
 
     def __call__(self, encoded: Block, further: Sequence[Floats] = ()) -> Tile:
         """The rows' features, followed by the `further` columns."""
-        rows, slots = encoded.rows, len(self._offsets)
+        rows = encoded.rows
+        slots = len(self._offsets)
         height = len(self.columns) + slots
         if len(self._values) < height * rows:
-            self._values, self._index = np.empty(height * rows), np.empty(slots * rows, np.uint32)
+            self._values = np.empty(height * rows)
+            self._index = np.empty(slots * rows, np.uint32)
         values = self._values[: height * rows].reshape(height, rows)
         index = self._index[: slots * rows].reshape(slots, rows)
-        slot, column = 0, slots
+        slot = 0
+        column = slots
         shared = {key: part.entries(encoded) for key, part in self._parts.items()}
         for basis in self.features.bases:
             if basis.slots:

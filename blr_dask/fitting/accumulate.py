@@ -58,7 +58,9 @@ class Accumulation:
     layout: LevelLayout | None = None  # of a huge factor, whose levels the Gram form keeps apart
 
     def __call__(self, part: PartitionInput) -> Accumulated:
-        counts, whitener, found = RowCounts(), copy(self.whitener), Findings()
+        counts = RowCounts()
+        whitener = copy(self.whitener)
+        found = Findings()
         finder = Finder(self.features.terms, self.features.states)
 
         def noted(block: Block) -> Block:
@@ -75,7 +77,8 @@ class Accumulation:
         return summed(self._pieces(blocks, whitener), self.is_root, self.layout)
 
     def _pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
-        tiler, stride = Tiler(self.features, len(self.targets)), whitener.stride
+        tiler = Tiler(self.features, len(self.targets))
+        stride = whitener.stride
         step = tile_rows(tiler.size if self.is_root or stride > 1 else tiler.width)
         for block in blocks:
             block = self._encoded(block)

@@ -41,7 +41,8 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None) -> Sea
     table = written.opened(source, written.training_request() | Request(raw=tuple(spec.derive or ())))
     spec = spec.expanded(table.groups)
     terms = _auto_of(spec.features), _auto_of(spec.noise.terms)
-    kinds, calendars = _kinds(table, spec), {name: each.calendar for name, each in table.traits.items()}
+    kinds = _kinds(table, spec)
+    calendars = {name: each.calendar for name, each in table.traits.items()}
     mean, noise = (
         auto.inputs(term, kinds, _reserved(table, spec, term), calendars) if term else None for term in terms
     )

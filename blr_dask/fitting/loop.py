@@ -70,7 +70,8 @@ def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: 
 
 def _refuse_many_series(training: TrainingRows, prepared: Prepared) -> None:
     """Along a grid, each run of partitions holds the first and the last row of every series that it meets."""
-    noise, table = training.source.spec.noise, training.source.table
+    noise = training.source.spec.noise
+    table = training.source.table
     if not isinstance(noise, Ar1Noise) or (axis := noise.axis(shape_of(table))) is None:
         return
     needed = (
@@ -108,7 +109,8 @@ def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earli
 
 def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
     """The noise model's state, after the rounds that it needs: none, one for rho, or several for learned noise."""
-    spec, work = training.source.spec, prepared.accumulation(training)
+    spec = training.source.spec
+    work = prepared.accumulation(training)
     estimate = spec.noise.estimate(
         MeanModel(work.features, work.target_shifts, shape_of(training.source.table)), prepared.noise_features
     )
@@ -134,7 +136,9 @@ def assembled(
     root_reason: str | None,
 ) -> Fitted:
     """The model that a last pass and its solution make, with their warnings."""
-    spec, table, counts = training.source.spec, training.source.table, done.findings.counts
+    spec = training.source.spec
+    table = training.source.table
+    counts = done.findings.counts
     warnings = [*spec.noise.check(table.sizes), *prepared.warnings, *counts.warnings()]
     warnings += [*noise_state.get("warnings", ()), *done.warnings, *loss_warnings(solution.loss)]
     for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):

@@ -20,10 +20,12 @@ def projected(
     reading = Projection.of_reading(read_bytes).reading
     form = form or Form()
     targets = len(spec.target)
-    size, statistics = features.size + targets, spec.prior.fold_count * spec.noise.copies(targets)
+    size = features.size + targets
+    statistics = spec.prior.fold_count * spec.noise.copies(targets)
     by_level = 0
     if layout := form.layout:
-        size, weights = len(layout.rest), layout.count * layout.width
+        size = len(layout.rest)
+        weights = layout.count * layout.width
         # The fewest entries in a level's row of ZᵀZ.
         entries = int(features.dense.sum()) + targets + features.slots
         by_level = weights * (_LEVEL_COPIES * 12 * entries + LEVEL_BYTES)

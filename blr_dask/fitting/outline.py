@@ -34,7 +34,8 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
         Layout.of(spec, shape_of(opened.table)).refuse_large(prepared.features.size, len(spec.target))
     else:
         training = training.suited_to(prepared.features)
-    holdout, rounds = spec.held, 0 if spec.per else spec.noise.passes
+    holdout = spec.held
+    rounds = 0 if spec.per else spec.noise.passes
     passes = (prepared.surveys + rounds + 1) * (2 if holdout and holdout.rejoin else 1)
     return Outline(
         rows=opened.table.rows,

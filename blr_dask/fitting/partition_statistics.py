@@ -70,7 +70,8 @@ class PartitionStatistics:
 
 
 def _statistic_tree(statistic: Statistic, features: FeatureMap) -> dict[str, Any]:
-    matrix, used = statistic.matrix, np.flatnonzero(statistic.matrix.any(axis=0))
+    matrix = statistic.matrix
+    used = np.flatnonzero(statistic.matrix.any(axis=0))
     tree = {
         "matrix": matrix if len(used) == len(matrix) else matrix[np.ix_(used, used)],
         "rows": statistic.rows,
@@ -92,7 +93,8 @@ def _by_level(
     rest: Statistic, columns: Integers, tree: dict[str, Any], features: FeatureMap, layout: LevelLayout
 ) -> LevelStatistic | None:
     """A saved statistic whose `rest` lies in these columns; None unless its levels own the same features."""
-    firsts, places = features.places_of(tree["levels"]), layout.places[columns]
+    firsts = features.places_of(tree["levels"])
+    places = layout.places[columns]
     if (firsts < 0).any() or (places < 0).any() or (layout.places[firsts] >= 0).any():
         return None
     levels = ~layout.places[firsts].astype(int) // layout.width

@@ -47,7 +47,10 @@ class Passes:
         cache: StatisticsCache | None = None,
         root_reason: str | None = None,
     ) -> None:
-        self._spec, self._work, self._rows, self._cache = spec, work, rows, cache
+        self._spec = spec
+        self._work = work
+        self._rows = rows
+        self._cache = cache
         self.solver = Solver(spec.prior, work.features, work.target_shifts)
         self.root_reason = root_reason
         self._latest: Sequence[Posterior] = ()  # where the next search starts

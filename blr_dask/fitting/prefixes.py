@@ -50,7 +50,8 @@ def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Itera
 
 def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> list[Fitted]:
     """The first model, and as many more as its knots suit and the workers have room for."""
-    spec, first = rows.source.spec, rows.until(time, ends[0])
+    spec = rows.source.spec
+    first = rows.until(time, ends[0])
     prepared = preparation.place(first, None)
     passes = Passes(spec, prepared.accumulation(first), first.rows, root_reason=prepared.root_reason)
     noise_state = estimate_noise(first, prepared, passes)

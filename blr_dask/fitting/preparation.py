@@ -25,7 +25,8 @@ from blr_dask.solvers.priors import Evidence
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
-_HEAD_ROWS, _MOST_POSITIONS = 1024, 2**22
+_HEAD_ROWS = 1024
+_MOST_POSITIONS = 2**22
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,9 @@ class Prepared:
 
     def checked(self, training: TrainingRows) -> Projection:
         """The memory that the fit will need. Refuses what cannot fit, and a prior of another size."""
-        spec, reading, count = training.source.spec, training.source.read_bytes, len(training.rows.partitions)
+        spec = training.source.spec
+        reading = training.source.read_bytes
+        count = len(training.rows.partitions)
         form = chosen_form(spec, self.features, self.root_reason is not None)
         both = (
             projected(reading, spec, self.features, count, form),
@@ -89,16 +92,19 @@ def sampling_survey(rows: RowSet, surveyor: Surveyor, wanted: int, cache: Statis
 
 def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
     """Place every term on the rows: on the first few if they will do, or else after a survey of all."""
-    spec, rows = training.source.spec, training.rows
+    spec = training.source.spec
+    rows = training.rows
     for term in spec.all_terms:
         term.check_kinds(rows.table.kinds)
     surveyor = Surveyor(rows.pipeline, Finder(spec.all_terms), Limits.here())
-    found, surveys = Findings(), 0
+    found = Findings()
+    surveys = 0
     if not (spec.noise.sample_rows or spec.missing == "keep" or any(t.needs_survey for t in spec.all_terms)):
         found = _glance(rows, replace(surveyor, positions=np.arange(_HEAD_ROWS)))
     if not found.counts.rows:
         wanted = max(SAMPLE_ROWS, spec.noise.sample_rows, *(term.sample_rows for term in spec.all_terms))
-        found, surveys = sampling_survey(rows, surveyor, wanted, cache), 1
+        found = sampling_survey(rows, surveyor, wanted, cache)
+        surveys = 1
     of_noise = found.survey(rows.pipeline.columns, origin_free=True)
     of_mean = replace(of_noise, origin_free=isinstance(spec.prior, Evidence))
     with single_threaded():
@@ -107,12 +113,14 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
         ]
     if any(term.needs_cells for term in spec.all_terms):  # cells depend on the knots
         cells = survey(rows, replace(surveyor, finder=Finder(spec.all_terms, states)), cache).cells
-        found, surveys = replace(found, cells=cells), surveys + 1
+        found = replace(found, cells=cells)
+        surveys = surveys + 1
         states = [
             term.extended(state, replace(of_mean, cells=cells))
             for term, state in zip(spec.all_terms, states, strict=True)
         ]
-    count, keeps = len(spec.features), spec.missing == "keep"
+    count = len(spec.features)
+    keeps = spec.missing == "keep"
     features = FeatureMap(spec.features, states[:count], spec.intercept, keeps)
     noise_features = FeatureMap(spec.noise.terms, states[count:], True, keeps)
     return Prepared(
@@ -132,7 +140,9 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
 
 def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | None) -> Prepared:
     """The earlier map, on the levels that the source holds now. A prior of fixed size keeps those that left."""
-    spec, rows, features = training.source.spec, training.rows, earlier.features
+    spec = training.source.spec
+    rows = training.rows
+    features = earlier.features
     prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.root_reason, [])
     if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
         return prepared

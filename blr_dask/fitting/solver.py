@@ -70,7 +70,8 @@ class Solver:
         posteriors: dict[int, Posterior] = {}
         losses = [Loss()]
         for key in dict.fromkeys(keys):
-            folds, targets = sums.folds(key), [target for target, own in enumerate(keys) if own == key]
+            folds = sums.folds(key)
+            targets = [target for target, own in enumerate(keys) if own == key]
             whole = statistics[key] = _whole(folds)
             with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
                 fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
@@ -82,9 +83,11 @@ class Solver:
             spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
             if spread > _WIDEST_WEIGHTS and not whole.is_root:
                 losses.append(Loss(spread, "the noise variances differ hugely"))
-        loss, found_all = max(losses), [posteriors[target] for target in range(len(keys))]
+        loss = max(losses)
+        found_all = [posteriors[target] for target in range(len(keys))]
         if not self._has_remedy(statistics[keys[0]], loss):
-            found_all, loss = [_doubted(each, loss) for each in found_all], Loss()
+            found_all = [_doubted(each, loss) for each in found_all]
+            loss = Loss()
         return Solution([statistics[key] for key in keys], found_all, loss)
 
     def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
@@ -122,7 +125,8 @@ class Solver:
             by_level = level_problems(statistic, self.features.intercept, variance, self.target_shifts)
             wholes = [each.totals for each in by_level]
         else:
-            by_level, wholes = [], self._problems(statistic, variance)
+            by_level = []
+            wholes = self._problems(statistic, variance)
         for target in targets:
             start = starts[target] if starts else None
             if by_level:

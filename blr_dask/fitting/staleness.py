@@ -87,7 +87,8 @@ def _noise_change(fitted: Fitted) -> float | None:
 
 def _rows_have_left(fitted: Fitted) -> bool:
     """Whether a span that placed the model is gone or changed. One whose end an append has moved is neither."""
-    spans, cuts = fitted.inventory.spans, fitted.inventory.cuts
+    spans = fitted.inventory.spans
+    cuts = fitted.inventory.cuts
     return not fitted.placement.spans or any(
         key not in spans and (stop in cuts.get(name, [stop]) or stop > cuts[name][-1])
         for key, (name, stop) in fitted.placement.spans.items()

@@ -123,7 +123,9 @@ class Surveyor:
     statistics_key: Callable[[Partition], str | None] | None = None
 
     def __call__(self, part: PartitionInput) -> Findings:
-        counts, found, samples = RowCounts(), Findings(), []
+        counts = RowCounts()
+        found = Findings()
+        samples = []
         for block in self.pipeline.kept(part, counts):
             found = self.merge(found, self.finder(block))
             if (sample := sampled(block, self.positions)).rows:

@@ -129,7 +129,8 @@ def all_rows(source: Source, is_saved: bool, least: int = 0, cuts: plan.Cuts | N
 
 def without_holdout(training: TrainingRows, known: Extents) -> TrainingRows:
     """Less the job's holdout. One by time reads its column in the spans whose extent is not `known`."""
-    spec, holdout = training.source.spec, training.source.spec.held
+    spec = training.source.spec
+    holdout = training.source.spec.held
     if holdout is None:
         return training
     if holdout.time is None:

@@ -38,7 +38,8 @@ class _Loader(yaml.SafeLoader):
         self._depth = self._repeated = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)
+        mark = self.peek_event().start_mark
+        is_alias = self.check_event(yaml.AliasEvent)
         self._depth += 1
         self._refuse_depth(self._depth, mark)
         node: Any = super().compose_node(parent, index)

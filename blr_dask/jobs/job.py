@@ -142,7 +142,8 @@ class Job(ModelSpec):
 
     def differences(self, then: Mapping[str, str] | None) -> set[str]:
         """Which of a stored model's digests are not this job's. Format 1 covered less of a function's code."""
-        now, in_format_1 = self.digests(), self.digests(module_digest)
+        now = self.digests()
+        in_format_1 = self.digests(module_digest)
         return {name for name in now if (then or {}).get(name) not in (now[name], in_format_1[name])}
 
     @property
@@ -169,7 +170,8 @@ class Job(ModelSpec):
 
 def load_job(path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Job:
     """The job in a file, whose folder is where relative paths start. `overrides` are `key.path=value`."""
-    file, keys = Path(absolute(path)), read_keys(path, overrides)
+    file = Path(absolute(path))
+    keys = read_keys(path, overrides)
     try:
         return Job.parse(keys, {"folder": file.parent})
     except BlrError as error:

@@ -70,7 +70,8 @@ def _last_span(times: Floats, are_dates: bool, share: float) -> str:
     """A round span at the end that holds about this share of the rows, and never them all."""
     distinct = np.unique(times)
     cut = min(np.quantile(times, 1 - share, method="lower"), distinct[-2])
-    span, whole = float(distinct[-1] - cut), float(distinct[-1] - distinct[0])
+    span = float(distinct[-1] - cut)
+    whole = float(distinct[-1] - distinct[0])
     units = (("D", 1), ("h", 24), ("min", 1440), ("s", 86_400), ("ms", 86_400_000)) if are_dates else ()
     for unit, count in units:
         rounded = math.ceil(span * count - 1e-4)
@@ -160,7 +161,8 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
     known = np.all([~np.isnan(rows.numbers[name]) for name in outputs], axis=0)
     if not known.any():
         raise BlrError(f"No sampled row has a value of {', '.join(targets)}. Name a target that has some.")
-    count, rows = round(table.rows * known.mean()), rows.where(known)
+    count = round(table.rows * known.mean())
+    rows = rows.where(known)
 
     unsearched = {name: reason for name in kinds if (reason := unfit(name, inputs, rows))}
     excluded = _excluded(inputs, rows, unsearched)

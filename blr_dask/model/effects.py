@@ -39,7 +39,8 @@ class _Split:
         """The mean and the deviation of a share in these rows: (2, rows)."""
         with np.errstate(all="ignore"):
             design = share.design(share.reading.features.encoded(block))
-        means, result = self.means[share.columns], np.full((2, block.rows), np.nan)
+        means = self.means[share.columns]
+        result = np.full((2, block.rows), np.nan)
         result[0] = design @ share.weights[:, 0] - means @ share.weights[:, 0]
         if self.posterior and share.is_own:
             units = sparse.eye_array(len(self.means), format="csr")[share.columns]
@@ -73,7 +74,9 @@ class _Table:
     """One grid of a reading, and its values for each target so far. A curve has a last row for a missing input."""
 
     def __init__(self, title: str, reading: Reading, axes: Sequence[Axis]) -> None:
-        self.title, self.axes, self.block = title, axes, grid_block(axes)
+        self.title = title
+        self.axes = axes
+        self.block = grid_block(axes)
         self.has_gap = len(axes) == 1 and axes[0].labels is None and bool(reading.bases[0].missing)
         if self.has_gap:
             self.block = Block.joined([self.block, Block(1, {axes[0].column: np.array([np.nan])})])
@@ -129,7 +132,8 @@ def effects(fitted: Fitted) -> dict[str, xr.Dataset]:
     """The effect of each term as it was written. The attribute `of` is "mean", or the noise's "log variance"."""
     found = []
     for of, prefix, features, split in _functions(fitted, by_rows=False):
-        readings, tables = by_basis(features), defaultdict(list)
+        readings = by_basis(features)
+        tables = defaultdict(list)
         for reading in readings:
             label = prefix + reading.bases[0].label
             for along, axes in grids(even_axes(fitted, reading)):
@@ -149,7 +153,8 @@ def grouped_effects(fitted: Fitted, wanted: Collection[str] | None = None) -> di
     A term has one dataset, with the attribute `title`; but one for each cycle of its inputs, and for each input
     if it has over two. The coordinate `rows along x` is the share of the training rows at each point.
     """
-    found, moments = {}, row_moments(fitted, 0)
+    found = {}
+    moments = row_moments(fitted, 0)
     for of, prefix, features, split in _functions(fitted, by_rows=True):
         readings = by_view(features)
         terms = {prefix + name: each for name, each in by_term(readings).items()}

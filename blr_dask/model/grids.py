@@ -14,7 +14,10 @@ from blr_dask.fitted import Fitted
 from blr_dask.prediction.term_effects import Moments
 from blr_dask.times import local
 
-_CURVE_POINTS, _MOST_CURVE_POINTS, _SURFACE_POINTS, _FEWEST_POINTS = 201, 2001, 41, 5
+_CURVE_POINTS = 201
+_MOST_CURVE_POINTS = 2001
+_SURFACE_POINTS = 41
+_FEWEST_POINTS = 5
 _MOST_POINTS = 50_000  # for curves per level, until each is down to the fewest points
 
 
@@ -67,7 +70,8 @@ def _level_axes(reading: Reading) -> list[Axis]:
 def _point_count(reading: Reading, levels: Sequence[Axis], numbers: int) -> int:
     if numbers > 1 or len(levels) > 1:
         return _SURFACE_POINTS
-    curves, size = prod(len(each.points) for each in levels), max(basis.size for basis in reading.bases)
+    curves = prod(len(each.points) for each in levels)
+    size = max(basis.size for basis in reading.bases)
     wanted = np.clip(8 * size // curves + 1, _CURVE_POINTS, _MOST_CURVE_POINTS)
     return max(min(wanted, _MOST_POINTS // curves), _FEWEST_POINTS)
 
@@ -83,16 +87,20 @@ def _number_axis(fitted: Fitted, column: str, period: float | None, count: int) 
 
 def even_axes(fitted: Fitted, reading: Reading) -> list[Axis]:
     """An axis for each input, levels first, with evenly spaced points."""
-    basis, levels = reading.bases[0], _level_axes(reading)
-    count, periods = _point_count(reading, levels, len(basis.numbers)), common_periods(basis.parts)
+    basis = reading.bases[0]
+    levels = _level_axes(reading)
+    count = _point_count(reading, levels, len(basis.numbers))
+    periods = common_periods(basis.parts)
     return levels + [_number_axis(fitted, name, periods.get(name), count) for name in basis.numbers]
 
 
 def plot_axes(fitted: Fitted, reading: Reading, moments: Moments) -> list[Axis]:
     """An axis for each input and each of its cycles, with more points where the rows lie, and their shares."""
-    levels, parts = _level_axes(reading), reading.bases[0].parts
+    levels = _level_axes(reading)
+    parts = reading.bases[0].parts
     clocks = {(name, part.periods.get(name)): part.timezone for part in parts for name in part.numbers}
-    count, numbers = _point_count(reading, levels, len(clocks)), {}
+    count = _point_count(reading, levels, len(clocks))
+    numbers = {}
     for (name, period), timezone in clocks.items():
         axis = _number_axis(fitted, name, period, count)
         if axis.period:

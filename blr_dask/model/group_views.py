@@ -16,7 +16,9 @@ def group_posterior(fitted: Fitted) -> xr.Dataset:
     """`weight_mean` and `weight_std` (target, …, feature), and each group's figures (target, …)."""
     models = fitted.groups
     assert models
-    found, sizes, targets = models.posteriors, models.sizes, fitted.spec.target
+    found = models.posteriors
+    sizes = models.sizes
+    targets = fitted.spec.target
 
     def laid_out(values: Any) -> tuple[list[str], Any]:
         values = np.repeat(values[:, None], len(targets), axis=1) if values.ndim == 1 else values

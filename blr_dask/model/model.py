@@ -51,7 +51,9 @@ class Model:
     def __init__(
         self, fitted: Fitted, job: dict[str, str] | None, version: str | None = None, source: Any = None
     ) -> None:
-        self._fitted, self._job, self._source = fitted, job, source
+        self._fitted = fitted
+        self._job = job
+        self._source = source
         self.version = version
 
     def __repr__(self) -> str:

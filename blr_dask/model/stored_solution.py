@@ -41,10 +41,13 @@ def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]
 
 def solution_from_format_1(tree: dict[str, Any], spec: ModelSpec) -> dict[str, Any]:
     """Format 1 kept each target's factor with σ in it, and did not know what a flat prior leaves open."""
-    statistics, posteriors = [Statistic(*each) for each in tree["statistics"]], []
+    statistics = [Statistic(*each) for each in tree["statistics"]]
+    posteriors = []
     is_flat = isinstance(spec.prior, Flat) or (isinstance(spec.prior, Penalty) and spec.prior.strength == 0)
     for target, old in enumerate(tree["posteriors"]):
-        factor, other, prior = old["factor"], old["weight_factor"], old["level_prior"]
+        factor = old["factor"]
+        other = old["weight_factor"]
+        prior = old["level_prior"]
         deviation = np.sqrt(old["noise_variance"]) if old["noise_variance"] > 0 else 1.0
         lacking = None
         if is_flat and factor.shape[1] < len(factor):
@@ -95,7 +98,8 @@ def _form(tree: list[Any], statistic: Statistic) -> Covariance:
 
 
 def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, Any]:
-    prior, lacking = posterior.level_prior, posterior.null_space
+    prior = posterior.level_prior
+    lacking = posterior.null_space
     return {
         "mean": posterior.mean,
         "form": numbers[id(posterior.form)],

@@ -24,7 +24,9 @@ def _as_written(node: Any) -> Any:
 
 def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
-    counts, terms, targets = fitted.counts, {} if fitted.groups else term_figures(fitted), {}
+    counts = fitted.counts
+    terms = {} if fitted.groups else term_figures(fitted)
+    targets = {}
     for name, each in zip(fitted.spec.target, fitted.posteriors, strict=not fitted.groups):
         targets[name] = {
             "mean": each.weights,

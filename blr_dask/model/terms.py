@@ -12,7 +12,8 @@ from blr_dask.prediction.term_effects import TermEffects, row_moments
 
 def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     """For each target, its terms' `term`, `features`, `effective_dof` and `importance`, most important first."""
-    effects, figures = TermEffects(fitted), {}
+    effects = TermEffects(fitted)
+    figures = {}
     sizes = np.bincount(effects.owners)
     for target, name in enumerate(fitted.spec.target):
         importance = row_moments(fitted, target).deviations(effects.weights[target].toarray())

@@ -15,7 +15,8 @@ from blr_dask.fitted import Fitted
 from blr_dask.fitting.memory import fits_densely
 from blr_dask.statistics.by_level import LevelStatistic
 
-_VECTOR, _MATRIX = ("target", "feature"), ("target", "feature", "feature_2")
+_VECTOR = ("target", "feature")
+_MATRIX = ("target", "feature", "feature_2")
 _Entries = Callable[[int, Integers, Integers], Floats]  # of a target's matrix, in some rows and columns
 
 
@@ -23,7 +24,9 @@ class _Matrices(xr.backends.BackendArray):
     """A matrix over the features for each target, of which xarray computes only the part that is selected."""
 
     def __init__(self, name: str, fitted: Fitted, entries: _Entries) -> None:
-        self._name, self._entries, self.dtype = name, entries, np.dtype(float)
+        self._name = name
+        self._entries = entries
+        self.dtype = np.dtype(float)
         self.shape = (len(fitted.posteriors), fitted.features.size, fitted.features.size)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
@@ -93,7 +96,8 @@ def _gram(fitted: Fitted, target: int, rows: Integers, columns: Integers) -> Flo
 
 
 def _moment(fitted: Fitted, target: int) -> Floats:
-    statistic, size = fitted.statistics[target], fitted.features.size
+    statistic = fitted.statistics[target]
+    size = fitted.features.size
     unshifted = np.zeros(statistic.size)
     unshifted[0], unshifted[size + target] = fitted.target_shifts[target], 1.0
     return (

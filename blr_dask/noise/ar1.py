@@ -54,7 +54,8 @@ class _Lagging:
         gaps = np.where(gaps > LONGEST_GAP, 0, gaps).astype(int)
         for gap in np.unique(gaps):
             chosen = np.flatnonzero(gaps == gap)
-            now, earlier = rows[chosen], before[chosen]
+            now = rows[chosen]
+            earlier = before[chosen]
             if gap and self.is_root:
                 yield Whitened(Tile.of(np.vstack([now.full(), earlier.full()])), None, key=f"{gap} both")
                 continue
@@ -103,7 +104,8 @@ class _RhoEstimate(NoiseEstimate):
     follows_solver = True
 
     def __init__(self, noise: "Ar1Noise", shape: Shape) -> None:
-        self._noise, self._shape = noise, shape
+        self._noise = noise
+        self._shape = shape
 
     def whitener(self, is_root: bool) -> Whitener:
         return _pairing(self._noise.series, self._noise.axis(self._shape), _Lagging(is_root))

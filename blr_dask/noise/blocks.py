@@ -21,7 +21,8 @@ MOST_BLOCK_ROWS = 4096
 
 class _BlockWhitener(Whitener):
     def __init__(self, covariance: Floats) -> None:
-        self.covariance, self.stride = covariance, len(covariance)
+        self.covariance = covariance
+        self.stride = len(covariance)
         self.root = cholesky(covariance, lower=True)
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
@@ -31,7 +32,9 @@ class _BlockWhitener(Whitener):
         present = np.zeros((len(starts), self.stride), bool)
         present[member, place] = True
         patterns, pattern_of = np.unique(present, axis=0, return_inverse=True)
-        plain, result, log_variances = tile.full(), np.empty((tile.size, tile.rows)), np.empty(tile.rows)
+        plain = tile.full()
+        result = np.empty((tile.size, tile.rows))
+        log_variances = np.empty(tile.rows)
         for at, kept in enumerate(patterns):
             root = self.root if kept.all() else cholesky(self.covariance[np.ix_(kept, kept)], lower=True)
             rows = starts[pattern_of.ravel() == at, None] + np.arange(len(root))
@@ -66,7 +69,8 @@ class BlockNoise(Noise):
         return len(self.covariance)
 
     def check(self, sizes: Mapping[str, int]) -> list[str]:
-        rows, size = prod(sizes.values()), self.stride
+        rows = prod(sizes.values())
+        size = self.stride
         if rows != size and rows < 2 * size:
             raise BlrError(
                 f"noise.covariance is {size}×{size}, but the table has {rows:,} rows. Give a {rows}×{rows} "

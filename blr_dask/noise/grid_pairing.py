@@ -23,7 +23,8 @@ class GridPairing(Whitener):
     """
 
     def __init__(self, axis: Axis, rule: PairRule) -> None:
-        self._axis, self._rule = axis, rule
+        self._axis = axis
+        self._rule = rule
         self._lanes: Lanes | None = None
         self._like = _NO_COLUMNS
 
@@ -31,7 +32,8 @@ class GridPairing(Whitener):
         return [self._rule.identity(), self._axis.stride, self._axis.length]
 
     def marked(self, block: Block) -> Block:
-        axis, start = self._axis, int(block.positions[0])
+        axis = self._axis
+        start = int(block.positions[0])
         self._lanes = self._lanes or Lanes()
         restarts = axis.run_of_steps(start, block.rows) == 0 if axis.length else None
         self._lanes.mark(start, block.positions % axis.stride, restarts=restarts)
@@ -48,7 +50,8 @@ class GridPairing(Whitener):
     def _paired(self, pairs: Pairs, like: Tile | None = None) -> list[Whitened]:
         if not len(pairs.gaps):
             return []
-        gaps, folds = np.where(pairs.gaps == 0, np.inf, pairs.gaps), pairs.rows[:, -1].astype(int)
+        gaps = np.where(pairs.gaps == 0, np.inf, pairs.gaps)
+        folds = pairs.rows[:, -1].astype(int)
         return list(self._rule(_tile(pairs.rows, like), _tile(pairs.before, like), gaps, folds))
 
     def edges(self) -> Edges | None:

@@ -59,7 +59,8 @@ def _pair(
 ) -> None:
     rows, before, gaps = pairs
     for row in range(len(rows)):
-        lane, clock = lanes[places[row]], clocks[places[row]]
+        lane = lanes[places[row]]
+        clock = clocks[places[row]]
         if marks[lane, _LAST]:
             gap = clock - marks[lane, _LAST]
             gaps[row] = gap if gap < _LEAP else 0
@@ -106,10 +107,12 @@ class Ends:
     def then(self, later: "Ends") -> tuple["Ends", Integers, Pairs]:
         """The ends of both runs as one, and the lanes and rows that have met their predecessors."""
         numbering = Numbering()
-        own, other = numbering(self.keys), numbering(later.keys)
+        own = numbering(self.keys)
+        other = numbering(later.keys)
         keys = numbering.keys.copy()
         left, right = self._spread(keys, own), later._spread(keys, other)
-        has_left, has_right = left.leads > 0, right.leads > 0
+        has_left = left.leads > 0
+        has_right = right.leads > 0
         between = left.trails + _LEAP * ((left.tails != right.heads) & (left.tails != 0) & (right.heads != 0))
         gaps = between + right.leads
         ends = Ends(
@@ -139,9 +142,11 @@ class Lanes:
     """One partition's lanes. `mark` sees each block whole, and `pair` then gets the rows that were kept of it."""
 
     def __init__(self) -> None:
-        self._numbering, self._marks = Numbering(), np.zeros((0, 5), np.int64)
+        self._numbering = Numbering()
+        self._marks = np.zeros((0, 5), np.int64)
         self._firsts = self._lasts = np.zeros((0, 0))
-        self._start, self.clocks = 0, np.empty(0, np.int64)
+        self._start = 0
+        self.clocks = np.empty(0, np.int64)
         self._lanes: Integers = np.empty(0, np.int64)
 
     def mark(
@@ -169,7 +174,8 @@ class Lanes:
 
     def _reserve(self, width: int) -> None:
         if not self._firsts.size:
-            self._firsts, self._lasts = np.zeros((0, width)), np.zeros((0, width))
+            self._firsts = np.zeros((0, width))
+            self._lasts = np.zeros((0, width))
         count = self._numbering.count
         self._firsts, self._lasts = with_room(self._firsts, count), with_room(self._lasts, count)
 

@@ -55,8 +55,10 @@ class LogVariance:
 
     def __call__(self, block: Block) -> Floats:
         """The variances, (targets, rows)."""
-        tiler, encoded = Tiler(self.features), self.features.encoded(block)
-        result, step = np.empty((len(self.weights), block.rows)), tile_rows(tiler.width)
+        tiler = Tiler(self.features)
+        encoded = self.features.encoded(block)
+        result = np.empty((len(self.weights), block.rows))
+        step = tile_rows(tiler.width)
         for start in range(0, block.rows, step):
             tile = tiler(rows := encoded[start : start + step])
             for target, row in enumerate(result):
@@ -100,7 +102,9 @@ class _Scoring(_PerTarget):
         self, current: LogVariance, mean: MeanModel, fits: Sequence[Posterior], floors: Floats, rough: bool
     ) -> None:
         super().__init__(current)
-        self.shifts, self.floors, self.rough = mean.target_shifts, floors, rough
+        self.shifts = mean.target_shifts
+        self.floors = floors
+        self.rough = rough
         self.predictors = [Predictor(fit, mean.features.slots > 0, len(fits)) for fit in fits]
         self.means = [fit.mean for fit in fits]
 
@@ -162,7 +166,8 @@ class _Scored(NoiseEstimate):
             return replace(self, fits=fits)
         variances = np.nan_to_num([fit.noise_variance for fit in fits], nan=1.0)
         floors = np.maximum(1e-12 * variances, 1e-100)
-        start, features = np.log(np.maximum(variances, floors)), self.current.features
+        start = np.log(np.maximum(variances, floors))
+        features = self.current.features
         current = LogVariance(
             features, np.outer(start, np.eye(1, features.size)), np.column_stack([start, start])
         )
@@ -193,7 +198,8 @@ class _Scored(NoiseEstimate):
         features = self.current.features
         (problem,) = problems(statistic, True, None, np.zeros(1))
         found = Evidence().solve(problem, features.structure, (), self.searches[target])
-        step, gram = found.mean - self.current.weights[target], statistic.matrix[:-1, :-1]
+        step = found.mean - self.current.weights[target]
+        gram = statistic.matrix[:-1, :-1]
         size = np.sqrt(max(step @ gram @ step, 0.0) / statistic.rows)
         if self.stages[0].rough:
             return found, step, size

@@ -40,8 +40,11 @@ class Pairing(Whitener):
     """A whitener that applies a rule to each row of a table and the one before it in its series."""
 
     def __init__(self, series: str | None, rule: PairRule) -> None:
-        self._series, self._rule = series, rule
-        self._origin, self._span, self._changes = 0, 0, 0
+        self._series = series
+        self._rule = rule
+        self._origin = 0
+        self._span = 0
+        self._changes = 0
         self._lengths: dict[str, int] = {}
         self._labels: list[str] = []  # the first and the last series seen
         self._ends: list[tuple[Tile, dict[str, Any]]] = []  # the first and the last kept row
@@ -70,7 +73,9 @@ class Pairing(Whitener):
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         assert block.series is not None
-        positions, runs, folds = block.positions - self._origin, block.series, block.folds
+        positions = block.positions - self._origin
+        runs = block.series
+        folds = block.folds
         first, last = (
             (
                 tile[np.array([at])],
@@ -80,10 +85,14 @@ class Pairing(Whitener):
         )
         if self._ends:
             first, (carried, mark) = self._ends
-            rows, before = tile, carried.then(tile[:-1])
-            positions, runs = np.append(mark["position"], positions), np.append(mark["run"], runs)
+            rows = tile
+            before = carried.then(tile[:-1])
+            positions = np.append(mark["position"], positions)
+            runs = np.append(mark["run"], runs)
         else:
-            rows, before, folds = tile[1:], tile[:-1], None if folds is None else folds[1:]
+            rows = tile[1:]
+            before = tile[:-1]
+            folds = None if folds is None else folds[1:]
         self._ends = [first, last]
         if rows.rows:
             yield from self._rule(rows, before, np.where(np.diff(runs), np.inf, np.diff(positions)), folds)
@@ -105,7 +114,8 @@ class Pairing(Whitener):
             {**mark, "position": mark["position"] + left["span"], "run": mark["run"] + changes}
             for mark in right["marks"]
         ]
-        rows, labels = [*left["rows"], *right["rows"]], left["labels"] + right["labels"]
+        rows = [*left["rows"], *right["rows"]]
+        labels = left["labels"] + right["labels"]
         pieces = []
         if len(marks) == 4:
             gap = (
@@ -128,7 +138,8 @@ class Pairing(Whitener):
         return self._single(edges["rows"][0], edges["rows"][0], np.inf, edges["marks"][0]["fold"])
 
     def warnings(self, edges: Edges) -> list[str]:
-        run, lengths = edges["span"] / (edges["changes"] + 1), [*edges["lengths"].values()]
+        run = edges["span"] / (edges["changes"] + 1)
+        lengths = [*edges["lengths"].values()]
         if not lengths or run >= _SHORT_RUN or np.mean(lengths) < 2 * run:
             return []
         return [

@@ -34,7 +34,8 @@ def _changes(rows: Sequence[Figures], target: str) -> Iterator[list[object]]:
 def _runs(rows: Sequence[Figures], target: str | None) -> str:
     def cells(row: Figures) -> list[object]:
         figures = [_figure(row, kind, target or "", name) for kind, name in _FIGURES]
-        time, version = row["time"].replace("T", " ")[:16], (row["version"] or "none").partition("-")[0]
+        time = row["time"].replace("T", " ")[:16]
+        version = (row["version"] or "none").partition("-")[0]
         return [
             time,
             row["verdict"],

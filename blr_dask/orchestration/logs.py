@@ -26,7 +26,9 @@ def _in_a_run(record: logging.LogRecord) -> bool:
 def _plain(record: logging.LogRecord) -> bool:
     """Strip the traceback from a BlrError, whose message is the whole story."""
     if record.exc_info and isinstance(error := record.exc_info[1], BlrError):
-        record.msg, record.args, record.exc_info = str(error), (), None
+        record.msg = str(error)
+        record.args = ()
+        record.exc_info = None
     return True
 
 
@@ -43,7 +45,8 @@ def record(message: str) -> None:
 
 def passes() -> Watcher:
     """A watcher that logs each pass as it ends, from whichever thread hears of that."""
-    context, ended = copy_context(), set()
+    context = copy_context()
+    ended = set()
 
     def watch(state: Progress) -> None:
         if state.total and state.rows == state.total and state.number not in ended:
@@ -59,7 +62,8 @@ def passes() -> Watcher:
 @contextmanager
 def forwarded() -> Iterator[None]:
     """Send our messages and warnings to the run's log too."""
-    handler, show = APILogHandler(), warnings.showwarning
+    handler = APILogHandler()
+    show = warnings.showwarning
     handler.addFilter(_in_a_run)
     handler.setFormatter(_Redacting())
 

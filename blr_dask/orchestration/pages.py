@@ -132,7 +132,8 @@ def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
 def totals(dataset: xr.Dataset, location: str, warnings: Sequence[str]) -> str:
     """Where the totals are, and those of the first groups that have rows."""
     names = [str(name) for name in dataset.data_vars if not str(name).endswith("_model_variance")]
-    dims, cells = dataset["rows"].dims, np.flatnonzero(dataset["rows"].values)
+    dims = dataset["rows"].dims
+    cells = np.flatnonzero(dataset["rows"].values)
     places = np.unravel_index(cells[:MOST_ROWS], dataset["rows"].shape) if dims else ()
     columns = [dataset.get_index(dim)[each].astype(str) for dim, each in zip(dims, places, strict=True)]
     columns += [dataset[name].values.ravel()[cells[:MOST_ROWS]].tolist() for name in names]

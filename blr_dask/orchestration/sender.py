@@ -33,7 +33,8 @@ class ArtifactSender:
     """
 
     def __init__(self, name: str, model: str | None) -> None:
-        self._name, self._mark = name, mark_of(model)
+        self._name = name
+        self._mark = mark_of(model)
         self._waiting: dict[str, ArtifactCreate] = {}
         self._owners: dict[str, dict[str, Any]] = {}
         self._sent: dict[str, UUID] = {}

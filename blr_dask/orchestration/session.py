@@ -31,7 +31,10 @@ class Session:
     def __init__(
         self, job: Job, store: ModelStore | None, artifacts: ArtifactSender, cluster: ExitStack
     ) -> None:
-        self.job, self.store, self.artifacts, self._cluster = job, store, artifacts, cluster
+        self.job = job
+        self.store = store
+        self.artifacts = artifacts
+        self._cluster = cluster
         self.candidate: steps.Candidate | None = None
         self.evaluation: steps.KeyedEvaluation | None = None
         self._current: Model | None = None
@@ -55,7 +58,8 @@ class Session:
         if self._client is None or self._client.status != "running":
             self._cluster.close()
             self._client = self._cluster.enter_context(connected(**dict(self.job.cluster)))
-            link, workers = self._client.dashboard_link, len(self._client.nthreads())
+            link = self._client.dashboard_link
+            workers = len(self._client.nthreads())
             log.info("Dask workers: %d. Dashboard: %s", workers, link)
             self.artifacts.page(
                 "dashboard", "The Dask dashboard, while the cluster is up", f"[{link}]({link})"

@@ -72,10 +72,12 @@ def _log_scores(lead: str, figures: Mapping[str, Any]) -> None:
 def fit(run: Session, refit: bool = False) -> dict[str, Any]:
     """Update the job's model, or fit one. Nothing is current until `publish`."""
     with run.step("fit"):
-        run.candidate, run.evaluation = steps.candidate(run.job, _locked_store(run), refit), None
+        run.candidate = steps.candidate(run.job, _locked_store(run), refit)
+        run.evaluation = None
         if run.job.is_automatic:
             steps.open_sources(run.job, fitted_of(run.model).spec)
-    figures, title = run.candidate.figures(), pages.ACTIONS[run.candidate.action]
+    figures = run.candidate.figures()
+    title = pages.ACTIONS[run.candidate.action]
     if figures["forward"]:
         _log_scores("Under the outgoing model, on the new rows", figures["forward"])
     logs.record(
@@ -100,7 +102,9 @@ def evaluate(run: Session) -> dict[str, Any]:
 @task(name="publish", task_run_name="gate and publish", **_RETRIED)
 def publish(run: Session) -> str | None:
     """Apply the job's gate and make the fitted model current. Returns its version."""
-    store, found, gate = _locked_store(run), run.candidate, run.job.gate
+    store = _locked_store(run)
+    found = run.candidate
+    gate = run.job.gate
     if found is None:
         raise BlrError("There is no fitted model to publish. Call `fit` first.")
     with run.step("gate"):

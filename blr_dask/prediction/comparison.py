@@ -49,7 +49,9 @@ class _Paired:
 
 
 def _scored(judge: Judge, pipeline: RowPipeline, targets: list[int], part: PartitionInput) -> _Scored:
-    positions, losses, outcome = [np.empty(0, int)], [np.empty((len(_COMPARED), len(targets), 0))], Outcome()
+    positions = [np.empty(0, int)]
+    losses = [np.empty((len(_COMPARED), len(targets), 0))]
+    outcome = Outcome()
     chosen = np.ix_([LOSSES.index(name) for name in _COMPARED], targets)
     for block in pipeline.kept(part, counts := RowCounts()):
         for batch in batches(block):
@@ -64,7 +66,8 @@ def _scored(judge: Judge, pipeline: RowPipeline, targets: list[int], part: Parti
 
 def _paired(first: _Scored, second: _Scored) -> _Paired:
     _, in_first, in_second = np.intersect1d(first.positions, second.positions, True, return_indices=True)
-    a, b = first.losses[:, :, in_first], second.losses[:, :, in_second]
+    a = first.losses[:, :, in_first]
+    b = second.losses[:, :, in_second]
     both = ~np.isnan(a[0]) & ~np.isnan(b[0])
     with np.errstate(invalid="ignore", over="ignore"):
         sums = np.array([each.sum(axis=2, where=both) for each in (a, b, b - a, (b - a) ** 2)])

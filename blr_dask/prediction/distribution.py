@@ -77,7 +77,8 @@ class Distribution:
         """Under a transform, the model variance is that of E[t | w], and the noise variance is the rest."""
         if self.offset is None:
             return Moments(scores.mean, scores.variance, scores.model_variance, scores.noise_variance)
-        lift, spread = scores.variance / 2, scores.variance
+        lift = scores.variance / 2
+        spread = scores.variance
         if self._smearings:
             pairs = zip(self._smearings, scores.deviation, strict=True)
             lift, spread = np.stack([smearing(deviation) for smearing, deviation in pairs], axis=1)
@@ -123,7 +124,8 @@ class Distribution:
 
     def crps(self, scores: Scores, observed: Floats) -> Floats:
         """The ranked probability score of the same distribution."""
-        residual, deviation = observed - scores.mean, scores.deviation
+        residual = observed - scores.mean
+        deviation = scores.deviation
         z = np.where(residual == 0, 0.0, residual / deviation)
         side = erf(z / np.sqrt(2))
         if self.offset is None:

@@ -85,7 +85,8 @@ class _Evaluator:
     by: Sequence[Segmenter]
 
     def __call__(self, part: PartitionInput) -> _Sums:
-        counts, targets = RowCounts(), len(self.edges)
+        counts = RowCounts()
+        targets = len(self.edges)
         sums = _Sums(
             counts=RowCounts(),
             outcome=Outcome(),
@@ -132,7 +133,8 @@ def _sketched(scorer: Scorer, pipeline: RowPipeline, part: PartitionInput) -> Fl
     sketches = np.zeros((len(scorer.targets), 1))
     for block in pipeline.kept(part, RowCounts()):
         for batch in batches(block):
-            scores, observed = scorer(batch), np.array([batch.numbers[name] for name in scorer.targets])
+            scores = scorer(batch)
+            observed = np.array([batch.numbers[name] for name in scorer.targets])
             with np.errstate(divide="ignore", invalid="ignore"):
                 standardised = (observed - scores.mean) / scores.deviation
             sketches = sketches + np.array([sketch.sketch(each) for each in standardised])
@@ -154,8 +156,11 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
 
 def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
     """One pass over the rows. NoRowsError if none can be scored."""
-    fitted, rows = judged.model, judged.rows
-    judge, by, more = Judge(fitted, settings.interval), segmenters(settings, fitted.spec, rows), Request()
+    fitted = judged.model
+    rows = judged.rows
+    judge = Judge(fitted, settings.interval)
+    by = segmenters(settings, fitted.spec, rows)
+    more = Request()
     for segmenter in by:
         more |= segmenter.request()
     ranges = [fitted.counts.ranges[name] for name in fitted.spec.target]

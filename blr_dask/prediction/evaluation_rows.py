@@ -27,7 +27,8 @@ def _scored(fitted: Fitted) -> Request:
 
 def _as_fitted(fitted: Fitted, source: Any, more: Request) -> RowSet:
     """The source in the partitions that an update would make of it, so that unchanged ones are recognised."""
-    spec, inventory = fitted.spec, fitted.inventory
+    spec = fitted.spec
+    inventory = fitted.inventory
     request = spec.training_request()
     table = spec.opened(source, request | more, fitted.traits)
     pieces = plan.plan(table, request, spec.chunk_rows, earlier=inventory.cuts)
@@ -49,8 +50,10 @@ def _judging_band(fitted: Fitted, high: float) -> tuple[float, float]:
 def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     """The holdout of the model's own source, less the rows that calibrated its intervals."""
     model = replace(fitted.judged or fitted, spec=fitted.spec)
-    split, rows = model.split, _as_fitted(model, source, more)
-    names, extents = _training_names(model, rows), model.inventory.spans
+    split = model.split
+    rows = _as_fitted(model, source, more)
+    names = _training_names(model, rows)
+    extents = model.inventory.spans
     rows = rows.changed(
         lambda span: replace(
             span, name=names.get(span.location, span.name), extent=extents.get(span.key or "")
@@ -73,13 +76,15 @@ def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
 
 def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     """Every row of a source, but those that calibrated the intervals."""
-    spec, pipeline = fitted.spec, fitted.spec.pipeline(_scored(fitted))
+    spec = fitted.spec
+    pipeline = fitted.spec.pipeline(_scored(fitted))
     table = spec.opened(source, pipeline.request | more, fitted.traits)
     rows = RowSet(table, plan.plan(table, pipeline.request | more, spec.chunk_rows), pipeline)
     if not (names := _training_names(fitted, rows)):
         return JudgedRows(fitted, rows, "source")
     if fitted.sketches is not None and not fitted.judged:
-        band, pipeline = _judging_band(fitted, 1.0), replace(pipeline, split=fitted.split)
+        band = _judging_band(fitted, 1.0)
+        pipeline = replace(pipeline, split=fitted.split)
         table = spec.opened(source, pipeline.request | more, fitted.traits)
         rows = RowSet(table, rows.partitions, pipeline).changed(
             lambda span: (
@@ -91,7 +96,8 @@ def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
 
 def new_rows(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     """The rows of the model's own source that were not there, or were otherwise, when it was fitted."""
-    inventory, rows = fitted.inventory, _as_fitted(fitted, source, more)
+    inventory = fitted.inventory
+    rows = _as_fitted(fitted, source, more)
     last_unchanged = {span.file: span.stop for span in rows.spans if span.key in inventory.spans}
 
     def first_new_row(span: Span) -> int:

@@ -20,8 +20,10 @@ class Explainer:
     """The `RowWork` that gives `T_effect` (term, rows), on the scale on which the model was fitted."""
 
     def __init__(self, fitted: Fitted) -> None:
-        self._scorer, self._effects = Scorer(fitted), TermEffects(fitted)
-        self.inputs, transform = fitted.spec.feature_inputs(), fitted.spec.transform
+        self._scorer = Scorer(fitted)
+        self._effects = TermEffects(fitted)
+        self.inputs = fitted.spec.feature_inputs()
+        transform = fitted.spec.transform
         terms = xr.IndexVariable("term", np.array(self._effects.names, object))
         self.outputs = {
             f"{target}_effect": Output(terms, {} if transform else units_attribute(fitted, target, "effect"))

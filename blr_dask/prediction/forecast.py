@@ -55,7 +55,8 @@ def units_attribute(fitted: Fitted, target: str, suffix: str) -> dict[str, str]:
     traits = None if target in (fitted.spec.derive or {}) else fitted.traits.get(target)
     if not traits or not traits.units or traits.kind != "number" or " since " in traits.units:
         return {}  # xarray would decode "days since" as dates
-    units, power = traits.units, _POWERS.get(suffix, 1)
+    units = traits.units
+    power = _POWERS.get(suffix, 1)
     if power == 0 or units == "1":
         return {"units": "1"}
     if power == 1:
@@ -74,10 +75,12 @@ class Forecaster:
 
     def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
         refuse_target_clash(fitted.spec.target)
-        self._scorer, self._distribution = scorer_for(fitted), Distribution(fitted)
+        self._scorer = scorer_for(fitted)
+        self._distribution = Distribution(fitted)
         self.inputs = fitted.spec.inputs()
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.noise)
-        self._leverage, self._thresholds = settings.leverage, np.array(settings.exceed)
+        self._leverage = settings.leverage
+        self._thresholds = np.array(settings.exceed)
         chances: dict[str, Any] = {}
         if fitted.spec.transform:
             chances["median"] = [0.5]

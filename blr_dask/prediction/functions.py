@@ -66,7 +66,8 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
 
 def _joint(fitted: Fitted, target: int, block: Block) -> Floats:
     """The covariance between rows that can all be predicted."""
-    posterior, encoded = fitted.posteriors[target], fitted.features.encoded(block)
+    posterior = fitted.posteriors[target]
+    encoded = fitted.features.encoded(block)
     rows = sparse.vstack([tile.matrix() for _, tile in tiles(fitted.features, encoded)], format="csr")
     joint = posterior.covariance(rows)
     for novelty in novelties(fitted.features, encoded):
@@ -105,8 +106,11 @@ class _Sampler:
 
     def _values(self, block: Block, target: int) -> Floats:
         """(rows, draws). A new level's weights are seeded by its name, so they too are the same everywhere."""
-        features, prior, draws = self.scorer.features, self.scorer.level_priors[target], self.weights.shape[2]
-        encoded, values = features.encoded(block), np.empty((block.rows, draws))
+        features = self.scorer.features
+        prior = self.scorer.level_priors[target]
+        draws = self.weights.shape[2]
+        encoded = features.encoded(block)
+        values = np.empty((block.rows, draws))
         for rows, tile in tiles(features, encoded):
             values[rows] = projected(tile, self.weights[target])
         if prior is None:
@@ -129,7 +133,8 @@ def sample(fitted: Fitted, source: Any, draws: int, seed: int) -> xr.DataArray:
     """Lazy draws of h: (target, draw, row)."""
     import dask.array as da
 
-    targets, fewer = len(fitted.posteriors), "Ask for fewer `draws` at a time, each time with another seed."
+    targets = len(fitted.posteriors)
+    fewer = "Ask for fewer `draws` at a time, each time with another seed."
     _refuse_past(MOST_DRAWS, draws, "`draws`", fewer)
     _refuse_past(
         MOST_DRAWN_WEIGHTS, targets * fitted.features.size * draws, "Targets × features × draws", fewer

@@ -34,12 +34,14 @@ class GroupScorer(Scorer):
     def _score(self, block: Block, whole: Flags, variance: Floats | None) -> tuple[Floats, Floats, Outcome]:
         from blr_dask.solvers.groups.loops import squared_norms  # which loads the compiler
 
-        posteriors, groups = self._models.posteriors, self._groups(block.where(whole))
+        posteriors = self._models.posteriors
+        groups = self._groups(block.where(whole))
         encoded = self.features.encoded(block.where(whole))
         mean = np.empty((len(self.targets), encoded.rows))
         is_open, is_new = np.zeros((2, encoded.rows), bool)
         for rows, tile in tiles(self.features, encoded):
-            features, own = np.ascontiguousarray(tile.full()), groups[rows]
+            features = np.ascontiguousarray(tile.full())
+            own = groups[rows]
             mean[:, rows] = np.einsum("rtf,fr->tr", posteriors.mean.take(own, axis=0), features)
             if variance is not None:
                 variance[:, rows] = squared_norms(posteriors.root, own, features)

@@ -100,7 +100,8 @@ def _hash_column(values: NDArray[Any]) -> NDArray[np.uint64]:
 
 
 def _hash_partition(part: PartitionInput) -> list[int]:
-    total, start = 0, part.spans[0].start
+    total = 0
+    start = part.spans[0].start
     for block in RowPipeline(Request()).numbered(part):
         total += hash_values(block, start)
         start += block.rows
@@ -125,7 +126,8 @@ def _fingerprints(table: Table, request: Request, spans: Sequence[Span]) -> list
 
 def new_pieces(prediction: Prediction, version: str, stops: Mapping[int, Sequence[int]]) -> list[Piece]:
     """The source in pieces for `version` to predict. A file, by its number, is cut at `stops` first."""
-    table, spans = prediction.table, []
+    table = prediction.table
+    spans = []
     planned = (span for (span,) in plan.plan(table, prediction.request, prediction.fitted.spec.chunk_rows))
     for number, group in groupby(planned, lambda span: span.file):
         own = list(group)
@@ -185,7 +187,8 @@ Pairs = list[tuple[Piece, Entry]]
 
 def _unchanged(table: Table, request: Request, pairs: Pairs, fingerprints: Sequence[str | None]) -> Pairs:
     """The pairs whose rows are those of their entry. Only rows that were written since then are read."""
-    same, doubtful = [], []
+    same = []
+    doubtful = []
     for (piece, entry), fingerprint in zip(pairs, fingerprints, strict=True):
         if fingerprint and fingerprint == entry.fingerprint:
             same.append((piece, entry))

@@ -36,7 +36,8 @@ class LossSums:
         return LossSums(rows=none, losses=np.zeros((len(LOSSES), targets)), mean=none, scatter=none)
 
     def __add__(self, other: "LossSums") -> "LossSums":
-        rows, step = self.rows + other.rows, other.mean - self.mean
+        rows = self.rows + other.rows
+        step = other.mean - self.mean
         share = other.rows / np.maximum(rows, 1)
         with np.errstate(invalid="ignore"):  # an exact fit has infinite densities
             losses = self.losses + other.losses
@@ -76,7 +77,8 @@ class RowLosses:
 
     def sums(self, chosen: Integers | slice = slice(None)) -> LossSums:
         """The sums over all the rows, or over some."""
-        counted, observed = self.is_predicted[:, chosen], self.observed[:, chosen]
+        counted = self.is_predicted[:, chosen]
+        observed = self.observed[:, chosen]
         rows = counted.sum(axis=1).astype(float)
         mean = (observed * counted).sum(axis=1) / np.maximum(rows, 1)
         scatter = ((observed - mean[:, None]) ** 2 * counted).sum(axis=1)
@@ -93,24 +95,30 @@ class Judge:
     """
 
     def __init__(self, fitted: Fitted, level: float) -> None:
-        self.scorer, self.distribution = scorer_for(fitted), Distribution(fitted)
+        self.scorer = scorer_for(fitted)
+        self.distribution = Distribution(fitted)
         self._bounds = self.distribution.bounds(level)
 
     def sums(self, block: Block) -> tuple[LossSums, Outcome]:
         """The sums of a block of any length, and what became of its rows."""
-        sums, outcome = LossSums.empty(len(self.scorer.targets)), Outcome()
+        sums = LossSums.empty(len(self.scorer.targets))
+        outcome = Outcome()
         for batch in batches(block):
             found = self.losses(batch)
-            sums, outcome = sums + found.sums(), outcome + found.outcome
+            sums = sums + found.sums()
+            outcome = outcome + found.outcome
         return sums, outcome
 
     def losses(self, block: Block) -> RowLosses:
         """What each row of a batch costs."""
-        scores, distribution = self.scorer(block), self.distribution
+        scores = self.scorer(block)
+        distribution = self.distribution
         modelled = np.array([block.numbers[name] for name in self.scorer.targets])
-        observed, moments = distribution.untransformed(modelled), distribution.moments(scores)
+        observed = distribution.untransformed(modelled)
+        moments = distribution.moments(scores)
         with np.errstate(all="ignore"):  # an exact fit has no variance
-            error, residual = modelled - scores.mean, observed - moments.mean
+            error = modelled - scores.mean
+            residual = observed - moments.mean
             low, high = self._bounds * scores.deviation
             lower, upper = distribution.quantiles(scores, self._bounds)
             by_name = {

@@ -30,7 +30,8 @@ class Prediction:
     def __init__(
         self, fitted: Fitted, source: Any, settings: PredictSettings, work: RowWork | None = None
     ) -> None:
-        self.fitted, self.source = fitted, source
+        self.fitted = fitted
+        self.source = source
         self.forecaster = work or Forecaster(fitted, settings)
         self.inputs = self.forecaster.inputs
         self.table = table = fitted.opened(source, self.inputs | Request(raw=tuple(settings.keep)))
@@ -44,7 +45,8 @@ class Prediction:
         Projection.of_reading(read_bytes).refuse_beyond(Limits.here())
 
     def _lay_out(self) -> Layout:
-        table, variables = self.table, {}
+        table = self.table
+        variables = {}
         leading: dict[str, Any] = {}
         for name, output in self.forecaster.outputs.items():
             dim = None if output.leading is None else str(output.leading.dims[0])
@@ -87,7 +89,8 @@ class Prediction:
         results: list[Any] = graph.tasks(label, work, self.table.snapshot(request), request, partitions)
         variables = {}
         for name in names:
-            variable, labels = self.layout.variables[name], self.layout.leading_shape(name)
+            variable = self.layout.variables[name]
+            labels = self.layout.leading_shape(name)
             meta = np.empty((0,) * (len(labels) + 1), variable.dtype)
             parts = [
                 da.from_delayed(result[name], (*labels, rows_of(partition)), meta=meta)

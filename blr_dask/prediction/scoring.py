@@ -49,8 +49,10 @@ class Scorer:
     """What a worker needs of a model, which leaves out the statistics."""
 
     def __init__(self, fitted: Fitted) -> None:
-        spec, features = fitted.spec, fitted.features
-        self.features, self.targets = features, spec.target
+        spec = fitted.spec
+        features = fitted.features
+        self.features = features
+        self.targets = spec.target
         self._predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
         self.level_priors: list[LevelPrior | None] = [each.level_prior for each in fitted.posteriors]
         self._scales = np.array([[each.noise_variance] for each in fitted.posteriors])
@@ -112,7 +114,8 @@ class Scorer:
 
     def _add_novelties(self, encoded: Block, mean: Floats) -> tuple[Floats, Flags]:
         """Add the prior mean of new weights in place. Returns their variance, and the rows with a new level."""
-        variance, unseen = np.zeros(mean.shape), np.zeros(encoded.rows, bool)
+        variance = np.zeros(mean.shape)
+        unseen = np.zeros(encoded.rows, bool)
         for novelty in novelties(self.features, encoded):
             unseen[novelty.rows] |= novelty.cells is None
             for target, prior in enumerate(self.level_priors):

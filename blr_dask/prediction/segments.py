@@ -23,7 +23,8 @@ from blr_dask.times import local
 
 MOST_SEGMENTS = 1000
 MISSING = "(missing)"
-_FEW_VALUES, _BINS = 12, 5
+_FEW_VALUES = 12
+_BINS = 5
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Segmenter:
 
     def _levels(self, block: Block) -> Levels:
         if self.edges is None:
-            codes, labels = block.levels[self.column].codes, block.levels[self.column].labels
+            codes = block.levels[self.column].codes
+            labels = block.levels[self.column].labels
         else:
             values = block.numbers[self.column]
             codes = np.where(np.isnan(values), -1, np.searchsorted(self.edges, values))
@@ -110,7 +112,8 @@ def _binned(column: str, points: Sequence[float | str], table: Table, timezone: 
 
 def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> list[Segmenter]:
     """One for each column. A number with many values is cut at its `bins`, or at a seeded sample's quintiles."""
-    points, settled = dict(settings.bins), (*settings.bins, *spec.request().levels)
+    points = dict(settings.bins)
+    settled = (*settings.bins, *spec.request().levels)
     open_columns = tuple(
         name
         for name in settings.by

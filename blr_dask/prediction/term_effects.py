@@ -16,8 +16,11 @@ class Moments:
     """Means over the training rows, with the weights that a statistic of them gave each."""
 
     def __init__(self, fitted: Fitted, statistic: Statistic) -> None:
-        self.features, self.rows, self._statistic = fitted.features, fitted.counts.rows, statistic
-        pairs, ones = zip(self.features.bases, self.features.places, strict=True), np.zeros(statistic.size)
+        self.features = fitted.features
+        self.rows = fitted.counts.rows
+        self._statistic = statistic
+        pairs = zip(self.features.bases, self.features.places, strict=True)
+        ones = np.zeros(statistic.size)
         ones[next((place for basis, place in pairs if basis.sums_to_one), slice(0))] = 1.0
         sums = statistic.times(ones)
         self._weight = float(ones @ sums) or self.rows
@@ -78,7 +81,8 @@ class TermEffects:
 
     def __call__(self, encoded: Block) -> Floats:
         """(targets, names, rows), for rows that the model can predict."""
-        result, tiler = np.empty((len(self.weights), len(self.names), encoded.rows)), Tiler(self.features)
+        result = np.empty((len(self.weights), len(self.names), encoded.rows))
+        tiler = Tiler(self.features)
         step = tile_rows(tiler.width)
         for start in range(0, encoded.rows, step):
             tile = tiler(encoded[start : start + step])

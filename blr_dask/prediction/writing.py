@@ -148,7 +148,10 @@ class _Task:
     def __init__(
         self, forecaster: RowWork, writer: Writer, earlier: Published | None, pieces: Sequence[Piece]
     ) -> None:
-        self.forecaster, self.writer, self.earlier, self.pieces = forecaster, writer, earlier, pieces
+        self.forecaster = forecaster
+        self.writer = writer
+        self.earlier = earlier
+        self.pieces = pieces
         self.starts = [piece.span.offset for piece in pieces]
 
     def run(self, prediction: Prediction) -> _Done:
@@ -166,7 +169,8 @@ class _Task:
     def _partition(self, run: range) -> Partition:
         spans = []
         for piece in self.pieces[self._piece_at(run.start) : self._piece_at(run.stop - 1) + 1]:
-            span, shift = piece.span, piece.span.start - piece.span.offset
+            span = piece.span
+            shift = piece.span.start - piece.span.offset
             start, stop = max(span.offset, run.start), min(span.offset + span.rows, run.stop)
             spans.append(replace(span, start=start + shift, stop=stop + shift, offset=start))
         return tuple(spans)
@@ -219,7 +223,8 @@ class _Task:
         return np.array([piece.entry.version for piece in pieces], TEXT).repeat(np.diff([*starts, rows.stop]))
 
     def _predict(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
-        number, start = self._piece_at(part.spans[0].offset), part.spans[0].start
+        number = self._piece_at(part.spans[0].offset)
+        start = part.spans[0].start
         for block in self.forecaster.blocks(part):
             if self.writer.layout.grows:
                 done.hashes[number] += hash_values(block, start)

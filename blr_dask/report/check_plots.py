@@ -39,7 +39,8 @@ def _in_own_units(axis: Axis, transform: str | None) -> None:
 
 def scatter(evaluation: Evaluation, target: int, name: str) -> Plot:
     """The count of rows by their predicted and their observed value."""
-    edges, counts = _even_edges(evaluation, target), evaluation.scatter[target]
+    edges = _even_edges(evaluation, target)
+    counts = evaluation.scatter[target]
 
     def draw(axes: Axes) -> None:
         norm = LogNorm(1, max(counts.max(), 10))
@@ -88,7 +89,8 @@ def shape(evaluation: Evaluation, target: int) -> Plot:
     """The histogram of the standardised residuals, beside the normal curve."""
     counts = evaluation.sketches[target]
     edges = np.linspace(-5, 5, 81 if counts.sum() > 5000 else 21)
-    shares, points = np.diff(sketch.share_below(counts, edges)), np.linspace(-5, 5, 161)
+    shares = np.diff(sketch.share_below(counts, edges))
+    points = np.linspace(-5, 5, 161)
 
     def draw(axes: Axes) -> None:
         axes.stairs(shares / np.diff(edges), edges, fill=True, color=BLUE, alpha=0.55, label="these rows")
@@ -111,7 +113,8 @@ def coverages(counts: Floats, calibration: Floats | None) -> Floats:
 
 def calibration(evaluation: Evaluation, target: int) -> Plot:
     """How far the coverage is from the level, at every level."""
-    counts, own = evaluation.sketches[target], evaluation.calibration
+    counts = evaluation.sketches[target]
+    own = evaluation.calibration
     curves = [("normal", BLUE if own is None else ORANGE, coverages(counts, None))]
     if own is not None:
         curves.append(("calibrated", BLUE, coverages(counts, own[target])))
@@ -181,7 +184,8 @@ def loss(figures: Figures) -> Plot:
 
 def penalty_path(fit: Figures) -> Plot:
     """The cross-validated error of each strength that was tried."""
-    path, chosen = fit["cross_validation"], fit["strength"]
+    path = fit["cross_validation"]
+    chosen = fit["strength"]
 
     def draw(axes: Axes) -> None:
         axes.plot(path["strength"], np.array(path["squared_error"], float), ".-", color=BLUE, markersize=3)

@@ -15,11 +15,14 @@ from blr_dask.report.templates import render
 from blr_dask.report.text import Figures
 from blr_dask.report.verdict import verdict
 
-_MOST_TARGETS, _MOST_WARNINGS, _KEY_EFFECTS = 4, 30, 2
+_MOST_TARGETS = 4
+_MOST_WARNINGS = 30
+_KEY_EFFECTS = 2
 
 
 def _target(model: Model, summary: Figures, evaluation: Evaluation | None, target: int) -> Figures:
-    fitted, headline = fitted_of(model), []
+    fitted = fitted_of(model)
+    headline = []
     name = fitted.spec.target[target]
     parts: list[sections.Section | None]
     if fitted.groups:
@@ -50,8 +53,10 @@ def _warnings(summary: Figures, figures: Figures | None) -> list[str]:
 
 def page(model: Model, evaluation: Evaluation | None, run: Figures) -> str:
     """The page's HTML. Without an evaluation, it shows only what the model holds."""
-    fitted, summary = fitted_of(model), model.summary()
-    names, figures = fitted.spec.target, evaluation.figures if evaluation else None
+    fitted = fitted_of(model)
+    summary = model.summary()
+    names = fitted.spec.target
+    figures = evaluation.figures if evaluation else None
     trends = [sections.backtest(run.get("backtest")), sections.history(run.get("history", ()))]
     return render(
         "page.html",
@@ -98,7 +103,8 @@ def _key_effects(model: Model) -> list[Plot]:
 
 def key_plots(model: Model, evaluation: Evaluation | None) -> list[tuple[str, bytes]]:
     """The first target's main checks and its strongest effects, each as a title and a PNG."""
-    fitted, plots = fitted_of(model), []
+    fitted = fitted_of(model)
+    plots = []
     name, *others = fitted.spec.target
     if evaluation:
         rows = sentences.ROWS[evaluation.figures["on"]]

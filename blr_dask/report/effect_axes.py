@@ -59,7 +59,8 @@ def draw_rows(axes: Axes, edges: Floats, shares: Floats, *, upright: bool = Fals
     """Make room below the plot, or to its left if `upright`, and draw there where the rows lie."""
     if not shares.max() > 0:
         return
-    across, up = axes.get_xlim(), axes.get_ylim()
+    across = axes.get_xlim()
+    up = axes.get_ylim()
     low, high = across if upright else up
     room = (low - (high - low) * _STRIP / (1 - _STRIP), high)
     heights = np.append(shares, shares[-1]) * 0.9 * _STRIP / shares.max()

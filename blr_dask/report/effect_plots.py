@@ -22,7 +22,9 @@ from blr_dask.report.effect_axes import (
 from blr_dask.report.text import number, point, short
 from blr_dask.report.ticks import name_rows
 
-_MOST_IN_ORDER, _MOST_COLUMNS, _MOST_HELD = 200, 16, 5
+_MOST_IN_ORDER = 200
+_MOST_COLUMNS = 16
+_MOST_HELD = 5
 _COLOUR_RANGE = 4  # importances: corners that no row is near must not wash out the rest
 
 
@@ -48,7 +50,9 @@ def _rows_along(axes: Axes, effect: Effect, along: xr.DataArray, *, upright: boo
 
 
 def _line(axes: Axes, effect: Effect, row: int | slice, colour: str) -> None:
-    points, mean, reach = positions(effect.inputs[-1]), effect.mean[row], effect.reach[row]
+    points = positions(effect.inputs[-1])
+    mean = effect.mean[row]
+    reach = effect.reach[row]
     if reach.any():
         alpha = 0.2 if effect.mean.ndim == 1 else 0.07  # several bands overlap
         axes.fill_between(points, mean - reach, mean + reach, color=colour, alpha=alpha, linewidth=0)
@@ -90,7 +94,8 @@ def _curves(effect: Effect, chosen: Integers, axes: Axes) -> None:
         bbox_to_anchor=(1, 1),
         handlelength=1,
     )
-    mean, reach = effect.mean[chosen], np.median(effect.reach[chosen])
+    mean = effect.mean[chosen]
+    reach = np.median(effect.reach[chosen])
     _frame(axes, effect, mean - reach, mean + reach)
 
 
@@ -111,7 +116,8 @@ def _levels_across(effect: Effect, axes: Axes) -> None:
 
 def _levels_down(effect: Effect, chosen: Integers, axes: Axes) -> None:
     (levels,), places = effect.inputs, np.arange(len(chosen))
-    mean, reach = effect.mean[chosen], effect.reach[chosen]
+    mean = effect.mean[chosen]
+    reach = effect.reach[chosen]
     axes.axvline(0, color=GREY, linewidth=0.7)
     if reach.any():
         axes.hlines(places, mean - reach, mean + reach, _colour(effect), alpha=0.45)
@@ -196,7 +202,9 @@ def _notes(whole: Effect, effect: Effect) -> list[str]:
 def plot(whole: Effect, *, with_tails: bool = False) -> Plot:
     """The plot of an effect that is drawable."""
     effect = whole if with_tails else whole.trimmed()
-    inputs, mean, notes = effect.inputs, effect.mean, _notes(whole, effect)
+    inputs = effect.inputs
+    mean = effect.mean
+    notes = _notes(whole, effect)
     count = len(mean)
     match [is_levels(each) for each in inputs]:
         case [False]:
@@ -204,7 +212,8 @@ def plot(whole: Effect, *, with_tails: bool = False) -> Plot:
         case [True] if count <= _MOST_IN_ORDER and _are_numbers(inputs[0].values):
             draw = partial(_levels_across, effect)
         case [True]:
-            order, half = np.argsort(-mean, kind="stable"), MOST_ROWS // 2
+            order = np.argsort(-mean, kind="stable")
+            half = MOST_ROWS // 2
             if count > MOST_ROWS:
                 order = np.concatenate([order[:half], order[-half:]])
                 notes.append(f"The {half} highest and {half} lowest of {count:,} levels.")
@@ -214,7 +223,8 @@ def plot(whole: Effect, *, with_tails: bool = False) -> Plot:
             if count > len(SERIES):
                 notes.append(f"The {len(SERIES)} largest of {count:,} curves.")
         case [True, True]:
-            rows, columns = _largest(mean, _MOST_COLUMNS), _largest(mean.T, _MOST_COLUMNS)
+            rows = _largest(mean, _MOST_COLUMNS)
+            columns = _largest(mean.T, _MOST_COLUMNS)
             draw = partial(_table, effect, rows, columns)
             if len(rows) * len(columns) < mean.size:
                 notes.append(

@@ -28,7 +28,8 @@ def significance(posterior: xr.Dataset) -> xr.DataArray:
     with np.errstate(divide="ignore", invalid="ignore"):
         scores = np.abs(posterior.weight_mean.values) / posterior.weight_std.values
     chances = 2 * stdtr(np.maximum(posterior.rows - posterior.effective_dof, 1).values, -scores)
-    tested, passes = ~np.isnan(chances), np.zeros(chances.shape)
+    tested = ~np.isnan(chances)
+    passes = np.zeros(chances.shape)
     passes[tested] = false_discovery_control(chances[tested]) <= _FALSE_DISCOVERIES
     return np.sign(posterior.weight_mean) * passes
 
@@ -94,7 +95,8 @@ def _draw_bars(values: xr.DataArray, signs: xr.DataArray | None, axes: Axes) -> 
 def group_plots(posterior: xr.Dataset, target: int = 0) -> list[Plot]:
     """For one target of `model.posterior`: its first weights with their significance, and then its noise."""
     own = posterior.isel(target=target)
-    is_map, plots = own.rows.ndim == 2 and min(own.rows.shape) > 1, []
+    is_map = own.rows.ndim == 2 and min(own.rows.shape) > 1
+    plots = []
     for place, name in enumerate(own.feature.values[:_MOST_WEIGHTS]):
         weight = own.isel(feature=place)
         signs = significance(weight)

@@ -7,12 +7,14 @@ from blr_dask.report.ranking import idle_terms
 from blr_dask.report.sentences import MEDIANS, description
 from blr_dask.report.templates import render
 
-_MOST_TARGETS, _MOST_TERMS = 3, 12
+_MOST_TARGETS = 3
+_MOST_TERMS = 12
 
 
 def card(model: Model) -> str:
     """The fit's figures and the most important terms of the first few targets."""
-    summary, targets = model.summary(), {}
+    summary = model.summary()
+    targets = {}
     for name, fit in list(summary["targets"].items())[:_MOST_TARGETS]:
         terms = fit.get("terms", ())
         targets[name] = [tables.terms(terms, idle_terms(terms), _MOST_TERMS), tables.fit(fit)]

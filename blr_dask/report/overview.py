@@ -19,7 +19,10 @@ from blr_dask.report.group_plots import group_plots
 from blr_dask.report.ranking import noise_terms, rank_terms
 from blr_dask.report.text import short
 
-_MOST_TERMS, _MOST_TARGETS, _MOST_PLOTS, _COLUMNS = 6, 4, 24, 3
+_MOST_TERMS = 6
+_MOST_TARGETS = 4
+_MOST_PLOTS = 24
+_COLUMNS = 3
 _SCALE = 0.85  # of a plot on the page, where there are several
 
 
@@ -63,7 +66,8 @@ def _most_important(fitted: Fitted) -> list[Effect]:
 
 def _figure(plots: Sequence[Plot]) -> Figure:
     columns = 2 if len(plots) == 4 else min(len(plots), _COLUMNS)
-    rows, scale = -(-len(plots) // columns), 1.2 if len(plots) == 1 else _SCALE
+    rows = -(-len(plots) // columns)
+    scale = 1.2 if len(plots) == 1 else _SCALE
     with styled():
         figure = EffectsFigure((scale * WIDTH * columns, scale * HEIGHT * rows), layout="constrained")
         figure.get_layout_engine().set(wspace=0.05, hspace=0.07)  # type: ignore[union-attr, call-arg]

@@ -40,7 +40,8 @@ def _share_of_largest(terms: Sequence[Figures]) -> dict[str, float]:
 
 def idle_terms(terms: Sequence[Figures]) -> list[str]:
     """The names of those `term_figures` that the fit has switched off."""
-    shares, dofs = _share_of_largest(terms), np.array([each["effective_dof"] for each in terms], float)
+    shares = _share_of_largest(terms)
+    dofs = np.array([each["effective_dof"] for each in terms], float)
     return [
         name
         for (name, share), dof in zip(shares.items(), dofs, strict=True)
@@ -77,7 +78,8 @@ def rank_terms(fitted: Fitted, target: int, terms: Sequence[Figures], most: int)
 
     A small term whose band includes zero everywhere has no effect that the rows can show.
     """
-    idle, shares = idle_terms(terms), _share_of_largest(terms)
+    idle = idle_terms(terms)
+    shares = _share_of_largest(terms)
     active = [each for each in terms if each["term"] not in idle]
     found = grouped_effects(fitted, {each["term"] for each in active[:most]})
     effects = []
@@ -97,7 +99,8 @@ def rank_noise(fitted: Fitted, target: int, most: int) -> Ranking:
     """The `most` effects on learned noise that vary the most over the rows."""
     names = noise_terms(fitted)
     found = grouped_effects(fitted, names) if names else {}
-    effects, idle = [], []
+    effects = []
+    idle = []
     for name, datasets in found.items():
         views = _views([Effect(data, target) for data in datasets])
         if views and all(np.ptp(each.mean) < _FLAT_NOISE and not each.missing for each in views):

@@ -16,8 +16,10 @@ from blr_dask.report.sentences import MEDIANS, ROWS
 from blr_dask.report.tables import Table
 from blr_dask.report.text import Figures, counted, level, modelled, number, percent
 
-_MOST_COLUMNS, _MOST_NAMED = 6, 20
-_MOST_TERMS, _MOST_TERMS_OF_SEVERAL = 12, 6
+_MOST_COLUMNS = 6
+_MOST_NAMED = 20
+_MOST_TERMS = 12
+_MOST_TERMS_OF_SEVERAL = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,8 @@ def effects(fitted: Fitted, target: int, terms: Sequence[Figures]) -> Section | 
     """A target's `term_figures` as a table, and a plot for each of the most important."""
     if not terms:
         return None
-    ranking, transform = rank_terms(fitted, target, terms, _most_terms(fitted)), fitted.spec.transform
+    ranking = rank_terms(fitted, target, terms, _most_terms(fitted))
+    transform = fitted.spec.transform
     text = (
         "A term's importance is the standard deviation, over the training rows, of what it adds to "
         f"{modelled(fitted.spec.target[target], transform)}. Its degrees of freedom are how many of its "
@@ -114,7 +117,8 @@ def predictions(evaluation: Evaluation, target: int, name: str) -> Section:
 
 def intervals(evaluation: Evaluation, target: int, name: str) -> Section:
     """The coverage of a target that has scored rows, at every level and by segment."""
-    figures, interval = evaluation.figures["targets"][name], evaluation.figures["interval"]
+    figures = evaluation.figures["targets"][name]
+    interval = evaluation.figures["interval"]
     columns = list(figures["by"].items())
     shown = columns[:_MOST_COLUMNS]
     listed = [tables.segments(column, segments, interval) for column, segments in shown]

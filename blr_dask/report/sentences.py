@@ -60,7 +60,8 @@ def _holdout(fitted: Fitted) -> list[str]:
 
 def judged_rows(fitted: Fitted, evaluation: Figures) -> list[str]:
     """How many rows the figures are on, and then what they are to the model and which were left out."""
-    on, count = evaluation["on"], max(each["rows"] for each in evaluation["targets"].values())
+    on = evaluation["on"]
+    count = max(each["rows"] for each in evaluation["targets"].values())
     sentences = [f"The figures are on {count:,} {ROWS[on]}."]
     if on == "holdout":
         sentences += _holdout(fitted)

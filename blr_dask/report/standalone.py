@@ -13,7 +13,8 @@ from blr_dask.prediction.settings import EvaluateSettings
 from blr_dask.report.document import page
 from blr_dask.storage import files
 
-_MOST_COLUMNS, _MOST_LEVELS = 3, 100
+_MOST_COLUMNS = 3
+_MOST_LEVELS = 100
 
 
 def _segment_columns(fitted: Fitted) -> list[str]:
@@ -22,8 +23,10 @@ def _segment_columns(fitted: Fitted) -> list[str]:
         bases = list(fitted.features.bases)
         columns = [each.name for each in fitted.groups.columns if len(each.labels) <= _MOST_LEVELS]
     else:
-        readings, terms = by_term(by_view(fitted.features)), term_figures(fitted)[fitted.spec.target[0]]
-        bases, columns = [readings[each["term"]][0].bases[0] for each in terms], []
+        readings = by_term(by_view(fitted.features))
+        terms = term_figures(fitted)[fitted.spec.target[0]]
+        bases = [readings[each["term"]][0].bases[0] for each in terms]
+        columns = []
     for basis in bases:
         columns += [name for name, labels in basis.levels.items() if len(labels) <= _MOST_LEVELS]
         columns += basis.numbers
@@ -34,7 +37,8 @@ def write_page(model: Model, location: str, source: Any, *, held_out: bool) -> N
     """Evaluate the model, by its main inputs, and write the page. With no source, the page has no checks."""
     if not location.lower().endswith((".html", ".htm")):
         raise BlrError(redact(f"The report's path is {location}, but it must name an .html file."))
-    fitted, evaluation = fitted_of(model), None
+    fitted = fitted_of(model)
+    evaluation = None
     if source is not None:
         settings = EvaluateSettings.parse({"by": _segment_columns(fitted)})
         evaluation = evaluate(fitted, source, held_out, settings)

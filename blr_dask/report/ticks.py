@@ -98,13 +98,17 @@ def date_ticks(axis: Axis, period: float | None) -> None:
     locator: dates.DateLocator
     pattern: str | None
     if period == 1:
-        locator, pattern = dates.HourLocator(range(0, 24, 6)), "%H:%M"
+        locator = dates.HourLocator(range(0, 24, 6))
+        pattern = "%H:%M"
     elif period == 7:
-        locator, pattern = dates.DayLocator(), "%a"
+        locator = dates.DayLocator()
+        pattern = "%a"
     elif period and round(period) == 365:
-        locator, pattern = dates.MonthLocator(range(1, 13, 2)), "%b"
+        locator = dates.MonthLocator(range(1, 13, 2))
+        pattern = "%b"
     else:
-        locator, pattern = dates.AutoDateLocator(minticks=2, maxticks=_MOST_TICKS), None
+        locator = dates.AutoDateLocator(minticks=2, maxticks=_MOST_TICKS)
+        pattern = None
     axis.set_major_locator(locator)
     axis.set_major_formatter(
         dates.DateFormatter(pattern)

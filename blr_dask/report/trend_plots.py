@@ -61,7 +61,8 @@ def history_plots(rows: Sequence[Figures]) -> list[Plot]:
 
 def backtest_plots(backtest: Figures) -> list[Plot]:
     """RMSE and coverage of the first target, at the end of each fold of `blr backtest`."""
-    folds, ends = backtest["folds"], [fold["end"] for fold in backtest["folds"]]
+    folds = backtest["folds"]
+    ends = [fold["end"] for fold in backtest["folds"]]
     times = _instants(ends) if isinstance(ends[0], str) else np.array(ends, float)
     target = next(iter(backtest["targets"]))
     return _plots(times, {"backtest": folds}, target, backtest.get("interval"), "from fold to fold")

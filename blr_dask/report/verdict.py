@@ -27,7 +27,8 @@ class Verdict:
 def wilson(share: Floats, rows: Floats) -> tuple[Floats, Floats]:
     """The ends of the 95% range of a share that was measured on so many rows."""
     prior = BAND**2 / rows
-    middle, reach = share + prior / 2, np.sqrt(prior * share * (1 - share) + prior**2 / 4)
+    middle = share + prior / 2
+    reach = np.sqrt(prior * share * (1 - share) + prior**2 / 4)
     return (middle - reach) / (1 + prior), (middle + reach) / (1 + prior)
 
 
@@ -112,7 +113,8 @@ def verdict(evaluation: Figures | None) -> Verdict:
     """On an evaluation's intervals. With several targets, it is on the one whose intervals do worst."""
     if evaluation is None:
         return Verdict("The intervals were not checked: give this report a source, or fit with a holdout.")
-    interval, targets = evaluation["interval"], evaluation["targets"]
+    interval = evaluation["interval"]
+    targets = evaluation["targets"]
     rows = "training rows" if evaluation["on"] == "training rows" else "rows"
     verdicts = []
     for name, figures in targets.items():

@@ -40,7 +40,8 @@ class Derivation:
 
     def of(self, names: Iterable[str]) -> "Derivation":
         """Only the steps that these columns need."""
-        wanted, steps = set(map(folded, names)), []
+        wanted = set(map(folded, names))
+        steps = []
         for step in reversed(self.steps):
             if folded(step.name) in wanted:
                 wanted = wanted - {folded(step.name)} | set(map(folded, step.columns))

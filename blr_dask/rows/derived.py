@@ -26,7 +26,8 @@ class _DerivedReader:
     start: int
 
     def blocks(self) -> Iterator[Block]:
-        selection, start = self.schema.select(self.derived), self.start
+        selection = self.schema.select(self.derived)
+        start = self.start
         for block in self.reader.blocks():
             values, notes = self.evaluator.values(block, self.schema.place)
             own = selection.block(values, start, block.rows)
@@ -128,7 +129,8 @@ def open_derived(
 
 def _refuse_unknown(table: Table, passing: Request, needed: Derivation, derivation: Derivation) -> None:
     """Name the key that asks for a column which is neither stored nor derived."""
-    stored, derived = [*table.kinds, *table.groups], [step.name for step in derivation.steps]
+    stored = [*table.kinds, *table.groups]
+    derived = [step.name for step in derivation.steps]
     present = set(map(folded, stored))
     for step in needed.steps:
         for name in step.columns:

@@ -81,7 +81,8 @@ class _LabelledFile:
         return replace(self, file=copy(self._beneath(request))) if copy else self
 
     def reader(self, request: Request, start: int, stop: int) -> Reader | Delayed:
-        reader, dimensions = self.file.reader(self._beneath(request), start, stop), {}
+        reader = self.file.reader(self._beneath(request), start, stop)
+        dimensions = {}
         for axis, labels in self.labels.items():
             if axis.name in request.levels:
                 first, last = axis.steps(self.offset + np.array([start, stop - 1])).tolist()

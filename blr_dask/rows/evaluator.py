@@ -71,7 +71,8 @@ class Evaluator:
 
     def values(self, block: Block, place: str) -> tuple[dict[str, Values], list[str]]:
         """Each step's values on a block of the file at `place`, and warnings."""
-        inputs, notes = self._inputs(block), []
+        inputs = self._inputs(block)
+        notes = []
         try:
             results = self._computed(inputs, block.rows)
         except _StepError as error:

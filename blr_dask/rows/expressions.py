@@ -53,7 +53,8 @@ def _parsed(query: str) -> dict[str, Any]:
 
 def _tree(expression: str) -> dict[str, Any]:
     """The syntax tree. The query around it must be the same as around a lone constant."""
-    parsed, plain = _parsed(f"SELECT {expression}"), _parsed("SELECT 1")["statements"][0]["node"]
+    parsed = _parsed(f"SELECT {expression}")
+    plain = _parsed("SELECT 1")["statements"][0]["node"]
     if parsed["error"]:
         raise ValueError(f"{parsed['error_message']} in {expression!r}. Write a DuckDB SQL expression.")
     node, *others = (statement["node"] for statement in parsed["statements"])

@@ -65,7 +65,8 @@ class RowPipeline:
 
     def numbered(self, part: PartitionInput) -> Iterator[Block]:
         """Every row, with its position in the table, its fold, and whether it is outside its band."""
-        done, is_split = 0, any(span.band != EVERY_ROW for span in part.spans)
+        done = 0
+        is_split = any(span.band != EVERY_ROW for span in part.spans)
         for span, reader in zip(part.spans, part.readers, strict=True):
             start = span.start
             for block in reader.blocks():
@@ -78,7 +79,8 @@ class RowPipeline:
                     folds=self.folds(span, start, block) if self.folds else None,
                     aside=self._outside(span, start, block) if is_split else None,
                 )
-                start, done = start + block.rows, done + block.rows
+                start = start + block.rows
+                done = done + block.rows
                 part.tick(done)
             if start != span.stop:
                 raise OSError(f"{span.location} changed while it was being read. Run the job again.")
@@ -171,7 +173,8 @@ def regrouped(blocks: Iterator[Block], stride: int) -> Iterator[Block]:
     for block in blocks:
         waiting.append(block)
         if (rows := sum(each.rows for each in waiting)) >= stride:
-            block, whole = Block.joined(waiting), rows - rows % stride
+            block = Block.joined(waiting)
+            whole = rows - rows % stride
             yield replace(block[:whole], notes=block.notes)
             waiting = [block[whole:]] if whole < rows else []
     if waiting:

@@ -23,7 +23,8 @@ class Timeline:
 
     @staticmethod
     def of(table: Table, column: str, key: str, timezone: str | None) -> "Timeline":
-        kind, traits = table.kinds[column], table.traits.get(column)
+        kind = table.kinds[column]
+        traits = table.traits.get(column)
         if kind in ("text", "boolean"):
             raise BlrError(
                 f"{key}.by: the column {column!r} holds {kind} values. Name a column of dates or numbers, or "

@@ -175,7 +175,8 @@ def completed(
     warnings: tuple[str, ...] = (),
 ) -> Posterior:
     """Put the intercept back: given the other weights it is normal, about the value that suits them best."""
-    mean, factor = problem.with_intercept(shrunk.mean), shrunk.factor
+    mean = problem.with_intercept(shrunk.mean)
+    factor = shrunk.factor
     if structure.intercept:
         mean[0] += problem.target_shift
         lead = problem.lead[0]

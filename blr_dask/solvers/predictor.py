@@ -19,7 +19,8 @@ class Predictor:
     """
 
     def __init__(self, posterior: Posterior, is_sparse: bool, further: int = 0) -> None:
-        self._posterior, self._mean = posterior, np.pad(posterior.mean, (0, further))
+        self._posterior = posterior
+        self._mean = np.pad(posterior.mean, (0, further))
         form = posterior.form
         self._by_level = isinstance(form, LevelCovariance)
         if self._by_level:

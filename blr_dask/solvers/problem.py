@@ -95,7 +95,8 @@ def _from_root(root: Floats, first: int, size: int) -> tuple[Floats, Floats, Flo
 
 def _from_gram(gram: Floats, first: int, size: int, rows: int) -> tuple[Floats, Floats, Floats, Floats]:
     """By a pivoted Cholesky factor of the scaled columns, which stops at directions that the data lacks."""
-    count, targets = size - first, len(gram) - size
+    count = size - first
+    targets = len(gram) - size
     lead = gram[:first] / np.sqrt(gram[:first, :1])
     centred = gram[first:size, first:] - lead[:, first:size].T * lead[:, first:] if first else gram[:size]
     norms = np.sqrt(np.diag(gram)[first:size])
@@ -122,7 +123,8 @@ def _from_gram(gram: Floats, first: int, size: int, rows: int) -> tuple[Floats, 
 
 def _residual_squares(gram: Floats, weights: Floats) -> Floats:
     """Each target's RSS at its `weights`: a small difference of large sums, so taken in extended precision."""
-    size, result = len(weights), np.empty(weights.shape[1])
+    size = len(weights)
+    result = np.empty(weights.shape[1])
     for target, each in enumerate(weights.T.astype(np.longdouble)):
         own = gram[size + target]
         fitted = np.einsum("ij,j->i", gram[:size, :size], each)

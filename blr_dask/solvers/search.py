@@ -15,7 +15,8 @@ from scipy.optimize import nnls
 
 from blr_dask.arrays.block import Floats, Integers
 
-MOST_STEPS, _STEPS_TO_WIN = 200, 4
+MOST_STEPS = 200
+_STEPS_TO_WIN = 4
 _SETTLED, _SETTLED_IF_MANY, _MANY_WEIGHTS = 1e-12, 1e-4, 1500  # the fall in cost that a last step promises
 _FEW_WEIGHTS = 500
 _SMALLEST = 1e-10  # a group's prior variance, over the variance of its estimate
@@ -120,11 +121,13 @@ def _descend(
     first = np.clip(first, _SMALLEST, surface.largest)
     while (point := surface.at(first)) is None:
         first = first / 100
-    promised, polished = 0.0 if near else np.inf, 0
+    promised = 0.0 if near else np.inf
+    polished = 0
     settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
     for count in range(1, (steps or MOST_STEPS) + 1):
         step, gains = _step(surface, point, near=promised < 3.0)
-        promised, rounding = float(gains.sum()), surface.rounding(point)
+        promised = float(gains.sum())
+        rounding = surface.rounding(point)
         polished += promised < 1e-7 + rounding
         if promised < 1e-18 or polished > 2:
             return Optimum(point)
@@ -148,7 +151,8 @@ def _step(surface: Surface[P], point: P, near: bool) -> tuple[Floats, Floats]:
     """The relative change of each variance, and each one's part in the fall of cost that this promises."""
     dof, explained, expected, products = surface.slopes(point)
     variance = surface.noise_variance(point)
-    explained, observed = explained / variance, 2 * products / variance - expected
+    explained = explained / variance
+    observed = 2 * products / variance - expected
     if surface.variance is None:
         expected = expected - np.outer(dof, dof) / surface.rows
         observed -= np.outer(explained, explained) / surface.rows
@@ -191,7 +195,8 @@ def group_slopes(upper: Floats, gram: Floats, deviations: Floats, draws: Floats,
         leverage = np.where(is_faint, (own + others) * deviations, leverage)
     squares, products = np.zeros((2, len(sizes), len(sizes)))
     for group, (start, stop) in enumerate(zip(starts, starts + sizes, strict=True)):
-        band, before = upper[:stop, start:stop], starts[: group + 1]
+        band = upper[:stop, start:stop]
+        before = starts[: group + 1]
         squares[: group + 1, group] = np.add.reduceat(np.einsum("ij,ij->i", band, band), before)
         products[: group + 1, group] = -np.add.reduceat(draws[:stop] * (band @ draws[start:stop]), before)
     return Slopes(

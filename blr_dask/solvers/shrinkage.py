@@ -68,12 +68,15 @@ class Shrinkage:
     """The penalised least-squares problem of a design and a response, for one power q."""
 
     def __init__(self, design: Floats, response: Floats, q: float) -> None:
-        self.design, self.response, self.q = design, response, q
+        self.design = design
+        self.response = response
+        self.q = q
         self.gram = design.T @ design
 
     def path(self, strengths: Floats, tolerance: float) -> tuple[Floats, bool]:
         """The weights (strengths, features) for falling strengths, and whether all met the tolerance."""
-        path, converged = np.zeros((len(strengths), self.design.shape[1])), True
+        path = np.zeros((len(strengths), self.design.shape[1]))
+        converged = True
         if not self.design.size:
             return path, True
         if self.q == 1:
@@ -101,7 +104,8 @@ class Shrinkage:
     def reweighted(self, weights: Floats, strength: float) -> Floats:
         """These weights, or better ones from reweighted ridges by QR, which see what XᵀX rounds away."""
         norms = np.sqrt(np.diag(self.gram))
-        reach, tried = 1e12 / np.where(norms > 0, norms, np.inf), [weights]
+        reach = 1e12 / np.where(norms > 0, norms, np.inf)
+        tried = [weights]
         for _ in range(_MOST_RIDGES):
             tried.append(reach * regularised(self.design * reach, self.response)[1])
             sizes = np.maximum(np.abs(tried[-1]), 1e-30)
@@ -131,7 +135,8 @@ class Shrinkage:
         return weights, False
 
     def _newton(self, weights: Floats, strength: float) -> Floats:
-        q, active = self.q, np.flatnonzero(np.abs(weights) > 1e-100)
+        q = self.q
+        active = np.flatnonzero(np.abs(weights) > 1e-100)
         if not len(active):
             return weights
         current = weights[active]

@@ -28,9 +28,12 @@ class DenseSurface(Surface[DensePoint]):
     """`design` has the groups' columns side by side, and is overwritten."""
 
     def __init__(self, problem: Problem, design: Floats, sizes: Integers) -> None:
-        self.sizes, self.rows, self.variance = sizes, max(problem.free_rows, 1), problem.variance
+        self.sizes = sizes
+        self.rows = max(problem.free_rows, 1)
+        self.variance = problem.variance
         self.largest = 1e40 if problem.is_root else LARGEST_IN_GRAM
-        self._problem, self._starts = problem, np.cumsum(sizes) - sizes
+        self._problem = problem
+        self._starts = np.cumsum(sizes) - sizes
         self.units = np.add.reduceat(np.einsum("ij,ij->j", design, design), self._starts)
         design /= np.repeat(np.sqrt(self.units), sizes)
         self._design, self._gram = design, (design.T @ design).T  # LAPACK's order, without a copy
@@ -39,7 +42,8 @@ class DenseSurface(Surface[DensePoint]):
 
     def first_guess(self) -> Floats:
         """The groups share the variance of the target equally."""
-        problem, spare = self._problem, self.rows - min(self._design.shape)
+        problem = self._problem
+        spare = self.rows - min(self._design.shape)
         noise = self.variance or (self._rest / spare if spare > 0 else problem.total / self.rows)
         ratio = problem.total / max(noise, problem.resolution / self.rows) / len(self.sizes)
         return np.full(len(self.sizes), max(ratio, 1.0))
@@ -61,7 +65,8 @@ class DenseSurface(Surface[DensePoint]):
         return np.maximum(squares / noise, 1.0)
 
     def at(self, ratios: Floats) -> DensePoint:
-        deviations, response = np.repeat(np.sqrt(ratios), self.sizes), self._problem.response
+        deviations = np.repeat(np.sqrt(ratios), self.sizes)
+        response = self._problem.response
         if ratios.max() > _CHOLESKY_TO_SEARCH:
             upper, draws, misfit = regularised(self._design * deviations, response)
         else:
@@ -84,7 +89,8 @@ class DenseSurface(Surface[DensePoint]):
 
     def shrunk(self, point: DensePoint, factor: sparse.csr_array) -> Shrunk:
         """The posterior at a point, where the prior is N(0, σ²·factor·factorᵀ)."""
-        mean, variance = np.zeros(factor.shape[0]), self.noise_variance(point)
+        mean = np.zeros(factor.shape[0])
+        variance = self.noise_variance(point)
         if (np.repeat(point.ratios, self.sizes) * np.diag(self._gram)).max() > _CHOLESKY_TO_ANSWER:
             return under_normal_prior(self._problem, mean, factor, variance)
         solved = (point.upper, point.draws, point.misfit - self._rest)

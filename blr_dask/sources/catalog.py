@@ -54,7 +54,8 @@ def recall(location: str, seen: Version, topic: str, describe: Callable[[], T], 
     current = _CURRENT.get()
     if current is None:
         return describe()
-    key, stamp = redact(location), digest(_EDITION, location, seen, options)
+    key = redact(location)
+    stamp = digest(_EDITION, location, seen, options)
     current.seen.add(key)
     entry = current.entries.get(key, {})
     if entry.get(topic, {}).get("stamp") != stamp:

@@ -113,9 +113,11 @@ def _shared_columns(schemas: Sequence[Schema], needed: Sequence[str]) -> dict[st
 
 def _retyping(schema: Schema, columns: Mapping[str, Column], traits: Mapping[str, Traits]) -> dict[str, Any]:
     """The fields that give a file's schema the types and the spelling of levels that the whole table has."""
-    retyped, spellings = dict(schema.columns), {}
+    retyped = dict(schema.columns)
+    spellings = {}
     for name, column in columns.items():
-        stored, kind = schema.find(name), traits[name].kind
+        stored = schema.find(name)
+        kind = traits[name].kind
         retyped[stored] = column
         if kind != "text" and {schema.columns[stored].kind, column.kind} != {kind}:
             spellings[stored] = kind

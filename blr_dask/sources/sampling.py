@@ -28,7 +28,8 @@ def _blocks(file: File, request: Request, share: float, places: int) -> Iterator
     if file.seekable and share < 1:
         length = max(1, int(file.rows * share / places))
         starts = np.unique(np.linspace(0, file.rows - length, places).astype(int)).tolist()
-        runs, share = [(start, start + length) for start in starts], 1
+        runs = [(start, start + length) for start in starts]
+        share = 1
     random = np.random.default_rng(0)
     for start, stop in runs:
         reader = file.reader(request, start, stop)

@@ -113,7 +113,8 @@ class Names:
 
     def __init__(self, known: Iterable[str], place: str, hint: str = "") -> None:
         self.known = dict.fromkeys(known)
-        self.place, self.hint = place, hint
+        self.place = place
+        self.hint = hint
         self._alike: dict[str, list[str]] = {}
         for name in self.known:
             self._alike.setdefault(folded(name), []).append(name)

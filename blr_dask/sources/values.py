@@ -33,7 +33,8 @@ class NotANumberError(Exception):
     """Text that spells no number, and its row within the values."""
 
     def __init__(self, row: int, text: str) -> None:
-        self.row, self.text = row, text
+        self.row = row
+        self.text = text
 
 
 def as_numbers(values: Values) -> Floats:

@@ -78,7 +78,8 @@ class Walk:
         are_folders = {path[len(root) :].strip("/"): is_folder for path, is_folder in matched.items()}
 
         def beneath(name: str) -> list[Found]:
-            location, is_folder = f"{base}/{name}".rstrip("/"), are_folders[name]
+            location = f"{base}/{name}".rstrip("/")
+            is_folder = are_folders[name]
             *folders, last = name.split("/")
             if hidden := next(filter(formats.is_hidden, folders), None):
                 if formats.may_hide_data(hidden, is_folder=True):
@@ -152,7 +153,8 @@ class Walk:
             yield from (_renamed(file, posixpath.join(name, file.name)) for file in live.values())
             return
         for child, is_folder in entries.items():
-            location, own = f"{folder}/{child}", posixpath.join(name, child)
+            location = f"{folder}/{child}"
+            own = posixpath.join(name, child)
             if self._is_passed_by(location, is_folder=is_folder):
                 continue
             if is_folder:

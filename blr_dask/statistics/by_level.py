@@ -36,7 +36,8 @@ class LevelStatistic(Statistic):
         levels = np.concatenate([self.levels, other.levels])
         levels.sort(kind="stable")  # which merges two rising runs in linear time
         levels = levels[np.diff(levels, prepend=-1) > 0]
-        ours, theirs = self.on_levels(levels), other.on_levels(levels)
+        ours = self.on_levels(levels)
+        theirs = other.on_levels(levels)
         return replace(
             ours,
             matrix=self.matrix + other.matrix,
@@ -55,7 +56,9 @@ class LevelStatistic(Statistic):
         """With zeros for those of these rising levels that it lacks. They include its own."""
         if len(levels) == len(self.levels):
             return self
-        places, links, width = np.searchsorted(levels, self.levels), self.links, self.layout.width
+        places = np.searchsorted(levels, self.levels)
+        links = self.links
+        width = self.layout.width
         blocks = np.zeros((len(levels), width, width))
         starts = np.zeros(len(levels) * width + 1, links.indptr.dtype)
         blocks[places], starts[self.layout.lines(places) + 1] = self.blocks, np.diff(links.indptr)
@@ -69,7 +72,8 @@ class LevelStatistic(Statistic):
 
     def renumbered(self, layout: LevelLayout, levels: Integers, places: Integers) -> "LevelStatistic":
         """In another layout, where its levels are `levels` and the columns of its rest lie at `places`."""
-        size, order = len(layout.rest), np.argsort(levels, kind="stable")
+        size = len(layout.rest)
+        order = np.argsort(levels, kind="stable")
         matrix = np.zeros((size, size))
         matrix[np.ix_(places, places)] = self.matrix
         links = self.links[layout.lines(order)]
@@ -109,8 +113,10 @@ class LevelStatistic(Statistic):
         )
 
     def times(self, vectors: Floats) -> Floats:
-        owned, rest = self.layout.owned(self.levels), self.layout.rest
-        result, own = np.zeros(vectors.shape), vectors[owned]
+        owned = self.layout.owned(self.levels)
+        rest = self.layout.rest
+        result = np.zeros(vectors.shape)
+        own = vectors[owned]
         result[rest] = self.matrix @ vectors[rest] + self.links.T @ vectors[owned.ravel()]
         result[owned] = np.einsum("lij,lj...->li...", self.blocks, own) + (
             self.links @ vectors[rest]

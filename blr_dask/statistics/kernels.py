@@ -18,7 +18,8 @@ class GramKernel:
     """BLAS syrk for the dense columns, and compiled loops for the rest."""
 
     def __init__(self, like: Tile) -> None:
-        self._size, self._columns = like.size, like.columns
+        self._size = like.size
+        self._columns = like.columns
         self._dense = np.zeros((len(like.columns),) * 2)
         self._scratch = np.empty_like(self._dense)
         sparse_size = like.size if like.slots else 0
@@ -70,7 +71,8 @@ class LevelKernel:
     """
 
     def __init__(self, like: Tile, layout: LevelLayout) -> None:
-        self._layout, self._rest = layout, GramKernel(_divided(like, layout)[0])
+        self._layout = layout
+        self._rest = GramKernel(_divided(like, layout)[0])
         self._waiting: list[tuple[csr_array, Integers, Floats]] = []
         self._sums = LevelStatistic(
             np.zeros((0, 0)),
@@ -86,7 +88,8 @@ class LevelKernel:
         self._rest.add(rest)
         if not len(lines):
             return
-        own, rows = np.zeros((tile.rows, self._layout.width)), np.arange(tile.rows)
+        own = np.zeros((tile.rows, self._layout.width))
+        rows = np.arange(tile.rows)
         for line, value in zip(lines, values, strict=True):
             own[rows, line % self._layout.width] += value
         self._waiting.append((rest.matrix(), lines[0] // self._layout.width, own))
@@ -100,7 +103,8 @@ class LevelKernel:
         starts = np.arange(len(own) + 1, dtype=np.int32) * np.int32(width)
         entries = (own.ravel(), self._layout.lines(members).astype(np.int32), starts)
         by_level = csr_array(entries, (len(own), len(levels) * width)).T.tocsr()
-        blocks, links = (by_level @ own).reshape(-1, width, width), by_level @ vstack(matrices, format="csr")
+        blocks = (by_level @ own).reshape(-1, width, width)
+        links = by_level @ vstack(matrices, format="csr")
         found = replace(self._sums, levels=levels.astype(int), blocks=blocks, links=links)
         self._sums = self._sums + found if len(self._sums.levels) else found
 
@@ -141,7 +145,8 @@ class Accumulator:
             self._kernel = RootKernel(like)
         else:
             self._kernel = LevelKernel(like, layout) if layout else GramKernel(like)
-        self._rows, self._log_det = 0, 0.0
+        self._rows = 0
+        self._log_det = 0.0
 
     def add(self, tile: Tile, log_det: float = 0.0) -> None:
         """Take in a tile, and its share of log|C|."""

@@ -27,7 +27,10 @@ def _mark_followers(index: Index, follows: Flags) -> None:
 def divided(index: Index) -> tuple[Integers, Integers]:
     """The first slot of each run, and the slots that are in none."""
     _mark_followers(index, marks := np.empty(len(index[1:]), bool))
-    follows, runs, singles, slot = marks.tolist(), [], [], 0
+    follows = marks.tolist()
+    runs = []
+    singles = []
+    slot = 0
     while slot < len(index):
         if follows[slot : slot + 3] == [True] * 3:
             runs.append(slot)
@@ -106,7 +109,8 @@ def _add_runs(
                 fours[p, row, step] = value[a + step, row]
     for p, a in enumerate(runs):
         for q in range(p, len(runs)):
-            bounds, share = (lows[q], counts[q], lows[p], counts[p]), 0.5 if p == q else 1.0
+            bounds = (lows[q], counts[q], lows[p], counts[p])
+            share = 0.5 if p == q else 1.0
             _add_blocks(index[runs[q]], fours[q], index[a], fours[p], bounds, share, table, half)
         own = fours[p]
         for b in singles:
@@ -119,7 +123,8 @@ def add_run_quadratic(
     index: Index, value: Floats, runs: Integers, singles: Integers, covariance: Floats, out: Floats
 ) -> None:
     """As sparse.add_quadratic, for the pairs of slots of which at least one is in a run."""
-    rows, width = index.shape[1], covariance.shape[1]
+    rows = index.shape[1]
+    width = covariance.shape[1]
     inner = np.empty((rows, 4))
     for p, a in enumerate(runs):
         inner[:] = 0.0

@@ -21,7 +21,8 @@ def add_pairs(index: Index, value: Floats, half: Floats) -> None:
         b = a + 1
         while b + 4 <= slots:
             for row in range(rows):
-                i, v = index[a, row], value[a, row]
+                i = index[a, row]
+                v = value[a, row]
                 half[i, index[b, row]] += v * value[b, row]
                 half[i, index[b + 1, row]] += v * value[b + 1, row]
                 half[i, index[b + 2, row]] += v * value[b + 2, row]
@@ -38,7 +39,8 @@ def add_cross(index: Index, value: Floats, dense: Floats, cross: Floats) -> None
     slots, rows = index.shape
     for row in range(rows):
         for a in range(slots):
-            i, v = index[a, row], value[a, row]
+            i = index[a, row]
+            v = value[a, row]
             for column in range(dense.shape[1]):
                 cross[i, column] += v * dense[row, column]
 
@@ -96,7 +98,8 @@ def add_cross_quadratic(index: Index, value: Floats, dense: Floats, cross: Float
     for row in range(rows):
         mixed[:] = 0.0
         for a in range(slots):
-            i, v = index[a, row], value[a, row]
+            i = index[a, row]
+            v = value[a, row]
             for column in range(len(mixed)):
                 mixed[column] += v * cross[i, column]
         for column in range(len(mixed)):

@@ -40,7 +40,8 @@ class Tile:
         return len(self.index)
 
     def __getitem__(self, rows: slice | Integers) -> "Tile":
-        dense, value = np.ascontiguousarray(self.dense[:, rows]), np.ascontiguousarray(self.value[:, rows])
+        dense = np.ascontiguousarray(self.dense[:, rows])
+        value = np.ascontiguousarray(self.value[:, rows])
         return Tile(self.size, self.columns, dense, np.ascontiguousarray(self.index[:, rows]), value)
 
     def then(self, other: "Tile") -> "Tile":

@@ -12,7 +12,10 @@ class _Code:
     """Emits an intrinsic's instructions. Arrays are C-ordered float64, and places count their elements."""
 
     def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        self.context, self.builder, self.types, self.arguments = context, builder, signature.args, arguments
+        self.context = context
+        self.builder = builder
+        self.types = signature.args
+        self.arguments = arguments
 
     def pointer(self, number: int, vector: Any = _FOUR) -> Any:
         """To the vector in the array that is argument `number`, at the place that is the next argument."""

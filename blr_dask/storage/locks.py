@@ -102,7 +102,9 @@ class _Lease:
         earlier = _leases(folder)
         if earlier and _is_live(f"{folder}/{earlier[-1]}"):
             raise busy
-        self.folder, self.busy, self.token = folder, busy, uuid.uuid4().hex
+        self.folder = folder
+        self.busy = busy
+        self.token = uuid.uuid4().hex
         self.name = f"{int(earlier[-1]) + 1 if earlier else 1:09d}"
         self.location = f"{folder}/{self.name}"
         store, path = filesystem(self.location)
@@ -137,7 +139,8 @@ class _Lease:
 
 @contextmanager
 def _leased(folder: str, busy: BusyError) -> Iterator[Callable[[], None]]:
-    lease, ended = _Lease(folder, busy), threading.Event()
+    lease = _Lease(folder, busy)
+    ended = threading.Event()
 
     def renew() -> None:
         while not ended.wait(LEASE_SECONDS / 6):

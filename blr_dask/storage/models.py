@@ -19,7 +19,8 @@ from blr_dask.storage.versions import FORMAT as FORMAT
 from blr_dask.storage.versions import Version, as_dataset, members_of
 
 KEPT_VERSIONS = 10
-_POINTER, _LOCK = "current.json", ".lock"
+_POINTER = "current.json"
+_LOCK = ".lock"
 _OURS = {
     *("versions", "saved", "evaluations", "history"),
     *("report.html", "report.json", "catalog.json", "backtest.json", "run.json"),
@@ -58,7 +59,8 @@ class ModelStore:
 
     def _stored_versions(self) -> list[str]:
         """Those in the folder, whatever the pointer says, but for the remains of a killed run."""
-        names, claimed = files.entries(f"{self.location}/versions"), self._claims.read()
+        names = files.entries(f"{self.location}/versions")
+        claimed = self._claims.read()
         names = [name for name in names if _VERSION.fullmatch(name) and name not in claimed]
         return sorted((name for name in names if self._version(name).exists()), key=_number)
 
@@ -79,7 +81,8 @@ class ModelStore:
                 return pointer
             fault = f"{self}/{_POINTER} is missing"
         except DamagedError as error:
-            fault, versions = error.fault, self._stored_versions()
+            fault = error.fault
+            versions = self._stored_versions()
         if not versions:
             raise BlrError(f"{fault}, and there are no versions beside it. Use another folder.")
         raise LostPointerError(
@@ -174,7 +177,8 @@ class ModelStore:
             self.required()
         with self.writing():
             try:
-                current, history = self.required(), self.history()
+                current = self.required()
+                history = self.history()
             except LostPointerError:
                 if to is None:
                     raise

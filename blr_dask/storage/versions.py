@@ -23,7 +23,8 @@ from blr_dask.storage.records import DamagedError, checksum, read_cached_record,
 
 FORMAT = 2
 CODECS = (BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec())
-_ROOT, _CHECKSUMS = "zarr.json", "checksums.json"
+_ROOT = "zarr.json"
+_CHECKSUMS = "checksums.json"
 _MEMBER_IN_FORMAT_1 = re.compile(r"array_\d+|weight_(mean|covariance)|gram|moment|target|feature(_2)?")
 
 

@@ -79,7 +79,9 @@ class GroupAccumulation:
 
     def __call__(self, part: PartitionInput) -> dict[int, Census | Shard]:
         """The partition's shards by number, and its census under `CENSUS`."""
-        counts, found, met = RowCounts(), Findings(), []
+        counts = RowCounts()
+        found = Findings()
+        met = []
         finder = Finder(self.features.terms, self.features.states)
         noise = self.pipeline.noise
         layout = self.layout
@@ -121,7 +123,9 @@ class GroupAccumulation:
 
     def _tiles(self, block: Block) -> Iterator[tuple[int, Integers, Block, Floats]]:
         """Runs of one shard's rows: the shard, their groups' keys, the rows, and their [Φ | t]."""
-        keys, tiler, step = self.layout.keys(block), Tiler(self.features), tile_rows(2 * self.size)
+        keys = self.layout.keys(block)
+        tiler = Tiler(self.features)
+        step = tile_rows(2 * self.size)
         encoded = self.features.encoded(block)
         for name in self.features.levels:
             if ((encoded.levels[name].codes < 0) & (block.levels[name].codes >= 0)).any():
@@ -146,7 +150,8 @@ class GroupAccumulation:
             bounds = np.concatenate([[0], np.flatnonzero(changes) + 1, [block.rows]])
             tile = tiler(block[bounds[:-1]])
         else:
-            bounds, tile = np.arange(block.rows + 1), tiler(block)
+            bounds = np.arange(block.rows + 1)
+            tile = tiler(block)
         return spread(
             tile.full(), bounds, np.array([block.numbers[name] for name in self.targets]), self.target_shifts
         )
@@ -167,7 +172,8 @@ class GroupAccumulation:
 
     def merged(self, parts: Sequence[Shard], is_whole: bool = False) -> Shard:
         """One shard of adjacent runs. If they are the whole table, the rows that still wait start their series."""
-        sums, ends = self._empty(), None
+        sums = self._empty()
+        ends = None
         for part in parts:
             sums.merge(part.statistic)
             self._refuse_beyond_room(2 * sums.nbytes)

@@ -72,7 +72,9 @@ class GroupFit:
 def _work(
     training: TrainingRows, prepared: Prepared, layout: Layout, cache: StatisticsCache | None
 ) -> GroupAccumulation:
-    pipeline, limits, spec = training.rows.pipeline, Limits.here(), training.source.spec
+    pipeline = training.rows.pipeline
+    limits = Limits.here()
+    spec = training.source.spec
     needed = {*prepared.features.levels, *spec.noise.ordering}
     levels = tuple(name for name in pipeline.required.levels if name in needed or name not in layout.cells)
     return GroupAccumulation(
@@ -92,11 +94,14 @@ def extend(
     training: TrainingRows, earlier: Fitted, layout: Layout, cache: StatisticsCache | None
 ) -> Prepared:
     """The earlier map, on the levels that the source holds now, as preparation.extend."""
-    spec, rows, features = training.source.spec, training.rows, earlier.features
+    spec = training.source.spec
+    rows = training.rows
+    features = earlier.features
     prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.root_reason, [])
     if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
         return prepared
-    finder, work = Finder(features.terms, features.states), _work(training, prepared, layout, cache)
+    finder = Finder(features.terms, features.states)
+    work = _work(training, prepared, layout, cache)
     found = preparation.survey(
         rows, Surveyor(rows.pipeline, finder, Limits.here(), statistics_key=work.key), cache
     )
@@ -108,7 +113,9 @@ def fit_groups(
     training: TrainingRows, prepared: Prepared, layout: Layout, cache: StatisticsCache | None
 ) -> GroupFit:
     """One pass, and a second in the square-root form if the first lost some group's answer."""
-    spec, features, root_reason = training.source.spec, prepared.features, prepared.root_reason
+    spec = training.source.spec
+    features = prepared.features
+    root_reason = prepared.root_reason
     layout.refuse_large(features.size, len(spec.target))
     spec.prior.check(features.size - features.intercept)
     work = _work(training, prepared, layout, cache)
@@ -128,7 +135,8 @@ def fit_groups(
         "some group's fit is almost exact, or its features dependent",
     )
     if loss.magnification > _TOLERATED and spec.solver == "auto":
-        root_reason, loss = loss.describe(), Loss()
+        root_reason = loss.describe()
+        loss = Loss()
         log.info("Reading every row again in the square-root form (QR): %s.", root_reason)
         done = run_pass(replace(work, is_root=True), solver, training.rows, cache)
     table = training.source.table
@@ -141,14 +149,17 @@ def fit_groups(
 
 def _of_cells(table: Table, layout: Layout, done: GroupPass) -> GroupModels:
     columns = [GroupColumn.of(table, name, dimension_labels(table, name)) for name in layout.cells]
-    parts, places = [batch.posteriors for batch in done.batches], [batch.keys for batch in done.batches]
+    parts = [batch.posteriors for batch in done.batches]
+    places = [batch.keys for batch in done.batches]
     return GroupModels(
         columns, None, GroupPosteriors.gathered(parts, places, math.prod(layout.cells.values()))
     )
 
 
 def _of_members(table: Table, layout: Layout, done: GroupPass) -> GroupModels:
-    columns, codes, ranks = [], [], []
+    columns = []
+    codes = []
+    ranks = []
     for name, labels in zip(layout.per, done.census.labels.T, strict=True):
         own, distinct = pd.factorize(labels, sort=True)
         columns.append(GroupColumn.of(table, name, distinct.tolist()))
@@ -163,7 +174,8 @@ def _of_members(table: Table, layout: Layout, done: GroupPass) -> GroupModels:
 
 def _warnings(spec: ModelSpec, models: GroupModels, done: GroupPass) -> list[str]:
     """One for each thing that is amiss with some groups. Refuses a fit in which none had enough rows."""
-    posteriors, warnings = models.posteriors, []
+    posteriors = models.posteriors
+    warnings = []
     doubts = sum((batch.doubts for batch in done.batches), Counter[str]())
     remedy = "A group needs more rows than it has weights, or a prior and three rows"
     if isinstance(spec.noise, Ar1Noise) and spec.noise.rho is None:
@@ -179,7 +191,8 @@ def _warnings(spec: ModelSpec, models: GroupModels, done: GroupPass) -> list[str
     if len(lacking) and not posteriors.rows[lacking].any():
         warnings.append(f"{len(lacking):,} of {len(models):,} groups have no rows, so they are NaN.")
     elif len(lacking):
-        empty, fullest = np.count_nonzero(posteriors.rows == 0), lacking[np.argmax(posteriors.rows[lacking])]
+        empty = np.count_nonzero(posteriors.rows == 0)
+        fullest = lacking[np.argmax(posteriors.rows[lacking])]
         warnings.append(
             f"{len(lacking):,} of {len(models):,} groups do not have enough rows, so their weights and predictions "
             f"are NaN ({empty:,} have none; {models.name(fullest)} has {posteriors.rows[fullest]:,}). {remedy}."

@@ -21,7 +21,9 @@ from blr_dask.sources import Table
 MOST_FEATURES = 300
 _SHARD_CELLS = 2**17
 _HELD = 5  # a worker holds about this many tasks' statistics, as they wait, merge and are solved
-_ROWS_A_CELL, _SHARDED_ROWS, _MOST_ROWS = 64, 2**21, 2**25
+_ROWS_A_CELL = 64
+_SHARDED_ROWS = 2**21
+_MOST_ROWS = 2**25
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,13 @@ class Layout:
     @staticmethod
     def of(spec: ModelSpec, shape: Shape) -> "Layout":
         """Refuses AR(1) noise whose series would not each lie in one group."""
-        sizes, noise, along = shape.sizes, spec.noise, None
+        sizes = shape.sizes
+        noise = spec.noise
+        along = None
         is_grid = len(sizes) > 1 and set(spec.per) <= set(sizes)
         if isinstance(noise, Ar1Noise):
-            along, others = noise.axis(shape), [name for name in sizes if name not in spec.per]
+            along = noise.axis(shape)
+            others = [name for name in sizes if name not in spec.per]
             if is_grid and len(others) == 1 and not (noise.along or noise.series):
                 along = Axis.of(sizes, others[0])
             if along and (not is_grid or along.name in spec.per):

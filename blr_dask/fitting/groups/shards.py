@@ -87,7 +87,8 @@ def run_pass(
 ) -> GroupPass:
     """Accumulate and solve, reading only the partitions of which the cache lacks something."""
     root = merge_tree([work.key(partition) if cache else None for partition in rows.partitions])
-    sweeps, done = work.sweeps(), list[GroupPass]()
+    sweeps = work.sweeps()
+    done = list[GroupPass]()
     if len(sweeps) > 1:
         log.info(
             "Reading the rows %d times, since a worker has room for only some of the cells.", len(sweeps)
@@ -107,7 +108,8 @@ def run_pass(
 
 
 def _run(steps: _Steps, rows: RowSet, root: Node, saved: set[str]) -> GroupPass:
-    strands, token = [CENSUS, *steps.work.shards], uuid.uuid4().hex
+    strands = [CENSUS, *steps.work.shards]
+    token = uuid.uuid4().hex
 
     def unsaved(node: Node, strand: int) -> set[int]:
         if steps.key(node, strand) in saved:
@@ -121,7 +123,8 @@ def _run(steps: _Steps, rows: RowSet, root: Node, saved: set[str]) -> GroupPass:
         return lambda *arguments: delayed(function, name=name)(*arguments, dask_key_name=(name, *place))
 
     def task(node: Node, strand: int, depth: int = 0) -> Delayed:
-        key, place = steps.key(node, strand), (strand, depth, node.start)
+        key = steps.key(node, strand)
+        place = (strand, depth, node.start)
         if key in saved:
             return called(_load, *place)(shared, key, strand)
         parts = [task(child, strand, depth + 1) for child in node.children]
@@ -133,7 +136,8 @@ def _run(steps: _Steps, rows: RowSet, root: Node, saved: set[str]) -> GroupPass:
     with graph.metered("Fitting", rows.partitions, rows.rows - read) as topic:
         maker = graph.Leaves("fitting", steps.work, rows.table, steps.work.pipeline.request, topic)
         leaves = {number: maker.task(number, rows.partitions[number]) for number in numbers}
-        shared, solves = graph.shared(steps), list[Delayed]()
+        shared = graph.shared(steps)
+        solves = list[Delayed]()
         for strand in steps.work.shards:
             pieces = called(_close, strand)(shared, task(root, strand))
             solves += [called(_solve, strand, piece)(shared, pieces[piece]) for piece in range(_SOLVES)]

@@ -34,7 +34,8 @@ def open_sources(job: Job, spec: ModelSpec | None = None) -> None:
 def check(job: Job) -> dict[str, Any]:
     """What `blr check --json` prints, with memory in bytes. The source is surveyed if the features need that."""
     open_sources(job)
-    found, limits = outline(job.source, job.spec()), Limits.here()
+    found = outline(job.source, job.spec())
+    limits = Limits.here()
     return {
         "rows": found.rows,
         "files": found.files,

@@ -46,7 +46,8 @@ def _settings(job: Job) -> str:
 
 
 def _rows(job: Job, model: Model) -> str:
-    spec, settings = fitted_of(model).spec, job.evaluation
+    spec = fitted_of(model).spec
+    settings = job.evaluation
     request = (
         spec.pipeline(spec.inputs() | Request(spec.target)).request
         if settings.source

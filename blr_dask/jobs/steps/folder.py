@@ -28,7 +28,8 @@ def cataloguing(job: Job) -> Iterator[None]:
         return
     location = f"{job.model}/catalog.json"
     before = (read_cached_record(location) or {}).get("files", {})
-    catalog, token = dict(before), _catalogued.set(job.model)
+    catalog = dict(before)
+    token = _catalogued.set(job.model)
     try:
         with remembering(catalog):
             yield
@@ -43,7 +44,8 @@ def cataloguing(job: Job) -> Iterator[None]:
 def writing(job: Job) -> Iterator[ModelStore]:
     """Hold the model's lock. A failure before any verdict becomes a row of the history."""
     refuse_places(job)
-    store, history = ModelStore(job.model), History(job.model)
+    store = ModelStore(job.model)
+    history = History(job.model)
     with store.writing(), cataloguing(job):
         last = history.last_number()
         try:
@@ -59,7 +61,8 @@ def writing(job: Job) -> Iterator[ModelStore]:
 def current(job: Job) -> Model:
     """The stored model, reading new rows as the job now says."""
     model = models.read(ModelStore(job.model), [import_name(each) for each in job.functions])
-    fitted, then = fitted_of(model), job_of(model)
+    fitted = fitted_of(model)
+    then = job_of(model)
     if then and "model" in job.differences(then):
         warn(
             f"The job's model keys have changed since version {model.version}, which is used as it was fitted. "

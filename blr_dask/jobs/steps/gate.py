@@ -28,7 +28,8 @@ def _above(name: str, value: float | None, limit: float | None) -> Iterator[str]
 
 
 def _mostly_unscored(evaluation: Figures, scored: int, rows: str) -> Iterator[str]:
-    dropped, unpredicted = evaluation["rows_dropped"], evaluation["rows_unpredicted"]
+    dropped = evaluation["rows_dropped"]
+    unpredicted = evaluation["rows_unpredicted"]
     if dropped + unpredicted > scored:
         yield (
             f"only {scored:,} of the {rows} could be scored ({dropped:,} lack a value, and {unpredicted:,} "
@@ -57,7 +58,8 @@ def _worst_segment(figures: Figures, level: float, limit: float) -> Iterator[str
 
 
 def _target_failures(gate: Gate, evaluation: Figures, figures: Figures) -> Iterator[str]:
-    level, rows = evaluation["interval"], figures["rows"]
+    level = evaluation["interval"]
+    rows = figures["rows"]
     if unscored := list(_mostly_unscored(evaluation, rows, "evaluation rows")):
         yield from unscored
     elif rows < FEWEST_ROWS:

@@ -19,7 +19,8 @@ def _sources(job: Job) -> Iterator[str]:
 
 
 def _matches(location: str, pattern: str) -> bool:
-    parts, wanted = location.split("/"), pattern.split("/")
+    parts = location.split("/")
+    wanted = pattern.split("/")
     if "**" in wanted:
         return fnmatch.fnmatchcase(location, pattern.replace("**/", "*"))
     return len(parts) >= len(wanted) and all(map(fnmatch.fnmatchcase, parts, wanted))

@@ -25,7 +25,9 @@ def predict(job: Job, model: Model) -> Outcome:
     prediction = Prediction(fitted_of(model), job.predict.source or job.source, job.predict)
     version = model.version or writing.UNSAVED
     written = writing.write(prediction, job.predict.output, version, only_new=job.predict.rows == "new")
-    outcome, kept, place = written.outcome, written.kept, redact(written.location)
+    outcome = written.outcome
+    kept = written.kept
+    place = redact(written.location)
     if outcome.reused:
         log.info("Resumed: %s rows had been written already.", f"{outcome.reused:,}")
     if outcome.incomplete:

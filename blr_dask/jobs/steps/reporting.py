@@ -72,7 +72,8 @@ def report(
 ) -> str:
     """Write the page unless it is up to date, and return where it is. `run` has the figures of the fit."""
     refuse_places(job)
-    store, location = ModelStore(job.model), job.report_location
+    store = ModelStore(job.model)
+    location = job.report_location
     evaluation = evaluation or (reusable_evaluation(job, model) or any_evaluation(job, model)).evaluation
     run = {**(run or {}), "history": history(store, RECENT_ROWS)}
     if job.backtest:

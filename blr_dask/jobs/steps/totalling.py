@@ -52,7 +52,8 @@ def totals(job: Job, model: Model) -> WrittenTotals:
     if (settings := job.totals) is None:
         raise BlrError("The job has no `totals` key. Add `totals: {by: [store], output: totals.zarr}`.")
     refuse_places(job)
-    key, found = _key(model, job.totals_source, settings), published_at(settings.output)
+    key = _key(model, job.totals_source, settings)
+    found = published_at(settings.output)
     if found and model.version and found.attributes.get("digest") == key:
         log.info("The totals at %s are up to date.", redact(found.location))
         return WrittenTotals(found.location)

@@ -79,7 +79,8 @@ def _forward(job: Job, outgoing: Model) -> dict[str, Any] | None:
 
 def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
     """Update the current model if it is of this job, unless `refit`; else fit, resuming a fit that was cut short."""
-    began, outgoing = time.monotonic(), _outgoing(job, store, refit)
+    began = time.monotonic()
+    outgoing = _outgoing(job, store, refit)
     forward = _forward(job, outgoing) if outgoing else None
     before = fitted_of(outgoing) if outgoing and not refit else None
     generation = (before and before.inventory.generation) or f"after {store.history()[-1:]}"
@@ -87,11 +88,13 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
     fitted = done.fitted
     if outgoing and fitted is before:
         log.info("Nothing is new in the source, so version %s stays current.", outgoing.version)
-        model, action = outgoing, "none"
+        model = outgoing
+        action = "none"
     else:
         for message in fitted.warnings:
             warn(message)
-        model, action = Model(fitted, job.digests()), "update" if before else "fit"
+        model = Model(fitted, job.digests())
+        action = "update" if before else "fit"
     return Candidate(
         model=model,
         action=action,
@@ -114,7 +117,8 @@ def gated_evaluation(job: Job, model: Model) -> KeyedEvaluation:
 
 def _prune_saved(store: ModelStore, model: Model) -> None:
     """Remove the saved statistics that neither this model nor the current one can reuse."""
-    keys, version = fitted_of(model).cache_keys, store.current()
+    keys = fitted_of(model).cache_keys
+    version = store.current()
     if version and version != model.version:
         keys = [*keys, *store.header(version)["keys"]]
     store.check_lock()
@@ -126,7 +130,9 @@ def publish(job: Job, store: ModelStore, found: Candidate, judged: KeyedEvaluati
 
     `judged` is the candidate's evaluation, which only a gate that needs none may lack.
     """
-    model, gate, failures = found.model, job.gate, []
+    model = found.model
+    gate = job.gate
+    failures = []
     if gate and found.forward:
         failures += forward_failures(gate, found.forward)
     if gate and gate.needs_evaluation:

@@ -35,7 +35,8 @@ def rollback(store: ModelStore, to: str | None = None) -> Restored:
         store.required()
     with store.writing():
         version = store.rollback(to)
-        summary, keyed = store.header(version)["summary"], stored_evaluation(store, version)
+        summary = store.header(version)["summary"]
+        keyed = stored_evaluation(store, version)
         evaluation = keyed.evaluation if keyed else None
         record(store, Verdict.ROLLED_BACK, rows=summary["rows"], evaluation=keyed.figures if keyed else None)
         model = report = None

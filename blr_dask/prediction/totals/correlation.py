@@ -20,15 +20,19 @@ _MOST_VALUES = 2**22  # in one product with a block's correlation
 
 def within_blocks(covariance: Floats, groups: Integers, positions: Integers, amplitudes: Floats) -> KeyedSums:
     """The sum for each group and target under block noise. No block may have rows elsewhere."""
-    size, deviations = len(covariance), np.sqrt(np.diag(covariance))
+    size = len(covariance)
+    deviations = np.sqrt(np.diag(covariance))
     correlation = covariance / np.outer(deviations, deviations)
     np.fill_diagonal(correlation, 0.0)
     number, place = np.divmod(positions, size)
-    keys, starts, step = np.column_stack([groups, number]), np.arange(len(groups) + 1), _MOST_VALUES // size
+    keys = np.column_stack([groups, number])
+    starts = np.arange(len(groups) + 1)
+    step = _MOST_VALUES // size
     parts = []
     for order, target in np.ndindex(amplitudes.shape[1:]):
         spread = sparse.csr_array((amplitudes[:, order, target], place, starts), (len(groups), size))
-        members, power = KeyedSums.of(keys, spread), correlation ** (order + 1)
+        members = KeyedSums.of(keys, spread)
+        power = correlation ** (order + 1)
         sums = np.zeros((len(members.keys), amplitudes.shape[2]))
         for start in range(0, len(sums), step):
             some = members.values[start : start + step]
@@ -88,7 +92,8 @@ class Chains:
             return own, KeyedSums.of(own.keys[:, 0], sums)
         opens = is_first(own.keys)
         starts = np.flatnonzero(opens)
-        ends, follows = np.append(starts[1:], len(opens)) - 1, ~opens[1:]
+        ends = np.append(starts[1:], len(opens)) - 1
+        follows = ~opens[1:]
         gaps, strides = (follows * (steps[1:] - own.lasts[:-1]) for steps in (own.firsts, own.lasts))
         depths = own.firsts - own.firsts[starts][np.cumsum(opens) - 1]
         heads, tails = np.empty((2, len(starts), *own.heads.shape[1:]))

@@ -31,7 +31,8 @@ def total(
     They are checked on that source if it has the targets, and else on the holdout of `training`, if given.
     """
     refuse_target_clash(fitted.spec.target)
-    spec, table = fitted.spec, open_for_totals(fitted, source, settings)
+    spec = fitted.spec
+    table = open_for_totals(fitted, source, settings)
     request = spec.inputs() | total_request(settings, table) | Request(levels=spec.noise.ordering)
     rows = RowSet(table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.noise))
     groups = Groups.of(rows, settings)
@@ -42,7 +43,8 @@ def total(
         cells[totals.groups] = values
         return xr.Variable(tuple(groups.sizes), cells.reshape(tuple(groups.sizes.values())), attributes)
 
-    variables, has_units = {}, settings.average or not settings.weight
+    variables = {}
+    has_units = settings.average or not settings.weight
     for target, name in enumerate(spec.target):
         for suffix, values in _variables(fitted, totals, settings, target).items():
             units = units_attribute(fitted, name, suffix) if has_units else {}
@@ -72,9 +74,11 @@ def _has_targets(spec: ModelSpec, table: Table) -> bool:
 
 def _variables(fitted: Fitted, totals: Totals, settings: TotalSettings, target: int) -> dict[str, Floats]:
     divisor = np.where(totals.weights == 0, np.nan, totals.weights) if settings.average else 1.0
-    mean, variance = totals.value[target] / divisor, totals.variance[target] / divisor**2
+    mean = totals.value[target] / divisor
+    variance = totals.variance[target] / divisor**2
     found = {"mean": mean, "variance": variance, "model_variance": totals.model_variance[target] / divisor**2}
-    transform, points = fitted.spec.target_transform, {}
+    transform = fitted.spec.target_transform
+    points = {}
     if transform:
         points["median"] = 0.0
     if settings.interval:
@@ -105,7 +109,8 @@ def _widening(fitted: Fitted, target: int) -> float:
 
 
 def _warnings(totals: Totals, settings: TotalSettings) -> list[str]:
-    warnings, outcome = totals.outcome.warnings(), totals.outcome
+    warnings = totals.outcome.warnings()
+    outcome = totals.outcome
     if outcome.incomplete or outcome.unpredicted or outcome.inestimable or outcome.groupless:
         spoilt = np.count_nonzero(np.isnan(totals.variance).any(axis=0))
         cause = f" {outcome.incomplete:,} rows lack an input or a weight." if outcome.incomplete else ""

@@ -60,7 +60,8 @@ class Groups:
     @staticmethod
     def of(rows: RowSet, settings: TotalSettings) -> "Groups":
         """The groups of some rows. It takes a pass over the columns that are not dimensions."""
-        table, columns = rows.table, total_request(settings, rows.table).raw
+        table = rows.table
+        columns = total_request(settings, rows.table).raw
         distinct: Distinct = {}
         if columns:
             reading = RowSet(table, rows.partitions, RowPipeline(Request(raw=columns)))

@@ -41,7 +41,8 @@ def lognormal_shares(
     so for rows that share all their error. In between it errs a little on the wide side.
     """
     assert distribution.offset is not None
-    moments, known = distribution.moments(scores), scores.model_variance - scores.level_variance
+    moments = distribution.moments(scores)
+    known = scores.model_variance - scores.level_variance
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = weights * (moments.mean + distribution.offset)
         fractions = _series(scores.noise_variance, ORDERS if is_correlated else 1)

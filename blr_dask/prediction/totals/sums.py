@@ -90,14 +90,20 @@ class _Adder:
     def __init__(
         self, fitted: Fitted, rows: RowSet, groups: Groups, settings: TotalSettings, of_residuals: bool
     ) -> None:
-        self._scorer, self._pipeline = scorer_for(fitted), rows.pipeline
-        self._groups, self._weight = groups, settings.weight
-        self._of_residuals, self._noise = of_residuals, fitted.spec.noise
+        self._scorer = scorer_for(fitted)
+        self._pipeline = rows.pipeline
+        self._groups = groups
+        self._weight = settings.weight
+        self._of_residuals = of_residuals
+        self._noise = fitted.spec.noise
         self._lognormal = Distribution(fitted) if fitted.spec.transform and not of_residuals else None
-        self._models, self._rho = fitted.groups, fitted.noise_state.get("figures", {}).get("rho")
+        self._models = fitted.groups
+        self._rho = fitted.noise_state.get("figures", {}).get("rho")
         # As in a map's mean: no two rows of a total have the same model, so their variances add.
         self._are_apart = bool(self._models) and set(rows.table.sizes) <= {*settings.by, *fitted.spec.per}
-        self._marker, self._axis, self._has_lanes = None, None, False
+        self._marker = None
+        self._axis = None
+        self._has_lanes = False
         if isinstance(self._noise, Ar1Noise) and not self._are_apart:
             if fitted_axis := axis_of(fitted.noise_state):
                 self._axis = _series_axis(fitted_axis.name, rows.table, settings)
@@ -145,15 +151,18 @@ class _Adder:
             sums = self._added(left, replace(right, chains=later), 0)
             return replace(sums, lanes=left.lanes.then(right.lanes)[0])
         has_changed = bool(left.labels and right.labels and left.labels[-1] != right.labels[0])
-        before, labels = left.changes + has_changed, [*left.labels, *right.labels]
-        sums, changes = self._added(left, right, before), before + right.changes
+        before = left.changes + has_changed
+        labels = [*left.labels, *right.labels]
+        sums = self._added(left, right, before)
+        changes = before + right.changes
         chains = sums.chains and (
             sums.chains.at_grid_ends(self._axis) if self._axis else sums.chains.at_ends(changes)
         )
         return replace(sums, chains=chains, labels=labels[:1] + labels[-1:], changes=changes)
 
     def _added(self, left: _Sums, right: _Sums, series_before: int) -> _Sums:
-        noise, chains = left.noise + right.noise, None
+        noise = left.noise + right.noise
+        chains = None
         if left.chains and right.chains:
             chains, shared = left.chains.then(right.chains, series_before).linked()
             noise += shared
@@ -177,13 +186,14 @@ class _Adder:
             yield replace(block[start:stop], notes=block.notes)
 
     def _empty(self) -> _Sums:
-        targets, features = len(self._scorer.targets), self._scorer.features
+        targets = len(self._scorer.targets)
+        features = self._scorer.features
         copies, orders = (targets, ORDERS) if self._lognormal else (1, 1)
-        keys, steps, amplitudes = np.empty((0, 2), np.int64), np.empty(0, int), np.empty((0, orders, targets))
-        chains, sums = (
-            Chains.of(steps, steps, steps, np.empty(0), amplitudes),
-            sparse.csr_array((0, features.size)),
-        )
+        keys = np.empty((0, 2), np.int64)
+        steps = np.empty(0, int)
+        amplitudes = np.empty((0, orders, targets))
+        chains = Chains.of(steps, steps, steps, np.empty(0), amplitudes)
+        sums = sparse.csr_array((0, features.size))
         return _Sums(
             counts=KeyedSums(keys[:, :1], np.empty((0, 3))),
             moments=KeyedSums(keys[:, :1], np.empty((0, 4 * targets))),
@@ -205,11 +215,9 @@ class _Adder:
         counts = KeyedSums.of(groups, np.column_stack([np.ones(block.rows), weights, weights < 0]))
         if not (matters := weights != 0).any():
             return replace(self._empty(), counts=counts)
-        block, groups, weights = (
-            replace(block.where(matters), notes=block.notes),
-            groups[matters],
-            weights[matters],
-        )
+        block = replace(block.where(matters), notes=block.notes)
+        groups = groups[matters]
+        weights = weights[matters]
         scores = self._scorer(block)
         if self._lognormal:
             is_correlated = isinstance(self._noise, Ar1Noise | BlockNoise)
@@ -268,13 +276,17 @@ class _Adder:
     def _feature_sums(
         self, block: Block, groups: Integers, shares: Shares
     ) -> tuple[list[KeyedSums], list[KeyedSums]]:
-        features, empty = self._scorer.features, self._empty()
+        features = self._scorer.features
+        empty = self._empty()
         if self._are_apart:
             return list(empty.known), list(empty.novel)
         whole = has_inputs(features, block)
-        block, groups = block.where(whole), groups[whole]
+        block = block.where(whole)
+        groups = groups[whole]
         owners = np.column_stack([groups, self._models.places(block)]) if self._models else groups
-        encoded, known, novel = features.encoded(block), [empty.known], [empty.novel]
+        encoded = features.encoded(block)
+        known = [empty.known]
+        novel = [empty.novel]
         factors = _finite(shares.known[:, whole])
         for rows, tile in tiles(features, encoded):
             matrix = tile.matrix()

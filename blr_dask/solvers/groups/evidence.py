@@ -11,7 +11,8 @@ from blr_dask.solvers.groups.problems import Problems, Tuned, column_squares, di
 
 _MOST_STEPS = 200
 _SMALLEST = 1e-10  # a prior variance, over the variance of its estimate
-_LARGEST_IN_GRAM, _LARGEST_IN_ROOT = 1e14, 1e40
+_LARGEST_IN_GRAM = 1e14
+_LARGEST_IN_ROOT = 1e40
 
 
 class _Points(NamedTuple):
@@ -34,9 +35,12 @@ class _Surfaces:
     """Each group's cost as a function of its ratios. Methods take the `chosen` groups, and their points."""
 
     def __init__(self, problems: Problems, factors: PriorFactors) -> None:
-        self.problems, self.membership = problems, factors.membership
-        self.sizes, self.rows = factors.membership.sum(axis=0), np.maximum(problems.free_rows, 1)
-        upper, first = problems.upper, problems.first
+        self.problems = problems
+        self.membership = factors.membership
+        self.sizes = factors.membership.sum(axis=0)
+        self.rows = np.maximum(problems.free_rows, 1)
+        upper = problems.upper
+        first = problems.first
         means = upper[:, 0, 1:] / upper[:, 0, :1] if first else np.zeros(upper.shape[:2])
         factor = factors(means, np.sqrt(column_squares(problems.design) / problems.rows[:, None]))
         design = problems.design @ factor
@@ -45,7 +49,8 @@ class _Surfaces:
         self.is_informed = units > 1e-26 * bounds  # or else the intercept explains those weights entirely
         scales = np.divide(1, np.sqrt(units), out=np.zeros(units.shape), where=self.is_informed)
         scales = (scales @ self.membership.T)[:, None]
-        self.design, self.factor = design * scales, factor * scales
+        self.design = design * scales
+        self.factor = factor * scales
         self.rest = np.maximum(problems.rest, problems.resolution)
         self.total = np.sum(problems.response**2, axis=1) + problems.rest
         self.count = problems.rank - first
@@ -97,21 +102,26 @@ class _Surfaces:
 
     def slopes(self, chosen: Integers, points: _Points) -> tuple[Floats, Floats, Floats, Floats]:
         """For relative changes of the variances: dof, explained squares, and expected and true curvature."""
-        inverse, members = inverses(np.ascontiguousarray(points.root[:, :-1, :-1])), self.membership
+        inverse = inverses(np.ascontiguousarray(points.root[:, :-1, :-1]))
+        members = self.membership
         draws = (
             times(inverse, points.root[:, :-1, -1]) / np.sqrt(self.noise_variance(chosen, points))[:, None]
         )
-        spread, design = inverse @ inverse.mT, self.design[chosen] * self.deviations(points.ratios)
+        spread = inverse @ inverse.mT
+        design = self.design[chosen] * self.deviations(points.ratios)
         leverage = 1 - diagonals(spread)
         faint = np.einsum("gij,gij->gj", design @ spread, design)  # where 1 − H⁻¹ cancels, this does not
-        hat, own = -spread, np.arange(len(members))
+        hat = -spread
+        own = np.arange(len(members))
         hat[:, own, own] = np.where(leverage < 1e-5, faint, leverage)
-        dof, explained = diagonals(hat) @ members, draws**2 @ members
+        dof = diagonals(hat) @ members
+        explained = draws**2 @ members
         expected = members.T @ hat**2 @ members
         observed = 2 * members.T @ (hat * _outer(draws)) @ members - expected
         if self.problems.variance is None:
             rows = self.rows[chosen, None, None]
-            expected, observed = expected - _outer(dof) / rows, observed - _outer(explained) / rows
+            expected = expected - _outer(dof) / rows
+            observed = observed - _outer(explained) / rows
         return dof, explained, expected, observed
 
 
@@ -124,15 +134,22 @@ def _bounded_steps(slope: Floats, curvature: Floats, lowest: Floats, free: Flags
     count, size = slope.shape
     is_convex = np.asarray(((diagonals(curvature) > 0) | ~free).all(axis=1))
     scale = np.sqrt(np.where(free & is_convex[:, None], diagonals(curvature), 1.0))
-    identity, upper = np.eye(size), np.triu_indices(size)
-    curvature, slope, lowest = curvature / _outer(scale) + 1e-9 * identity, slope / scale, lowest * scale
-    step, free, pending = np.zeros((count, size)), free.copy(), np.flatnonzero(is_convex)
+    identity = np.eye(size)
+    upper = np.triu_indices(size)
+    curvature = curvature / _outer(scale) + 1e-9 * identity
+    slope = slope / scale
+    lowest = lowest * scale
+    step = np.zeros((count, size))
+    free = free.copy()
+    pending = np.flatnonzero(is_convex)
     while len(pending):
-        own, held = free[pending], np.where(free[pending], 0.0, step[pending])
+        own = free[pending]
+        held = np.where(free[pending], 0.0, step[pending])
         matrices = np.where(own[:, :, None] & own[:, None], curvature[pending], identity)
         root = cholesky(np.ascontiguousarray(matrices[:, *upper]), size)
         is_convex[pending] &= diagonals(root).all(axis=1)
-        inverse, pull = inverses(root), (slope[pending] + times(curvature[pending], held)) * own
+        inverse = inverses(root)
+        pull = (slope[pending] + times(curvature[pending], held)) * own
         found = held - times(inverse, times(inverse.mT, pull))
         passed = own & (found < lowest[pending])
         step[pending], free[pending] = np.where(passed, lowest[pending], found), own & ~passed
@@ -144,14 +161,16 @@ def _bounded_steps(slope: Floats, curvature: Floats, lowest: Floats, free: Flags
 def _steps(surfaces: _Surfaces, chosen: Integers, points: _Points, near: Flags) -> tuple[Floats, Floats]:
     """The relative change of each variance, and the fall in cost that it promises."""
     dof, explained, expected, observed = surfaces.slopes(chosen, points)
-    slope, ratios = dof - explained, points.ratios
+    slope = dof - explained
+    ratios = points.ratios
     # Weights that the data still determines may shrink a long way, but only faint ones may vanish.
     cautious = np.where(dof > 0.3, 0.1 * np.minimum(explained / np.maximum(dof, 0.3), 1.0), 0.0)
     lowest = np.maximum(cautious, _SMALLEST / ratios) - 1.0
     free = ~((lowest > -1e-3) & (slope >= 0)) & ~((ratios >= surfaces.largest) & (slope < 0))
     free &= surfaces.is_informed[chosen] & (dof > 1e-13 * np.minimum(ratios, 1.0))
     plain = np.maximum(np.abs(diagonals(expected)), dof**2 / surfaces.sizes) + 1e-300
-    step, pending = np.maximum(-slope / plain, lowest) * free, np.asarray(free.any(axis=1))
+    step = np.maximum(-slope / plain, lowest) * free
+    pending = np.asarray(free.any(axis=1))
     for curvature, applies in ((observed, near), (expected, True)):
         tried = np.flatnonzero(pending & applies)
         found, descends = _bounded_steps(slope[tried], curvature[tried], lowest[tried], free[tried])
@@ -162,12 +181,14 @@ def _steps(surfaces: _Surfaces, chosen: Integers, points: _Points, near: Flags) 
 def _descended(surfaces: _Surfaces, groups: Integers, first: Floats, near: bool) -> tuple[_Points, Flags]:
     """Each group's local optimum, and whether its steps failed to converge."""
     points = surfaces.at(groups, first)
-    promised, polished = np.full(len(groups), 0.0 if near else np.inf), np.zeros(len(groups))
+    promised = np.full(len(groups), 0.0 if near else np.inf)
+    polished = np.zeros(len(groups))
     moving = np.arange(len(groups))
     for _ in range(_MOST_STEPS):
         if not len(moving):
             break
-        chosen, old = groups[moving], points.take(moving)
+        chosen = groups[moving]
+        old = points.take(moving)
         step, gain = _steps(surfaces, chosen, old, near=promised[moving] < 3.0)
         exactness = np.sqrt(np.maximum(surfaces.total[chosen] / old.misfit, 1.0))
         rounding = 1e-10 + 1e-14 * surfaces.rows[chosen] * exactness
@@ -189,7 +210,8 @@ def _descended(surfaces: _Surfaces, groups: Integers, first: Floats, near: bool)
 
 def tuned_evidence(problems: Problems, factors: PriorFactors, ratios: Floats | None = None) -> Tuned:
     """Each group at its best precisions. Searches start at any `ratios` that are not NaN, and leave their own."""
-    surfaces, every = _Surfaces(problems, factors), np.arange(len(problems.rows))
+    surfaces = _Surfaces(problems, factors)
+    every = np.arange(len(problems.rows))
     is_warm = ratios is not None and not np.isnan(ratios).any()
     first = ratios if is_warm and ratios is not None else surfaces.first_guess()
     points, unsettled = _descended(surfaces, every, first, near=is_warm)

@@ -13,12 +13,14 @@ _MOST_UNROLLED = 6
 @compiled
 def _rotate_in(packed: Floats, which: int, row: Floats) -> None:
     """Give the R of a QR, packed[which], one more row, by Givens rotations. The row is overwritten."""
-    size, at = len(row), 0
+    size = len(row)
+    at = 0
     for i in range(size):
         square = row[i] * row[i]
         if square != 0.0:
             length = np.sqrt(packed[which, at] * packed[which, at] + square)
-            cosine, sine = packed[which, at] / length, row[i] / length
+            cosine = packed[which, at] / length
+            sine = row[i] / length
             packed[which, at] = length
             for j in range(i + 1, size):
                 old = packed[which, at + j - i]
@@ -55,11 +57,16 @@ def add_lags(rows: Floats, before: Floats, entries: Integers, lags: Floats, colu
     size = len(columns) if len(columns) else rows.shape[1]
     half = np.uint64(size * (size + 1) // 2)
     for row in range(len(rows)):
-        own, z, earlier, at = lags[entries[row]], rows[row], before[row], np.uint64(0)
+        own = lags[entries[row]]
+        z = rows[row]
+        earlier = before[row]
+        at = np.uint64(0)
         for i in range(size):
-            now, then = z[i], earlier[i]
+            now = z[i]
+            then = earlier[i]
             for j in range(np.uint64(i), np.uint64(size)):
-                other_now, other_then = z[j], earlier[j]
+                other_now = z[j]
+                other_then = earlier[j]
                 own[at] += now * other_now + then * other_then
                 own[half + at] += (now - then) * (other_now - other_then)
                 at += np.uint64(1)
@@ -124,18 +131,21 @@ def whiten(
 
     With a = rho^gap, (z − az′)²/(1 − a²) = z² − a(z² + z′²)/(1 + a) + a(z − z′)²/(1 − a²).
     """
-    row, width = np.empty(size), sums.shape[1] - 2
+    row = np.empty(size)
+    width = sums.shape[1] - 2
     for which, group in enumerate(groups):
         for entry in range(starts[group], starts[group + 1]):
             a = rhos[which] ** gaps[entry] if gaps[entry] <= longest else 0.0
             variance = (1 - a) * (1 + a)
             sums[which, width + 1] += lags[entry, -1] * np.log(variance)
             if not is_root:
-                ends, change = a / (1 + a), a / variance
+                ends = a / (1 + a)
+                change = a / variance
                 for at in range(width):
                     sums[which, at] += change * lags[entry, width + at] - ends * lags[entry, at]
                 continue
-            at, scale = 0, 1 / np.sqrt(variance)
+            at = 0
+            scale = 1 / np.sqrt(variance)
             for i in range(2 * size):
                 for j in range(size):
                     now = lags[entry, at + j - i] if j >= i else 0.0
@@ -169,7 +179,8 @@ def cholesky(packed: Floats, size: int) -> Floats:
 @compiled
 def unpacked_roots(packed: Floats, size: int, features: int) -> Floats:
     """Each packed R, which is overwritten, with a row of zeros for a feature that adds nothing to those before."""
-    roots, row = np.zeros((len(packed), size, size)), np.empty(size)
+    roots = np.zeros((len(packed), size, size))
+    row = np.empty(size)
     for which in range(len(packed)):
         at = 0
         for i in range(size):
@@ -190,7 +201,8 @@ def unpacked_roots(packed: Floats, size: int, features: int) -> Floats:
 @compiled
 def inverses(upper: Floats) -> Floats:
     """The inverse of each upper triangle, in which a zero on the diagonal counts as a one."""
-    result, size = np.zeros(upper.shape), upper.shape[1]
+    result = np.zeros(upper.shape)
+    size = upper.shape[1]
     for which in range(len(upper)):
         for i in range(size - 1, -1, -1):
             scale = 1 / upper[which, i, i] if upper[which, i, i] != 0.0 else 1.0
@@ -210,7 +222,8 @@ def squared_norms(packed: Floats, groups: Integers, features: Floats) -> Floats:
     result = np.zeros((packed.shape[1], rows))
     for target in range(len(result)):
         for row in range(rows):
-            group, at = groups[row], 0
+            group = groups[row]
+            at = 0
             for i in range(size):
                 value = 0.0
                 for j in range(i, size):

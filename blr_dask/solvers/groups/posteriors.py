@@ -52,7 +52,8 @@ class GroupPosteriors:
         """The variance of row·w for each row, which may be a sum of rows, under its group's posterior."""
         from blr_dask.solvers.groups.loops import squared_norms  # which loads the compiler
 
-        result, root = np.empty(len(groups)), np.ascontiguousarray(self.root[:, target : target + 1])
+        result = np.empty(len(groups))
+        root = np.ascontiguousarray(self.root[:, target : target + 1])
         for batch in batches(*rows.shape):
             result[batch] = squared_norms(root, groups[batch].copy(), rows[batch].T.toarray("C"))[0]
         return result

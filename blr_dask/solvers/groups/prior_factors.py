@@ -7,7 +7,8 @@ import numpy as np
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.solvers.structure import Scales, Structure
 
-_MOST_MONOMIALS, _HIGHEST_DEGREE = 200, 8
+_MOST_MONOMIALS = 200
+_HIGHEST_DEGREE = 8
 
 
 class PriorFactors:
@@ -18,7 +19,8 @@ class PriorFactors:
     """
 
     def __init__(self, structure: Structure) -> None:
-        self._structure, self._count = structure, structure.shrunk_count
+        self._structure = structure
+        self._count = structure.shrunk_count
         random = np.random.default_rng(0)
         base = random.uniform(0.1, 0.9, self._count)
         groups = structure.groups(Scales(base, base))
@@ -45,7 +47,8 @@ class PriorFactors:
 
     def _interpolated(self, base: Floats, random: np.random.Generator) -> Floats | None:
         """The coefficients of the polynomial that also fits the points to spare; None if there is none."""
-        factor, used = self._asked(base, base), self._used_means(base)
+        factor = self._asked(base, base)
+        used = self._used_means(base)
         for degree in range(1, _HIGHEST_DEGREE + 1):
             self._monomials += combinations_with_replacement(used.tolist(), degree)
             if len(self._monomials) > _MOST_MONOMIALS:
@@ -59,5 +62,6 @@ class PriorFactors:
         return None
 
     def _used_means(self, base: Floats) -> Integers:
-        factor, moved = self._asked(base, base), base * (1 - np.eye(self._count) / 2)
+        factor = self._asked(base, base)
+        moved = base * (1 - np.eye(self._count) / 2)
         return np.flatnonzero([not np.array_equal(self._asked(each, base), factor) for each in moved])

@@ -136,7 +136,8 @@ def tuned_normal(problems: Problems, mean: Floats, factor: Floats) -> Tuned:
     """Under N(mean, factor·factorᵀ), which the noise variance does not scale."""
     left, values, _ = np.linalg.svd(problems.design @ factor)
     along = times(left.mT, problems.response - problems.design @ mean) ** 2
-    signal, rest = values**2, np.maximum(problems.rest, problems.resolution)
+    signal = values**2
+    rest = np.maximum(problems.rest, problems.resolution)
     if problems.variance:
         variance = np.full(len(rest), problems.variance)
     else:
@@ -149,14 +150,18 @@ def tuned_normal(problems: Problems, mean: Floats, factor: Floats) -> Tuned:
 
 def _best_noise_variance(signal: Floats, along: Floats, rest: Floats, rows: Floats) -> Floats:
     """There can be several peaks, so a grid finds the highest, and bisection of the slope its top."""
-    signal, along = np.ascontiguousarray(signal.T), np.ascontiguousarray(along.T)
-    lowest, highest = np.log(rest / rows) - 0.5, np.log(rest + along.sum(axis=0)) + 1
-    best, least = lowest, np.full(len(rest), np.inf)
+    signal = np.ascontiguousarray(signal.T)
+    along = np.ascontiguousarray(along.T)
+    lowest = np.log(rest / rows) - 0.5
+    highest = np.log(rest + along.sum(axis=0)) + 1
+    best = lowest
+    least = np.full(len(rest), np.inf)
     for rise in np.arange(0, np.max(highest - lowest, initial=0), 0.25):
         variance = np.exp(lowest + rise)
         spread = np.sum(np.log1p(signal / variance) + along / (signal + variance), axis=0)
         cost = rows * (lowest + rise) + rest / variance + spread
-        best, least = np.where(cost < least, lowest + rise, best), np.minimum(cost, least)
+        best = np.where(cost < least, lowest + rise, best)
+        least = np.minimum(cost, least)
     for step in 0.125 * 0.5 ** np.arange(44):
         variance = np.exp(best)
         share = variance / (signal + variance)
@@ -168,7 +173,8 @@ def _best_noise_variance(signal: Floats, along: Floats, rest: Floats, rows: Floa
 def weights(problems: Problems, tuned: Tuned) -> Weights:
     """The posterior under a tuned prior."""
     if tuned.mean is None or tuned.factor is None:
-        inverse, present = inverses(np.ascontiguousarray(problems.upper)), problems.is_present[:, None]
+        inverse = inverses(np.ascontiguousarray(problems.upper))
+        present = problems.is_present[:, None]
         null = None if present.all() else inverse * ~present
         found = Weights(times(inverse, problems.column), inverse * present, problems.rank.astype(float), null)
     else:
@@ -185,7 +191,8 @@ def _shrunk(problems: Problems, prior_mean: Floats, prior_factor: Floats) -> Wei
     dof = problems.first + inverse.shape[1] - column_squares(inverse).sum(axis=1)
     # Given the other weights, the intercept is normal about the value that suits them best.
     if problems.first:
-        pivot, lead = problems.upper[:, :1, 0], problems.upper[:, :1, 1:]
+        pivot = problems.upper[:, :1, 0]
+        lead = problems.upper[:, :1, 1:]
         mean = np.hstack([(problems.column[:, :1] - times(lead, mean)) / pivot, mean])
         top = np.hstack([np.ones_like(pivot), -(lead @ factor)[:, 0]]) / pivot
         factor = np.pad(factor, ((0, 0), (1, 0), (1, 0)))

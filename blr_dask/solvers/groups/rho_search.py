@@ -10,13 +10,16 @@ Cost = Callable[[Floats, Integers], Floats]  # at a point for each of some group
 
 _GRID = np.array([-6, -5, -4, -3, -2, -0.7, 0, 0.7, 1.5, 3, 4, 5, 6])
 _FIRST_TRIED = range(4, 10)  # the others only by groups whose least lies that way
-_TOLERANCE, _CLOSE, _MOST_STEPS = 3e-7, 1e-2, 60
+_TOLERANCE = 3e-7
+_CLOSE = 1e-2
+_MOST_STEPS = 60
 _GOLDEN = (3 - 5**0.5) / 2
 
 
 def least(cost: Cost, groups: Integers) -> Floats:
     """Where each group's cost is least."""
-    last, costs = len(_GRID) - 1, np.full((len(_GRID), len(groups)), np.inf)
+    last = len(_GRID) - 1
+    costs = np.full((len(_GRID), len(groups)), np.inf)
     for place in _FIRST_TRIED:
         costs[place] = cost(np.full(len(groups), _GRID[place]), groups)
     outwards = [(place, place - 1) for place in range(_FIRST_TRIED.stop, last + 1)]
@@ -25,7 +28,8 @@ def least(cost: Cost, groups: Integers) -> Floats:
         if (at_edge := costs.argmin(axis=0) == inner).any():
             costs[place, at_edge] = cost(np.full(at_edge.sum(), _GRID[place]), groups[at_edge])
     best = costs.argmin(axis=0)
-    found, inside = _GRID[best], np.flatnonzero((best > 0) & (best < last))
+    found = _GRID[best]
+    inside = np.flatnonzero((best > 0) & (best < last))
     places = best[inside] + np.array([[0], [-1], [1]])
     found[inside] = _refined(cost, groups[inside], _GRID[places], costs[places, inside])
     return found
@@ -36,12 +40,14 @@ def _refined(cost: Cost, groups: Integers, points: Floats, costs: Floats) -> Flo
 
     SciPy's elementwise minimiser takes twice the evaluations, since it goes on until the enclosure is narrow.
     """
-    found, moving = points[0].copy(), np.arange(len(groups))
+    found = points[0].copy()
+    moving = np.arange(len(groups))
     low, high = points[1], points[2]
     latest = before_latest = high - low
     for _ in range(_MOST_STEPS):
         order = np.argsort(costs, axis=0, kind="stable")[:3]
-        points, costs = np.take_along_axis(points, order, 0), np.take_along_axis(costs, order, 0)
+        points = np.take_along_axis(points, order, 0)
+        costs = np.take_along_axis(costs, order, 0)
         best, (near, far), (near_rise, far_rise) = points[0], points[1:] - points[0], costs[1:] - costs[0]
         with np.errstate(divide="ignore", invalid="ignore"):
             step = (near_rise * far**2 - far_rise * near**2) / (near_rise * far - far_rise * near) / 2

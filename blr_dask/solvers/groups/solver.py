@@ -132,10 +132,12 @@ class GroupSolver:
         return np.tanh(least(cost, groups)).round(5)
 
     def _solved(self, statistic: GroupStatistic) -> Solved:
-        every, rhos = np.arange(len(statistic.keys)), np.full(len(statistic.keys), self.rho or 0.0)
+        every = np.arange(len(statistic.keys))
+        rhos = np.full(len(statistic.keys), self.rho or 0.0)
         batches = self._problems(statistic, every, rhos)
         enough = self._has_enough(statistic, batches[0])
-        groups, is_searched = every[enough], enough & ~np.all([each.is_exact for each in batches], axis=0)
+        groups = every[enough]
+        is_searched = enough & ~np.all([each.is_exact for each in batches], axis=0)
         loss = 1.0 if statistic.is_root else max(self._loss(each, enough) for each in batches)
         if self.rho is None and is_searched.any():
             rhos[is_searched] = self._best_rhos(statistic, every[is_searched])
@@ -164,7 +166,8 @@ class GroupSolver:
 
     def _loss(self, problems: Problems, chosen: Flags) -> float:
         """Splines and levels depend on the intercept exactly, which does no harm, as do any features in few rows."""
-        squares, pivots = column_squares(problems.upper), diagonals(problems.upper) ** 2
+        squares = column_squares(problems.upper)
+        pivots = diagonals(problems.upper) ** 2
         has_spare = problems.rows > problems.rank
         matters = problems.is_present | (self.structure.dense & has_spare[:, None])
         if not self._is_flat:  # the prior then holds weights of a bounded size
@@ -176,7 +179,8 @@ class GroupSolver:
 
     def _figures(self, problems: Problems, tuned: Tuned, found: Weights) -> dict[str, Floats]:
         """One target's part of the posteriors. Where features are dependent, the weights are of least norm."""
-        unshift, deviation = self.structure.unshift.toarray(), np.sqrt(tuned.noise_variance)[:, None]
+        unshift = self.structure.unshift.toarray()
+        deviation = np.sqrt(tuned.noise_variance)[:, None]
         both = unshift @ np.concatenate([found.mean[..., None], found.factor], axis=2)
         if found.null is not None:
             lacking = found.null.any(axis=(1, 2))

@@ -8,7 +8,8 @@ from blr_dask.arrays.block import Floats, Integers
 from blr_dask.arrays.numbering import Numbering, with_room
 from blr_dask.solvers.groups import loops
 
-_ROWS, _LOG_DET = -2, -1
+_ROWS = -2
+_LOG_DET = -1
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,11 @@ class GroupAccumulator:
     """Adds up rows (count, size), and other statistics, by the key of their group."""
 
     def __init__(self, size: int, is_root: bool) -> None:
-        self._size, self._is_root, self._columns = size, is_root, loops.unrolled(size)
-        self._groups, self._entries = Numbering(), Numbering()
+        self._size = size
+        self._is_root = is_root
+        self._columns = loops.unrolled(size)
+        self._groups = Numbering()
+        self._entries = Numbering()
         self._sums = np.zeros((0, size * (size + 1) // 2 + 2))
         self._lags = np.zeros((0, size * (2 * size + 1) + 1 if is_root else size * (size + 1) + 1))
 
@@ -118,8 +122,10 @@ class GroupAccumulator:
         if not (follows := gaps > 0).all():
             self.add(keys[gaps == 0], rows[gaps == 0])
             chosen = np.flatnonzero(follows)
-            keys, gaps = keys[chosen], gaps[chosen]
-            rows, before = rows.take(chosen, axis=0), before.take(chosen, axis=0)
+            keys = keys[chosen]
+            gaps = gaps[chosen]
+            rows = rows.take(chosen, axis=0)
+            before = before.take(chosen, axis=0)
         groups = self._group_numbers(keys)
         entries = self._entry_numbers(groups, gaps)
         if self._is_root:

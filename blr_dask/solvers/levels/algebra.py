@@ -23,9 +23,11 @@ def applied(blocks: Floats, vectors: Floats) -> Floats:
 
 def inverse_roots(blocks: Floats) -> tuple[Floats, float] | None:
     """Triangular X with XXᵀ = each block's inverse, and the sum of the log determinants; None if not definite."""
-    roots, log_det = np.zeros(blocks.shape), 0.0
+    roots = np.zeros(blocks.shape)
+    log_det = 0.0
     for j in range(len(blocks)):
-        earlier, column = roots[:j, :j], roots[: j + 1, j]
+        earlier = roots[:j, :j]
+        column = roots[: j + 1, j]
         overlaps = applied(transposed(earlier), blocks[:j, j])
         pivots = blocks[j, j] - np.sum(overlaps**2, axis=0)
         if not (pivots > 0).all():
@@ -54,7 +56,8 @@ def quadratics(links: sparse.csr_array, matrix: Floats, width: int) -> Floats:
     """Each level's C·matrix·Cᵀ, as (k, k, levels). A symmetric `matrix` leaves out the targets."""
     from blr_dask.solvers.levels import loops
 
-    half, padded = np.zeros((width, width, links.shape[0] // width)), np.zeros((links.shape[1],) * 2)
+    half = np.zeros((width, width, links.shape[0] // width))
+    padded = np.zeros((links.shape[1],) * 2)
     padded[: len(matrix), : len(matrix)] = matrix
     loops.add_quadratics(_arrays(links), (0,) * width, padded, half)
     return half + transposed(half)

@@ -12,7 +12,9 @@ from blr_dask.statistics.by_level import LevelStatistic, block_diagonal
 from blr_dask.statistics.layout import LevelLayout
 from blr_dask.statistics.statistic import Statistic
 
-_FEWEST_DRAWS, _MOST_DRAWS, _ROOT_ENTRIES = 32, 128, 2**24
+_FEWEST_DRAWS = 32
+_MOST_DRAWS = 128
+_ROOT_ENTRIES = 2**24
 _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
 
 
@@ -42,9 +44,12 @@ class LevelCovariance(Covariance):
 
     def _divided(self, rows: Rows) -> tuple[sparse.csr_array, sparse.csr_array, Integers]:
         """For rows (x, z): x − zWC, zU over the levels that they touch, and those levels."""
-        entries, width = sparse.coo_array(rows), self.layout.width
-        places, count = self.layout.places[entries.col], entries.shape[0]
-        own, other = places < 0, places >= 0
+        entries = sparse.coo_array(rows)
+        width = self.layout.width
+        places = self.layout.places[entries.col]
+        count = entries.shape[0]
+        own = places < 0
+        other = places >= 0
         rest = sparse.csr_array(
             (entries.data[other], (entries.row[other], places[other])), (count, self.links.shape[1])
         )
@@ -56,12 +61,15 @@ class LevelCovariance(Covariance):
         return rest[:, : len(self.factor)], local, levels
 
     def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
-        centre, own_centre, own_square = np.zeros(self.factor.shape[1]), None, 0.0
+        centre = np.zeros(self.factor.shape[1])
+        own_centre = None
+        own_square = 0.0
         if about is not None:
             own_centre = applied(transposed(self.roots), about[self.layout.owned()].T)
             carried = self.links.T @ applied(self.roots, own_centre).T.ravel()
             rest = self.layout.rest[: len(self.factor)]
-            centre, own_square = (about[rest] - carried[: len(rest)]) @ self.factor, np.sum(own_centre**2)
+            centre = (about[rest] - carried[: len(rest)]) @ self.factor
+            own_square = np.sum(own_centre**2)
         result = np.empty(rows.shape[0])
         for batch in batches(len(result), max(len(centre), 64)):
             reduced, local, levels = self._divided(rows[batch])
@@ -78,15 +86,19 @@ class LevelCovariance(Covariance):
             rows if others is rows else sparse.vstack([sparse.csr_array(rows), sparse.csr_array(others)])
         )
         reduced, local, _ = self._divided(stacked)
-        spread, first = reduced @ self.factor, 0 if others is rows else count
+        spread = reduced @ self.factor
+        first = 0 if others is rows else count
         result = spread[:count] @ spread[first:].T
         shared = sparse.coo_array(local[:count] @ local[first:].T)
         result[shared.row, shared.col] += shared.data
         return result
 
     def draws(self, random: np.random.Generator, count: int) -> Floats:
-        rest, owned, roots = self.layout.rest[: len(self.factor)], self.layout.owned().T, self.roots
-        result, padded = np.empty((count, self._size)), np.zeros(self.links.shape[1])
+        rest = self.layout.rest[: len(self.factor)]
+        owned = self.layout.owned().T
+        roots = self.roots
+        result = np.empty((count, self._size))
+        padded = np.zeros(self.links.shape[1])
         for draw in result:
             draw[rest] = padded[: len(rest)] = self.factor @ random.standard_normal(self.factor.shape[1])
             carried = applied(transposed(roots), (self.links @ padded).reshape(-1, len(roots)).T)
@@ -95,9 +107,11 @@ class LevelCovariance(Covariance):
 
     def dof(self, statistic: Statistic) -> Floats:
         assert isinstance(statistic, LevelStatistic)
-        size, covariance = len(self.factor), self.factor @ self.factor.T
+        size = len(self.factor)
+        covariance = self.factor @ self.factor.T
         blocks = statistic.on_levels(np.arange(self.layout.count)).blocks.transpose(1, 2, 0)
-        inner, result = product(self.roots, transposed(self.roots)), np.empty(self._size)
+        inner = product(self.roots, transposed(self.roots))
+        result = np.empty(self._size)
         reduced = (statistic.matrix - sandwich(self.links, inner))[:size, :size]
         result[self.layout.rest[:size]] = np.einsum("ij,ij->i", covariance, reduced)
         alone = product(inner, blocks)

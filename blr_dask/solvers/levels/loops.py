@@ -35,12 +35,16 @@ def _gather(
 @compiled
 def add_sandwich(links: Links, lines: tuple[int, ...], middle: Floats, half: Floats) -> None:
     """Make half + halfᵀ gain CᵀWC, for the symmetric blocks W in `middle` (k, k, levels)."""
-    width, size = len(lines), len(half)
-    places, columns, values = np.full(size, -1), np.empty(size, np.uint32), np.empty((size, width))
+    width = len(lines)
+    size = len(half)
+    places = np.full(size, -1)
+    columns = np.empty(size, np.uint32)
+    values = np.empty((size, width))
     weighted = np.empty(width)
     for level in range(middle.shape[2]):
         for i in range(_gather(links, lines, level, places, columns, values)):
-            own, row = 0.0, columns[i]
+            own = 0.0
+            row = columns[i]
             for a in range(width):
                 total = 0.0
                 for b in range(width):
@@ -58,8 +62,11 @@ def add_sandwich(links: Links, lines: tuple[int, ...], middle: Floats, half: Flo
 @compiled
 def add_quadratics(links: Links, lines: tuple[int, ...], matrix: Floats, half: Floats) -> None:
     """Make each block of `half` (k, k, levels) plus its transpose gain that level's C·matrix·Cᵀ."""
-    width, size = len(lines), len(matrix)
-    places, columns, values = np.full(size, -1), np.empty(size, np.uint32), np.empty((size, width))
+    width = len(lines)
+    size = len(matrix)
+    places = np.full(size, -1)
+    columns = np.empty(size, np.uint32)
+    values = np.empty((size, width))
     for level in range(half.shape[2]):
         for i in range(_gather(links, lines, level, places, columns, values)):
             row = columns[i]

@@ -59,9 +59,11 @@ class LevelProblem:
 
     def parts(self, factor: sparse.sparray) -> list[Part]:
         """A factor over the shrunk weights, divided between the levels and the rest."""
-        layout, entries = self.statistic.layout, sparse.coo_array(factor)
+        layout = self.statistic.layout
+        entries = sparse.coo_array(factor)
         places = layout.places[entries.row + self.first]
-        is_own, is_first = places < 0, (places < 0) & (~places < layout.width)
+        is_own = places < 0
+        is_first = (places < 0) & (~places < layout.width)
         parts = []
         if is_own.any():
             template = _compact(entries, is_first, ~places, layout.width)
@@ -85,7 +87,8 @@ def _compact(entries: sparse.coo_array, chosen: np.ndarray, rows: Integers, heig
 
 
 def _part(factor: sparse.csc_array, gram: Floats, is_by_level: bool, has_intercept: bool = False) -> Part:
-    size, pairs = factor.shape[0], sparse.coo_array(factor @ factor.T)
+    size = factor.shape[0]
+    pairs = sparse.coo_array(factor @ factor.T)
     squares = float(pairs.data @ gram[pairs.row, pairs.col])
     if has_intercept:
         squares -= float(np.sum((gram[0, :size] @ factor) ** 2) / gram[0, 0])

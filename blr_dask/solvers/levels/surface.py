@@ -69,10 +69,13 @@ class LevelSurface(Surface[LevelPoint]):
     largest = LARGEST_IN_GRAM
 
     def __init__(self, problem: LevelProblem, parts: Sequence[Part]) -> None:
-        self._problem, self._links = problem, problem.statistic.links
-        self.rows, self.variance = max(problem.totals.free_rows, 1), problem.totals.variance
+        self._problem = problem
+        self._links = problem.statistic.links
+        self.rows = max(problem.totals.free_rows, 1)
+        self.variance = problem.totals.variance
         is_own = np.array([part.is_by_level for part in parts])
-        self._own, self._others = np.flatnonzero(is_own), np.flatnonzero(~is_own)
+        self._own = np.flatnonzero(is_own)
+        self._others = np.flatnonzero(~is_own)
         self._widths = np.array([part.factor.shape[1] for part in parts])
         self.sizes = self._widths * np.where(is_own, problem.statistic.layout.count, 1)
         self.units = np.array([part.squares for part in parts])
@@ -82,7 +85,8 @@ class LevelSurface(Surface[LevelPoint]):
         self._factor = sparse.hstack([none, *(factors[at] for at in self._others)], format="csc")
         # Its shape is (groups, columns).
         self._members = np.repeat(np.eye(len(self._own)), self._widths[self._own], axis=1)
-        blocks, template = problem.statistic.blocks, self._template
+        blocks = problem.statistic.blocks
+        template = self._template
         self._own_gram = np.ascontiguousarray(
             np.einsum("ia,lij,jb->abl", template, blocks, template, optimize=True)
         )
@@ -104,13 +108,18 @@ class LevelSurface(Surface[LevelPoint]):
         return _Levels(template, gram, found[0], np.tensordot(template, found[0], 1), found[1])
 
     def at(self, ratios: Floats) -> LevelPoint | None:
-        problem, size, target = self._problem, self._problem.size, self._problem.target
+        problem = self._problem
+        size = self._problem.size
+        target = self._problem.target
         if (levels := self._levels(ratios)) is None:
             return None
         reduced = problem.statistic.matrix - sandwich(
             self._links, product(levels.roots, transposed(levels.roots))
         )
-        lift, pivot, weights, log_det = self._factor, np.inf, np.zeros(size), levels.log_det
+        lift = self._factor
+        pivot = np.inf
+        weights = np.zeros(size)
+        log_det = levels.log_det
         if problem.first:
             if not (pivot := reduced[0, 0]) > 0:
                 return None
@@ -121,7 +130,8 @@ class LevelSurface(Surface[LevelPoint]):
         deviations = np.repeat(np.sqrt(ratios[self._others]), self._widths[self._others])
         gram = (self._factor.T @ (self._factor.T @ reduced[:size, :size]).T).T
         moment = deviations * (reduced[target, :size] @ self._factor)
-        upper, draws = np.zeros((0, 0)), np.zeros(0)
+        upper = np.zeros((0, 0))
+        draws = np.zeros(0)
         if len(gram):
             matrix = gram * deviations * deviations[:, None]
             matrix[np.diag_indices_from(matrix)] += 1.0
@@ -164,8 +174,12 @@ class LevelSurface(Surface[LevelPoint]):
         return product(inverse, point.levels.gram), lost, carriers
 
     def slopes(self, point: LevelPoint) -> Slopes:
-        own, others, members, size = self._own, self._others, self._members, self._problem.size
-        count, widths = len(self.sizes), self._widths[others]
+        own = self._own
+        others = self._others
+        members = self._members
+        size = self._problem.size
+        count = len(self.sizes)
+        widths = self._widths[others]
         found = Slopes(np.zeros(count), np.zeros(count), np.zeros((count, count)), np.zeros((count, count)))
         inverse = lapack.dpotri(point.upper)[0] if len(others) else point.upper
         joint = point.lift @ (inverse + np.triu(inverse, 1).T)  # the covariance of the rest with its u
@@ -177,12 +191,15 @@ class LevelSurface(Surface[LevelPoint]):
             found.dof[others], found.explained[others], found.squares[among], found.products[among] = of_rest
 
         alone, lost, carriers = self._own_leverages(point, covariance)
-        draws, among = point.own_draws, np.ix_(own, own)
+        draws = point.own_draws
+        among = np.ix_(own, own)
         found.dof[own] = members @ np.einsum("iil->i", alone - lost)
         found.explained[own] = members @ squares(draws)
         found.squares[among] = members @ np.einsum("ijl,ijl->ij", alone, alone - 2 * lost) @ members.T
         found.products[among] = members @ np.einsum("il,ijl,jl->ij", draws, alone, draws) @ members.T
-        owners, pulls, couplings = np.repeat(np.arange(len(others)), widths), [], []
+        owners = np.repeat(np.arange(len(others)), widths)
+        pulls = []
+        couplings = []
         for group, chosen in zip(own, members > 0, strict=True):
             carrier = carriers[:, chosen]
             pulls.append((self._links.T @ applied(carrier, draws[chosen]).T.ravel())[:size])
@@ -222,7 +239,9 @@ class LevelSurface(Surface[LevelPoint]):
         figures: Mapping[str, Any] | None = None,
     ) -> Posterior:
         """The posterior at a point, without a prior for unseen levels."""
-        problem, totals, layout = self._problem, self._problem.totals, self._problem.statistic.layout
+        problem = self._problem
+        totals = self._problem.totals
+        layout = self._problem.statistic.layout
         mean = np.empty(len(structure.dense))
         mean[problem.rest], mean[layout.owned()] = point.weights, (point.levels.template @ point.own_draws).T
         mean[: problem.first] += totals.target_shift

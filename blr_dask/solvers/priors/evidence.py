@@ -37,7 +37,8 @@ class Evidence(Prior):
             return _without_groups(problem, structure)
         surface = DenseSurface(problem, design, _sizes(groups))
         found = search(surface, _start(groups, earlier), is_rough=self._is_rough)
-        variance, relative = surface.noise_variance(found.point), found.point.ratios / surface.units
+        variance = surface.noise_variance(found.point)
+        relative = found.point.ratios / surface.units
         factor = _joined(groups, relative)
         shrunk = surface.shrunk(found.point, factor)
         unsettled = () if is_exact(problem, problem.rss(shrunk.mean)) else found.unsettled
@@ -61,7 +62,8 @@ class Evidence(Prior):
     def solve_by_level(
         self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
     ) -> Posterior:
-        groups, parts = [], []
+        groups = []
+        parts = []
         for group in structure.groups(problem.scales()):
             for part in problem.parts(group.factor):
                 if part.has_evidence:
@@ -90,8 +92,10 @@ def _informed(problem: Problem, structure: Structure) -> tuple[list[Group], Floa
     groups = structure.groups(problem.scales())
     if not groups:
         return [], problem.design
-    factor, sizes = _joined(groups), _sizes(groups)
-    design, bounds = problem.design @ factor, problem.column_norms()[structure.shrunk] @ abs(factor)
+    factor = _joined(groups)
+    sizes = _sizes(groups)
+    design = problem.design @ factor
+    bounds = problem.column_norms()[structure.shrunk] @ abs(factor)
     owners = np.repeat(np.arange(len(groups)), sizes)
     has_evidence = np.bincount(owners, squares(design.T)) > 1e-26 * np.bincount(owners, bounds**2)
     chosen = [group for group, flag in zip(groups, has_evidence, strict=True) if flag]

@@ -15,7 +15,9 @@ from blr_dask.solvers.problem import EPSILON, Problem
 from blr_dask.solvers.structure import Structure
 
 # Singular values of the scaled columns: below these a direction is absent, or is only rounding in ΦᵀΦ.
-_ABSENT_IN_ROOT, _ABSENT_IN_GRAM, _ROUNDING_IN_GRAM = 1e-12, 3e-6, 3e-7
+_ABSENT_IN_ROOT = 1e-12
+_ABSENT_IN_GRAM = 3e-6
+_ROUNDING_IN_GRAM = 3e-7
 _CANCELLING = (
     " The inputs lie so far from zero that these weights have few digits; predictions do not use them."
 )
@@ -31,7 +33,8 @@ class Flat(Prior):
         self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
     ) -> Posterior:
         size = len(structure.names)
-        design, response = _with_intercept(problem), np.concatenate([problem.lead[:, -1], problem.response])
+        design = _with_intercept(problem)
+        response = np.concatenate([problem.lead[:, -1], problem.response])
         spectrum = _Spectrum.of(problem)
         left, values, right, norms, rank = spectrum
         shift = np.eye(1, size)[0] * problem.target_shift
@@ -40,8 +43,10 @@ class Flat(Prior):
         if rank == size:
             root = qr(np.column_stack([design, response]), mode="r")[0]
             mean = solve_triangular(root[:, :size], root[:, size]) + shift
-            factor, rss = triangular_inverse(root[:, :size]), problem.rest
-            weights, weight_factor = structure.unshift @ mean, None
+            factor = triangular_inverse(root[:, :size])
+            rss = problem.rest
+            weights = structure.unshift @ mean
+            weight_factor = None
             log_det = 2 * np.log(np.abs(np.diag(root))).sum()
         else:
             factor = right[:rank].T / values[:rank] / norms[:, None]
@@ -55,7 +60,9 @@ class Flat(Prior):
             # Far from zero, the least-norm weights cancel so badly that only the others can predict.
             harm = np.linalg.norm(design @ (least - both), axis=0) + EPSILON * (norms @ np.abs(least))
             if (harm <= 1e-10 * (norms @ np.abs(both))).all():
-                mean, factor, weight_factor = least[:, 0], least[:, 1:], None
+                mean = least[:, 0]
+                factor = least[:, 1:]
+                weight_factor = None
             warnings.append(
                 _dependence(structure, null, rank) + ("" if weight_factor is None else _CANCELLING)
             )
@@ -64,7 +71,8 @@ class Flat(Prior):
         if problem.variance:
             variance = problem.variance
         elif not spare:
-            variance, rss = np.nan, 0.0
+            variance = np.nan
+            rss = 0.0
             warnings.append(
                 f"{problem.rows} rows leave nothing to estimate the noise from, so the variances, the "
                 "likelihood and the evidence are undefined. Give `noise.variance`, or another prior."
@@ -134,7 +142,8 @@ def _of_least_norm(shifted: Floats, null: Floats, structure: Structure) -> Float
 
 
 def _dependence(structure: Structure, null: Floats, rank: int) -> str:
-    directions, sizes = np.abs(structure.unshift @ null), abs(structure.unshift) @ np.abs(null)
+    directions = np.abs(structure.unshift @ null)
+    sizes = abs(structure.unshift) @ np.abs(null)
     involved = directions.max(axis=1) > 1e-7 * sizes.max(axis=1)
     names = listing((name for name, flag in zip(structure.names, involved, strict=True) if flag), most=20)
     return (

@@ -70,7 +70,8 @@ class Normal(Prior):
 
     def shifted(self, structure: Structure) -> tuple[Floats, Any]:
         """The mean of the shifted weights but the intercept, and a factor of their covariance."""
-        count, root = structure.shrunk_count, self._root
+        count = structure.shrunk_count
+        root = self._root
         factor = root if root.ndim == 2 else sparse.diags_array(np.full(count, root), format="csr")
         mean = np.full(count, 0.0 if self.mean is None else self.mean)
         return structure.shrunk_shift @ mean, structure.shrunk_shift @ factor
@@ -128,7 +129,9 @@ def _best_noise_variance(problem: Problem, mean: Floats, factor: Any) -> float:
     """The σ² of greatest evidence. There can be several peaks, so a grid finds the highest."""
     left, values, _ = np.linalg.svd(problem.design @ factor, full_matrices=False)
     response = problem.response - problem.design @ mean
-    along, signal, rows = response @ left, values**2, max(problem.free_rows, 1)
+    along = response @ left
+    signal = values**2
+    rows = max(problem.free_rows, 1)
     rest = max(problem.rest + float(np.sum((response - left @ along) ** 2)), problem.resolution)
 
     def cost(variance: float) -> float:

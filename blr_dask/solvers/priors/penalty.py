@@ -25,7 +25,8 @@ from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.structure import Structure
 from blr_dask.spec import Positive
 
-_FEWEST_STRENGTHS, _MOST_STRENGTHS = 60, 200
+_FEWEST_STRENGTHS = 60
+_MOST_STRENGTHS = 200
 
 
 def _strength(value: Any) -> float | str:
@@ -67,7 +68,8 @@ class Penalty(Prior):
         warnings: tuple[str, ...] = ()
         if self.strength == "cv":
             figures = self._cross_validated(problem, structure, folds)
-        strength, shift = figures["strength"], structure.shrunk_shift
+        strength = figures["strength"]
+        shift = structure.shrunk_shift
 
         if self.q == 2:
             reach = np.full(structure.shrunk_count, strength**-0.5)
@@ -107,7 +109,8 @@ class Penalty(Prior):
     def solve_by_level(
         self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
     ) -> Posterior:
-        strength, shift = float(self.strength), structure.shrunk_shift
+        strength = float(self.strength)
+        shift = structure.shrunk_shift
         surface = LevelSurface(problem, problem.parts(shift))
         point = surface.required(surface.units / strength)
         variance = surface.noise_variance(point)
@@ -161,7 +164,8 @@ class Penalty(Prior):
         alone = np.abs(problem.response @ design) / np.where(squares > 0, squares, np.inf)
         if not alone.any():
             return np.ones(1)
-        squares, alone = squares[alone > 0], alone[alone > 0]
+        squares = squares[alone > 0]
+        alone = alone[alone > 0]
         highest = np.max(2 * squares * alone ** (2 - self.q)) * 50.0 ** max(self.q - 1, 0)
         lowest = 1e-6 * np.min(squares * (problem.total / squares) ** (1 - self.q / 2))
         lowest = min(lowest, highest * 1e-4) * min(1.0, 1e4 / problem.rows)

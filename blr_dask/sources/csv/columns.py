@@ -77,7 +77,8 @@ def _settle(groups: Sequence[CellGroup], shown: set[str], separator: str, option
     present = [group for group in groups if group.shape != "missing"]
     if not present:
         return CsvColumn("plain", is_empty=True)
-    cells, shapes = sum(group.count for group in present), {group.shape for group in present}
+    cells = sum(group.count for group in present)
+    shapes = {group.shape for group in present}
     fitted = _count_fitted(present, options)
     if fitted["integer"] < cells:
         del fitted["integer"]  # its cast would round the cells that do not fit
@@ -104,7 +105,8 @@ def _settle(groups: Sequence[CellGroup], shown: set[str], separator: str, option
 
 def _count_fitted(groups: Sequence[CellGroup], options: ReadOptions) -> dict[str, int]:
     """How many cells each reading fits, of those that the options allow."""
-    fitted, barred = {}, set()
+    fitted = {}
+    barred = set()
     if options.date_format:
         fitted[_FORMATTED] = sum(group.count for group in groups if group.is_formatted)
         barred |= {"day first", "month first"}
@@ -116,7 +118,8 @@ def _count_fitted(groups: Sequence[CellGroup], options: ReadOptions) -> dict[str
 
 def _with_decimal_mark(found: CsvColumn, shapes: set[str], shown: set[str], separator: str) -> CsvColumn:
     """A column of numbers, read with the mark that its own cells or else the other columns show."""
-    shows_point, shows_comma = bool(shown & POINT_SHAPES), bool(shown & COMMA_SHAPES)
+    shows_point = bool(shown & POINT_SHAPES)
+    shows_comma = bool(shown & COMMA_SHAPES)
     in_doubt = replace(found, doubt="since 1.234 and 1,234 may be thousands or not. Set `read.decimal`.")
     if not shapes <= READINGS["point"].shapes:
         # 192.168.100.200 may be an address, and "1,2" between commas a list. Both can still serve as numbers.

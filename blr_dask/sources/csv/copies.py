@@ -27,7 +27,8 @@ def local_copy(location: str, encoding: str, *, tidy: bool = False, verify: bool
             retried(location, fs.get_file, key, str(path))
         else:  # DuckDB would take brackets or a star in the name for a pattern
             path.symlink_to(location)
-        codec, rewrites = codec_of(path, place), tidy or encoding != "utf-8"
+        codec = codec_of(path, place)
+        rewrites = tidy or encoding != "utf-8"
         if codec in _STREAMED and not rewrites:
             if verify:
                 for _ in unpack(path, codec, place):

@@ -91,14 +91,20 @@ class CsvFile:
         return {name: position for position, name in enumerate(self.scan.header)}
 
     def _outputs(self, selection: ColumnSelection) -> Outputs:
-        request, stored = selection.request, selection.stored
+        request = selection.request
+        stored = selection.stored
         as_number, as_level, as_raw = (
             {stored[name] for name in names} for names in (request.numbers, request.levels, request.raw)
         )
         own = {column: self._positions[column] for column in selection.columns if column in self._positions}
-        numbers, levels, raw, faults, spellings = {}, {}, {}, {}, {}
+        numbers = {}
+        levels = {}
+        raw = {}
+        faults = {}
+        spellings = {}
         for column, position in own.items():
-            found, shared = self.scan.columns[position], self.schema.columns[column]
+            found = self.scan.columns[position]
+            shared = self.schema.columns[column]
             text = present_sql(f"t{position}", self.options, as_text=True)
             present = f"p{position}"
             value = found.value_sql(present, self.options)

@@ -76,7 +76,8 @@ class CsvReader:
         """The rows in order."""
         if not self.rows:
             return
-        expressions, start = self.outputs.expressions, self.rows.start
+        expressions = self.outputs.expressions
+        start = self.rows.start
         with unchanged(self.url, self.seen):
             for batch in self._batches(expressions):
                 yield self._block(dict(zip(expressions, batch.columns, strict=False)), start, batch.num_rows)
@@ -105,7 +106,8 @@ class CsvReader:
         return _select(expressions, f"({_select(present, f'({trimmed})')})")
 
     def _block(self, arrays: Mapping[str, pa.Array], start: int, rows: int) -> Block:
-        selection, request = self.selection, self.selection.request
+        selection = self.selection
+        request = self.selection.request
         for name in request.numbers:
             faults = arrays.get(self.outputs.faults.get(selection.stored[name], ""))
             if faults is not None and faults.null_count < rows:

@@ -106,7 +106,8 @@ def number_sql(cell: str) -> str:
 
 def shape_sql(cell: str, number: str) -> str:
     """The name of the cell's shape. `number` is its `number_sql`. The cheap tests come first."""
-    day_first, month_first = READINGS["day first"].sql(cell), READINGS["month first"].sql(cell)
+    day_first = READINGS["day first"].sql(cell)
+    month_first = READINGS["month first"].sql(cell)
     short_year = _matches(cell, r"\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d\d( .*)?")
     is_iso = f"{cell} LIKE '____-__-%' AND {cell} >= '0' AND try_cast({cell} AS TIMESTAMP) IS NOT NULL"
     has_three_parts = rf"regexp_matches({cell}, '^\w+[-/. ]+\w+[-/., ]+\d')"

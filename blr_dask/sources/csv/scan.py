@@ -48,9 +48,11 @@ def scan_csv(location: str, version: Version, options: ReadOptions) -> Scan:
     with unchanged(location, version), explaining(location):
         census = take_census(location, options)
     totals = find_totals(census) if options.totals_row is None else None
-    rows, groups = census.rows, census.columns
+    rows = census.rows
+    groups = census.columns
     if rows and (options.totals_row or totals == "certain"):
-        rows, groups = rows - 1, without_last_row(census)
+        rows = rows - 1
+        groups = without_last_row(census)
     return Scan(
         dialect=census.dialect,
         rows=rows,

@@ -44,12 +44,15 @@ def hull(boxes: Sequence[Box]) -> Box:
 def slabs(shape: Sequence[int], start: int, stop: int) -> Iterator[Box]:
     """The fewest boxes that hold rows start:stop, in order."""
     while start < stop:
-        corner, axis, stride = [], -1, 1
+        corner = []
+        axis = -1
+        stride = 1
         for each in range(len(shape)):
             inner = math.prod(shape[each + 1 :])
             corner.append(start // inner % shape[each])
             if start % inner == 0 and start + inner <= stop:
-                axis, stride = each, inner
+                axis = each
+                stride = inner
                 break
         count = min((stop - start) // stride, shape[axis] - corner[axis])
         yield (

@@ -66,7 +66,8 @@ def join_coordinates(files: Mapping[str, Mapping[str, xr.Variable]], dim: str) -
 
 def _on_clock_of(first: xr.Variable, piece: xr.Variable, place: str) -> xr.Variable:
     """The piece, counted as `first` is. Yearly files often count from their own first day."""
-    wanted, own = Clock.of(first.attrs), Clock.of(piece.attrs)
+    wanted = Clock.of(first.attrs)
+    own = Clock.of(piece.attrs)
     if wanted == own:
         return piece
     is_date = all(clock or each.dtype.kind == "M" for clock, each in ((wanted, first), (own, piece)))

@@ -44,11 +44,13 @@ class Decoding:
         markers = [marker for key in MARKER_KEYS for marker in np.ravel(given.get(key, ())).tolist()]
         if dtype.kind not in "iuf":
             return Decoding(markers=tuple(markers) if dtype.kind in "OTU" else ())
-        dtype, view = dtype.newbyteorder("="), None
+        dtype = dtype.newbyteorder("=")
+        view = None
         if dtype.kind != "f" and (unsigned := str(given.get("_Unsigned")).lower()) in ("true", "false"):
             view = np.dtype(f"{'u' if unsigned == 'true' else 'i'}{dtype.itemsize}")
         unpacking = {key: given[key] for key in PACKING_KEYS if key in given}
-        units, clock = str(given.get("units", "")).strip() or None, Clock.of(given)
+        units = str(given.get("units", "")).strip() or None
+        clock = Clock.of(given)
         if given.get("dtype") == "bool":
             unpacking["dtype"] = "bool"
         elif str(given.get("dtype")).startswith("timedelta64"):
@@ -207,7 +209,8 @@ def _valid_range(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> tuple[f
     """The lowest and the highest stored value that is not missing."""
     both, lows, highs = (_numbers(attributes.get(key, ())) for key in RANGE_KEYS)
     if len(both) == 2:
-        lows, highs = both[:1], both[1:]
+        lows = both[:1]
+        highs = both[1:]
     if "_Unsigned" in attributes:
         lows, highs = ([_wrapped(end, dtype) for end in ends] for ends in (lows, highs))
     low, high = next(iter(lows), -math.inf), next(iter(highs), math.inf)

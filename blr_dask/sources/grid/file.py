@@ -63,7 +63,8 @@ class Feed:
         if self.axes == (0,) and len(slab) == 1:
             return dict.fromkeys(self.columns, values)
         if isinstance(values, np.ma.MaskedArray):
-            data, mask = self.spread(values.data, slab), self.spread(np.ma.getmaskarray(values), slab)
+            data = self.spread(values.data, slab)
+            mask = self.spread(np.ma.getmaskarray(values), slab)
             return {name: np.ma.MaskedArray(data[name], mask[name]) for name in data}
         order = np.argsort([-1 if axis is None else axis for axis in self.axes])
         own = [len(side) if axis in self.axes else 1 for axis, side in enumerate(slab)]
@@ -202,7 +203,8 @@ class GridFile:
         if leading is None or not self.rows:
             return np.empty(0, np.int64)
         axis, lengths = leading
-        size, inner = self.shape[axis], math.prod(self.shape[axis + 1 :])
+        size = self.shape[axis]
+        inner = math.prod(self.shape[axis + 1 :])
         if isinstance(lengths, int):
             ends = np.arange(lengths, size + 1, lengths)
         else:

@@ -50,7 +50,9 @@ def lay_out(
     sizes = _grid(variables, names, anchor or requested)
     asked = {_variable_of(name, names)[0] for name in (*requested, *anchor)}
     grid = Variable(sizes, None, 0).describe()
-    columns, refused, groups = {}, {}, {}
+    columns = {}
+    refused = {}
+    groups = {}
     origins: dict[str, tuple[str, int | None]] = {}
     for name, variable in variables.items():
         extra = [size for dim, size in variable.sizes.items() if dim not in sizes]

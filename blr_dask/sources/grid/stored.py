@@ -98,7 +98,8 @@ class ChunkCursor:
     """A `Cursor` that keeps the chunks that it last read, since the next block is often in them too."""
 
     def __init__(self, array: StoredArray, bounds: Box) -> None:
-        self.array, self.bounds = array, bounds
+        self.array = array
+        self.bounds = bounds
         self.held: tuple[Box, NDArray[Any]] | None = None
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
@@ -133,7 +134,8 @@ class StoredFile(GridFile):
         rows = min(plan.step, self.rows)
         held = in_flight = 0
         for name, feed in plan.feeds.items():
-            array, sizes = self.arrays[name], self.variables[name].sizes.values()
+            array = self.arrays[name]
+            sizes = self.variables[name].sizes.values()
             storage = array.storage
             chunk = math.prod(storage.chunk)
             across = zip(feed.axes, storage.chunk, sizes, strict=True)
@@ -176,10 +178,12 @@ class Group:
 
 def open_group(group: Group, name: str, request: Request, anchor: Sequence[str]) -> Opened:
     """The group's arrays as rows."""
-    place, members = group.place, group.members
+    place = group.place
+    members = group.members
     listed = [group.attributes, *(member.attributes for member in members.values())]
     coordinates = {word for each in listed for word in str(each.get("coordinates", "")).split()}
-    arrays, variables = {}, {}
+    arrays = {}
+    variables = {}
     for key, member in members.items():
         is_index = list(member.sizes) == [key]
         decoding = Decoding.of(meaningful(member.attributes, is_index=is_index), member.storage.dtype)

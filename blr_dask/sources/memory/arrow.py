@@ -19,7 +19,8 @@ from blr_dask.sources.opened import Opened
 def open_arrow(source: Any, requested: Sequence[str]) -> Opened | None:
     """The source opened, or None if it is not of pyarrow or polars."""
     # Neither is imported here: whoever made the source has imported its package.
-    polars, datasets = sys.modules.get("polars"), sys.modules.get("pyarrow.dataset")
+    polars = sys.modules.get("polars")
+    datasets = sys.modules.get("pyarrow.dataset")
     if polars and isinstance(source, polars.LazyFrame):
         return _open_lazy_frame(_exportable(source), requested)
     if datasets and isinstance(source, datasets.FileSystemDataset | datasets.UnionDataset):
@@ -46,7 +47,8 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 
 def _exportable(frame: Any) -> Any:
     """A polars frame without the types that Arrow lacks."""
-    polars, schema = sys.modules["polars"], frame.collect_schema()
+    polars = sys.modules["polars"]
+    schema = frame.collect_schema()
     wide = {name: polars.Decimal(38, 0) for name, kind in schema.items() if str(kind).endswith("Int128")}
     return frame.drop(name for name, kind in schema.items() if kind == polars.Object).cast(wide)
 
@@ -107,7 +109,8 @@ class LazyPiece:
         polars = sys.modules["polars"]
         columns = list(columns) or self.frame.collect_schema().names()[:1]  # to count by
         chosen = self.frame.select(polars.selectors.by_name(columns))
-        sums, start = dict.fromkeys(columns, 0), 0
+        sums = dict.fromkeys(columns, 0)
+        start = 0
         for frame in chosen.collect_batches(chunk_size=BATCH_ROWS):
             odd_weights = 2 * np.arange(start, start + frame.height, dtype=np.uint64) + 1
             for series in frame.cast({polars.Categorical: polars.String}):  # whose codes vary by process

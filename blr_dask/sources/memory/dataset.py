@@ -107,7 +107,8 @@ class DatasetFile(GridFile):
         leading = self.leading_chunks(plan.feeds)
         total = plan.selection.row_bytes * min(plan.step, self.rows)
         for name in plan.feeds.keys() & self.lazy.keys():
-            variable, cut = self.variables[name], leading[0] if leading else 0
+            variable = self.variables[name]
+            cut = leading[0] if leading else 0
             sides = zip(plan.feeds[name].axes, variable.chunks or (), variable.sizes.values(), strict=True)
             cells = math.prod(size if axis is None or axis > cut else longest(n) for axis, n, size in sides)
             total += cells * variable.item_bytes
@@ -120,7 +121,8 @@ class DatasetFile(GridFile):
     def reader(self, request: Request, start: int, stop: int) -> GridReader | Delayed:
         """See `File`."""
         plan = replace(self._plan(request), rows=range(start, stop))
-        held, chunks = {}, {}
+        held = {}
+        chunks = {}
         for name in plan.feeds:
             tiles = []
             if name in self.lazy:
@@ -169,7 +171,9 @@ def _prepare(name: str, variable: xr.Variable) -> tuple[xr.Variable, Column | No
 
 def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -> Opened:
     """A dataset, of which nothing is computed or copied but a grid's coordinates."""
-    data, decodings, variables = {}, {}, {}
+    data = {}
+    decodings = {}
+    variables = {}
     for key, given in dataset.variables.items():
         name = str(key)
         variable, column, decodings[name] = _prepare(name, given)

@@ -116,7 +116,8 @@ def _schema(example: pd.DataFrame, surveys: Sequence[FrameProfile]) -> tuple[Sch
     counts = all(survey.counts_from in (0, start) for survey, start in zip(filled, starts, strict=False))
     has_index = not counts or example.index.names != [None]
     repeats = Counter(map(str, example.columns))
-    columns, refused = {}, {}
+    columns = {}
+    refused = {}
     for name in [*repeats, *(index if has_index else ())]:
         parts = [survey.columns.get(name, EMPTY) for survey in filled]
         if repeats[name] > 1:

@@ -45,7 +45,8 @@ class StreamReader:
         for piece, held in self.pieces:
             start = held.start
             for batch in _batches(piece, columns, self.selection.place):
-                first, stop = max(start, self.rows.start), min(start + batch.num_rows, self.rows.stop)
+                first = max(start, self.rows.start)
+                stop = min(start + batch.num_rows, self.rows.stop)
                 if first < stop:
                     wanted = batch.slice(first - start, stop - first)
                     values = {name: values_of_array(wanted[name]) for name in columns}
@@ -88,7 +89,8 @@ def open_stream(
 ) -> Opened:
     """One pass over the `requested` columns counts the rows, and finds whether integers have gaps."""
     repeats = Counter(fields.names)
-    columns, refused = {}, {}
+    columns = {}
+    refused = {}
     for field in fields:
         column = column_of_type(field.type, gaps=field.nullable)
         if repeats[field.name] > 1 or column is None:

@@ -72,7 +72,8 @@ class Container:
             with import_extra("h5py", "netcdf", self.location).File(file) as root:
                 group = root[self.group or "/"]
                 array = group[f"{_RENAMED}{name}" if f"{_RENAMED}{name}" in group else name]
-                values, fill = np.asarray(array[slices(box)]), array.fillvalue
+                values = np.asarray(array[slices(box)])
+                fill = array.fillvalue
         if values.shape[: len(box)] == shape_of(box):
             return values
         # Along an unlimited dimension a variable is stored only as far as it was written.
@@ -116,7 +117,8 @@ class NetcdfVariable:
 def netcdf_group(location: str, options: ReadOptions) -> Group:
     """The variables of the file's root, or of `read.group`."""
     with reading(location, "NetCDF"):
-        seen, is_classic = version(location), read_range(location, 0, 3) == b"CDF"
+        seen = version(location)
+        is_classic = read_range(location, 0, 3) == b"CDF"
     if not is_classic:
         import_extra("h5netcdf", "netcdf", location)
         import_extra("h5py", "netcdf", location)
@@ -138,7 +140,8 @@ def netcdf_group(location: str, options: ReadOptions) -> Group:
 
 def _member(container: Container, name: str, variable: xr.Variable) -> Member:
     sizes = {str(dim): size for dim, size in variable.sizes.items()}
-    dtype, attributes = variable.dtype.newbyteorder("="), dict(variable.attrs)
+    dtype = variable.dtype.newbyteorder("=")
+    attributes = dict(variable.attrs)
     is_spelt = dtype == "S1" and variable.ndim > 1 and variable.shape[-1] > 0
     if is_spelt:
         dtype = np.dtype(f"S{sizes.popitem()[1]}")

@@ -67,11 +67,14 @@ def live_files(folder: str) -> list[Found]:
 def _check_features(table: Any, folder: str) -> None:
     features = set(table.protocol().reader_features or ())
     if unknown := sorted(features - _READABLE_FEATURES):
-        cause, remedy = f"the feature {unknown[0]}", "Copy it to a table without that"
+        cause = f"the feature {unknown[0]}"
+        remedy = "Copy it to a table without that"
     elif table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
-        cause, remedy = "column mapping", "Copy it to a table without that"
+        cause = "column mapping"
+        remedy = "Copy it to a table without that"
     elif "deletionVectors" in features and any(batch.num_rows for batch in table.deletion_vectors()):
-        cause, remedy = "deletion vectors", "Rewrite its files with REORG TABLE ... APPLY (PURGE)"
+        cause = "deletion vectors"
+        remedy = "Rewrite its files with REORG TABLE ... APPLY (PURGE)"
     else:
         return
     raise BlrError(

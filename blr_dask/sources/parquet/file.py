@@ -45,7 +45,8 @@ class ParquetReader:
         start = self.first
         with unchanged(self.url, self.seen):
             for batch in self._batches():
-                first, stop = max(start, self.rows.start), min(start + batch.num_rows, self.rows.stop)
+                first = max(start, self.rows.start)
+                stop = min(start + batch.num_rows, self.rows.stop)
                 if first < stop:
                     wanted = batch.slice(first - start, stop - first)
                     values: dict[str, Values] = {**repeated(self.constants, stop - first)}

@@ -43,13 +43,18 @@ def describe_parquet(location: str) -> dict[str, Any]:
     index that pandas stored.
     """
     with open_file(location) as file:
-        fields, metadata = file.schema_arrow, file.metadata
+        fields = file.schema_arrow
+        metadata = file.metadata
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     leaves = {metadata.schema.column(number).path: number for number in range(metadata.num_columns)}
     repeats = Counter(fields.names)
-    columns, refused, texts = {}, {}, []
+    columns = {}
+    refused = {}
+    texts = []
     for field in fields:
-        column, chunks, kind = None, [], str(field.type)
+        column = None
+        chunks = []
+        kind = str(field.type)
         if field.name in leaves and not pa.types.is_nested(field.type):
             chunks = [group.column(leaves[field.name]) for group in groups]
             if metadata.schema.column(leaves[field.name]).converted_type == "INTERVAL":

@@ -42,7 +42,8 @@ def _parse_value(text: str) -> NDArray[Any]:
 
 def partition_values(location: str, stored: Collection[str], as_text: Collection[str] = ()) -> Constants:
     """The keys in the file's path, but for those that it stores. Keys in `as_text` keep their spelling."""
-    taken, texts = set(map(folded, stored)), set(map(folded, as_text))
+    taken = set(map(folded, stored))
+    texts = set(map(folded, as_text))
     constants = {}
     for folder in redact(location).split("/")[:-1]:
         key, is_pair, text = map(unquote, folder.partition("="))

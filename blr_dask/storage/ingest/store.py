@@ -128,7 +128,8 @@ def _building_aside(location: str, group: bytes) -> Iterator[str]:
 @contextmanager
 def _building_in_place(destination: Destination, names: list[str], group: bytes) -> Iterator[str]:
     """An object store cannot rename, but its arrays are no group until the last write."""
-    location, claims = destination.location, _claims(destination.location)
+    location = destination.location
+    claims = _claims(destination.location)
     folder = location.rpartition("/")[2]
     claims.add({folder: names})
     try:
@@ -145,7 +146,8 @@ def _building_in_place(destination: Destination, names: list[str], group: bytes)
 @contextmanager
 def appending(destination: Destination, store: ExistingStore, table: Table) -> Iterator[Writer]:
     """A writer of the table's rows onto the end of a store, which shows them if the block succeeds."""
-    location, stored = destination.location, store.match(table)
+    location = destination.location
+    stored = store.match(table)
     documents = {own: store.lengthened(own, table, name) for name, own in stored.items()}
     arrays = {name: unpublished_array(location, own, documents[own]) for name, own in stored.items()}
     types = {name: stored_type(store.arrays[own]) for name, own in stored.items()}

@@ -24,9 +24,12 @@ class Writer:
         start: int,
         check_lock: Callable[[], None],
     ) -> None:
-        self.arrays, self.start, self.check_lock = arrays, start, check_lock
+        self.arrays = arrays
+        self.start = start
+        self.check_lock = check_lock
         first = next(iter(arrays.values()))
-        self.length, self.stop = first.chunks[0], first.shape[0]
+        self.length = first.chunks[0]
+        self.stop = first.shape[0]
         self.buffers = {name: np.empty(min(self.length, self.stop - start), types[name]) for name in arrays}
         self.held = 0
 
@@ -35,13 +38,15 @@ class Writer:
         cast = {
             name: _cast_exactly(name, values, self.buffers[name].dtype) for name, values in columns.items()
         }
-        rows, taken = len(next(iter(cast.values()))), 0
+        rows = len(next(iter(cast.values())))
+        taken = 0
         while taken < rows:
             end = min(self.stop, (self.start // self.length + 1) * self.length)
             count = min(rows - taken, end - self.start - self.held)
             for name, values in cast.items():
                 self.buffers[name][self.held : self.held + count] = values[taken : taken + count]
-            self.held, taken = self.held + count, taken + count
+            self.held = self.held + count
+            taken = taken + count
             if self.start + self.held == end:
                 self._write_held()
         return rows
@@ -52,7 +57,8 @@ class Writer:
         for name, array in self.arrays.items():
             chunk = self.buffers[name][: self.held]
             array[self.start : end] = chunk.view(np.int64) if chunk.dtype.kind in "mM" else chunk
-        self.start, self.held = end, 0
+        self.start = end
+        self.held = 0
 
 
 def _cast_exactly(name: str, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

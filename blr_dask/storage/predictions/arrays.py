@@ -39,7 +39,8 @@ def describe_array(
 ) -> Document:
     """An array's zarr.json. Times follow the CF conventions."""
     if dtype.kind in "mM":
-        attributes, dtype = {**attributes, **_time_attributes(stored_type(dtype))}, np.dtype(np.int64)
+        attributes = {**attributes, **_time_attributes(stored_type(dtype))}
+        dtype = np.dtype(np.int64)
     array = zarr.create_array(
         {},
         shape=tuple(sizes.values()),

@@ -106,9 +106,11 @@ def in_runs_of(length: int, parts: Iterable[Columns]) -> Iterator[Columns]:
         waiting.append(part)
         rows += count_rows(part)
         if rows >= length:
-            joined, whole = join_rows(waiting), rows - rows % length
+            joined = join_rows(waiting)
+            whole = rows - rows % length
             for start in range(0, whole, length):
                 yield take_rows(joined, start, start + length)
-            waiting, rows = [take_rows(joined, whole, None)], rows - whole
+            waiting = [take_rows(joined, whole, None)]
+            rows = rows - whole
     if rows:
         yield join_rows(waiting)

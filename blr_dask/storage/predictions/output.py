@@ -77,7 +77,9 @@ class Output:
     """An output path whose lock is held."""
 
     def __init__(self, location: str, check_lock: Callable[[], None]) -> None:
-        self.location, self._check_lock, self._staging = location, check_lock, _staging(location)
+        self.location = location
+        self._check_lock = check_lock
+        self._staging = _staging(location)
 
     def published(self) -> Published | None:
         """What is there now, if it has a ledger. Raises DamagedError."""
@@ -146,10 +148,12 @@ def write_dataset(dataset: xr.Dataset, output: str) -> str:
     """
     data = {str(name): each.variable for name, each in dataset.data_vars.items()}
     sizes = {str(dim): size for dim, size in min(data.values(), key=lambda each: each.ndim).sizes.items()}
-    variables, columns = {}, {}
+    variables = {}
+    columns = {}
     for name, each in data.items():
         each = each.transpose(..., *sizes)
-        values, leading = plain_values(each.values), each.dims[: each.ndim - len(sizes)]
+        values = plain_values(each.values)
+        leading = each.dims[: each.ndim - len(sizes)]
         variables[name] = Variable(values.dtype, each.attrs, str(leading[0]) if leading else None)
         columns[name] = values.reshape(*values.shape[: len(leading)], math.prod(sizes.values()))
     coordinates = {str(name): each.variable for name, each in dataset.coords.items()}

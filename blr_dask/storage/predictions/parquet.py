@@ -18,8 +18,10 @@ from blr_dask.storage.predictions.tables import Tabulator, as_columns, column_na
 from blr_dask.storage.records import DamagedError, checksum, decode_record, encode_record
 
 # A table of no rows, with the record in its metadata: polars refuses a folder that holds any other kind of file.
-_RECORD, _RECORD_KEY = "_blr_dask.parquet", b"blr_dask_record"
-_ROW_GROUP, _MOST_CELLS = 2**18, 2**25
+_RECORD = "_blr_dask.parquet"
+_RECORD_KEY = b"blr_dask_record"
+_ROW_GROUP = 2**18
+_MOST_CELLS = 2**25
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,8 @@ class PublishedParquet(Published):
         for part in self.parts:
             if part.start >= rows.stop or part.stop <= rows.start:
                 continue
-            data, start = _verified_bytes(f"{self.location}/{part.name}", part.checksum), part.start
+            data = _verified_bytes(f"{self.location}/{part.name}", part.checksum)
+            start = part.start
             for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=wanted):
                 table = pa.table(batch[max(rows.start - start, 0) : max(rows.stop - start, 0)])
                 start += len(batch)
@@ -160,11 +163,13 @@ class ParquetWriter(Writer):
 
         whole = _parts_kept_whole(earlier.parts if earlier else [], segments)
         parts: list[Part] = []
-        runs, kept = [], {}
+        runs = []
+        kept = {}
         for rows in (segment.rows for segment in segments):
             if parts and rows.start < parts[-1].stop:
                 continue
-            number, old = parts[-1].number + 1 if parts else 0, whole.get(rows.start)
+            number = parts[-1].number + 1 if parts else 0
+            old = whole.get(rows.start)
             stop = rows.start + old.stop - old.start if old else rows.stop
             if earlier and old and old.contents == contents(range(rows.start, stop)):
                 parts.append(replace(old, number=max(number, old.number), start=rows.start, stop=stop))
@@ -188,7 +193,8 @@ class ParquetWriter(Writer):
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
         """Write a run's file. The receipt is its checksum."""
-        schema, start = self.tabulator.schema, run.start
+        schema = self.tabulator.schema
+        start = run.start
         coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
         with files.replacing(self._location_of(run)) as file:
             with pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=coded) as writer:
@@ -230,7 +236,8 @@ def _parts_kept_whole(parts: Sequence[Part], segments: Sequence[Segment]) -> dic
     found = {}
     for part in parts:
         if first := moved.get(part.start):
-            shift, row = first.start - part.start, part.start
+            shift = first.start - part.start
+            row = part.start
             while row < part.stop and row in moved and moved[row].start == row + shift:
                 row += len(moved[row])
             if row == part.stop:

@@ -13,7 +13,9 @@ from blr_dask.storage.predictions.base import PROGRESS
 from blr_dask.storage.records import DamagedError, read_record, write_record
 
 Members = Callable[[str], list[str]]  # the names that the output at a location records as ours
-POINTER, LOCK, CLAIMS = "current.json", ".lock", ".claims.json"
+POINTER = "current.json"
+LOCK = ".lock"
+CLAIMS = ".claims.json"
 _STORE = re.compile(r"run-([0-9]{4,})-\w+\.(zarr|parquet)")
 
 
@@ -28,7 +30,9 @@ class DiskStaging:
     """Builds beside the output, and swaps the two folders."""
 
     def __init__(self, output: str, members: Members) -> None:
-        self.output, self.path, self.members = output, Path(output).resolve(), members
+        self.output = output
+        self.path = Path(output).resolve()
+        self.members = members
         self.prefix = f".{self.path.name}"
         self.lock = str(self.path.with_name(f"{self.prefix}{LOCK}"))
         self.claims = Claims(str(self.path.with_name(f"{self.prefix}{CLAIMS}")), str(self.path.parent))
@@ -55,7 +59,8 @@ class DiskStaging:
 
     def publish(self, location: str) -> str:
         """Make a staged folder the output, and return where readers find it."""
-        building, earlier = Path(location), self.members(str(self.path))
+        building = Path(location)
+        earlier = self.members(str(self.path))
         aside = building.with_name(f"{self.prefix}.earlier-{location.rpartition('-')[2]}")
         if not self.path.exists():
             building.rename(self.path)
@@ -94,12 +99,15 @@ class ObjectStaging:
     """Builds beneath the output, and moves a pointer. The store before stays, for those still reading it."""
 
     def __init__(self, output: str, members: Members, suffix: str) -> None:
-        self.output, self.members, self.suffix = output, members, suffix
+        self.output = output
+        self.members = members
+        self.suffix = suffix
         self.lock = f"{output}/{LOCK}"
         self.claims = Claims(f"{output}/{CLAIMS}", output)
 
     def _pointer(self) -> dict[str, Any]:
-        location, none = f"{self.output}/{POINTER}", {"number": 0, "store": None, "previous": None}
+        location = f"{self.output}/{POINTER}"
+        none = {"number": 0, "store": None, "previous": None}
         try:
             pointer = read_record(location, unchecked_keys=none) or none
             if not all(

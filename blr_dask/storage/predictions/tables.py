@@ -92,7 +92,9 @@ class Tabulator:
 
     def table(self, start: int, columns: Columns) -> pa.Table:
         """The rows that begin at row `start`."""
-        rows, sizes, found = count_rows(columns), self.layout.sizes, []
+        rows = count_rows(columns)
+        sizes = self.layout.sizes
+        found = []
         positions = {}
         if self.coordinates and sizes:
             positions = dict(

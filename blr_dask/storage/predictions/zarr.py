@@ -23,8 +23,12 @@ from blr_dask.storage.records import DamagedError, checksum_of_json
 from blr_dask.storage.versions import FORMAT
 
 _ROOT = "zarr.json"
-_MARK, _WRITTEN, _RECORD, _CHECKSUM = "blr_dask_format", "written", "blr_dask_record", "blr_dask_checksum"
-_USUAL_CHUNK, _LARGEST_CHUNK = 2**16, 2**20
+_MARK = "blr_dask_format"
+_WRITTEN = "written"
+_RECORD = "blr_dask_record"
+_CHECKSUM = "blr_dask_checksum"
+_USUAL_CHUNK = 2**16
+_LARGEST_CHUNK = 2**20
 _MOST_CELLS = 2**25  # in one chunk of every variable together, which a worker holds
 
 
@@ -164,7 +168,8 @@ class PublishedZarr(Published):
         length = self.rows // math.prod(size for dim, size in layout.sizes.items() if dim != first)
         then = Layout({**layout.sizes, first: length}, layout.variables, layout.coordinates, {})
         for number in _chunk_numbers(rows, self.chunks):
-            wanted, columns = slice(max(rows.start - number * stride, 0), rows.stop - number * stride), {}
+            wanted = slice(max(rows.start - number * stride, 0), rows.stop - number * stride)
+            columns = {}
             for name in names:
                 paths = _chunk_paths(name, then, self.chunks, number)
                 found = [arrays.read_chunk(self.documents[name], f"{self.location}/{path}") for path in paths]
@@ -209,7 +214,8 @@ class ZarrWriter(Writer):
     def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str) -> Self:
         """Every row is written, in chunks that suit the segments."""
         chunks = _choose_chunks(layout, segments)
-        runs, documents = _whole_chunks(segments, chunks), _describe_arrays(layout, chunks)
+        runs = _whole_chunks(segments, chunks)
+        documents = _describe_arrays(layout, chunks)
         return cls("", layout, runs, is_adding=False, chunks=chunks, documents=documents)
 
     def members(self) -> list[str]:
@@ -296,6 +302,8 @@ def _whole_chunks(segments: Sequence[Segment], chunks: Sequence[int]) -> list[ra
     """Runs of whole chunks that cover adjacent segments, and are about as long as they."""
     if not segments:
         return []
-    stride, start, stop = math.prod(chunks), segments[0].rows.start, segments[-1].rows.stop
+    stride = math.prod(chunks)
+    start = segments[0].rows.start
+    stop = segments[-1].rows.stop
     cuts = {min(-(-each.rows.stop // stride) * stride, stop) for each in segments}
     return [range(*pair) for pair in pairwise([start - start % stride, *sorted(cuts)])]
