@@ -52,8 +52,8 @@ class Fitted:
 
     `spec` has ordinary terms only, with (row, column) variables expanded. `centres` are typical values of
     the targets. `traits` are those of the source's columns, and `dates` names the numbers that count days
-    since 1970. `root_reason` says why the square-root form was taken, and `sketches` hold the calibration.
-    `plain` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
+    since 1970. `qr_reason` says why the square-root form was taken, and `sketches` hold the calibration.
+    `unwhitened` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
     `notes` tell what a search chose. Under `rejoin`, `judged` is the model that did not see the holdout.
     With `per`, `groups` takes the place of `statistics` and `posteriors`, which are empty.
     """
@@ -70,9 +70,9 @@ class Fitted:
     dates: tuple[str, ...]
     inventory: Inventory
     placement: Placement
-    root_reason: str | None
+    qr_reason: str | None
     warnings: Sequence[str]
-    plain: Statistic | None = None
+    unwhitened: Statistic | None = None
     sketches: Floats | None = None
     notes: Sequence[str] = ()
     judged: "Fitted | None" = None

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
-from blr_dask.solvers.structure import Group, Scales
+from blr_dask.solvers.structure import Scales, VarianceComponent
 
 Index = NDArray[np.uint32]
 Entries = tuple[Index, Floats]  # each is (entries in a row, rows)
@@ -50,7 +50,9 @@ class Basis:
     label: str
     size: int
     key: Hashable = None  # in one map, bases with the same key have the same features
-    family: Hashable = None  # of curves that differ only in how many knots they have; their first group bends
+    family: Hashable = (
+        None  # of curves that differ only in how many knots they have; their first component bends
+    )
     numbers: tuple[str, ...] = ()
     levels: Mapping[str, Sequence[str]] = MappingProxyType({})  # each categorical column's labels
     periods: Mapping[str, float] = MappingProxyType({})  # of the numbers in which it repeats
@@ -99,14 +101,14 @@ class Basis:
         """Fill a product from the entries of its parts, which other products may share."""
         raise NotImplementedError
 
-    def groups(self, scales: Scales | None) -> list[Group]:
-        """The evidence prior's groups over its margins and itself. A product's part may have no `scales`."""
-        return [Group(self.label, sparse.eye_array(self.size, format="csc"))]
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
+        """The evidence prior's components over its margins and itself. A product's part may have no `scales`."""
+        return [VarianceComponent(self.label, sparse.eye_array(self.size, format="csc"))]
 
-    def own_groups(self, scales: Scales, company: Company) -> list[Group]:
-        """Its groups, less those that other bases take over."""
-        groups = self.groups(scales)
-        return groups[1:] if self.key in company.outdone else groups
+    def own_components(self, scales: Scales, company: Company) -> list[VarianceComponent]:
+        """Its components, less those that other bases take over."""
+        components = self.components(scales)
+        return components[1:] if self.key in company.outdone else components
 
     def shift(self, sign: int) -> sparse.csc_array:
         """The user's features as sums of the shifted ones, or with sign −1 the reverse.

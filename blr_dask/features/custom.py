@@ -17,7 +17,7 @@ from blr_dask.errors import BlrError
 from blr_dask.features.base import ColumnTerm, State, Survey, stacked
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.code import Dependencies
-from blr_dask.solvers.structure import Group, Scales
+from blr_dask.solvers.structure import Scales, VarianceComponent
 from blr_dask.spec import folder_of
 
 Function = Callable[[Floats], Any]
@@ -96,13 +96,13 @@ class Mapped(Basis):
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         value[:] = _applied(self.function, stacked(block, self.numbers).T, self.size).T
 
-    def groups(self, scales: Scales | None) -> list[Group]:
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
         """One precision for the standardised features, whose units may differ."""
         if scales is None:
-            return super().groups(scales)
+            return super().components(scales)
         varies = scales.spreads > 1e-12 * np.abs(scales.means)
         inverse = np.divide(1.0, scales.spreads, out=np.zeros(self.size), where=varies)
-        return [Group(self.label, sparse.diags_array(inverse, format="csc"))]
+        return [VarianceComponent(self.label, sparse.diags_array(inverse, format="csc"))]
 
 
 class Custom(ColumnTerm):

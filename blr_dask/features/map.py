@@ -17,7 +17,7 @@ from blr_dask.features.categorical import Indicators
 from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
 from blr_dask.features.overlap import implied_bases, outdone_curves
-from blr_dask.solvers.structure import Group, Scales, Structure
+from blr_dask.solvers.structure import FeatureStructure, Scales, VarianceComponent
 
 # For each basis that has some of the features: its position, and theirs.
 MapLabels = Sequence[tuple[int, Labels]]
@@ -42,7 +42,7 @@ def cells_of(terms: Sequence[Term], states: Sequence[State], block: Block) -> Ce
 
 
 class FeatureMap:
-    """`places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see Structure.
+    """`places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see FeatureStructure.
 
     The intercept comes first, then the terms' bases, and then those that their products imply.
     `owners[i]` is i, or for an implied basis the position of the product that brought it.
@@ -164,11 +164,17 @@ class FeatureMap:
         return replace(block, levels={**block.levels, **ours})
 
     @cached_property
-    def structure(self) -> Structure:
+    def structure(self) -> FeatureStructure:
         """What the solvers need to know."""
         unbounded = np.concatenate([np.broadcast_to(basis.unbounded, basis.size) for basis in self.bases])
-        return Structure(
-            self.names, self.intercept, self._shift(1), self._shift(-1), self._groups, self.dense, unbounded
+        return FeatureStructure(
+            self.names,
+            self.intercept,
+            self._shift(1),
+            self._shift(-1),
+            self._components,
+            self.dense,
+            unbounded,
         )
 
     def _reach(self, position: int) -> Integers:
@@ -190,19 +196,21 @@ class FeatureMap:
         entries = (np.concatenate(values), (np.concatenate(rows), np.concatenate(columns)))
         return sparse.csr_array(entries, (self.size, self.size))
 
-    def _groups(self, scales: Scales) -> list[Group]:
+    def _components(self, scales: Scales) -> list[VarianceComponent]:
         first = int(self.intercept)
-        groups = []
+        components = []
         company = Company(frozenset(self._positions), outdone_curves(self.bases))
         for position, basis in enumerate(self.bases[first:], first):
             reach = self._reach(position) - first
-            for group in basis.own_groups(Scales(scales.means[reach], scales.spreads[reach]), company):
-                if not (group.is_constant and self.intercept):
-                    groups.append(
-                        replace(group, factor=_with_rows_at(group.factor, reach, self.size - first))
+            for component in basis.own_components(
+                Scales(scales.means[reach], scales.spreads[reach]), company
+            ):
+                if not (component.is_constant and self.intercept):
+                    components.append(
+                        replace(component, factor=_with_rows_at(component.factor, reach, self.size - first))
                     )
-        labels = distinct(group.label for group in groups)
-        return [replace(group, label=label) for group, label in zip(groups, labels, strict=True)]
+        labels = distinct(component.label for component in components)
+        return [replace(component, label=label) for component, label in zip(components, labels, strict=True)]
 
 
 def _is_by_level(basis: Basis, column: str) -> bool:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.basis import Basis, Entries, Index, Labels
-from blr_dask.solvers.structure import Group, Scales
+from blr_dask.solvers.structure import Scales, VarianceComponent
 
 
 class Typical(NamedTuple):
@@ -102,12 +102,12 @@ class OrMissing(Basis):
     def shift(self, sign: int) -> sparse.csc_array:
         return sparse.block_diag([self.plain.shift(sign), sparse.eye_array(len(self.missing))], format="csc")
 
-    def groups(self, scales: Scales | None) -> list[Group]:
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
         """Each indicator has its own precision, about the mean effect of the rows that have a value."""
         if not self.missing:
-            return self.plain.groups(scales)
+            return self.plain.components(scales)
         if self.is_local and scales is None:
-            return super().groups(scales)
+            return super().components(scales)
         size = self.plain.size
         own = None if scales is None else scales[:size]
         pull = np.zeros((len(self.missing), size))
@@ -117,14 +117,16 @@ class OrMissing(Basis):
             share = scales.means[size]
             pull[0] = (scales.means[:size] - at_gap) / max(1 - share, 1e-12)
             own = replace(scales[:size], means=pull[0] + at_gap)
-        groups = []
-        for group in self.plain.groups(own):
-            rows = np.ones((len(pull), 1)) if group.is_constant else pull @ group.factor
-            factor = sparse.vstack([group.factor, sparse.csc_array(rows)], format="csc")
-            groups.append(replace(group, factor=factor))
+        components = []
+        for component in self.plain.components(own):
+            rows = np.ones((len(pull), 1)) if component.is_constant else pull @ component.factor
+            factor = sparse.vstack([component.factor, sparse.csc_array(rows)], format="csc")
+            components.append(replace(component, factor=factor))
         identity = sparse.eye_array(self.size, format="csc")
         places = enumerate(self.missing, size)
-        return groups + [Group(f"{name}[missing]", identity[:, [place]]) for place, name in places]
+        return components + [
+            VarianceComponent(f"{name}[missing]", identity[:, [place]]) for place, name in places
+        ]
 
 
 def _filled(block: Block, values: Mapping[str, float]) -> Block:

@@ -11,7 +11,7 @@ from scipy.linalg import helmert
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.basis import Basis, Company, Entries, Index, Labels
-from blr_dask.solvers.structure import Group, Scales
+from blr_dask.solvers.structure import Scales, VarianceComponent
 
 # More levels stay independent, and so sparse. The evidence then resists a huge curve that they share.
 _MOST_TIED_LEVELS = 200
@@ -121,22 +121,22 @@ class Outer(Basis):
         means = scales.means[start : start + prod(shape)].reshape(shape)
         return means.sum(axis=tuple(axis for axis, k in enumerate(subset) if k != place))
 
-    def groups(self, scales: Scales | None) -> list[Group]:
-        return self.own_groups(scales, Company())
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
+        return self.own_components(scales, Company())
 
-    def own_groups(self, scales: Scales | None, company: Company) -> list[Group]:
-        """One for each choice of a group from every part. A shifted part is taken about its mean."""
+    def own_components(self, scales: Scales | None, company: Company) -> list[VarianceComponent]:
+        """One for each choice of a component from every part. A shifted part is taken about its mean."""
         means = [self._means(place, scales) for place in range(len(self.parts))]
         choices = [
-            part.groups(None if mean is None else Scales(mean, np.ones(part.size)))
+            part.components(None if mean is None else Scales(mean, np.ones(part.size)))
             for part, mean in zip(self.parts, means, strict=True)
         ]
-        groups = []
+        components = []
         for choice in product(*choices):
-            varying = [k for k, group in enumerate(choice) if not group.is_constant]
+            varying = [k for k, component in enumerate(choice) if not component.is_constant]
             parts = [self.parts[k] for k in varying]
             if 0 < len(parts) < len(choice) and product_of(parts).key in company.keys:
-                continue  # that basis has the very same group
+                continue  # that basis has the very same component
             factor = self._expanded([_centred(*pair) for pair in zip(choice, means, strict=True)])[1:]
             curves = [k for k in varying if not self.parts[k].levels]
             outdone = [
@@ -146,14 +146,14 @@ class Outer(Basis):
                 factor = _summing_to_zero(factor, [each.factor.shape[1] for each in choice], curves[0])
             if factor.shape[1]:
                 label = "*".join(each.label for each in choice)
-                groups.append(Group(label, factor, all(each.is_constant for each in choice)))
-        return groups
+                components.append(VarianceComponent(label, factor, all(each.is_constant for each in choice)))
+        return components
 
 
-def _centred(group: Group, means: Floats | None) -> sparse.sparray:
-    """The group's factor, below the row of constants that gives each of its functions a mean of zero."""
-    weights = sparse.csr_array((1, group.factor.shape[0]) if means is None else -means[None])
-    return sparse.vstack([weights @ group.factor, group.factor])
+def _centred(component: VarianceComponent, means: Floats | None) -> sparse.sparray:
+    """The component's factor, below the row of constants that gives each of its functions a mean of zero."""
+    weights = sparse.csr_array((1, component.factor.shape[0]) if means is None else -means[None])
+    return sparse.vstack([weights @ component.factor, component.factor])
 
 
 def _summing_to_zero(factor: sparse.csc_array, shape: Sequence[int], axis: int) -> sparse.csc_array:

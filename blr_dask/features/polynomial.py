@@ -14,7 +14,7 @@ from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.base import MOST_FEATURES, ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Index
-from blr_dask.solvers.structure import Group, Scales
+from blr_dask.solvers.structure import Scales, VarianceComponent
 
 
 class Monomials(Basis):
@@ -72,11 +72,11 @@ class Monomials(Basis):
             return super().shift(sign)
         return _matrix(self._expansion(sign * self.centres), -1, self.size)
 
-    def groups(self, scales: Scales | None) -> list[Group]:
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
         """Each monomial about the mean has its own precision, so neither units nor origin matter."""
         means = scales.means[: len(self.numbers)] if scales else np.zeros(len(self.numbers))
         pairs = zip(self.names(), self._expansion(-means), strict=True)
-        return [Group(name, _matrix([column], 0, self.size)) for name, column in pairs]
+        return [VarianceComponent(name, _matrix([column], 0, self.size)) for name, column in pairs]
 
 
 def _matrix(columns: Sequence[dict[int, float]], first: int, stop: int) -> sparse.csc_array:

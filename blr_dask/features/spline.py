@@ -11,7 +11,7 @@ from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.ranks import rank_map
-from blr_dask.solvers.structure import Group, Scales
+from blr_dask.solvers.structure import Scales, VarianceComponent
 from blr_dask.times import Timezone, WrittenPoint, WrittenSpan, local, point, span
 
 _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the curve
@@ -85,22 +85,24 @@ class BSplines(Basis):
         distances = ruler.distances(block.numbers[self.numbers[0]])
         loop(distances, ruler.length, self.size, ruler.is_cyclic, value, index)
 
-    def groups(self, scales: Scales | None) -> list[Group]:
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
         """For cubics, independent second differences, and apart from them the functions that have none."""
         if self.is_local:
-            return super().groups(scales)
+            return super().components(scales)
         identity = np.eye(self.size)
         is_cyclic = self.ruler.is_cyclic
         differences = np.diff(np.vstack([identity, identity[:2]]) if is_cyclic else identity, 2, axis=0)
         _, values, vectors = np.linalg.svd(differences)
         rank = self.size - (1 if is_cyclic else 2)
-        groups = [Group(self.label, sparse.csc_array(vectors[:rank].T / values[:rank]))]
+        components = [VarianceComponent(self.label, sparse.csc_array(vectors[:rank].T / values[:rank]))]
         if not is_cyclic:
-            groups.append(
-                Group(f"{self.label} slope", sparse.csc_array(np.linspace(-1, 1, self.size)[:, None]))
+            components.append(
+                VarianceComponent(
+                    f"{self.label} slope", sparse.csc_array(np.linspace(-1, 1, self.size)[:, None])
+                )
             )
         level = sparse.csc_array(np.ones((self.size, 1)))
-        return [*groups, Group(f"{self.label} level", level, is_constant=True)]
+        return [*components, VarianceComponent(f"{self.label} level", level, is_constant=True)]
 
 
 class Line(Basis):

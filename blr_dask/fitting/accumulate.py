@@ -23,8 +23,8 @@ from blr_dask.statistics.layout import LevelLayout
 from blr_dask.statistics.tile import Tile
 from blr_dask.storage.packing import digest
 
-PLAIN = "plain"
-_PLAIN_ROWS = 2**15  # of a longer block about this many are summed, which gives an effect's spread to 1%
+UNWHITENED = "plain"
+_UNWHITENED_ROWS = 2**15  # of a longer block about this many are summed, which gives an effect's spread to 1%
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Accumulated:
 class Accumulation:
     """The accumulation's work. If its results are saved, it has a `generation` and finds their levels too.
 
-    If it `adds_plain`, the rows are also summed as they are, under the key PLAIN.
+    If it `also_sum_unwhitened`, the rows are also summed as they are, under the key UNWHITENED.
     """
 
     features: FeatureMap
@@ -52,8 +52,8 @@ class Accumulation:
     target_shifts: Floats
     pipeline: RowPipeline
     whitener: Whitener = field(default_factory=Whitener)
-    is_root: bool = False
-    adds_plain: bool = False
+    uses_qr: bool = False
+    also_sum_unwhitened: bool = False
     generation: str | None = None
     layout: LevelLayout | None = None  # of a huge factor, whose levels the Gram form keeps apart
 
@@ -74,20 +74,20 @@ class Accumulation:
 
     def summed(self, blocks: Iterable[Block], whitener: Whitener) -> PartitionStatistics:
         """The statistics of kept rows."""
-        return summed(self._pieces(blocks, whitener), self.is_root, self.layout)
+        return summed(self._pieces(blocks, whitener), self.uses_qr, self.layout)
 
     def _pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
         tiler = Tiler(self.features, len(self.targets))
         stride = whitener.stride
-        step = tile_rows(tiler.size if self.is_root or stride > 1 else tiler.width)
+        step = tile_rows(tiler.size if self.uses_qr or stride > 1 else tiler.width)
         for block in blocks:
             block = self._encoded(block)
             for start, stop in pairwise(_tile_bounds(block, step, stride)):
                 rows = block[start:stop]
                 shifted = zip(self.targets, self.target_shifts, strict=True)
                 tile = tiler(rows, [rows.numbers[name] - shift for name, shift in shifted])
-                if self.adds_plain:
-                    yield Whitened(_thinned(tile, block.rows // _PLAIN_ROWS), None, key=PLAIN)
+                if self.also_sum_unwhitened:
+                    yield Whitened(_thinned(tile, block.rows // _UNWHITENED_ROWS), None, key=UNWHITENED)
                 yield from whitener.whitened(tile, rows)
             del block, rows  # before the next one is read
 
@@ -111,13 +111,13 @@ class Accumulation:
             return Accumulated(left.sums + right.sums, findings)
         edges, pieces = self.whitener.joined(left.edges, right.edges)
         return Accumulated(
-            left.sums + summed(pieces, self.is_root, self.layout) + right.sums, findings, edges
+            left.sums + summed(pieces, self.uses_qr, self.layout) + right.sums, findings, edges
         )
 
     def closed(self, whole: Accumulated) -> PartitionStatistics:
         """The statistics of the whole table, with the rows that waited at its ends."""
         return (
-            whole.sums + summed(self.whitener.closed(whole.edges), self.is_root, self.layout)
+            whole.sums + summed(self.whitener.closed(whole.edges), self.uses_qr, self.layout)
             if whole.edges
             else whole.sums
         )
@@ -126,7 +126,9 @@ class Accumulation:
     def _identity(self) -> str:
         """It leaves out the levels found, so a new level does not outdate what was saved."""
         features = [self.features.identity(), self.targets, self.target_shifts]
-        return digest([self.generation, features, self.whitener.identity(), self.is_root, self.adds_plain])
+        return digest(
+            [self.generation, features, self.whitener.identity(), self.uses_qr, self.also_sum_unwhitened]
+        )
 
     def key(self, partition: Partition) -> str | None:
         keys = [span.key for span in partition]
@@ -145,7 +147,7 @@ class Accumulation:
 
     def from_tree(self, tree: Any) -> Accumulated | None:
         sums = PartitionStatistics.from_tree(
-            tree["sums"], self.features, len(self.targets), self.is_root, self.layout
+            tree["sums"], self.features, len(self.targets), self.uses_qr, self.layout
         )
         edges = tree["edges"]
         if edges and "columns" in edges:

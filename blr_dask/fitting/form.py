@@ -19,7 +19,7 @@ class Form:
     remark: str = ""
 
 
-def chosen_form(spec: ModelSpec, features: FeatureMap, is_root: bool) -> Form:
+def chosen_form(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> Form:
     """The largest factor is eliminated if it has many levels, holds a third of the weights, and nothing forbids it."""
     many = [name for name, labels in features.levels.items() if len(labels) >= FEWEST_LEVELS]
     if not many:
@@ -27,7 +27,7 @@ def chosen_form(spec: ModelSpec, features: FeatureMap, is_root: bool) -> Form:
     owned = {name: features.level_columns(name) for name in many}
     column = max(many, key=lambda name: (owned[name].size, name))
     factor = f"column {column!r} ({len(features.levels[column]):,} levels)"
-    if obstacle := _obstacle(spec, features, column, is_root):
+    if obstacle := _obstacle(spec, features, column, uses_qr):
         return Form(
             remark=f"Only an eliminated factor may be larger, and {factor} cannot be eliminated: {obstacle}."
         )
@@ -39,7 +39,7 @@ def chosen_form(spec: ModelSpec, features: FeatureMap, is_root: bool) -> Form:
     return Form(layout, f"One factor can be eliminated: {factor} does not count{others}.")
 
 
-def _obstacle(spec: ModelSpec, features: FeatureMap, column: str, is_root: bool) -> str | None:
+def _obstacle(spec: ModelSpec, features: FeatureMap, column: str, uses_qr: bool) -> str | None:
     if features.crossed(column):
         return "it is in a product with another factor, or with `cells: seen`"
     if not spec.prior.can_eliminate:
@@ -51,6 +51,6 @@ def _obstacle(spec: ModelSpec, features: FeatureMap, column: str, is_root: bool)
         return "`blocks` noise joins the rows of several levels"
     if isinstance(spec.noise, Ar1Noise) and (spec.noise.series != column or spec.missing == "keep"):
         return "`ar1` noise joins the rows of several levels, unless it is the `series` and `missing` is not `keep`"
-    if is_root:
+    if uses_qr:
         return "the square-root form (QR) is dense; centre the inputs, or give `solver: gram`"
     return None

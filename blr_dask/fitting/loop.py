@@ -10,8 +10,8 @@ from blr_dask.execution.memory import Limits
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted, Placement
 from blr_dask.fitting import preparation, staleness
-from blr_dask.fitting.accumulate import PLAIN
-from blr_dask.fitting.groups.layout import Layout, shape_of
+from blr_dask.fitting.accumulate import UNWHITENED
+from blr_dask.fitting.groups.layout import GroupLayout, shape_of
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.passes import Pass, Passes, loss_warnings
 from blr_dask.fitting.preparation import Prepared
@@ -59,12 +59,12 @@ def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: 
         training = training.suited_to(prepared.features)
     prepared.checked(training)
     _refuse_many_series(training, prepared)
-    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.root_reason)
+    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.qr_reason)
     noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
     done, solution = passes.fit(
         spec.noise.whitener(noise_state), spec.noise.known_variance, spec.noise.whitens
     )
-    fitted = assembled(training, prepared, noise_state, done, solution, passes.root_reason)
+    fitted = assembled(training, prepared, noise_state, done, solution, passes.qr_reason)
     return Fit(fitted, done.rows_read)
 
 
@@ -89,7 +89,7 @@ def _refuse_many_series(training: TrainingRows, prepared: Prepared) -> None:
 def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
     from blr_dask.fitting.groups import fitting as groups  # which loads the compiler
 
-    layout = Layout.of(training.source.spec, shape_of(training.source.table))
+    layout = GroupLayout.of(training.source.spec, shape_of(training.source.table))
     prepared = (
         groups.extend(training, earlier, layout, cache) if earlier else preparation.place(training, cache)
     )
@@ -103,7 +103,7 @@ def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earli
         warnings=found.warnings,
     )
     solution = Solution([], [], found.loss)
-    fitted = assembled(training, prepared, found.noise_state, done, solution, found.root_reason)
+    fitted = assembled(training, prepared, found.noise_state, done, solution, found.qr_reason)
     return Fit(replace(fitted, counts=counts, groups=found.models), found.done.rows_read)
 
 
@@ -118,7 +118,7 @@ def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -
         raise BlrError(
             "Too few rows are left to learn the noise from. Use constant noise, or keep more rows."
         )
-    on_sample = prepared.sample and Passes(spec, work, prepared.sample, root_reason=prepared.root_reason)
+    on_sample = prepared.sample and Passes(spec, work, prepared.sample, qr_reason=prepared.qr_reason)
     while estimate.state is None:
         passes = on_sample if on_sample and estimate.on_sample else on_all
         if weighting := estimate.weighting():
@@ -133,7 +133,7 @@ def assembled(
     noise_state: State,
     done: Pass,
     solution: Solution,
-    root_reason: str | None,
+    qr_reason: str | None,
 ) -> Fitted:
     """The model that a last pass and its solution make, with their warnings."""
     spec = training.source.spec
@@ -152,7 +152,7 @@ def assembled(
         noise_state=noise_state,
         centres=prepared.centres,
         statistics=solution.statistics,
-        plain=next(iter(done.sums.folds(PLAIN)), None),
+        unwhitened=next(iter(done.sums.folds(UNWHITENED)), None),
         posteriors=solution.posteriors,
         counts=counts,
         split=training.split,
@@ -162,6 +162,6 @@ def assembled(
         dates=tuple(name for name in training.source.request.numbers if table.kinds[name] == "date"),
         inventory=replace(training.inventory(), cache_keys=done.cache_keys),
         placement=Placement(counts.ranges, spans, staleness.noise_levels(solution.posteriors)),
-        root_reason=root_reason,
+        qr_reason=qr_reason,
         warnings=warnings,
     )

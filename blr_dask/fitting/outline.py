@@ -6,7 +6,7 @@ from typing import Any
 from blr_dask.execution.memory import Projection
 from blr_dask.fitting import preparation
 from blr_dask.fitting.automatic import searched
-from blr_dask.fitting.groups.layout import Layout, least_group_rows, shape_of
+from blr_dask.fitting.groups.layout import GroupLayout, least_group_rows, shape_of
 from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 
@@ -31,7 +31,7 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
     training = without_holdout(all_rows(opened, is_saved=False, least=least_group_rows(opened)), {})
     prepared = preparation.place(training, None)
     if spec.per:
-        Layout.of(spec, shape_of(opened.table)).refuse_large(prepared.features.size, len(spec.target))
+        GroupLayout.of(spec, shape_of(opened.table)).refuse_large(prepared.features.size, len(spec.target))
     else:
         training = training.suited_to(prepared.features)
     holdout = spec.held

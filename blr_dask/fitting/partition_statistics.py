@@ -51,16 +51,16 @@ class PartitionStatistics:
 
     @staticmethod
     def from_tree(
-        tree: Any, features: FeatureMap, targets: int, is_root: bool, layout: LevelLayout | None = None
+        tree: Any, features: FeatureMap, targets: int, uses_qr: bool, layout: LevelLayout | None = None
     ) -> "PartitionStatistics | None":
         """Saved statistics in the columns of this map; None if it lacks a feature of theirs, or has another form."""
         statistics = {}
         for key, fold, saved in tree["statistics"]:
             places = column_places(features, saved["columns"])
-            if places is None or ("by_level" in saved) != (layout is not None and not is_root):
+            if places is None or ("by_level" in saved) != (layout is not None and not uses_qr):
                 return None
-            dense = Statistic(saved["matrix"], is_root, saved["rows"], saved["log_det"])
-            if layout is None or is_root:
+            dense = Statistic(saved["matrix"], uses_qr, saved["rows"], saved["log_det"])
+            if layout is None or uses_qr:
                 statistics[key, fold] = dense.moved(places, features.size + targets)
             elif found := _by_level(dense, places, saved["by_level"], features, layout):
                 statistics[key, fold] = found
@@ -137,7 +137,7 @@ def _by_fold(piece: Whitened) -> Iterator[tuple[int, slice | Integers]]:
 
 @np.errstate(over="ignore", invalid="ignore")  # the merged statistic is checked
 def summed(
-    pieces: Iterable[Whitened], is_root: bool, layout: LevelLayout | None = None
+    pieces: Iterable[Whitened], uses_qr: bool, layout: LevelLayout | None = None
 ) -> PartitionStatistics:
     """The statistics of whitened tiles."""
     sums: dict[tuple[str, int], Accumulator] = {}
@@ -148,6 +148,6 @@ def summed(
             reached = merge_ranges(reached, {piece.key: (float(logs.min()), float(logs.max()))})
         for fold, rows in _by_fold(piece):
             if (piece.key, fold) not in sums:
-                sums[piece.key, fold] = Accumulator(piece.tile, is_root, layout)
+                sums[piece.key, fold] = Accumulator(piece.tile, uses_qr, layout)
             sums[piece.key, fold].add(piece.tile[rows], 0.0 if logs is None else float(logs[rows].sum()))
     return PartitionStatistics({key: sums.pop(key).statistic() for key in list(sums)}, reached)

@@ -14,7 +14,7 @@ from blr_dask.execution import reuse
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitting.accumulate import Accumulation
 from blr_dask.fitting.partition_statistics import PartitionStatistics
-from blr_dask.fitting.solver import Loss, Solution, Solver
+from blr_dask.fitting.solver import RoundingAmplification, Solution, Solver
 from blr_dask.fitting.survey import Findings
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise.base import Measured, NoiseEstimate, Whitener
@@ -37,7 +37,7 @@ class Pass:
 
 
 class Passes:
-    """Passes over a fit's `rows`, or over a sample of them in memory. `root_reason`, once set, stays."""
+    """Passes over a fit's `rows`, or over a sample of them in memory. `qr_reason`, once set, stays."""
 
     def __init__(
         self,
@@ -45,26 +45,37 @@ class Passes:
         work: Accumulation,
         rows: RowSet | Block,
         cache: StatisticsCache | None = None,
-        root_reason: str | None = None,
+        qr_reason: str | None = None,
     ) -> None:
         self._spec = spec
         self._work = work
         self._rows = rows
         self._cache = cache
         self.solver = Solver(spec.prior, work.features, work.target_shifts)
-        self.root_reason = root_reason
+        self.qr_reason = qr_reason
         self._latest: Sequence[Posterior] = ()  # where the next search starts
 
     @property
-    def is_root(self) -> bool:
-        return self.root_reason is not None
+    def uses_qr(self) -> bool:
+        return self.qr_reason is not None
 
     def accumulate(
-        self, label: str, whitener: Whitener, is_root: bool, adds_plain: bool = False, is_dense: bool = False
+        self,
+        label: str,
+        whitener: Whitener,
+        uses_qr: bool,
+        also_sum_unwhitened: bool = False,
+        is_dense: bool = False,
     ) -> Pass:
         """One pass. One whose whitener yields other columns than [Φ | t] must be dense."""
         layout = None if is_dense else self._work.layout
-        work = replace(self._work, whitener=whitener, is_root=is_root, adds_plain=adds_plain, layout=layout)
+        work = replace(
+            self._work,
+            whitener=whitener,
+            uses_qr=uses_qr,
+            also_sum_unwhitened=also_sum_unwhitened,
+            layout=layout,
+        )
         rows = self._rows
         if isinstance(rows, Block):
             with single_threaded():
@@ -83,15 +94,15 @@ class Passes:
         return done
 
     def fit(
-        self, whitener: Whitener, variance: float | None, adds_plain: bool = False
+        self, whitener: Whitener, variance: float | None, also_sum_unwhitened: bool = False
     ) -> tuple[Pass, Solution]:
         """One pass and one solve, and both again if that shows the need for the square-root form.
 
         A fit that follows another and adds no plain statistic is a round of the noise, so its search is rough.
         """
-        solver = self.solver if adds_plain else replace(self.solver, prior=self._spec.prior.rough())
+        solver = self.solver if also_sum_unwhitened else replace(self.solver, prior=self._spec.prior.rough())
         while True:
-            done = self.accumulate("Fitting", whitener, self.is_root, adds_plain)
+            done = self.accumulate("Fitting", whitener, self.uses_qr, also_sum_unwhitened)
             solution = solver.solve(done.sums, whitener.key_for, variance, self._latest)
             if not self.switch_to_qr(solution.loss):
                 self._latest = solution.posteriors
@@ -100,30 +111,30 @@ class Passes:
     def measure(self, estimate: NoiseEstimate) -> Measured:
         """The pass that a noise estimate asks for."""
         while True:
-            is_root = estimate.follows_solver and self.is_root
-            whitener = estimate.whitener(is_root)
+            uses_qr = estimate.follows_solver and self.uses_qr
+            whitener = estimate.whitener(uses_qr)
             sums = self.accumulate(
-                "Estimating the noise", whitener, is_root, is_dense=not estimate.follows_solver
+                "Estimating the noise", whitener, uses_qr, is_dense=not estimate.follows_solver
             ).sums
             statistics = {key: reduce(add, sums.folds(key)) for key, _ in sums.statistics}
             measured = Measured(statistics, sums.reached, self.solver.log_evidence)
-            if is_root or not estimate.follows_solver:
+            if uses_qr or not estimate.follows_solver:
                 return measured
             if not self.switch_to_qr(
                 self.solver.loss(estimate.typical(measured), self._spec.noise.known_variance)
             ):
                 return measured
 
-    def switch_to_qr(self, loss: Loss) -> bool:
+    def switch_to_qr(self, loss: RoundingAmplification) -> bool:
         """Take the square-root form from now on, if the loss calls for it and the job allows it."""
         if loss.magnification <= self._spec.prior.tolerated or self._spec.solver != "auto":
             return False
-        self.root_reason = loss.describe()
-        log.info("Reading every row again in the square-root form (QR): %s.", self.root_reason)
+        self.qr_reason = loss.describe()
+        log.info("Reading every row again in the square-root form (QR): %s.", self.qr_reason)
         return True
 
 
-def loss_warnings(loss: Loss) -> list[str]:
+def loss_warnings(loss: RoundingAmplification) -> list[str]:
     """A warning if the job kept the Gram form, and that lost most digits."""
     if loss.magnification <= _DOUBTFUL_LOSS:
         return []

@@ -53,7 +53,7 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
     spec = rows.source.spec
     first = rows.until(time, ends[0])
     prepared = preparation.place(first, None)
-    passes = Passes(spec, prepared.accumulation(first), first.rows, root_reason=prepared.root_reason)
+    passes = Passes(spec, prepared.accumulation(first), first.rows, qr_reason=prepared.qr_reason)
     noise_state = estimate_noise(first, prepared, passes)
     limits = Limits.here()
     room = (limits.worker - prepared.checked(first).worker(limits.threads)) // (
@@ -73,16 +73,16 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
     last = replace(last, rows=replace(last.rows, pipeline=pipeline))
     whole = replace(prepared, features=maps[-1])
     whole.checked(last)
-    passes = Passes(spec, whole.accumulation(last), last.rows, root_reason=passes.root_reason)
+    passes = Passes(spec, whole.accumulation(last), last.rows, qr_reason=passes.qr_reason)
     whitener = spec.noise.whitener(noise_state)
     while True:
-        sums = passes.accumulate("Fitting", whitener, passes.is_root).sums
+        sums = passes.accumulate("Fitting", whitener, passes.uses_qr).sums
         solutions: list[Solution] = []
         for fold, features in enumerate(maps):
             own = _up_to(sums, fold)
             if features.size < maps[-1].size:
                 moved = PartitionStatistics.from_tree(
-                    own.as_tree(maps[-1]), features, len(spec.target), passes.is_root, layouts[fold]
+                    own.as_tree(maps[-1]), features, len(spec.target), passes.uses_qr, layouts[fold]
                 )
                 assert moved, "the map has every feature that these rows use"
                 own = moved
@@ -98,7 +98,7 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
             noise_state,
             Pass(PartitionStatistics(), found),
             solution,
-            passes.root_reason,
+            passes.qr_reason,
         )
         for features, found, solution in zip(maps, findings, solutions, strict=True)
     ]

@@ -33,14 +33,14 @@ _MOST_POSITIONS = 2**22
 class Prepared:
     """The maps of the mean and of the noise, the targets' `centres`, and what the survey left.
 
-    `root_reason` says why the fit starts in the square-root form. `surveys` counts the passes made, and
+    `qr_reason` says why the fit starts in the square-root form. `surveys` counts the passes made, and
     `findings` are theirs if they placed the terms on every row.
     """
 
     features: FeatureMap
     noise_features: FeatureMap
     centres: Floats
-    root_reason: str | None
+    qr_reason: str | None
     warnings: list[str]
     sample: Block | None = None
     surveys: int = 0
@@ -50,7 +50,7 @@ class Prepared:
         """The work of a pass over these rows, with no whitening yet."""
         shifts = self.centres * self.features.intercept
         spec = training.source.spec
-        layout = chosen_form(spec, self.features, self.root_reason is not None).layout
+        layout = chosen_form(spec, self.features, self.qr_reason is not None).layout
         return Accumulation(self.features, spec.target, shifts, training.rows.pipeline, layout=layout)
 
     def checked(self, training: TrainingRows) -> Projection:
@@ -58,7 +58,7 @@ class Prepared:
         spec = training.source.spec
         reading = training.source.read_bytes
         count = len(training.rows.partitions)
-        form = chosen_form(spec, self.features, self.root_reason is not None)
+        form = chosen_form(spec, self.features, self.qr_reason is not None)
         both = (
             projected(reading, spec, self.features, count, form),
             projected(reading, spec, self.noise_features, count),
@@ -127,7 +127,7 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
         features=features,
         noise_features=noise_features,
         centres=np.array([of_mean.middle(target) for target in spec.target]),
-        root_reason=_reason_for_root(spec, features),
+        qr_reason=_reason_for_qr(spec, features),
         warnings=[
             *spelling_warnings(noise_features.levels | features.levels),
             *survey_warnings(spec.all_terms, states, of_mean),
@@ -143,14 +143,14 @@ def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | Non
     spec = training.source.spec
     rows = training.rows
     features = earlier.features
-    prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.root_reason, [])
+    prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.qr_reason, [])
     if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
         return prepared
     accumulation = replace(
         prepared.accumulation(training),
         whitener=spec.noise.whitener(earlier.noise_state),
-        is_root=earlier.root_reason is not None,
-        adds_plain=spec.noise.whitens,
+        uses_qr=earlier.qr_reason is not None,
+        also_sum_unwhitened=spec.noise.whitens,
         generation=cache.generation if cache else None,
     )
     finder = Finder(features.terms, features.states)
@@ -167,7 +167,7 @@ def _glance(rows: RowSet, surveyor: Surveyor) -> Findings:
     return graph.computed(graph.tasks("survey", surveyor, rows.table, rows.pipeline.request, [(head,)])[0])
 
 
-def _reason_for_root(spec: ModelSpec, features: FeatureMap) -> str | None:
+def _reason_for_qr(spec: ModelSpec, features: FeatureMap) -> str | None:
     """What is plain before any pass. A sparse product with a distant input looks exactly singular in ΦᵀΦ."""
     if spec.solver != "auto":
         return "the job asks for it" if spec.solver == "qr" else None

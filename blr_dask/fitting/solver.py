@@ -28,7 +28,7 @@ _THREADED_FROM = 2048  # features; a smaller solve gains little from threads, an
 _WIDEST_WEIGHTS = _DOUBTFUL_LOSS = 1e10
 
 
-class Loss(NamedTuple):
+class RoundingAmplification(NamedTuple):
     """How far the Gram form magnified rounding, and why."""
 
     magnification: float = 1.0
@@ -46,7 +46,7 @@ class Solution:
 
     statistics: list[Statistic]
     posteriors: list[Posterior]
-    loss: Loss
+    loss: RoundingAmplification
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Solver:
         keys = [key_for(target) for target in range(len(self.target_shifts))]
         statistics: dict[str, Statistic] = {}
         posteriors: dict[int, Posterior] = {}
-        losses = [Loss()]
+        losses = [RoundingAmplification()]
         for key in dict.fromkeys(keys):
             folds = sums.folds(key)
             targets = [target for target, own in enumerate(keys) if own == key]
@@ -77,35 +77,37 @@ class Solver:
                 fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
                 for target, (found, loss) in zip(targets, fits, strict=True):
                     posteriors[target] = _sharing_forms(
-                        _marked_if_delicate(found, whole), posteriors.get(target - 1)
+                        _marked_if_ill_conditioned(found, whole), posteriors.get(target - 1)
                     )
                     losses.append(loss)
             spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
-            if spread > _WIDEST_WEIGHTS and not whole.is_root:
-                losses.append(Loss(spread, "the noise variances differ hugely"))
+            if spread > _WIDEST_WEIGHTS and not whole.uses_qr:
+                losses.append(RoundingAmplification(spread, "the noise variances differ hugely"))
         loss = max(losses)
         found_all = [posteriors[target] for target in range(len(keys))]
         if not self._has_remedy(statistics[keys[0]], loss):
             found_all = [_doubted(each, loss) for each in found_all]
-            loss = Loss()
+            loss = RoundingAmplification()
         return Solution([statistics[key] for key in keys], found_all, loss)
 
     def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
         """Summed over the targets. The `evidence` prior stands in for one that has none."""
         return sum(fit.figures["log_evidence"] or 0.0 for fit, _ in self._trial_fits(statistic, variance))
 
-    def loss(self, statistic: Statistic, variance: float | None) -> Loss:
+    def loss(self, statistic: Statistic, variance: float | None) -> RoundingAmplification:
         """What a solve of this statistic would lose, and the square-root form would not."""
         loss = max(each for _, each in self._trial_fits(statistic, variance))
-        return loss if self._has_remedy(statistic, loss) else Loss()
+        return loss if self._has_remedy(statistic, loss) else RoundingAmplification()
 
-    def _has_remedy(self, statistic: Statistic, loss: Loss) -> bool:
+    def _has_remedy(self, statistic: Statistic, loss: RoundingAmplification) -> bool:
         """Whether the square-root form, which is dense, could be had if this loss calls for it."""
         if loss.magnification <= self.prior.tolerated or not isinstance(statistic, LevelStatistic):
             return True
         return fits_densely(self.features.size, len(self.target_shifts))
 
-    def _trial_fits(self, statistic: Statistic, variance: float | None) -> list[tuple[Posterior, Loss]]:
+    def _trial_fits(
+        self, statistic: Statistic, variance: float | None
+    ) -> list[tuple[Posterior, RoundingAmplification]]:
         prior = self.prior if self.prior.has_evidence else Evidence()
         with single_threaded():
             return list(self._fits(prior, statistic, variance, range(len(self.target_shifts))))
@@ -118,7 +120,7 @@ class Solver:
         targets: Sequence[int],
         splits: Sequence[tuple[list[Problem], list[Problem]]] = (),
         starts: Sequence[Posterior] = (),
-    ) -> Iterator[tuple[Posterior, Loss]]:
+    ) -> Iterator[tuple[Posterior, RoundingAmplification]]:
         """Each of these targets' posterior, and what the Gram form lost of it."""
         structure = self.features.structure
         if isinstance(statistic, LevelStatistic):
@@ -137,9 +139,9 @@ class Solver:
                 )
             yield (
                 found,
-                Loss()
-                if statistic.is_root
-                else Loss(*amplification(statistic, wholes[target], structure, found)),
+                RoundingAmplification()
+                if statistic.uses_qr
+                else RoundingAmplification(*amplification(statistic, wholes[target], structure, found)),
             )
 
     def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
@@ -177,7 +179,7 @@ def _sharing_forms(posterior: Posterior, other: Posterior | None) -> Posterior:
     return replace(posterior, form=other.form)
 
 
-def _doubted(posterior: Posterior, loss: Loss) -> Posterior:
+def _doubted(posterior: Posterior, loss: RoundingAmplification) -> Posterior:
     if loss.magnification <= _DOUBTFUL_LOSS:
         return posterior
     warning = (
@@ -187,7 +189,7 @@ def _doubted(posterior: Posterior, loss: Loss) -> Posterior:
     return replace(posterior, warnings=(*posterior.warnings, warning))
 
 
-def _marked_if_delicate(posterior: Posterior, statistic: Statistic) -> Posterior:
+def _marked_if_ill_conditioned(posterior: Posterior, statistic: Statistic) -> Posterior:
     typical = np.exp(statistic.log_det / statistic.rows)
-    is_delicate = not squares(posterior.form.factor).max(initial=0.0) < 1e5 * typical
-    return replace(posterior, form=replace(posterior.form, is_delicate=is_delicate))
+    is_ill_conditioned = not squares(posterior.form.factor).max(initial=0.0) < 1e5 * typical
+    return replace(posterior, form=replace(posterior.form, is_ill_conditioned=is_ill_conditioned))

@@ -70,7 +70,7 @@ def solution_from_format_1(tree: dict[str, Any], spec: ModelSpec) -> dict[str, A
 
 def statistic_tree(statistic: Statistic) -> list[Any]:
     """One statistic as plain values and arrays."""
-    tree = [statistic.matrix, statistic.is_root, statistic.rows, statistic.log_det]
+    tree = [statistic.matrix, statistic.uses_qr, statistic.rows, statistic.log_det]
     if isinstance(statistic, LevelStatistic):
         tree.append([astuple(statistic.layout), statistic.levels, statistic.blocks, statistic.links])
     return tree
@@ -87,7 +87,7 @@ def statistic_of(tree: list[Any]) -> Statistic:
 
 def _form_tree(form: Covariance) -> list[Any]:
     """The links of a huge factor are left to its statistic."""
-    tree = [form.factor, form.is_delicate]
+    tree = [form.factor, form.is_ill_conditioned]
     return [*tree, form.roots] if isinstance(form, LevelCovariance) else tree
 
 

@@ -17,7 +17,7 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     sizes = np.bincount(effects.owners)
     for target, name in enumerate(fitted.spec.target):
         importance = row_moments(fitted, target).deviations(effects.weights[target].toarray())
-        if fitted.plain is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
+        if fitted.unwhitened is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
             importance[:] = np.nan  # format 1 kept only the differences between such rows
         dof = np.bincount(effects.owners, fitted.posteriors[target].dof(fitted.statistics[target]))
         rows: list[dict[str, Any]] = [

@@ -45,7 +45,7 @@ class _Differencing:
 class _Lagging:
     """For each gap, statistics that give the one at any rho: of z, z′ and z − z′, or the root of [z | z′]."""
 
-    is_root: bool
+    uses_qr: bool
 
     def identity(self) -> Any:
         return "lags"
@@ -56,7 +56,7 @@ class _Lagging:
             chosen = np.flatnonzero(gaps == gap)
             now = rows[chosen]
             earlier = before[chosen]
-            if gap and self.is_root:
+            if gap and self.uses_qr:
                 yield Whitened(Tile.of(np.vstack([now.full(), earlier.full()])), None, key=f"{gap} both")
                 continue
             yield Whitened(now, None, key=f"{gap} now")
@@ -107,8 +107,8 @@ class _RhoEstimate(NoiseEstimate):
         self._noise = noise
         self._shape = shape
 
-    def whitener(self, is_root: bool) -> Whitener:
-        return _pairing(self._noise.series, self._noise.axis(self._shape), _Lagging(is_root))
+    def whitener(self, uses_qr: bool) -> Whitener:
+        return _pairing(self._noise.series, self._noise.axis(self._shape), _Lagging(uses_qr))
 
     def typical(self, measured: Measured) -> Statistic:
         return _at(0.0, measured.statistics)

@@ -110,7 +110,7 @@ class NoiseEstimate:
         """The estimate once it has each target's fitted mean."""
         return self
 
-    def whitener(self, is_root: bool) -> Whitener:
+    def whitener(self, uses_qr: bool) -> Whitener:
         """What the round accumulates."""
         raise NotImplementedError
 

@@ -173,7 +173,7 @@ class _Scored(NoiseEstimate):
         )
         return replace(self, current=current, fits=fits, floors=floors, searches=[None] * len(fits))
 
-    def whitener(self, is_root: bool) -> Whitener:
+    def whitener(self, uses_qr: bool) -> Whitener:
         assert self.floors is not None
         return _Scoring(self.current, self.mean, self.fits, self.floors, self.stages[0].rough)
 

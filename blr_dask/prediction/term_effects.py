@@ -42,7 +42,7 @@ class Moments:
 
 def row_moments(fitted: Fitted, target: int) -> Moments:
     """Of the training rows as they are. Format 1 has them only as its noise model whitened them."""
-    return Moments(fitted, fitted.plain or fitted.statistics[target])
+    return Moments(fitted, fitted.unwhitened or fitted.statistics[target])
 
 
 class TermEffects:

@@ -6,7 +6,7 @@ from scipy import sparse
 from blr_dask.arrays.block import Flags, Floats
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.statistics.statistic import Statistic
 
 
@@ -21,7 +21,7 @@ def _inflation(gram: Floats, chosen: Flags) -> Floats:
 
 
 def amplification(
-    statistic: Statistic, problem: Problem, structure: Structure, posterior: Posterior
+    statistic: Statistic, problem: Problem, structure: FeatureStructure, posterior: Posterior
 ) -> tuple[float, str]:
     """The largest magnification of the Gram form's rounding error, and its cause.
 

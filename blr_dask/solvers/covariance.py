@@ -18,11 +18,11 @@ _BATCH_ENTRIES = 2**22
 class Covariance:
     """factor·factorᵀ, with a dense `factor` (weights, rank).
 
-    If it `is_delicate`, φᵀSφ would cancel badly when summed from the entries of S.
+    If it `is_ill_conditioned`, φᵀSφ would cancel badly when summed from the entries of S.
     """
 
     factor: Floats
-    is_delicate: bool = False
+    is_ill_conditioned: bool = False
 
     def equals(self, other: "Covariance") -> bool:
         """Whether another of the same form has the same bits."""

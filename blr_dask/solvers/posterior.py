@@ -12,7 +12,7 @@ from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.covariance import Covariance, Rows, squares
 from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.statistics.statistic import Statistic, stack_qr
 
 EXACT_FIT = (
@@ -68,14 +68,14 @@ class Posterior:
         """Each weight's share of the effective degrees of freedom, given the statistic that was solved."""
         return self.form.dof(statistic)
 
-    def weight_std(self, structure: Structure) -> Floats:
+    def weight_std(self, structure: FeatureStructure) -> Floats:
         """The standard deviations of `weights`."""
         unit = (
             squares(self.weight_form.factor) if self.weight_form else self.form.variances(structure.unshift)
         )
         return np.sqrt(self.noise_variance * unit)
 
-    def weight_covariance(self, structure: Structure, rows: Integers, columns: Integers) -> Floats:
+    def weight_covariance(self, structure: FeatureStructure, rows: Integers, columns: Integers) -> Floats:
         """A part of the covariance of `weights`."""
         units = sparse.eye_array(len(self.mean), format="csr") if self.weight_form else structure.unshift
         left = units[rows]
@@ -167,7 +167,7 @@ def is_exact(problem: Problem, rss: float) -> bool:
 
 def completed(
     problem: Problem,
-    structure: Structure,
+    structure: FeatureStructure,
     shrunk: Shrunk,
     variance: float,
     level_prior: LevelPrior | None,

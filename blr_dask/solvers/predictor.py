@@ -26,7 +26,7 @@ class Predictor:
         if self._by_level:
             return
         factor = np.pad(form.factor, ((0, further), (0, 0))) if further else form.factor
-        self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_delicate
+        self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_ill_conditioned
         self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
 
     def mean(self, tile: Tile) -> Floats:

@@ -26,7 +26,7 @@ class Problem:
     rest: float
     rows: int
     log_det: float
-    is_root: bool
+    uses_qr: bool
     variance: float | None
     target_shift: float
 
@@ -49,7 +49,7 @@ class Problem:
     def resolution(self) -> float:
         """An RSS below this is rounding error."""
         stored = np.sqrt(self.accumulated) + abs(self.target_shift) * np.abs(self.lead[:, 0]).sum()
-        squared = 0.0 if self.is_root else 16 * EPSILON * self.accumulated
+        squared = 0.0 if self.uses_qr else 16 * EPSILON * self.accumulated
         return max(float(8 * EPSILON * stored) ** 2 + squared, 1e-200)
 
     def column_norms(self) -> Floats:
@@ -77,11 +77,11 @@ def problems(
 ) -> list[Problem]:
     """One for each target, which are the statistic's last columns."""
     size = statistic.size - len(target_shifts)
-    if statistic.is_root:
+    if statistic.uses_qr:
         lead, design, responses, rests = _from_root(statistic.matrix, int(intercept), size)
     else:
         lead, design, responses, rests = _from_gram(statistic.matrix, int(intercept), size, statistic.rows)
-    shared = (statistic.rows, statistic.log_det, statistic.is_root, variance)
+    shared = (statistic.rows, statistic.log_det, statistic.uses_qr, variance)
     return [
         Problem(lead[:, [*range(size), size + t]], design, responses[:, t], float(rests[t]), *shared, shift)
         for t, shift in enumerate(map(float, target_shifts))

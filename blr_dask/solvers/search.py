@@ -1,9 +1,9 @@
-"""The search for the variances of groups of weights that maximise the evidence.
+"""The search for the variances of components of weights that maximise the evidence.
 
 With D the prior deviations relative to the noise, A the design and H = I + DAᵀAD, the cost is
 −2 log evidence = log|H| + Q/σ², or + n log Q once σ² is profiled out; Q is the penalised RSS.
 Steps are taken in the variances themselves, under bounds. There Fisher scoring solves an isolated weight
-in one step, and a group can vanish or return at once; Newton's method takes over near the optimum.
+in one step, and a component can vanish or return at once; Newton's method takes over near the optimum.
 """
 
 from dataclasses import dataclass
@@ -19,13 +19,13 @@ MOST_STEPS = 200
 _STEPS_TO_WIN = 4
 _SETTLED, _SETTLED_IF_MANY, _MANY_WEIGHTS = 1e-12, 1e-4, 1500  # the fall in cost that a last step promises
 _FEW_WEIGHTS = 500
-_SMALLEST = 1e-10  # a group's prior variance, over the variance of its estimate
-LARGEST_IN_GRAM = 1e14  # past this, groups that cancel would fit the data with their rounding
+_SMALLEST = 1e-10  # a component's prior variance, over the variance of its estimate
+LARGEST_IN_GRAM = 1e14  # past this, components that cancel would fit the data with their rounding
 
 
 @dataclass(frozen=True)
 class Point:
-    """The penalised RSS and log|H| at some `ratios`: each group's prior variance over that of its estimate."""
+    """The penalised RSS and log|H| at some `ratios`: each component's prior variance over that of its estimate."""
 
     ratios: Floats
     misfit: float
@@ -33,7 +33,7 @@ class Point:
 
 
 class Slopes(NamedTuple):
-    """Sums over groups, and over pairs of them, for P = I − H⁻¹ and the mean u of the standardised weights."""
+    """Sums over components, and over pairs of them, for P = I − H⁻¹ and the mean u of the standardised weights."""
 
     dof: Floats  # of P's diagonal
     explained: Floats  # of u²
@@ -45,9 +45,9 @@ P = TypeVar("P", bound=Point)
 
 
 class Surface(Generic[P]):
-    """The cost as a function of the ratios, for groups of these `sizes`.
+    """The cost as a function of the ratios, for components of these `sizes`.
 
-    A ratio is a variance over σ², times the group's sum of squares in `units`. `rows` are those that the
+    A ratio is a variance over σ², times the component's sum of squares in `units`. `rows` are those that the
     intercept leaves free, and `variance` is σ² where it is known. No ratio exceeds `largest`.
     """
 
@@ -90,14 +90,14 @@ class Surface(Generic[P]):
 
 @dataclass(frozen=True)
 class Optimum(Generic[P]):
-    """Where a search ended, and the groups that were still moving if it did not converge."""
+    """Where a search ended, and the components that were still moving if it did not converge."""
 
     point: P
     unsettled: tuple[int, ...] = ()
 
 
 def search(surface: Surface[P], start: Floats | None = None, *, is_rough: bool = False) -> Optimum[P]:
-    """`start` is an earlier search's variances over σ², with NaN for a group that it lacked.
+    """`start` is an earlier search's variances over σ², with NaN for a component that it lacked.
 
     A search that `is_rough` takes only one step from there, unless the weights are so few that steps are cheap.
     """
@@ -157,11 +157,13 @@ def _step(surface: Surface[P], point: P, near: bool) -> tuple[Floats, Floats]:
         expected = expected - np.outer(dof, dof) / surface.rows
         observed -= np.outer(explained, explained) / surface.rows
     slope = dof - explained
-    # A group that the data still determines may shrink a long way, but only a faint one may vanish.
+    # A component that the data still determines may shrink a long way, but only a faint one may vanish.
     cautious = np.where(dof > 0.3, 0.1 * np.minimum(explained / np.maximum(dof, 0.3), 1.0), 0.0)
     lowest = np.maximum(cautious, _SMALLEST / point.ratios) - 1.0
     free = ~((lowest > -1e-3) & (slope >= 0)) & ~((point.ratios >= surface.largest) & (slope < 0))
-    free &= dof > 1e-13 * np.minimum(point.ratios, 1.0)  # or else other groups span it, and leave it rounding
+    free &= dof > 1e-13 * np.minimum(
+        point.ratios, 1.0
+    )  # or else other components span it, and leave it rounding
     step = np.zeros(len(slope))
     if free.any():
         plain = np.diag(np.maximum(np.abs(np.diag(expected)), dof**2 / surface.sizes) + 1e-300)
@@ -184,7 +186,9 @@ def _bounded_step(slope: Floats, curvature: Floats, lowest: Floats) -> Floats | 
     return lowest + nnls(upper, goal, maxiter=30 * len(scale))[0] / scale
 
 
-def group_slopes(upper: Floats, gram: Floats, deviations: Floats, draws: Floats, sizes: Integers) -> Slopes:
+def component_slopes(
+    upper: Floats, gram: Floats, deviations: Floats, draws: Floats, sizes: Integers
+) -> Slopes:
     """From AᵀA, D's diagonal, and the upper triangle of H⁻¹ in Fortran order, which is overwritten."""
     starts = np.cumsum(sizes) - sizes
     leverage = 1.0 - np.diag(upper)
@@ -194,11 +198,13 @@ def group_slopes(upper: Floats, gram: Floats, deviations: Floats, draws: Floats,
         others = blas.dsymv(1.0, upper * gram, deviations)
         leverage = np.where(is_faint, (own + others) * deviations, leverage)
     squares, products = np.zeros((2, len(sizes), len(sizes)))
-    for group, (start, stop) in enumerate(zip(starts, starts + sizes, strict=True)):
+    for component, (start, stop) in enumerate(zip(starts, starts + sizes, strict=True)):
         band = upper[:stop, start:stop]
-        before = starts[: group + 1]
-        squares[: group + 1, group] = np.add.reduceat(np.einsum("ij,ij->i", band, band), before)
-        products[: group + 1, group] = -np.add.reduceat(draws[:stop] * (band @ draws[start:stop]), before)
+        before = starts[: component + 1]
+        squares[: component + 1, component] = np.add.reduceat(np.einsum("ij,ij->i", band, band), before)
+        products[: component + 1, component] = -np.add.reduceat(
+            draws[:stop] * (band @ draws[start:stop]), before
+        )
     return Slopes(
         dof=np.add.reduceat(leverage, starts),
         explained=np.add.reduceat(draws**2, starts),

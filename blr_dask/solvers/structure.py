@@ -21,10 +21,10 @@ class Scales:
 
 
 @dataclass(frozen=True)
-class Group:
+class VarianceComponent:
     """Weights that share a precision: they are `factor` (weights, k) times k independent normal draws.
 
-    A group that `is_constant` spans only a constant function, which an intercept makes redundant.
+    A component that `is_constant` spans only a constant function, which an intercept makes redundant.
     """
 
     label: str
@@ -33,10 +33,10 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Structure:
+class FeatureStructure:
     """Features are accumulated after a shift: Φ = Φ′·shift, so that shifted weights are w′ = shift·w.
 
-    `shift` and its inverse `unshift` are (M, M) and unit triangular. `groups` gives factors over all the
+    `shift` and its inverse `unshift` are (M, M) and unit triangular. `components` gives factors over all the
     shifted weights but the intercept. `unbounded` marks the columns whose size follows the data's units.
     """
 
@@ -44,7 +44,7 @@ class Structure:
     intercept: bool
     shift: sparse.csr_array
     unshift: sparse.csr_array
-    groups: Callable[[Scales], list[Group]]
+    components: Callable[[Scales], list[VarianceComponent]]
     dense: Flags
     unbounded: Flags
 

@@ -1,4 +1,4 @@
-"""The evidence of a dense problem as a function of its groups' variances, from the pseudo-rows alone."""
+"""The evidence of a dense problem as a function of its components' variances, from the pseudo-rows alone."""
 
 from dataclasses import dataclass
 
@@ -9,9 +9,9 @@ from scipy.linalg import cho_solve, lapack
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.solvers.posterior import Shrunk, regularised, shrunk_from_root, under_normal_prior
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, group_slopes
+from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, component_slopes
 
-_UNSHRUNK_IN_ROOT = 1e24
+_UNSHRUNK_IN_QR = 1e24
 _CHOLESKY_TO_SEARCH = 1e11  # past this ratio, forming I + DAᵀAD would round the prior away
 _CHOLESKY_TO_ANSWER = 1e6  # up to this diagonal entry, it keeps ten digits of the prior
 
@@ -25,13 +25,13 @@ class DensePoint(Point):
 
 
 class DenseSurface(Surface[DensePoint]):
-    """`design` has the groups' columns side by side, and is overwritten."""
+    """`design` has the components' columns side by side, and is overwritten."""
 
     def __init__(self, problem: Problem, design: Floats, sizes: Integers) -> None:
         self.sizes = sizes
         self.rows = max(problem.free_rows, 1)
         self.variance = problem.variance
-        self.largest = 1e40 if problem.is_root else LARGEST_IN_GRAM
+        self.largest = 1e40 if problem.uses_qr else LARGEST_IN_GRAM
         self._problem = problem
         self._starts = np.cumsum(sizes) - sizes
         self.units = np.add.reduceat(np.einsum("ij,ij->j", design, design), self._starts)
@@ -41,7 +41,7 @@ class DenseSurface(Surface[DensePoint]):
         self._rest = max(problem.rest, problem.resolution)
 
     def first_guess(self) -> Floats:
-        """The groups share the variance of the target equally."""
+        """The components share the variance of the target equally."""
         problem = self._problem
         spare = self.rows - min(self._design.shape)
         noise = self.variance or (self._rest / spare if spare > 0 else problem.total / self.rows)
@@ -51,7 +51,7 @@ class DenseSurface(Surface[DensePoint]):
     def second_guess(self, found: DensePoint) -> Floats | None:
         """From the least-squares weights, if they fit better than `found` by more than chance allows.
 
-        Groups that matter only together, such as a start and an end, can all vanish in a local optimum.
+        Components that matter only together, such as a start and an end, can all vanish in a local optimum.
         """
         count = len(self._design)
         if (spare := self.rows - count) <= 0 and not self.variance:
@@ -59,7 +59,7 @@ class DenseSurface(Surface[DensePoint]):
         noise = self.variance or self._rest / spare
         if (found.misfit - self._rest) / noise < count + 3 * np.sqrt(2 * count) + 5:
             return None
-        unshrunk = _UNSHRUNK_IN_ROOT if self._problem.is_root else _CHOLESKY_TO_SEARCH
+        unshrunk = _UNSHRUNK_IN_QR if self._problem.uses_qr else _CHOLESKY_TO_SEARCH
         draws = self.at(np.full(len(self.sizes), unshrunk)).draws
         squares = np.add.reduceat(draws**2, self._starts) / self.sizes * unshrunk
         return np.maximum(squares / noise, 1.0)
@@ -82,7 +82,9 @@ class DenseSurface(Surface[DensePoint]):
 
     def slopes(self, point: DensePoint) -> Slopes:
         deviations = np.repeat(np.sqrt(point.ratios), self.sizes)
-        return group_slopes(lapack.dpotri(point.upper)[0], self._gram, deviations, point.draws, self.sizes)
+        return component_slopes(
+            lapack.dpotri(point.upper)[0], self._gram, deviations, point.draws, self.sizes
+        )
 
     def rounding(self, point: DensePoint) -> float:
         return 1e-10 + 1e-14 * self.rows * np.sqrt(max(self._problem.total / point.misfit, 1.0))

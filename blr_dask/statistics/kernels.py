@@ -51,7 +51,7 @@ class GramKernel:
         return Statistic(matrix, False, rows, log_det)
 
 
-class RootKernel:
+class QrKernel:
     """LAPACK tpqrt, which never squares the condition number."""
 
     def __init__(self, like: Tile) -> None:
@@ -137,12 +137,12 @@ def _divided(tile: Tile, layout: LevelLayout) -> tuple[Tile, Integers, Floats]:
 
 
 class Accumulator:
-    """Adds up tiles that have the same columns: by level if there is a `layout`, unless it `is_root`."""
+    """Adds up tiles that have the same columns: by level if there is a `layout`, unless it `uses_qr`."""
 
-    def __init__(self, like: Tile, is_root: bool, layout: LevelLayout | None = None) -> None:
-        self._kernel: RootKernel | LevelKernel | GramKernel
-        if is_root:
-            self._kernel = RootKernel(like)
+    def __init__(self, like: Tile, uses_qr: bool, layout: LevelLayout | None = None) -> None:
+        self._kernel: QrKernel | LevelKernel | GramKernel
+        if uses_qr:
+            self._kernel = QrKernel(like)
         else:
             self._kernel = LevelKernel(like, layout) if layout else GramKernel(like)
         self._rows = 0

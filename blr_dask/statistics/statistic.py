@@ -20,28 +20,28 @@ def stack_qr(triangle: Floats, rows: Floats, *, triangular: bool = False) -> Flo
 
 @dataclass(frozen=True)
 class Statistic:
-    """All that a solve needs of some rows: ZᵀZ, or if `is_root` the R of Z = QR.
+    """All that a solve needs of some rows: ZᵀZ, or if `uses_qr` the R of Z = QR.
 
     Z = C^(-1/2)[Φ | t], where Σe = σ²C. `log_det` is log|C| for these rows.
     """
 
     matrix: Floats
-    is_root: bool
+    uses_qr: bool
     rows: int = 0
     log_det: float = 0.0
 
     @staticmethod
-    def empty(size: int, is_root: bool) -> "Statistic":
+    def empty(size: int, uses_qr: bool) -> "Statistic":
         """The statistic of no rows."""
-        return Statistic(np.zeros((size, size)), is_root)
+        return Statistic(np.zeros((size, size)), uses_qr)
 
     def __add__(self, other: "Statistic") -> "Statistic":
-        if self.is_root:
+        if self.uses_qr:
             ours, theirs = (np.array(each.matrix, order="F") for each in (self, other))
             matrix = stack_qr(ours, theirs, triangular=True)
         else:
             matrix = self.matrix + other.matrix
-        return Statistic(matrix, self.is_root, self.rows + other.rows, self.log_det + other.log_det)
+        return Statistic(matrix, self.uses_qr, self.rows + other.rows, self.log_det + other.log_det)
 
     @property
     def size(self) -> int:
@@ -59,18 +59,18 @@ class Statistic:
 
     def gram(self) -> Floats:
         """ZᵀZ."""
-        return self.matrix.T @ self.matrix if self.is_root else self.matrix
+        return self.matrix.T @ self.matrix if self.uses_qr else self.matrix
 
     def cross(self, rows: Integers, columns: Integers) -> Floats | csr_array:
         """A part of ZᵀZ. It is sparse if the statistic is kept by level."""
-        if self.is_root:
+        if self.uses_qr:
             return self.matrix[:, rows].T @ self.matrix[:, columns]
         return self.matrix[np.ix_(rows, columns)]
 
     def times(self, vectors: Floats) -> Floats:
         """ZᵀZ·vectors, for (size,) or (size, count)."""
         product = self.matrix @ vectors
-        return self.matrix.T @ product if self.is_root else product
+        return self.matrix.T @ product if self.uses_qr else product
 
     def means(self) -> Floats:
         """Each column's weighted mean over the rows, if the first is the intercept."""
@@ -83,7 +83,7 @@ class Statistic:
         centred[1 : len(weights)] = weights[1:]
         sums = self.times(np.eye(1, self.size)[0])
         centred[0] = -(sums @ centred) / sums[0]
-        if self.is_root:
+        if self.uses_qr:
             return np.sum((self.matrix @ centred) ** 2, axis=0) / sums[0]
         return np.maximum(np.sum(centred * self.times(centred), axis=0), 0.0) / sums[0]
 
@@ -93,6 +93,6 @@ class Statistic:
             return self
         matrix = np.zeros((size, size))
         matrix[np.ix_(places, places)] = self.matrix
-        if self.is_root and (np.diff(places) < 0).any():
+        if self.uses_qr and (np.diff(places) < 0).any():
             matrix = qr(matrix, mode="r")[0]
         return replace(self, matrix=matrix)

@@ -34,8 +34,8 @@ def tiles(draw):
     return Tile(SIZE, columns, dense, index.astype(np.uint32), value), plain
 
 
-def statistic(tile, is_root):
-    accumulator = Accumulator(tile, is_root)
+def statistic(tile, uses_qr):
+    accumulator = Accumulator(tile, uses_qr)
     accumulator.add(tile, 0.5 * tile.rows)
     return accumulator.statistic()
 
@@ -47,37 +47,39 @@ def same(first, second):
 
 @seeded
 @given(tiles(), st.booleans())
-def test_every_kernel_gives_the_plain_product(pair, is_root):
+def test_every_kernel_gives_the_plain_product(pair, uses_qr):
     tile, plain = pair
     for each in (tile, Tile.of(plain.T.copy())):
-        np.testing.assert_allclose(statistic(each, is_root).gram(), plain.T @ plain, atol=1e-11)
+        np.testing.assert_allclose(statistic(each, uses_qr).gram(), plain.T @ plain, atol=1e-11)
 
 
 @seeded
 @given(tiles(), tiles(), tiles(), st.booleans())
-def test_statistics_are_a_commutative_monoid(first, second, third, is_root):
-    a, b, c = (statistic(tile, is_root) for tile, _ in (first, second, third))
-    same(a + Statistic.empty(SIZE, is_root), a)
+def test_statistics_are_a_commutative_monoid(first, second, third, uses_qr):
+    a, b, c = (statistic(tile, uses_qr) for tile, _ in (first, second, third))
+    same(a + Statistic.empty(SIZE, uses_qr), a)
     same(a + b, b + a)
     same((a + b) + c, a + (b + c))
-    same(a + b, statistic(Tile.of(np.vstack([first[1], second[1]]).T.copy()), is_root))
+    same(a + b, statistic(Tile.of(np.vstack([first[1], second[1]]).T.copy()), uses_qr))
 
 
 @seeded
 @given(tiles(), st.booleans(), st.permutations(range(SIZE + 4)))
-def test_moving_columns_commutes_with_merging(pair, is_root, order):
+def test_moving_columns_commutes_with_merging(pair, uses_qr, order):
     places, wide = np.array(order[:SIZE]), np.zeros((len(pair[1]), SIZE + 4))
     wide[:, places] = pair[1]
-    moved = statistic(pair[0], is_root).moved(places, SIZE + 4)
+    moved = statistic(pair[0], uses_qr).moved(places, SIZE + 4)
     np.testing.assert_allclose((moved + moved).gram(), 2 * wide.T @ wide, atol=1e-10)
 
 
 @seeded
 @given(tiles(), st.booleans())
-def test_sparse_prediction_equals_the_plain_one(pair, is_delicate):
+def test_sparse_prediction_equals_the_plain_one(pair, is_ill_conditioned):
     (tile, plain), random = pair, np.random.default_rng(0)
     mean, factor = random.normal(size=SIZE), random.normal(size=(SIZE, 45))
-    predictor = Predictor(Posterior(mean, Covariance(factor, is_delicate), mean, 1.0, {}), is_sparse=True)
+    predictor = Predictor(
+        Posterior(mean, Covariance(factor, is_ill_conditioned), mean, 1.0, {}), is_sparse=True
+    )
     np.testing.assert_allclose(predictor.mean(tile), plain @ mean, atol=1e-12)
     np.testing.assert_allclose(predictor.variance(tile), np.sum((plain @ factor) ** 2, axis=1), rtol=1e-11)
 

@@ -13,8 +13,8 @@ from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.tiler import Tiler, tile_rows
-from blr_dask.fitting.groups.census import Census
-from blr_dask.fitting.groups.layout import Layout
+from blr_dask.fitting.groups.census import GroupCensus
+from blr_dask.fitting.groups.layout import GroupLayout
 from blr_dask.fitting.survey import Finder, Findings
 from blr_dask.noise.lanes import Ends, Lanes
 from blr_dask.per import hashed
@@ -61,9 +61,9 @@ class GroupAccumulation:
     targets: tuple[str, ...]
     target_shifts: Floats
     pipeline: RowPipeline
-    layout: Layout
+    layout: GroupLayout
     shards: range
-    is_root: bool
+    uses_qr: bool
     room: int
     generation: str | None
 
@@ -77,7 +77,7 @@ class GroupAccumulation:
         cell_bytes = self._empty().group_bytes(_USUAL_GAPS if self.pipeline.noise.is_correlated else 0)
         return [replace(self, shards=shards) for shards in self.layout.sweeps(cell_bytes, self.room)]
 
-    def __call__(self, part: PartitionInput) -> dict[int, Census | Shard]:
+    def __call__(self, part: PartitionInput) -> dict[int, GroupCensus | Shard]:
         """The partition's shards by number, and its census under `CENSUS`."""
         counts = RowCounts()
         found = Findings()
@@ -92,7 +92,9 @@ class GroupAccumulation:
             if not layout.cells:  # a group counts even if all its rows lack a value
                 where = self.pipeline.where
                 met.append(
-                    Census.of_groups(block.where(block.numbers[where] > 0) if where else block, layout.per)
+                    GroupCensus.of_groups(
+                        block.where(block.numbers[where] > 0) if where else block, layout.per
+                    )
                 )
             if lanes:
                 series = [block.levels[name] for name in noise.ordering]
@@ -111,7 +113,9 @@ class GroupAccumulation:
                 else:
                     sums[shard].add(keys, rows)
                 self._refuse_beyond_room(sum(each.nbytes for each in sums.values()))
-        census = Census.joined([Census.of_findings(replace(found, counts=counts), layout.per), *met])
+        census = GroupCensus.joined(
+            [GroupCensus.of_findings(replace(found, counts=counts), layout.per), *met]
+        )
         ends = self._divided(lanes.ends(self.size)) if lanes else {}
         return {
             CENSUS: census,
@@ -119,7 +123,7 @@ class GroupAccumulation:
         }
 
     def _empty(self) -> GroupAccumulator:
-        return GroupAccumulator(self.size, self.is_root)
+        return GroupAccumulator(self.size, self.uses_qr)
 
     def _tiles(self, block: Block) -> Iterator[tuple[int, Integers, Block, Floats]]:
         """Runs of one shard's rows: the shard, their groups' keys, the rows, and their [Φ | t]."""
@@ -198,4 +202,4 @@ class GroupAccumulation:
     @cached_property
     def identity(self) -> str:
         """What decides a shard, besides the key of its rows."""
-        return digest([self.features.names, self.targets, self.target_shifts, self.is_root])
+        return digest([self.features.names, self.targets, self.target_shifts, self.uses_qr])

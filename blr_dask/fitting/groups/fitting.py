@@ -18,10 +18,10 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import preparation
 from blr_dask.fitting.groups.accumulate import GroupAccumulation
-from blr_dask.fitting.groups.layout import Layout
+from blr_dask.fitting.groups.layout import GroupLayout
 from blr_dask.fitting.groups.shards import GroupPass, run_pass
 from blr_dask.fitting.preparation import Prepared
-from blr_dask.fitting.solver import Loss
+from blr_dask.fitting.solver import RoundingAmplification
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.model_spec import ModelSpec
@@ -64,13 +64,13 @@ class GroupFit:
     models: GroupModels
     done: GroupPass
     noise_state: State
-    loss: Loss
-    root_reason: str | None
+    loss: RoundingAmplification
+    qr_reason: str | None
     warnings: list[str]
 
 
 def _work(
-    training: TrainingRows, prepared: Prepared, layout: Layout, cache: StatisticsCache | None
+    training: TrainingRows, prepared: Prepared, layout: GroupLayout, cache: StatisticsCache | None
 ) -> GroupAccumulation:
     pipeline = training.rows.pipeline
     limits = Limits.here()
@@ -84,20 +84,20 @@ def _work(
         pipeline=replace(pipeline, required=replace(pipeline.required, levels=levels)),
         layout=layout,
         shards=range(layout.shards),
-        is_root=prepared.root_reason is not None,
+        uses_qr=prepared.qr_reason is not None,
         room=int(0.7 * limits.worker),
         generation=cache.generation if cache else None,
     )
 
 
 def extend(
-    training: TrainingRows, earlier: Fitted, layout: Layout, cache: StatisticsCache | None
+    training: TrainingRows, earlier: Fitted, layout: GroupLayout, cache: StatisticsCache | None
 ) -> Prepared:
     """The earlier map, on the levels that the source holds now, as preparation.extend."""
     spec = training.source.spec
     rows = training.rows
     features = earlier.features
-    prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.root_reason, [])
+    prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.qr_reason, [])
     if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
         return prepared
     finder = Finder(features.terms, features.states)
@@ -110,12 +110,12 @@ def extend(
 
 
 def fit_groups(
-    training: TrainingRows, prepared: Prepared, layout: Layout, cache: StatisticsCache | None
+    training: TrainingRows, prepared: Prepared, layout: GroupLayout, cache: StatisticsCache | None
 ) -> GroupFit:
     """One pass, and a second in the square-root form if the first lost some group's answer."""
     spec = training.source.spec
     features = prepared.features
-    root_reason = prepared.root_reason
+    qr_reason = prepared.qr_reason
     layout.refuse_large(features.size, len(spec.target))
     spec.prior.check(features.size - features.intercept)
     work = _work(training, prepared, layout, cache)
@@ -130,24 +130,24 @@ def fit_groups(
     done = run_pass(work, solver, training.rows, cache)
     if not done.batches:
         raise NoRowsError(f"No rows are left to fit. {done.census.findings.counts.why_empty()}.")
-    loss = Loss(
+    loss = RoundingAmplification(
         max(batch.loss for batch in done.batches),
         "some group's fit is almost exact, or its features dependent",
     )
     if loss.magnification > _TOLERATED and spec.solver == "auto":
-        root_reason = loss.describe()
-        loss = Loss()
-        log.info("Reading every row again in the square-root form (QR): %s.", root_reason)
-        done = run_pass(replace(work, is_root=True), solver, training.rows, cache)
+        qr_reason = loss.describe()
+        loss = RoundingAmplification()
+        log.info("Reading every row again in the square-root form (QR): %s.", qr_reason)
+        done = run_pass(replace(work, uses_qr=True), solver, training.rows, cache)
     table = training.source.table
     models = _of_cells(table, layout, done) if layout.cells else _of_members(table, layout, done)
     state: State = (
         {"figures": {"along": layout.along.name}, "axis": asdict(layout.along)} if layout.along else {}
     )
-    return GroupFit(models, done, state, loss, root_reason, _warnings(spec, models, done))
+    return GroupFit(models, done, state, loss, qr_reason, _warnings(spec, models, done))
 
 
-def _of_cells(table: Table, layout: Layout, done: GroupPass) -> GroupModels:
+def _of_cells(table: Table, layout: GroupLayout, done: GroupPass) -> GroupModels:
     columns = [GroupColumn.of(table, name, dimension_labels(table, name)) for name in layout.cells]
     parts = [batch.posteriors for batch in done.batches]
     places = [batch.keys for batch in done.batches]
@@ -156,7 +156,7 @@ def _of_cells(table: Table, layout: Layout, done: GroupPass) -> GroupModels:
     )
 
 
-def _of_members(table: Table, layout: Layout, done: GroupPass) -> GroupModels:
+def _of_members(table: Table, layout: GroupLayout, done: GroupPass) -> GroupModels:
     columns = []
     codes = []
     ranks = []

@@ -27,7 +27,7 @@ _MOST_ROWS = 2**25
 
 
 @dataclass(frozen=True)
-class Layout:
+class GroupLayout:
     """If `per` names dimensions of a grid, `cells` has their lengths, in the grid's order, and keys count cells.
 
     Otherwise keys are hashes. A lane is a line of the grid `along` an axis, or else a group.
@@ -39,7 +39,7 @@ class Layout:
     along: Axis | None
 
     @staticmethod
-    def of(spec: ModelSpec, shape: Shape) -> "Layout":
+    def of(spec: ModelSpec, shape: Shape) -> "GroupLayout":
         """Refuses AR(1) noise whose series would not each lie in one group."""
         sizes = shape.sizes
         noise = spec.noise
@@ -60,7 +60,7 @@ class Layout:
                     f"Name the dimension of the series in `noise.along`: one of {listing(others)}."
                 )
         cells = {name: size for name, size in sizes.items() if name in spec.per} if is_grid else {}
-        return Layout(spec.per, dict(sizes), cells, along)
+        return GroupLayout(spec.per, dict(sizes), cells, along)
 
     @property
     def shards(self) -> int:
@@ -140,4 +140,4 @@ def shape_of(table: Table) -> Shape:
 
 def least_group_rows(source: Source) -> int:
     """The fewest rows of a partition that `per` calls for; 0 without it."""
-    return Layout.of(source.spec, shape_of(source.table)).least_rows if source.spec.per else 0
+    return GroupLayout.of(source.spec, shape_of(source.table)).least_rows if source.spec.per else 0

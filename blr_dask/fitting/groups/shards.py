@@ -19,7 +19,7 @@ from blr_dask.execution import graph
 from blr_dask.execution.reuse import LostMergeError, Node, merge_tree
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitting.groups.accumulate import CENSUS, GroupAccumulation, Shard
-from blr_dask.fitting.groups.census import Census
+from blr_dask.fitting.groups.census import GroupCensus
 from blr_dask.rows.partition import rows_of
 from blr_dask.solvers.groups.solver import GroupSolver, Solved
 from blr_dask.solvers.groups.statistic import GroupStatistic
@@ -35,7 +35,7 @@ _FEWEST_GROUPS = 2048  # that are worth a task
 class GroupPass:
     """What the rows held, the batches of groups, how many rows were read, and the keys of what is saved."""
 
-    census: Census
+    census: GroupCensus
     batches: Sequence[Solved]
     rows_read: int
     cache_keys: Sequence[str]
@@ -53,16 +53,16 @@ class _Steps:
         return node.key and (node.key if strand == CENSUS else digest([node.key, self.work.identity, strand]))
 
 
-def _load(steps: _Steps, key: str, strand: int) -> Census | Shard:
+def _load(steps: _Steps, key: str, strand: int) -> GroupCensus | Shard:
     if steps.cache is None or (tree := steps.cache.get(key)) is None:
         raise LostMergeError
-    return Census.from_tree(tree) if strand == CENSUS else Shard.from_tree(tree)
+    return GroupCensus.from_tree(tree) if strand == CENSUS else Shard.from_tree(tree)
 
 
-def _merge(steps: _Steps, key: str | None, strand: int, *parts: Any) -> Census | Shard:
+def _merge(steps: _Steps, key: str | None, strand: int, *parts: Any) -> GroupCensus | Shard:
     result = parts[0]
     if len(parts) > 1:
-        result = Census.joined(parts) if strand == CENSUS else steps.work.merged(parts)
+        result = GroupCensus.joined(parts) if strand == CENSUS else steps.work.merged(parts)
     if key and steps.cache:
         steps.cache.put(key, result.as_tree())
     return result

@@ -12,7 +12,7 @@ from blr_dask.solvers.groups.problems import Problems, Tuned, column_squares, di
 _MOST_STEPS = 200
 _SMALLEST = 1e-10  # a prior variance, over the variance of its estimate
 _LARGEST_IN_GRAM = 1e14
-_LARGEST_IN_ROOT = 1e40
+_LARGEST_IN_QR = 1e40
 
 
 class _Points(NamedTuple):
@@ -54,7 +54,7 @@ class _Surfaces:
         self.rest = np.maximum(problems.rest, problems.resolution)
         self.total = np.sum(problems.response**2, axis=1) + problems.rest
         self.count = problems.rank - first
-        self.largest = _LARGEST_IN_ROOT if problems.is_root else _LARGEST_IN_GRAM
+        self.largest = _LARGEST_IN_QR if problems.uses_qr else _LARGEST_IN_GRAM
 
     def deviations(self, ratios: Floats) -> Floats:
         return (np.sqrt(ratios) @ self.membership.T)[:, None]
@@ -93,7 +93,7 @@ class _Surfaces:
         noise = self.unshrunk_noise()
         chance = self.count + 3 * np.sqrt(2 * self.count) + 5
         chosen = np.flatnonzero((found.misfit - self.rest) / noise >= chance)
-        unshrunk = 1e24 if self.problems.is_root else 1e11
+        unshrunk = 1e24 if self.problems.uses_qr else 1e11
         root = self.at(chosen, np.full((len(chosen), len(self.sizes)), unshrunk)).root
         draws = times(inverses(np.ascontiguousarray(root[:, :-1, :-1])), root[:, :-1, -1])
         return chosen, np.maximum(

@@ -6,7 +6,7 @@ from blr_dask.arrays.block import Floats, Integers
 from blr_dask.arrays.compiled import compiled
 
 _ABSENT_IN_GRAM = 1e-13  # of a column's square; what earlier columns leave of it is then only rounding
-_ABSENT_IN_ROOT = 1e-24
+_ABSENT_IN_QR = 1e-24
 _MOST_UNROLLED = 6
 
 
@@ -124,7 +124,7 @@ def whiten(
     gaps: Integers,
     lags: Floats,
     size: int,
-    is_root: bool,
+    uses_qr: bool,
     sums: Floats,
 ) -> None:
     """Take the lags of each group into its `sums`, at its rho. Gaps past the `longest` count as independent.
@@ -138,7 +138,7 @@ def whiten(
             a = rhos[which] ** gaps[entry] if gaps[entry] <= longest else 0.0
             variance = (1 - a) * (1 + a)
             sums[which, width + 1] += lags[entry, -1] * np.log(variance)
-            if not is_root:
+            if not uses_qr:
                 ends = a / (1 + a)
                 change = a / variance
                 for at in range(width):
@@ -187,7 +187,7 @@ def unpacked_roots(packed: Floats, size: int, features: int) -> Floats:
             square = 0.0
             for k in range(i):
                 square += roots[which, k, i] ** 2
-            is_absent = i < features and packed[which, at] ** 2 <= _ABSENT_IN_ROOT * square
+            is_absent = i < features and packed[which, at] ** 2 <= _ABSENT_IN_QR * square
             for j in range(size):
                 row[j] = packed[which, at + j - i] if j > i else 0.0
                 if j >= i and not is_absent:

@@ -5,26 +5,28 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from blr_dask.arrays.block import Floats, Integers
-from blr_dask.solvers.structure import Scales, Structure
+from blr_dask.solvers.structure import FeatureStructure, Scales
 
 _MOST_MONOMIALS = 200
 _HIGHEST_DEGREE = 8
 
 
 class PriorFactors:
-    """Structure.groups for many scales at once, side by side. `membership` is (columns, precisions).
+    """FeatureStructure.components for many scales at once, side by side. `membership` is (columns, precisions).
 
     Asking the structure takes a millisecond or so. But most factors are constant, and those of polynomials and
     products are polynomials in a few means: these are found once, by interpolation. Others are asked for each.
     """
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: FeatureStructure) -> None:
         self._structure = structure
         self._count = structure.shrunk_count
         random = np.random.default_rng(0)
         base = random.uniform(0.1, 0.9, self._count)
-        groups = structure.groups(Scales(base, base))
-        self.membership = np.repeat(np.eye(len(groups)), [group.factor.shape[1] for group in groups], axis=0)
+        components = structure.components(Scales(base, base))
+        self.membership = np.repeat(
+            np.eye(len(components)), [each.factor.shape[1] for each in components], axis=0
+        )
         self._monomials: list[tuple[int, ...]] = [()]
         self._coefficients: Floats | None = self._asked(base, base)[None]
         if not np.array_equal(self._asked(base / 2, base / 3), self._coefficients[0]):
@@ -39,8 +41,8 @@ class PriorFactors:
         return np.tensordot(self._values(means), self._coefficients, 1)
 
     def _asked(self, means: Floats, spreads: Floats) -> Floats:
-        groups = self._structure.groups(Scales(means, spreads))
-        return np.hstack([np.empty((self._count, 0)), *(group.factor.toarray() for group in groups)])
+        components = self._structure.components(Scales(means, spreads))
+        return np.hstack([np.empty((self._count, 0)), *(each.factor.toarray() for each in components)])
 
     def _values(self, means: Floats) -> Floats:
         return np.column_stack([means[:, list(each)].prod(axis=1) for each in self._monomials])

@@ -39,7 +39,7 @@ class Problems:
     rows: Floats
     log_det: Floats
     first: int
-    is_root: bool
+    uses_qr: bool
     variance: float | None
     target_shift: float
 
@@ -77,7 +77,7 @@ class Problems:
     def resolution(self) -> Floats:
         """An RSS below this is rounding error."""
         stored = np.sqrt(self.accumulated) + abs(self.target_shift) * self.upper[:, 0, 0] * self.first
-        squared = 0.0 if self.is_root else 16 * EPSILON * self.accumulated
+        squared = 0.0 if self.uses_qr else 16 * EPSILON * self.accumulated
         return np.maximum((8 * EPSILON * stored) ** 2 + squared, 1e-200)
 
     @cached_property

@@ -26,7 +26,7 @@ from blr_dask.solvers.groups.problems import (
 from blr_dask.solvers.groups.rho_search import least
 from blr_dask.solvers.groups.statistic import GroupStatistic
 from blr_dask.solvers.priors import Evidence, Flat, Normal, Prior
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 
 _BATCH_ENTRIES = 2**18
 
@@ -52,7 +52,7 @@ class GroupSolver:
     """
 
     prior: Prior
-    structure: Structure
+    structure: FeatureStructure
     target_shifts: Floats
     variance: float | None
     rho: float | None
@@ -90,7 +90,7 @@ class GroupSolver:
                 rows=statistic.rows[groups],
                 log_det=log_det,
                 first=int(self.structure.intercept),
-                is_root=statistic.is_root,
+                uses_qr=statistic.uses_qr,
                 variance=self.variance,
                 target_shift=float(shift),
             )
@@ -138,7 +138,7 @@ class GroupSolver:
         enough = self._has_enough(statistic, batches[0])
         groups = every[enough]
         is_searched = enough & ~np.all([each.is_exact for each in batches], axis=0)
-        loss = 1.0 if statistic.is_root else max(self._loss(each, enough) for each in batches)
+        loss = 1.0 if statistic.uses_qr else max(self._loss(each, enough) for each in batches)
         if self.rho is None and is_searched.any():
             rhos[is_searched] = self._best_rhos(statistic, every[is_searched])
         batches = self._problems(statistic, groups, rhos[groups])

@@ -22,7 +22,7 @@ class GroupStatistic:
     """
 
     size: int
-    is_root: bool
+    uses_qr: bool
     keys: Integers
     sums: Floats
     owners: Integers
@@ -54,7 +54,7 @@ class GroupStatistic:
         entries = entries[np.lexsort((self.gaps[entries], self.owners[entries]))]
         return GroupStatistic(
             size=self.size,
-            is_root=self.is_root,
+            uses_qr=self.uses_qr,
             keys=self.keys[start:stop],
             sums=self.sums[start:stop],
             owners=self.owners[entries] - start,
@@ -69,8 +69,8 @@ class GroupStatistic:
         sums = self.sums[groups]
         if len(self.owners):
             starts = np.append(0, np.cumsum(np.bincount(self.owners, minlength=len(self.keys))))
-            loops.whiten(groups, rhos, longest, starts, self.gaps, self.lags, self.size, self.is_root, sums)
-        if self.is_root:
+            loops.whiten(groups, rhos, longest, starts, self.gaps, self.lags, self.size, self.uses_qr, sums)
+        if self.uses_qr:
             return loops.unpacked_roots(sums, self.size, features), sums[:, _LOG_DET]
         return loops.cholesky(sums, self.size), sums[:, _LOG_DET]
 
@@ -78,14 +78,14 @@ class GroupStatistic:
 class GroupAccumulator:
     """Adds up rows (count, size), and other statistics, by the key of their group."""
 
-    def __init__(self, size: int, is_root: bool) -> None:
+    def __init__(self, size: int, uses_qr: bool) -> None:
         self._size = size
-        self._is_root = is_root
+        self._is_root = uses_qr
         self._columns = loops.unrolled(size)
         self._groups = Numbering()
         self._entries = Numbering()
         self._sums = np.zeros((0, size * (size + 1) // 2 + 2))
-        self._lags = np.zeros((0, size * (2 * size + 1) + 1 if is_root else size * (size + 1) + 1))
+        self._lags = np.zeros((0, size * (2 * size + 1) + 1 if uses_qr else size * (size + 1) + 1))
 
     @property
     def nbytes(self) -> int:
@@ -153,7 +153,7 @@ class GroupAccumulator:
         """All that has been added."""
         return GroupStatistic(
             size=self._size,
-            is_root=self._is_root,
+            uses_qr=self._is_root,
             keys=self._groups.keys,
             sums=self._sums[: self._groups.count],
             owners=self._entries.keys & (2**32 - 1),

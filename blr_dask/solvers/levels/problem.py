@@ -14,7 +14,7 @@ from blr_dask.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True)
-class Part:
+class ComponentPart:
     """Columns of a prior's factor: (k, columns) that every level repeats, or (rest, columns) over the rest.
 
     `squares` is the sum of squares of their features. It lacks evidence if the intercept explains them.
@@ -57,7 +57,7 @@ class LevelProblem:
         centred = squares - statistic.matrix[0, 0] * means**2
         return Scales(means, np.sqrt(np.where(centred > 1e-13 * squares, centred, 0.0) / statistic.rows))
 
-    def parts(self, factor: sparse.sparray) -> list[Part]:
+    def parts(self, factor: sparse.sparray) -> list[ComponentPart]:
         """A factor over the shrunk weights, divided between the levels and the rest."""
         layout = self.statistic.layout
         entries = sparse.coo_array(factor)
@@ -86,7 +86,9 @@ def _compact(entries: sparse.coo_array, chosen: np.ndarray, rows: Integers, heig
     return sparse.csc_array((entries.data[chosen], (rows[chosen], columns)), (height, len(used)), float)
 
 
-def _part(factor: sparse.csc_array, gram: Floats, is_by_level: bool, has_intercept: bool = False) -> Part:
+def _part(
+    factor: sparse.csc_array, gram: Floats, is_by_level: bool, has_intercept: bool = False
+) -> ComponentPart:
     size = factor.shape[0]
     pairs = sparse.coo_array(factor @ factor.T)
     squares = float(pairs.data @ gram[pairs.row, pairs.col])
@@ -94,7 +96,7 @@ def _part(factor: sparse.csc_array, gram: Floats, is_by_level: bool, has_interce
         squares -= float(np.sum((gram[0, :size] @ factor) ** 2) / gram[0, 0])
     bound = float(np.sum((np.sqrt(np.diag(gram)[:size]) @ abs(factor)) ** 2))
     has_evidence = squares > 1e-13 * bound
-    return Part(factor, is_by_level, squares if has_evidence else 1.0, has_evidence)
+    return ComponentPart(factor, is_by_level, squares if has_evidence else 1.0, has_evidence)
 
 
 def level_problems(

@@ -1,4 +1,4 @@
-"""The evidence as a function of the groups' variances with a huge factor eliminated, and the posterior there."""
+"""The evidence as a function of the components' variances with a huge factor eliminated, and the posterior there."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from blr_dask.solvers.levels.algebra import (
     transposed,
 )
 from blr_dask.solvers.levels.covariance import LevelCovariance
-from blr_dask.solvers.levels.problem import LevelProblem, Part
+from blr_dask.solvers.levels.problem import ComponentPart, LevelProblem
 from blr_dask.solvers.posterior import (
     EXACT_FIT,
     Posterior,
@@ -29,8 +29,8 @@ from blr_dask.solvers.posterior import (
     log_marginal,
     triangular_inverse,
 )
-from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, group_slopes
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, component_slopes
+from blr_dask.solvers.structure import FeatureStructure
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ class LevelPoint(Point):
 
 
 class LevelSurface(Surface[LevelPoint]):
-    """Each of the `parts` is a group, and at least one is by level."""
+    """Each of the `parts` is a component, and at least one is by level."""
 
     largest = LARGEST_IN_GRAM
 
-    def __init__(self, problem: LevelProblem, parts: Sequence[Part]) -> None:
+    def __init__(self, problem: LevelProblem, parts: Sequence[ComponentPart]) -> None:
         self._problem = problem
         self._links = problem.statistic.links
         self.rows = max(problem.totals.free_rows, 1)
@@ -83,7 +83,7 @@ class LevelSurface(Surface[LevelPoint]):
         self._template = sparse.hstack([factors[at] for at in self._own]).toarray()
         none = sparse.csc_array((problem.size, 0))
         self._factor = sparse.hstack([none, *(factors[at] for at in self._others)], format="csc")
-        # Its shape is (groups, columns).
+        # Its shape is (components, columns).
         self._members = np.repeat(np.eye(len(self._own)), self._widths[self._own], axis=1)
         blocks = problem.statistic.blocks
         template = self._template
@@ -92,7 +92,7 @@ class LevelSurface(Surface[LevelPoint]):
         )
 
     def first_guess(self) -> Floats:
-        """The groups and the noise share the variance of the target equally."""
+        """The components and the noise share the variance of the target equally."""
         shares = self._problem.totals.total / self.variance / len(self.sizes) if self.variance else self.rows
         return np.full(len(self.sizes), max(shares, 1.0))
 
@@ -186,7 +186,7 @@ class LevelSurface(Surface[LevelPoint]):
         covariance = point.lift @ joint.T
         covariance[:1, :1] += 1 / point.pivot
         if len(others):
-            of_rest = group_slopes(inverse, point.gram, point.deviations, point.draws, widths)
+            of_rest = component_slopes(inverse, point.gram, point.deviations, point.draws, widths)
             among = np.ix_(others, others)
             found.dof[others], found.explained[others], found.squares[among], found.products[among] = of_rest
 
@@ -200,7 +200,7 @@ class LevelSurface(Surface[LevelPoint]):
         owners = np.repeat(np.arange(len(others)), widths)
         pulls = []
         couplings = []
-        for group, chosen in zip(own, members > 0, strict=True):
+        for component, chosen in zip(own, members > 0, strict=True):
             carrier = carriers[:, chosen]
             pulls.append((self._links.T @ applied(carrier, draws[chosen]).T.ravel())[:size])
             spread = sandwich(self._links, product(carrier, transposed(carrier)))[:size, :size]
@@ -211,7 +211,7 @@ class LevelSurface(Surface[LevelPoint]):
                 (found.squares, np.einsum("ij,ij->j", joint, met)),
                 (found.products, (pulls[-1] @ joint) * point.draws),
             ):
-                sums[group, others] = sums[others, group] = np.bincount(owners, values, len(others))
+                sums[component, others] = sums[others, component] = np.bincount(owners, values, len(others))
         found.squares[among] += [
             [np.einsum("ij,ji->", ours, theirs) for ours in couplings] for theirs in couplings
         ]
@@ -234,7 +234,7 @@ class LevelSurface(Surface[LevelPoint]):
     def posterior(
         self,
         point: LevelPoint,
-        structure: Structure,
+        structure: FeatureStructure,
         variance: float,
         figures: Mapping[str, Any] | None = None,
     ) -> Posterior:

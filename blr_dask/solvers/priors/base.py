@@ -6,7 +6,7 @@ from typing import ClassVar
 from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Spec
 
 Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, and its own
@@ -37,7 +37,7 @@ class Prior(Spec):
         return False
 
     def solve_by_level(
-        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+        self, problem: LevelProblem, structure: FeatureStructure, earlier: Posterior | None = None
     ) -> Posterior:
         """As `solve`, with a huge factor eliminated."""
         raise NotImplementedError
@@ -50,7 +50,11 @@ class Prior(Spec):
         """Refuse a prior that does not fit `count` weights, the intercept aside."""
 
     def solve(
-        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+        self,
+        problem: Problem,
+        structure: FeatureStructure,
+        folds: Folds = (),
+        earlier: Posterior | None = None,
     ) -> Posterior:
         """`earlier` is the answer to a similar problem on the same features, where a search may start."""
         raise NotImplementedError

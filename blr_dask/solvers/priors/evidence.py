@@ -16,7 +16,7 @@ from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, is_exac
 from blr_dask.solvers.priors.base import Folds, Prior
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.search import LARGEST_IN_GRAM, search
-from blr_dask.solvers.structure import Group, Structure
+from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import DenseSurface
 
 
@@ -30,16 +30,20 @@ class Evidence(Prior):
         return _RoughEvidence()
 
     def solve(
-        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+        self,
+        problem: Problem,
+        structure: FeatureStructure,
+        folds: Folds = (),
+        earlier: Posterior | None = None,
     ) -> Posterior:
-        groups, design = _informed(problem, structure)
-        if not groups:
-            return _without_groups(problem, structure)
-        surface = DenseSurface(problem, design, _sizes(groups))
-        found = search(surface, _start(groups, earlier), is_rough=self._is_rough)
+        components, design = _informed(problem, structure)
+        if not components:
+            return _without_components(problem, structure)
+        surface = DenseSurface(problem, design, _sizes(components))
+        found = search(surface, _start(components, earlier), is_rough=self._is_rough)
         variance = surface.noise_variance(found.point)
         relative = found.point.ratios / surface.units
-        factor = _joined(groups, relative)
+        factor = _joined(components, relative)
         shrunk = surface.shrunk(found.point, factor)
         unsettled = () if is_exact(problem, problem.rss(shrunk.mean)) else found.unsettled
         is_capped = found.point.ratios.max() >= surface.largest
@@ -50,8 +54,8 @@ class Evidence(Prior):
             shrunk,
             variance,
             level_prior=LevelPrior(0.0, factor * np.sqrt(variance)),
-            figures=_figures(groups, relative * variance),
-            warnings=_warnings(groups, unsettled),
+            figures=_figures(components, relative * variance),
+            warnings=_warnings(components, unsettled),
         )
         return replace(posterior, amplification=LARGEST_IN_GRAM) if is_capped else posterior
 
@@ -60,26 +64,26 @@ class Evidence(Prior):
         return True
 
     def solve_by_level(
-        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+        self, problem: LevelProblem, structure: FeatureStructure, earlier: Posterior | None = None
     ) -> Posterior:
-        groups = []
+        components = []
         parts = []
-        for group in structure.groups(problem.scales()):
-            for part in problem.parts(group.factor):
+        for component in structure.components(problem.scales()):
+            for part in problem.parts(component.factor):
                 if part.has_evidence:
-                    groups.append(group)
+                    components.append(component)
                     parts.append(part)
         if not any(part.is_by_level for part in parts):
             raise BlrError("The largest factor's features are zero in every row. Leave its terms out.")
         surface = LevelSurface(problem, parts)
-        found = search(surface, _start(groups, earlier), is_rough=self._is_rough)
+        found = search(surface, _start(components, earlier), is_rough=self._is_rough)
         variance = surface.noise_variance(found.point)
         variances = found.point.ratios / surface.units * variance
-        posterior = surface.posterior(found.point, structure, variance, _figures(groups, variances))
+        posterior = surface.posterior(found.point, structure, variance, _figures(components, variances))
         return replace(
             posterior,
-            level_prior=LevelPrior(0.0, _joined(groups, variances)),
-            warnings=posterior.warnings or _warnings(groups, found.unsettled),
+            level_prior=LevelPrior(0.0, _joined(components, variances)),
+            warnings=posterior.warnings or _warnings(components, found.unsettled),
         )
 
 
@@ -87,58 +91,62 @@ class _RoughEvidence(Evidence):
     _is_rough: ClassVar[bool] = True
 
 
-def _informed(problem: Problem, structure: Structure) -> tuple[list[Group], Floats]:
-    """The groups that have evidence, and their columns. One has none if the intercept explains it entirely."""
-    groups = structure.groups(problem.scales())
-    if not groups:
+def _informed(problem: Problem, structure: FeatureStructure) -> tuple[list[VarianceComponent], Floats]:
+    """The components that have evidence, and their columns. One has none if the intercept explains it entirely."""
+    components = structure.components(problem.scales())
+    if not components:
         return [], problem.design
-    factor = _joined(groups)
-    sizes = _sizes(groups)
+    factor = _joined(components)
+    sizes = _sizes(components)
     design = problem.design @ factor
     bounds = problem.column_norms()[structure.shrunk] @ abs(factor)
-    owners = np.repeat(np.arange(len(groups)), sizes)
+    owners = np.repeat(np.arange(len(components)), sizes)
     has_evidence = np.bincount(owners, squares(design.T)) > 1e-26 * np.bincount(owners, bounds**2)
-    chosen = [group for group, flag in zip(groups, has_evidence, strict=True) if flag]
+    chosen = [component for component, flag in zip(components, has_evidence, strict=True) if flag]
     return chosen, design if has_evidence.all() else design[:, has_evidence[owners]]
 
 
-def _sizes(groups: Sequence[Group]) -> Integers:
-    return np.array([group.factor.shape[1] for group in groups])
+def _sizes(components: Sequence[VarianceComponent]) -> Integers:
+    return np.array([component.factor.shape[1] for component in components])
 
 
-def _without_groups(problem: Problem, structure: Structure) -> Posterior:
+def _without_components(problem: Problem, structure: FeatureStructure) -> Posterior:
     variance = problem.variance or max(problem.total, problem.resolution) / max(problem.free_rows, 1)
     factor = sparse.csr_array((structure.shrunk_count, 0))
     shrunk = under_normal_prior(problem, np.zeros(structure.shrunk_count), factor, variance)
     return completed(problem, structure, shrunk, variance, LevelPrior(0.0, factor), _figures([], np.empty(0)))
 
 
-def _start(groups: Sequence[Group], earlier: Posterior | None) -> Floats | None:
-    """The groups' variances over σ² in an earlier answer; NaN for one that it lacks."""
+def _start(components: Sequence[VarianceComponent], earlier: Posterior | None) -> Floats | None:
+    """The components' variances over σ² in an earlier answer; NaN for one that it lacks."""
     if earlier is None:
         return None
     precisions = earlier.figures["prior_precision"]
-    return 1 / np.array([precisions.get(group.label, np.nan) for group in groups]) / earlier.noise_variance
+    return (
+        1
+        / np.array([precisions.get(component.label, np.nan) for component in components])
+        / earlier.noise_variance
+    )
 
 
-def _joined(groups: Sequence[Group], variances: Floats | None = None) -> sparse.csr_array:
+def _joined(components: Sequence[VarianceComponent], variances: Floats | None = None) -> sparse.csr_array:
     """A factor of the prior's covariance."""
-    factor = sparse.hstack([group.factor for group in groups], format="csc").astype(float).tocsr()
+    factor = sparse.hstack([component.factor for component in components], format="csc").astype(float).tocsr()
     if variances is not None:
-        factor.data *= np.repeat(np.sqrt(variances), _sizes(groups))[factor.indices]
+        factor.data *= np.repeat(np.sqrt(variances), _sizes(components))[factor.indices]
     return factor
 
 
-def _figures(groups: Sequence[Group], variances: Floats) -> dict[str, dict[str, float]]:
-    pairs = zip(groups, variances.tolist(), strict=True)
-    return {"prior_precision": {group.label: 1 / each for group, each in pairs}}
+def _figures(components: Sequence[VarianceComponent], variances: Floats) -> dict[str, dict[str, float]]:
+    pairs = zip(components, variances.tolist(), strict=True)
+    return {"prior_precision": {component.label: 1 / each for component, each in pairs}}
 
 
-def _warnings(groups: Sequence[Group], unsettled: Sequence[int]) -> tuple[str, ...]:
+def _warnings(components: Sequence[VarianceComponent], unsettled: Sequence[int]) -> tuple[str, ...]:
     if not unsettled:
         return ()
     return (
-        f"The evidence search stopped before it converged for {listing(groups[at].label for at in unsettled)}. "
+        f"The evidence search stopped before it converged for {listing(components[at].label for at in unsettled)}. "
         "The posterior is exact for the precisions reported, but better ones may exist. Remove what repeats "
         "another term, or give a `normal` prior.",
     )

@@ -12,10 +12,10 @@ from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
 from blr_dask.solvers.priors.base import Folds, Prior
 from blr_dask.solvers.problem import EPSILON, Problem
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 
 # Singular values of the scaled columns: below these a direction is absent, or is only rounding in ΦᵀΦ.
-_ABSENT_IN_ROOT = 1e-12
+_ABSENT_IN_QR = 1e-12
 _ABSENT_IN_GRAM = 3e-6
 _ROUNDING_IN_GRAM = 3e-7
 _CANCELLING = (
@@ -30,7 +30,11 @@ class Flat(Prior):
     tolerated: ClassVar[float] = 1e5  # its users compare digits with other least-squares programs
 
     def solve(
-        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+        self,
+        problem: Problem,
+        structure: FeatureStructure,
+        folds: Folds = (),
+        earlier: Posterior | None = None,
     ) -> Posterior:
         size = len(structure.names)
         design = _with_intercept(problem)
@@ -115,7 +119,7 @@ class _Spectrum(NamedTuple):
         norms = problem.column_norms()
         norms[norms == 0] = 1.0
         left, values, right = np.linalg.svd(_with_intercept(problem) / norms)
-        rank = int(np.sum(values > (_ABSENT_IN_ROOT if problem.is_root else _ABSENT_IN_GRAM)))
+        rank = int(np.sum(values > (_ABSENT_IN_QR if problem.uses_qr else _ABSENT_IN_GRAM)))
         return _Spectrum(left, values, right, norms, min(rank, problem.rows))
 
     def null_space(self) -> NullSpace | None:
@@ -135,13 +139,13 @@ def _with_intercept(problem: Problem) -> Floats:
     return np.vstack([problem.lead[:, :-1], np.pad(problem.design, ((0, 0), (len(problem.lead), 0)))])
 
 
-def _of_least_norm(shifted: Floats, null: Floats, structure: Structure) -> Floats:
+def _of_least_norm(shifted: Floats, null: Floats, structure: FeatureStructure) -> Floats:
     """Move along the directions that the data lacks until the norm in the user's units is least."""
     basis, upper = np.linalg.qr(structure.unshift @ null)
     return shifted - null @ solve_triangular(upper, basis.T @ (structure.unshift @ shifted))
 
 
-def _dependence(structure: Structure, null: Floats, rank: int) -> str:
+def _dependence(structure: FeatureStructure, null: Floats, rank: int) -> str:
     directions = np.abs(structure.unshift @ null)
     sizes = abs(structure.unshift) @ np.abs(null)
     involved = directions.max(axis=1) > 1e-7 * sizes.max(axis=1)

@@ -17,7 +17,7 @@ from blr_dask.solvers.levels.surface import LevelSurface
 from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_normal_prior
 from blr_dask.solvers.priors.base import Folds, Prior
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Array
 
 
@@ -68,7 +68,7 @@ class Normal(Prior):
                     "intercept (a new level adds one). Give one entry for each, or a single number."
                 )
 
-    def shifted(self, structure: Structure) -> tuple[Floats, Any]:
+    def shifted(self, structure: FeatureStructure) -> tuple[Floats, Any]:
         """The mean of the shifted weights but the intercept, and a factor of their covariance."""
         count = structure.shrunk_count
         root = self._root
@@ -76,14 +76,18 @@ class Normal(Prior):
         mean = np.full(count, 0.0 if self.mean is None else self.mean)
         return structure.shrunk_shift @ mean, structure.shrunk_shift @ factor
 
-    def _level_prior(self, structure: Structure) -> LevelPrior | None:
+    def _level_prior(self, structure: FeatureStructure) -> LevelPrior | None:
         if self.has_fixed_size:
             return None
         factor = sparse.eye_array(structure.shrunk_count, format="csr") * float(self._root)
         return LevelPrior(0.0 if self.mean is None else float(self.mean), factor)
 
     def solve(
-        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+        self,
+        problem: Problem,
+        structure: FeatureStructure,
+        folds: Folds = (),
+        earlier: Posterior | None = None,
     ) -> Posterior:
         mean, factor = self.shifted(structure)
         variance = problem.variance or _best_noise_variance(problem, mean, factor)
@@ -95,7 +99,7 @@ class Normal(Prior):
         return not (self.has_fixed_size or self.mean) and bool(self._root > 0)
 
     def solve_by_level(
-        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+        self, problem: LevelProblem, structure: FeatureStructure, earlier: Posterior | None = None
     ) -> Posterior:
         surface = LevelSurface(problem, problem.parts(structure.shrunk_shift))
         signal = surface.units * float(self._root) ** 2

@@ -22,7 +22,7 @@ from blr_dask.solvers.posterior import (
 from blr_dask.solvers.priors.base import Folds, Prior
 from blr_dask.solvers.priors.flat import Flat
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.structure import Structure
+from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Positive
 
 _FEWEST_STRENGTHS = 60
@@ -60,7 +60,11 @@ class Penalty(Prior):
         return (self.folds or 5) if self.strength == "cv" else 1
 
     def solve(
-        self, problem: Problem, structure: Structure, folds: Folds = (), earlier: Posterior | None = None
+        self,
+        problem: Problem,
+        structure: FeatureStructure,
+        folds: Folds = (),
+        earlier: Posterior | None = None,
     ) -> Posterior:
         if self.strength == 0:
             return Flat().solve(problem, structure)
@@ -107,7 +111,7 @@ class Penalty(Prior):
         return self.q == 2 and self.strength not in (0, "cv")
 
     def solve_by_level(
-        self, problem: LevelProblem, structure: Structure, earlier: Posterior | None = None
+        self, problem: LevelProblem, structure: FeatureStructure, earlier: Posterior | None = None
     ) -> Posterior:
         strength = float(self.strength)
         shift = structure.shrunk_shift
@@ -117,7 +121,7 @@ class Penalty(Prior):
         posterior = surface.posterior(point, structure, variance, {"strength": strength})
         return replace(posterior, level_prior=self._level_prior(strength, variance, shift))
 
-    def _minimum(self, problem: Problem, structure: Structure, strength: float) -> tuple[Floats, bool]:
+    def _minimum(self, problem: Problem, structure: FeatureStructure, strength: float) -> tuple[Floats, bool]:
         from blr_dask.solvers.shrinkage import Shrinkage
 
         design = np.ascontiguousarray(problem.design @ structure.shrunk_shift)
@@ -139,7 +143,7 @@ class Penalty(Prior):
         return LevelPrior(0.0, sparse.eye_array(shift.shape[0], format="csr") * np.exp(log_deviation))
 
     def _path(
-        self, problem: Problem, structure: Structure, strengths: Floats, tolerance: float
+        self, problem: Problem, structure: FeatureStructure, strengths: Floats, tolerance: float
     ) -> tuple[Floats, bool]:
         design = problem.design @ structure.shrunk_shift
         if self.q == 2:
@@ -157,7 +161,7 @@ class Penalty(Prior):
             strengths, tolerance
         )
 
-    def _strengths(self, problem: Problem, structure: Structure) -> Floats:
+    def _strengths(self, problem: Problem, structure: FeatureStructure) -> Floats:
         """From a λ that shrinks every weight to almost nothing, down to one that spares them all."""
         design = problem.design @ structure.shrunk_shift
         squares = np.sum(design**2, axis=0)
@@ -172,7 +176,7 @@ class Penalty(Prior):
         decades = np.log10(highest / lowest)
         return np.geomspace(highest, lowest, int(np.clip(3 * decades, _FEWEST_STRENGTHS, _MOST_STRENGTHS)))
 
-    def _cross_validated(self, problem: Problem, structure: Structure, folds: Folds) -> dict[str, Any]:
+    def _cross_validated(self, problem: Problem, structure: FeatureStructure, folds: Folds) -> dict[str, Any]:
         strengths = self._strengths(problem, structure)
         errors = np.zeros(len(strengths))
         for others, own in folds:
