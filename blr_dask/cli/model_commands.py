@@ -20,9 +20,10 @@ def _store(model: str) -> "ModelStore":
 
 
 def _summary(store: "ModelStore", version: str) -> dict[str, Any]:
-    """The stored summary. That of format 1 lacks the terms' figures, which loading the model gives."""
-    summary = store.header(version)["summary"]
-    if "chosen" in summary:
+    """The stored summary, or if that is outdated, one made afresh from the model."""
+    header = store.header(version)
+    summary = header["summary"]
+    if not header.get("summary_is_outdated"):
         return summary
     from blr_dask.model import read
 

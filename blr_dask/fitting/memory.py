@@ -33,8 +33,6 @@ def projected(
     tile = 8 * size * max(tile_rows(size), spec.noise.stride)
     arithmetic = matrix * (statistics * (2 + waiting) + 1) + 3 * tile + 24 * spec.noise.stride**2
     client = _client_bytes(size - targets, targets) + 3 * matrix * (statistics - 1) + by_level
-    if form.layout and fits_densely(features.size, targets):  # a saved version then holds the dense matrices
-        client = max(client, _client_bytes(features.size, targets))
     return Projection(size - targets, reading, arithmetic + by_level // 2, client, form.remark)
 
 

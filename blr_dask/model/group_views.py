@@ -7,9 +7,9 @@ import xarray as xr
 
 from blr_dask.arrays.block import Floats
 from blr_dask.fitted import Fitted
+from blr_dask.model.stored_keys import GROUP_POSTERIORS
 from blr_dask.model_spec import GROUP_FIGURES
 from blr_dask.per import GroupColumn, GroupModels
-from blr_dask.solvers.groups.posteriors import GroupPosteriors
 
 
 def group_posterior(fitted: Fitted) -> xr.Dataset:
@@ -85,10 +85,10 @@ def group_summary(fitted: Fitted) -> dict[str, Any]:
 def groups_tree(models: GroupModels) -> dict[str, Any]:
     """As plain values and arrays."""
     columns = [[each.name, list(each.labels), each.dtype, each.attributes] for each in models.columns]
-    return {"columns": columns, "codes": models.codes, "posteriors": vars(models.posteriors)}
+    return {"columns": columns, "codes": models.codes, "posteriors": GROUP_POSTERIORS.tree(models.posteriors)}
 
 
 def groups_of(tree: dict[str, Any]) -> GroupModels:
     """The inverse of `groups_tree`."""
     columns = [GroupColumn(*each) for each in tree["columns"]]
-    return GroupModels(columns, tree["codes"], GroupPosteriors(**tree["posteriors"]))
+    return GroupModels(columns, tree["codes"], GROUP_POSTERIORS.value(tree["posteriors"]))

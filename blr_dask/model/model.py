@@ -232,7 +232,7 @@ def read(store: ModelStore, allowed: Collection[str] | bool) -> Model:
     """A store's current model, which may import the `allowed` functions."""
     version = store.required()
     tree = store.read(version)
-    return Model(stored.from_tree(tree["fit"], tree["format"], allowed), tree["header"]["job"], version)
+    return Model(stored.from_tree(tree["fit"], allowed), tree["header"]["job"], version)
 
 
 def fit(source: Any, **keys: Any) -> Model:

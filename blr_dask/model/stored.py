@@ -1,20 +1,16 @@
-"""A fit as the tree that a model version holds, and back. This is format 2: change it only by a migration."""
+"""A fit as the tree that a model version holds, and back. A change to the tree needs a step in `migration/`."""
 
 from collections.abc import Collection
-from dataclasses import asdict
 from typing import Any
 
 from blr_dask.errors import BlrError, warn
 from blr_dask.features.custom import is_unchanged, source_digest
 from blr_dask.features.map import FeatureMap
-from blr_dask.fitted import Fitted, Inventory, Placement
+from blr_dask.fitted import Fitted
 from blr_dask.model.group_views import groups_of, groups_tree
-from blr_dask.model.migration import from_format_1
+from blr_dask.model.stored_keys import COUNTS, INVENTORY, PLACEMENT, SPLIT, TRAITS
 from blr_dask.model.stored_solution import solution_of, solution_tree, statistic_of, statistic_tree
 from blr_dask.model_spec import ModelSpec
-from blr_dask.rows.counts import RowCounts
-from blr_dask.rows.split import Split
-from blr_dask.sources import Traits
 
 
 def as_tree(fitted: Fitted) -> dict[str, Any]:
@@ -27,12 +23,12 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "centres": fitted.centres,
         **solution_tree(fitted.statistics, fitted.posteriors),
         "plain": fitted.unwhitened and statistic_tree(fitted.unwhitened),
-        "counts": asdict(fitted.counts),
-        "split": asdict(fitted.split),
-        "traits": {name: traits.to_json() for name, traits in fitted.traits.items()},
+        "counts": COUNTS.tree(fitted.counts),
+        "split": SPLIT.tree(fitted.split),
+        "traits": {name: TRAITS.tree(traits) for name, traits in fitted.traits.items()},
         "dates": fitted.dates,
-        "inventory": asdict(fitted.inventory),
-        "placement": asdict(fitted.placement),
+        "inventory": INVENTORY.tree(fitted.inventory),
+        "placement": PLACEMENT.tree(fitted.placement),
         "root_reason": fitted.qr_reason,
         "warnings": fitted.warnings,
         "sketches": fitted.sketches,
@@ -42,10 +38,8 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
     }
 
 
-def from_tree(tree: dict[str, Any], format_number: int, allowed: Collection[str] | bool) -> Fitted:
-    """The fit in a tree of any format. `allowed` lists the functions that may be imported, or is True for any."""
-    if format_number == 1:
-        tree = from_format_1(tree)
+def from_tree(tree: dict[str, Any], allowed: Collection[str] | bool) -> Fitted:
+    """The fit in a tree. `allowed` lists the functions that may be imported, or is True for any."""
     spec = ModelSpec.parse(tree["spec"])
     for function, digest in zip(spec.functions, tree["code"], strict=True):
         if allowed is not True and function not in (allowed or ()):
@@ -69,12 +63,12 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
         statistics=statistics,
         posteriors=posteriors,
         unwhitened=tree["plain"] and statistic_of(tree["plain"]),
-        counts=RowCounts(**tree["counts"]),
-        split=Split(**tree["split"]),
-        traits={name: Traits.from_json(each) for name, each in tree["traits"].items()},
+        counts=COUNTS.value(tree["counts"]),
+        split=SPLIT.value(tree["split"]),
+        traits={name: TRAITS.value(each) for name, each in tree["traits"].items()},
         dates=tuple(tree["dates"]),
-        inventory=Inventory(**tree["inventory"]),
-        placement=Placement(**tree["placement"]),
+        inventory=INVENTORY.value(tree["inventory"]),
+        placement=PLACEMENT.value(tree["placement"]),
         qr_reason=tree["root_reason"],
         warnings=tree["warnings"],
         sketches=tree["sketches"],

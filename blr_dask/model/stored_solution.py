@@ -1,19 +1,12 @@
 """A fit's statistics and posteriors as part of a version's tree, and back."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
-import numpy as np
-
-from blr_dask.model_spec import ModelSpec
 from blr_dask.solvers.covariance import Covariance
 from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.levels.covariance import LevelCovariance
 from blr_dask.solvers.posterior import LevelPrior, Posterior
-from blr_dask.solvers.priors import Flat, Penalty
-from blr_dask.solvers.priors.flat import null_space
-from blr_dask.solvers.problem import problems
 from blr_dask.statistics.by_level import LevelStatistic
 from blr_dask.statistics.layout import LevelLayout
 from blr_dask.statistics.statistic import Statistic
@@ -39,40 +32,13 @@ def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]
     return statistics * (len(posteriors) // len(statistics)), posteriors
 
 
-def solution_from_format_1(tree: dict[str, Any], spec: ModelSpec) -> dict[str, Any]:
-    """Format 1 kept each target's factor with σ in it, and did not know what a flat prior leaves open."""
-    statistics = [Statistic(*each) for each in tree["statistics"]]
-    posteriors = []
-    is_flat = isinstance(spec.prior, Flat) or (isinstance(spec.prior, Penalty) and spec.prior.strength == 0)
-    for target, old in enumerate(tree["posteriors"]):
-        factor = old["factor"]
-        other = old["weight_factor"]
-        prior = old["level_prior"]
-        deviation = np.sqrt(old["noise_variance"]) if old["noise_variance"] > 0 else 1.0
-        lacking = None
-        if is_flat and factor.shape[1] < len(factor):
-            statistic = statistics[target % len(statistics)]
-            lacking = null_space(problems(statistic, spec.intercept, None, np.zeros(len(spec.target)))[0])
-        posteriors.append(
-            Posterior(
-                mean=old["mean"],
-                form=Covariance(factor / deviation, old["is_delicate"]),
-                weights=old["weights"],
-                noise_variance=old["noise_variance"],
-                figures=old["figures"],
-                level_prior=prior and LevelPrior(*prior),
-                null_space=lacking,
-                weight_form=None if other is None else Covariance(other / deviation),
-            )
-        )
-    return solution_tree(statistics, posteriors)
-
-
 def statistic_tree(statistic: Statistic) -> list[Any]:
     """One statistic as plain values and arrays."""
     tree = [statistic.matrix, statistic.uses_qr, statistic.rows, statistic.log_det]
     if isinstance(statistic, LevelStatistic):
-        tree.append([astuple(statistic.layout), statistic.levels, statistic.blocks, statistic.links])
+        layout = statistic.layout
+        placed = [layout.size, layout.count, layout.firsts, layout.strides]
+        tree.append([placed, statistic.levels, statistic.blocks, statistic.links])
     return tree
 
 

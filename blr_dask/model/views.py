@@ -113,8 +113,6 @@ def statistics(fitted: Fitted) -> xr.Dataset:
 
 
 def published(fitted: Fitted) -> xr.Dataset:
-    """The arrays in a version's Zarr group. The matrices are left out where they do not fit."""
+    """The arrays in a version's Zarr group. With a factor eliminated it has no matrices, which would be quadratic."""
     arrays = posterior(fitted).assign(statistics(fitted).data_vars)
-    if _is_by_level(fitted) and not fits_densely(fitted.features.size, len(fitted.posteriors)):
-        return arrays.drop_dims("feature_2")
-    return arrays.load()
+    return arrays.drop_dims("feature_2") if _is_by_level(fitted) else arrays

@@ -81,7 +81,7 @@ def _leases(folder: str) -> list[str]:
 
 def _is_live(location: str) -> bool:
     try:
-        lease = read_record(location, unchecked_keys=("host", "pid", "until"))
+        lease = read_record(location)
     except DamagedError:  # a live holder would write it again
         store, path = filesystem(location)
         return store.modified(path).timestamp() + LEASE_SECONDS > time.time()

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,9 +13,9 @@ from blr_dask.locations import redact
 from blr_dask.storage import files
 from blr_dask.storage.cache import StatisticsCache, read_tree, write_tree
 from blr_dask.storage.claims import Claims
+from blr_dask.storage.history import History
 from blr_dask.storage.locks import locked
 from blr_dask.storage.records import DamagedError, read_record, write_record
-from blr_dask.storage.versions import FORMAT as FORMAT
 from blr_dask.storage.versions import Version, as_dataset, members_of
 
 KEPT_VERSIONS = 10
@@ -43,6 +43,12 @@ def _is_pointer(record: dict[str, Any]) -> bool:
     return all(_VERSION.fullmatch(str(each)) for each in history)
 
 
+def _after_rollback(withdrawn: set[str], published: Iterable[str], version: str) -> set[str]:
+    """The withdrawn versions once `version` is current: all later ones are, and it is not."""
+    later = {each for each in published if _number(each) > _number(version)}
+    return (withdrawn | later) - {version}
+
+
 class ModelStore:
     """The folder of a model. A version is removed only if it was claimed: before it was written, or as it expired."""
 
@@ -66,7 +72,7 @@ class ModelStore:
 
     def _read_pointer(self) -> dict[str, Any] | None:
         location = f"{self.location}/{_POINTER}"
-        pointer = read_record(location, unchecked_keys=("version", "history"))
+        pointer = read_record(location)
         if pointer is not None and not _is_pointer(pointer):
             raise DamagedError(location, "is not a model's pointer")
         return pointer
@@ -97,6 +103,31 @@ class ModelStore:
     def history(self) -> list[str]:
         """The versions that are kept, oldest first."""
         return self._pointer()["history"]
+
+    def withdrawn(self) -> set[str]:
+        """The versions that a rollback took out of use and none has restored, whether or not they are still kept."""
+        try:
+            pointer = self._pointer()
+        except LostPointerError:
+            return self._withdrawn_by_history()
+        if "withdrawn" in pointer:
+            return set(pointer["withdrawn"])
+        withdrawn = self._withdrawn_by_history()
+        return (
+            _after_rollback(withdrawn, pointer["history"], pointer["version"])
+            if pointer["version"]
+            else withdrawn
+        )
+
+    def _withdrawn_by_history(self) -> set[str]:
+        """The same, by replaying the record of each run, for when the pointer does not say."""
+        published: set[str] = set()
+        withdrawn: set[str] = set()
+        for row in History(self.location).rows():
+            if version := row["version"]:
+                published.add(version)
+                withdrawn = _after_rollback(withdrawn, published, version)
+        return withdrawn
 
     def required(self) -> str:
         """The current version, which there must be."""
@@ -146,8 +177,9 @@ class ModelStore:
         dataset = as_dataset(public, tree)
         self.check_lock()
         history = self.history()
+        withdrawn = self.withdrawn()
         self._settle(history)
-        number = max(map(_number, [*history, *self._stored_versions()]), default=0) + 1
+        number = max(map(_number, [*history, *withdrawn, *self._stored_versions()]), default=0) + 1
         version = f"{number:04d}-{files.stamp()}-{uuid.uuid4().hex[:4]}"
         self._claims.add({version: members_of(dataset)})
         self._version(version).write(dataset)
@@ -155,12 +187,13 @@ class ModelStore:
         self.check_lock()
         if expired := history[:-KEPT_VERSIONS]:
             self._claims.add({name: self._version(name).members() for name in expired})
-        self._point(version, history[-KEPT_VERSIONS:])
+        self._point(version, history[-KEPT_VERSIONS:], withdrawn)
         return version
 
-    def _point(self, version: str, history: list[str]) -> None:
+    def _point(self, version: str, history: list[str], withdrawn: set[str]) -> None:
         self.check_lock()
-        write_record(f"{self.location}/{_POINTER}", {"version": version, "history": history})
+        pointer = {"version": version, "history": history, "withdrawn": sorted(withdrawn)}
+        write_record(f"{self.location}/{_POINTER}", pointer)
         self._settle(history)
 
     def _settle(self, history: list[str]) -> None:
@@ -169,9 +202,9 @@ class ModelStore:
         self._claims.settle(history)
 
     def rollback(self, to: str | None = None) -> str:
-        """Make `to` (a version's name or number) current, or else the version before the current one.
+        """Make `to` (a version's name or number) current, or else the last earlier version that was not withdrawn.
 
-        With `to`, a lost or damaged pointer is written anew.
+        Every later version is then withdrawn. With `to`, a lost or damaged pointer is written anew.
         """
         if not self.exists():
             self.required()
@@ -183,15 +216,24 @@ class ModelStore:
                 if to is None:
                     raise
                 history = self._stored_versions()
+            withdrawn = self.withdrawn()
             if to is not None:
                 version = self._named(to, sorted({*history, *self._stored_versions()}, key=_number))
-            elif place := history.index(current):
-                version = history[place - 1]
             else:
-                raise BlrError(f"{self} has no version before {current}, so it stays current.")
+                version = self._before(current, history, withdrawn)
             self.read(version)
-            self._point(version, sorted({*history, version}, key=_number))
+            history = sorted({*history, version}, key=_number)
+            self._point(version, history, _after_rollback(withdrawn, history, version))
         return version
+
+    def _before(self, current: str, history: list[str], withdrawn: set[str]) -> str:
+        earlier = history[: history.index(current)]
+        if sound := [each for each in earlier if each not in withdrawn]:
+            return sound[-1]
+        remedy = (
+            f" Those that were withdrawn can be named with `--to`: {listing(earlier)}." if earlier else ""
+        )
+        raise BlrError(f"{self} has no version before {current} to go back to, so it stays current.{remedy}")
 
     def _named(self, text: str, versions: list[str]) -> str:
         for version in reversed(versions):
@@ -215,7 +257,7 @@ class ModelStore:
             return stored.header()
 
     def read(self, version: str) -> dict[str, Any]:
-        """The tree that was published, with the format that it was written in under `format`."""
+        """The tree that was published, in the present format."""
         with self._reading(version) as stored:
             return stored.read()
 

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
+from blr_dask.migration import predates_checksums
 from blr_dask.sources.storage import content
 from blr_dask.storage import files
 
@@ -45,29 +46,25 @@ def write_record(location: str, record: Mapping[str, Any], durable: bool = True)
     files.write(location, encode_record(record), durable)
 
 
-def read_record(location: str, unchecked_keys: Collection[str] = ()) -> dict[str, Any] | None:
-    """The record, or None if there is no such file. Raises DamagedError.
-
-    An object of exactly `unchecked_keys` passes too: it is this file as format 1 wrote it, with no checksum.
-    """
+def read_record(location: str) -> dict[str, Any] | None:
+    """The record, or None if there is no such file. Raises DamagedError."""
     try:
         data = content(location)
     except IsADirectoryError:
         raise DamagedError(location, "is a folder") from None
-    return None if data is None else decode_record(data, location, unchecked_keys)
+    return None if data is None else decode_record(data, location)
 
 
-def decode_record(data: bytes, location: str, unchecked_keys: Collection[str] = ()) -> dict[str, Any]:
+def decode_record(data: bytes, location: str) -> dict[str, Any]:
     """The record in bytes that came from `location`. Raises DamagedError."""
     try:
         record = json.loads(data)
     except ValueError:
         raise DamagedError(location, "is not JSON") from None
-    if isinstance(record, dict):
-        if unchecked_keys and record.keys() == set(unchecked_keys):
-            return record
-        if record.pop(_CHECKSUM, None) == checksum_of_json(record):
-            return record
+    if not isinstance(record, dict):
+        raise DamagedError(location)
+    if predates_checksums(record) or record.pop(_CHECKSUM, None) == checksum_of_json(record):
+        return record
     raise DamagedError(location)
 
 

@@ -16,12 +16,12 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
+from blr_dask.migration import FORMAT, upgrade_fit, upgrade_header
 from blr_dask.sources.storage import content, each
 from blr_dask.storage import files
 from blr_dask.storage.packing import pack, unpack
 from blr_dask.storage.records import DamagedError, checksum, read_cached_record, read_record, write_record
 
-FORMAT = 2
 CODECS = (BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec())
 _ROOT = "zarr.json"
 _CHECKSUMS = "checksums.json"
@@ -80,14 +80,17 @@ class Version:
             return self._array(number)
 
         with self._decoding():
-            return unpack(self._attributes["model"]["header"], array)
+            header = unpack(self._attributes["model"]["header"], array)
+            return upgrade_header(header, self._attributes["blr_dask_format"])
 
     def read(self) -> dict[str, Any]:
-        """The whole tree, with the version's format under `format`. Every file is verified."""
+        """The whole tree, in the present format. Every file is verified."""
         with self._decoding():
             attributes = self._attributes
             self._verify("")
-            return unpack(attributes["model"], self._array) | {"format": attributes["blr_dask_format"]}
+            tree = unpack(attributes["model"], self._array)
+        found = attributes["blr_dask_format"]
+        return {"header": upgrade_header(tree["header"], found), "fit": upgrade_fit(tree["fit"], found)}
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:

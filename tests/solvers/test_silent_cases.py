@@ -9,7 +9,6 @@ import blr_dask
 from blr_dask import BlrWarning, Categorical, Linear, Product, Spline
 from blr_dask.model import stored
 from blr_dask.model.model import fitted_of
-from blr_dask.model.stored_solution import solution_from_format_1, solution_of
 from tests.oracles import close
 
 A, B = Categorical(columns=["a"]), Categorical(columns=["b"])
@@ -56,16 +55,6 @@ def test_a_row_off_the_line_of_dependent_numbers_is_nan(unit):
     with pytest.warns(BlrWarning, match="not estimable"):
         found = model.predict(pd.DataFrame({"x": 2.5, "z": np.array([8.5, 8.6]) * unit})).t_mean.values
     assert np.isnan(found).tolist() == [False, True]
-
-
-def test_format_1_learns_what_is_not_estimable_from_its_statistic():
-    fitted = fitted_of(flat_fit(cells(*["px", "qy"] * 3), [A, B])[1])
-    tree, (posterior,) = stored.as_tree(fitted), fitted.posteriors
-    tree["posteriors"][0] |= {"factor": posterior.root(), "weight_factor": None, "is_delicate": False}
-    (migrated,) = solution_of(solution_from_format_1(tree, fitted.spec))[1]
-    rows = np.array([[1.0, 1, 0, 1, 0], [1, 1, 0, 0, 1]])
-    assert migrated.estimable(rows).tolist() == [True, False]
-    close(migrated.variances(rows[:1]), posterior.noise_variance / 3)
 
 
 def test_the_order_of_terms_and_their_repetition_leave_one_optimum():

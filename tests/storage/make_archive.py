@@ -8,7 +8,7 @@ from unittest import mock
 
 import xarray as xr
 
-from blr_dask.storage.models import FORMAT
+from blr_dask.migration import FORMAT
 from tests.storage.test_model_store import BLOCK_JOBS, FIXTURES, JOBS, NEW, fitted
 
 

@@ -48,7 +48,7 @@ def test_a_flipped_bit_or_a_lost_file_in_a_version_is_an_error_that_names_it(tmp
         with pytest.raises(BlrError, match=f"damaged.*{re.escape(name)}"):
             store.read(version)
         (tmp_path / "aside").rename(path)
-    assert store.read(version)["format"] == models.FORMAT
+    assert store.read(version)["header"] == TREE["header"]
 
 
 def test_a_flipped_bit_in_the_pointer_is_an_error_that_names_it(tmp_path):
@@ -70,6 +70,38 @@ def test_without_its_pointer_a_model_keeps_every_version_until_one_is_chosen(job
     store.rollback("2")
     assert (blr_dask.load(job.model).version, store.history()) == (versions[1], versions)
     assert steps.train(job, refit=True).model.version.startswith("0004")
+
+
+def test_a_rollback_passes_over_withdrawn_versions_and_remembers_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "KEPT_VERSIONS", 3)
+    store = ModelStore(str(tmp_path))
+    first, second = publish(tmp_path), publish(tmp_path)
+    assert store.rollback() == first
+    third = publish(tmp_path)
+    assert store.rollback() == first
+    assert store.withdrawn() == {second, third}
+    assert store.rollback("3") == third
+    assert store.withdrawn() == {second}
+    fourth = publish(tmp_path)
+    assert store.rollback() == third
+    with pytest.raises(BlrError, match=f"no version before.*--to.*{second}"):
+        store.rollback()
+    publish(tmp_path)
+    assert second not in store.history()
+    assert store.withdrawn() == {second, fourth}
+
+
+def test_withdrawn_versions_are_known_from_the_history_when_the_pointer_is_lost(job, tmp_path):
+    table().to_parquet(tmp_path / "rows.parquet")
+    job = job(source="rows.parquet")
+    store = ModelStore(job.model)
+    first, second = (steps.train(job, refit=True).model.version for _ in range(2))
+    steps.rollback(store)
+    steps.train(job, refit=True)
+    (tmp_path / "model/current.json").unlink()
+    store.rollback("3")
+    assert store.withdrawn() == {second}
+    assert store.rollback() == first
 
 
 def test_a_full_fit_replaces_a_damaged_version(job, tmp_path):
@@ -97,7 +129,6 @@ def test_versions_of_both_formats_roll_back_and_expire_without_the_user_s_files(
     first = old.version
     old.save(folder)
     second = old.version
-    assert [store.read(each)["format"] for each in store.history()] == [1, 2]
     close(blr_dask.load(folder).posterior.weight_mean, old.posterior.weight_mean)
     assert store.rollback() == first == blr_dask.load(folder).version
     theirs = [
@@ -126,7 +157,7 @@ def test_long_lists_go_into_arrays_and_come_back_the_same(tmp_path):
     }
     store, version = ModelStore(str(tmp_path)), publish(tmp_path, tree)
     assert (tmp_path / "versions" / version / "zarr.json").stat().st_size < 30_000
-    assert store.read(version) == {**tree, "format": models.FORMAT}
+    assert store.read(version) == tree
     assert store.header(version) == tree["header"]
 
 

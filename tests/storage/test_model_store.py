@@ -12,6 +12,7 @@ import xarray as xr
 import blr_dask
 from blr_dask import BlrError
 from blr_dask.jobs import steps
+from blr_dask.migration import FORMAT
 from tests.oracles import TERMS, close, store, table
 
 NEW = table(8, seed=3).assign(g=list("abcabcxy"), n=np.arange(996, 1004))
@@ -93,6 +94,18 @@ def test_models_of_every_released_format_predict_as_they_did(archive, tmp_path):
         assert model.summary()["features"] == then["features"]
 
 
+def test_a_version_grows_linearly_with_the_levels_of_a_factor(tmp_path):
+    for levels in (1500, 4500):
+        rows = table(2 * levels).assign(g=np.arange(2 * levels) // 2)
+        model = blr_dask.fit(rows, target="t", features=[{"kind": "categorical", "columns": ["g"]}])
+        model.save(folder := tmp_path / str(levels))
+        assert sum(each.stat().st_size for each in folder.rglob("*") if each.is_file()) < 200 * levels
+    some = {"feature": slice(5), "feature_2": slice(5)}
+    loaded = blr_dask.load(folder)
+    xr.testing.assert_identical(loaded.posterior.isel(some), model.posterior.isel(some))
+    xr.testing.assert_identical(loaded.statistics.isel(some), model.statistics.isel(some))
+
+
 def test_a_later_format_and_a_lost_chunk_are_refused(tmp_path):
     model = blr_dask.fit(table(), target="t", features=TERMS)
     model.save(tmp_path)
@@ -101,7 +114,7 @@ def test_a_later_format_and_a_lost_chunk_are_refused(tmp_path):
     with pytest.raises(BlrError, match=r"damaged.*lacks a chunk"):
         blr_dask.load(tmp_path)
     root = version / "zarr.json"
-    root.write_text(root.read_text().replace('"blr_dask_format": 2', '"blr_dask_format": 99'))
+    root.write_text(root.read_text().replace(f'"blr_dask_format": {FORMAT}', '"blr_dask_format": 99'))
     with pytest.raises(BlrError, match=r"format 99.*Upgrade"):
         blr_dask.load(tmp_path)
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from blr_dask.locations import is_url
+from blr_dask.migration import FORMAT, upgrade_output
 from blr_dask.sources.storage import content, each
 from blr_dask.storage import files
 from blr_dask.storage.packing import digest, jsonable
@@ -52,7 +53,7 @@ def _write_record(location: str, schema: pa.Schema, record: Mapping[str, Any]) -
         files.replacing(f"{location}/{_RECORD}") as file,
         pq.ParquetWriter(file, schema, write_page_checksum=True) as writer,
     ):
-        writer.add_key_value_metadata({_RECORD_KEY: encode_record(record)})
+        writer.add_key_value_metadata({_RECORD_KEY: encode_record({"format": FORMAT, **record})})
 
 
 def _read_record(folder: str) -> dict[str, Any] | None:
@@ -76,6 +77,7 @@ class PublishedParquet(Published):
         """The folder there, if it has a record."""
         if (record := _read_record(location)) is None:
             return None
+        record = upgrade_output(record)
         record["parts"] = [Part(**part) for part in record["parts"]]
         return cls(location=location, **record)
 

@@ -109,7 +109,7 @@ class ObjectStaging:
         location = f"{self.output}/{POINTER}"
         none = {"number": 0, "store": None, "previous": None}
         try:
-            pointer = read_record(location, unchecked_keys=none) or none
+            pointer = read_record(location) or none
             if not all(
                 each is None or _STORE.fullmatch(str(each))
                 for each in map(pointer.get, ("store", "previous"))

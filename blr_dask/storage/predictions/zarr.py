@@ -12,6 +12,7 @@ import numpy as np
 
 from blr_dask.errors import BlrError
 from blr_dask.locations import is_url
+from blr_dask.migration import FORMAT, upgrade_output
 from blr_dask.sources.storage import content
 from blr_dask.storage import files
 from blr_dask.storage.packing import jsonable
@@ -20,7 +21,6 @@ from blr_dask.storage.predictions.arrays import Document
 from blr_dask.storage.predictions.base import Published, Segment, Writer
 from blr_dask.storage.predictions.layout import Columns, Layout, in_runs_of, plain_values
 from blr_dask.storage.records import DamagedError, checksum_of_json
-from blr_dask.storage.versions import FORMAT
 
 _ROOT = "zarr.json"
 _MARK = "blr_dask_format"
@@ -134,7 +134,7 @@ class PublishedZarr(Published):
         attributes = root["attributes"]
         if attributes.pop(_CHECKSUM, None) != checksum_of_json(root):
             raise DamagedError(f"{location}/{_ROOT}")
-        record = json.loads(attributes.pop(_RECORD))
+        record = upgrade_output(json.loads(attributes.pop(_RECORD)))
         del attributes[_MARK], attributes[_WRITTEN]
         documents = root["consolidated_metadata"]["metadata"]
         return cls(location=location, attributes=attributes, documents=documents, **record)
@@ -280,6 +280,7 @@ class ZarrWriter(Writer):
         layout = self.layout
         types = {name: arrays.stored_type(variable.dtype) for name, variable in layout.variables.items()}
         record = {
+            "format": FORMAT,
             "rows": layout.rows,
             "ledger": ledger,
             "chunks": self.chunks,
