@@ -77,12 +77,17 @@ def design(frame):
     return np.column_stack([splines(x, 6, 2, 6), z, z**2, indicators(frame.g, ["a", "b", "c"])])
 
 
-def close(actual, expected, tolerance=1e-8):
+def close(actual, expected, tolerance=1e-8, gaps=False):
+    """Asserts that the numbers agree, and that there are some to compare.
+
+    NaN is a failure unless `gaps` is true, and then both sides must have it in the same places.
+    """
+    actual = np.asarray(actual, float)
     expected = np.asarray(expected, float)
-    scale = np.nanmax(np.abs(expected), initial=0)
-    np.testing.assert_allclose(
-        np.asarray(actual, float), expected, rtol=tolerance, atol=tolerance * scale / 10
-    )
+    finite = expected[np.isfinite(expected)]
+    assert actual.size and finite.size, "There are no numbers to compare."
+    floor = tolerance * np.abs(finite).max() / 10
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=floor, equal_nan=gaps)
 
 
 def store(frame, path, chunk_rows=50, **keys):

@@ -49,7 +49,7 @@ def test_no_result_depends_on_an_origin_or_a_unit(features, missing):
         predicted = model.predict(new.eval(move))
         results.append([*predicted.t_mean.values, *predicted.t_variance.values])
         assert model.summary()["solver"] == "gram"
-    close(*results, 1e-5)
+    close(*results, 1e-5, gaps=missing == "drop")
     assert np.isfinite(results[0]).all() == (missing == "keep")
 
 

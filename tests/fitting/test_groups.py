@@ -78,8 +78,8 @@ def test_each_group_equals_a_fit_of_its_rows_alone(prior, noise):
         alone = blr_dask.fit(own, **keys)
         for model in models:
             same_fit(model.posterior.sel(store=store), alone, tolerance)
-    for name, expected in alone.predict(own).compute().items():
-        close(predicted[name][own.index], expected, tolerance)
+        for name, expected in alone.predict(own).compute().items():
+            close(predicted[name][own.index], expected, tolerance)
 
 
 @pytest.mark.parametrize("prior", ["flat", "evidence"])
@@ -135,7 +135,7 @@ def test_new_rows_find_their_cells_by_coordinate_and_an_unknown_one_is_counted()
     new = xr.Dataset(coords={"time": data.time[:2], "lat": [-0.1], "lon": [240, 7, 0]})
     with pytest.warns(BlrWarning, match="2 of 6 rows are in a group that the fit never saw"):
         found = model.predict(new).t_mean.compute()
-    close(found, expected.reindex_like(found))
+    close(found, expected.reindex_like(found), gaps=True)
     rows = data.to_dataframe().reset_index().dropna()
     with pytest.warns(BlrWarning, match="never saw"):
         figures = model.evaluate(rows.assign(lon=rows.lon.replace(120, 7)))
@@ -161,7 +161,7 @@ def test_a_level_that_a_group_lacks_is_not_estimable_there_and_an_exact_group_is
         model = blr_dask.fit(rows, **keys, per="store")
     with pytest.warns(BlrWarning, match="1 rows are not estimable"):
         found = model.predict(pd.DataFrame({"store": [9, 9, 100], "s": [0, 1, 1]})).compute()
-    close(found.t_mean, [rows.t[rows.store == 9].mean(), np.nan, 3])
+    close(found.t_mean, [rows.t[rows.store == 9].mean(), np.nan, 3], gaps=True)
 
 
 def test_an_appended_step_is_all_that_an_update_reads(job, tmp_path):

@@ -93,7 +93,7 @@ def test_effects_sum_to_the_mean_and_outputs_have_units():
     rows["x"][3], rows["g"][4] = np.nan, "new"
     effects, predicted = model.explain(rows).t_effect, model.predict(rows, exceed=3)
     assert effects.chunks and set(effects.term.values) == {"intercept", *model.terms().index}
-    close(effects.sum("term", skipna=False), predicted.t_mean)
+    close(effects.sum("term", skipna=False), predicted.t_mean, gaps=True)
     units = [each.units for each in (effects, predicted.t_mean, predicted.t_variance, predicted.t_exceedance)]
     assert units == ["m s-1", "m s-1", "(m s-1)^2", "1"]
 

@@ -54,7 +54,7 @@ def test_the_page_is_self_contained_and_shows_the_figures():
     for title in ("noise: x", "Predicted against", "Squared loss", "Coverage by g", "Rows read 12,345"):
         assert title in found.text
     assert {"normal", "calibrated"} <= set(found.drawn)
-    assert all(link.startswith(("#", "data:")) for link in found.links)
+    assert found.links and all(link.startswith(("#", "data:")) for link in found.links)
     assert "script" not in found.tags
     assert "://" not in html
 

@@ -71,7 +71,7 @@ def test_new_rows_bring_only_what_their_terms_need():
     model = blr_dask.fit(DATA, target="y", features=terms, derive=DERIVE, where="z > 0")
     with_a_gap = pd.DataFrame({"g": ["b", "b"], "n": [15, np.nan]})
     alone = model.predict(pd.DataFrame({"g": ["b"], "n": [15]})).y_mean.values[0]
-    close(model.predict(with_a_gap).y_mean, [alone, np.nan])
+    close(model.predict(with_a_gap).y_mean, [alone, np.nan], gaps=True)
 
 
 def test_a_derived_target_on_a_grid():

@@ -88,7 +88,7 @@ def test_models_of_every_released_format_predict_as_they_did(archive, tmp_path):
     rows = xr.Dataset.from_dict(expected["rows"])
     for name, then in expected["models"].items():
         model = blr_dask.load(tmp_path / name)
-        close(model.predict(rows, interval=0.9).to_dataarray(), then["predictions"], 1e-10)
+        close(model.predict(rows, interval=0.9).to_dataarray(), then["predictions"], 1e-10, gaps=True)
         if name in JOBS:
             close(model.statistics.moment, then["moment"], 1e-10)
         assert model.summary()["features"] == then["features"]
