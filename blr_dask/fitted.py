@@ -52,9 +52,10 @@ class Fitted:
 
     `spec` has ordinary terms only, with (row, column) variables expanded. `centres` are typical values of
     the targets. `traits` are those of the source's columns, and `dates` names the numbers that count days
-    since 1970. `qr_reason` says why the square-root form was taken, and `sketches` hold the calibration.
+    since 1970. `qr_reason` says why the square-root form was taken. `sketches` are the calibrated
+    distributions of the standardised error, and `smearing_sketches` give a transformed target its mean.
     `unwhitened` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
-    `notes` tell what a search chose. Under `rejoin`, `judged` is the model that did not see the holdout.
+    `notes` tell what a search chose. Under `rejoin`, `model_without_holdout` is the one that is evaluated.
     With `per`, `groups` takes the place of `statistics` and `posteriors`, which are empty.
     """
 
@@ -74,8 +75,9 @@ class Fitted:
     warnings: Sequence[str]
     unwhitened: Statistic | None = None
     sketches: Floats | None = None
+    smearing_sketches: Floats | None = None
     notes: Sequence[str] = ()
-    judged: "Fitted | None" = None
+    model_without_holdout: "Fitted | None" = None
     groups: GroupModels | None = None
 
     def opened(self, source: Any, request: Request) -> Table:
@@ -90,4 +92,5 @@ class Fitted:
     @property
     def cache_keys(self) -> list[str]:
         """The saved statistics that an update of this model can use."""
-        return [*self.inventory.cache_keys, *(self.judged.inventory.cache_keys if self.judged else ())]
+        other = self.model_without_holdout
+        return [*self.inventory.cache_keys, *(other.cache_keys if other else ())]

@@ -23,6 +23,8 @@ _UNIT_NAMES = {
     7 * _SECONDS_A_DAY: "w week weeks",
 }
 _SECONDS = {name: seconds for seconds, names in _UNIT_NAMES.items() for name in names.split()}
+_MONTHS = dict.fromkeys(("M", "mo", "month", "months"), 1) | dict.fromkeys(("y", "year", "years"), 12)
+MEAN_MONTH = 365.2425 / 12  # days
 _SPAN = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]+)\s*")
 _ERA = 1024  # days, for which a zone's changes are found at once
 _ZONED_DAYS = (-100_000, 100_000)  # the years 1696 to 2243; beyond them a zone keeps its last offset
@@ -63,18 +65,35 @@ def point(value: Any, timezone: str | None = None) -> float:
 
 
 def span(value: Any) -> float:
-    """A number as it is, or a duration such as `12h` or `14D` in days."""
+    """A number as it is, or a duration such as `12h` or `14D` in days. A month or a year has its mean length."""
     if not is_dated(value):
         return _number(value)
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return pd.Timedelta(value) / pd.Timedelta(days=1)
+    if count := months(value):
+        return count * MEAN_MONTH
     found = _SPAN.fullmatch(value) if isinstance(value, str) else None
     if not found or found[2].lower() not in _SECONDS or found[2] == "MS":  # a month's start, to pandas
-        raise ValueError(
-            f"give a number, or a span like 30min, 12h, 14D or 2W, not {value!r}. Months and years vary in "
-            "length, so write them in days, as in 30D or 365.25D."
-        )
+        raise ValueError(f"give a number, or a span like 30min, 12h, 14D, 2W, 3M or 1Y, not {value!r}.")
     return float(found[1]) * _SECONDS[found[2].lower()] / _SECONDS_A_DAY
+
+
+def months(value: Any) -> int:
+    """The number of months in a span such as `3M` or `1Y`, and 0 for any other span."""
+    found = _SPAN.fullmatch(value) if isinstance(value, str) else None
+    if not found:
+        return 0
+    unit = found[2] if found[2] == "M" else found[2].lower()  # `m` could be minutes
+    count = float(found[1]) * _MONTHS.get(unit, 0)
+    if not count.is_integer():
+        raise ValueError(f"give a whole number of months, not {value!r}.")
+    return int(count)
+
+
+def repeated(value: float | str, count: int) -> float | str:
+    """A written span, `count` times as long and in the same unit."""
+    found = _SPAN.fullmatch(value) if isinstance(value, str) else None
+    return f"{float(found[1]) * count:f}{found[2]}" if found else count * float(value)
 
 
 def _known_zone(name: str) -> str:
@@ -116,6 +135,14 @@ def local(days: NDArray[np.float64], timezone: str | None) -> NDArray[np.float64
     first, last = np.clip([days.min(), days.max()], *_ZONED_DAYS) // _ERA
     changes, offsets = _clock_changes(timezone, int(first), int(last))
     return days + offsets[np.searchsorted(changes, days)]
+
+
+def instant(shown: float, timezone: str | None) -> float:
+    """The instant at which the zone's clock shows this time: the inverse of `local`."""
+    guess = np.array([shown])
+    for _ in range(2):  # the first guess may lie on the other side of a change of the clocks
+        guess += shown - local(guess, timezone)
+    return float(guess[0])
 
 
 def _written_point(value: Any) -> float | str:

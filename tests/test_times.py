@@ -44,6 +44,6 @@ def test_the_local_clock_is_pandas(zone):
 @pytest.mark.parametrize("read", [point, span])
 def test_numbers_stay_and_anything_else_is_refused(read):
     assert [read(each) for each in (3, "2024", np.float32(0.5))] == [3, 2024, 0.5] and not is_dated("2024")
-    for value in ("1m", "1MS", "1Y", "soon", "nan", True, None, [1]):
+    for value in ("1m", "1MS", "1.5M", "soon", "nan", True, None, [1]):
         with pytest.raises(ValueError, match="give a"):
             read(value)

@@ -14,10 +14,10 @@ _HALF = 8000
 EDGES = np.sinh(_STEP * np.arange(-_HALF, _HALF + 1))
 
 
-def sketch(residuals: Floats) -> Floats:
-    """The count of residuals in each bin. NaN is left out."""
+def sketch(residuals: Floats, weights: Floats | None = None) -> Floats:
+    """The count of residuals in each bin. NaN is left out, and may not stand beside `weights`."""
     bins = np.clip(_place(residuals[~np.isnan(residuals)]), 0, 2 * _HALF - 1)
-    return np.bincount(bins.astype(int), minlength=2 * _HALF).astype(float)
+    return np.bincount(bins.astype(int), weights, minlength=2 * _HALF).astype(float)
 
 
 def _place(residuals: Floats) -> Floats:
@@ -67,3 +67,19 @@ def chance_above(counts: Floats | None, points: Floats) -> Floats:
     ranks = np.interp(_place(points), np.arange(len(EDGES)), np.append(0, np.cumsum(counts))) + 0.5
     beyond = [np.maximum(rows / (rows + 1), ndtr(-points)), np.minimum(1 / (rows + 1), ndtr(-points))]
     return np.select([ranks < 1, ranks > rows], beyond, 1 - ranks / (rows + 1))
+
+
+def winsorised_moments(counts: Floats) -> tuple[float, float]:
+    """The mean and the standard deviation, with wild residuals pulled in so that a few cannot decide them."""
+    low, middle, high = quantiles(counts, np.array([0.1, 0.5, 0.9]))
+    reach = 5 * (high - low)
+    middles, shares = histogram(counts)
+    values = np.clip(middles, middle - reach, middle + reach)
+    mean = float(values @ shares)
+    return mean, max(float(np.sqrt((values - mean) ** 2 @ shares)), _STEP)
+
+
+def moved(counts: Floats, shift: float, scale: float = 1.0) -> Floats:
+    """The sketch of shift + scale·z."""
+    middles, _ = histogram(counts)
+    return sketch(shift + scale * middles, counts[counts > 0])

@@ -1,8 +1,7 @@
 """The rows of a pass: a table, its partitions, and the pipeline that picks from them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,13 @@ import numpy as np
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.errors import NoRowsError
 from blr_dask.execution import graph, plan
-from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Band, Partition, PartitionInput, Span, rows_of
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Split
 from blr_dask.sources import Request, Table
 from blr_dask.sources.storage import each
 
-Extents = Mapping[str, Sequence[float] | None]  # by the span's key
 SAMPLE_ROWS = 4096  # the rows on which knots and bins are placed
-_NO_EXTENT = (np.inf, -np.inf)
 
 
 @dataclass(frozen=True)
@@ -69,31 +65,6 @@ class RowSet:
         prints = iter(each(self.table.files[0].location, fingerprint, self.spans))
         return self.changed(lambda span: replace(span, fingerprint=next(prints)))
 
-    def measured(self, time: str, targets: tuple[str, ...], known: Extents) -> "RowSet":
-        """With each span's range of `time`, over the rows that pass `where` and have the targets.
-
-        Only the spans that are not `known` are read.
-        """
-        unknown = [(span,) for span in self.spans if not known.get(span.key or "")]
-        pipeline = RowPipeline(Request((time, *targets)), where=self.pipeline.where)
-        rows = RowSet(self.table, unknown, pipeline)
-        found = iter(
-            rows.reduced(f"Scanning {time}", partial(_extent, pipeline, time), list.__add__)
-            if unknown
-            else ()
-        )
-        return self.changed(lambda span: replace(span, extent=known.get(span.key or "") or next(found)))
-
-    @property
-    def latest(self) -> float:
-        """The highest value of the column that was measured; −∞ if no row has one."""
-        return max(span.extent[1] for span in self.spans if span.extent)
-
-    @property
-    def earliest(self) -> float:
-        """The lowest value of the column that was measured."""
-        return min(span.extent[0] for span in self.spans if span.extent)
-
     def sample_positions(self, count: int) -> Integers:
         """The positions of a seeded sample of the table's rows, which is the same at any chunking."""
         lengths = np.array([span.rows for span in self.spans])
@@ -123,10 +94,3 @@ def by_fold(block: Block) -> Iterator[tuple[int, Block]]:
     assert block.folds is not None
     for fold in np.flatnonzero(np.bincount(block.folds)):
         yield int(fold), block.where(block.folds == fold)
-
-
-def _extent(pipeline: RowPipeline, time: str, part: PartitionInput) -> list[Sequence[float]]:
-    counts = RowCounts()
-    for _ in pipeline.kept(part, counts):
-        pass
-    return [counts.ranges.get(time, _NO_EXTENT)]

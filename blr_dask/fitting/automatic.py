@@ -31,8 +31,8 @@ class Searched:
     warnings: tuple[str, ...] = ()
 
 
-def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None) -> Searched:
-    """One pass to sample the rows, then the search, on the client. No held-out row is in the sample."""
+def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_out: bool = True) -> Searched:
+    """One pass to sample the rows, then the search, on the client. If it `holds_out`, the sample lacks the holdout."""
     if not spec.is_automatic:
         return Searched(spec)
     from blr_dask import auto  # which loads the compiler
@@ -50,7 +50,8 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None) -> Sea
     for each in filter(None, (mean, noise)):
         candidates |= Request(each.numbers, each.levels)
     opened = Source.opened(source, written, more=candidates)
-    rows = without_holdout(all_rows(opened, cache is not None), {}).rows
+    training = all_rows(opened, cache is not None)
+    rows = (without_holdout(training) if holds_out else training).rows
     rows = replace(rows, pipeline=replace(rows.pipeline, carried=candidates))
     wanted = min(each.rows for each in (mean, noise) if each)
     found = preparation.sampling_survey(

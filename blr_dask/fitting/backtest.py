@@ -16,8 +16,9 @@ from blr_dask.errors import NoRowsError
 from blr_dask.execution.row_sets import RowSet, by_fold
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.automatic import searched
-from blr_dask.fitting.fit import FEWEST_TO_CALIBRATE
+from blr_dask.fitting.calibration import FEWEST_TO_CALIBRATE, with_unbiased_errors
 from blr_dask.fitting.prefixes import prefix_models
+from blr_dask.fitting.time_scan import scanned
 from blr_dask.fitting.training_rows import Source, TrainingRows, all_rows
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction.losses import Judge, LossSums, batches
@@ -30,7 +31,7 @@ from blr_dask.rows.timeline import Timeline
 from blr_dask.sources import Request
 from blr_dask.spec import Fraction, Spec
 from blr_dask.storage.packing import jsonable
-from blr_dask.times import WrittenSpan, span
+from blr_dask.times import WrittenSpan, repeated, span
 
 log = logging.getLogger("blr_dask")
 MOST_FOLDS = 400
@@ -67,12 +68,15 @@ def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[s
     extra = int(spec.intervals == "calibrated")
     count = settings.folds + extra
     # `auto` searches without the rows of any fold, which this holdout keeps back.
-    spec = spec.model_copy(update={"holdout": Holdout(by=settings.by, last=count * span(settings.horizon))})
+    holdout = Holdout(by=settings.by, last=repeated(settings.horizon, count))
+    spec = spec.model_copy(update={"holdout": holdout})
     opened = Source.opened(source, searched(source, spec, None).spec)
     timeline = Timeline.of(opened.table, settings.by, "backtest", spec.timezone)
-    rows = all_rows(opened, is_saved=False).measured(settings.by, {})
-    edges = [timeline.before(rows.rows.latest, settings.horizon, back) for back in range(count, -1, -1)]
-    if rows.rows.earliest > edges[0]:
+    rows = all_rows(opened, is_saved=False)
+    scan = scanned(rows.rows, settings.by, opened.spec.target, {}, span(settings.horizon))
+    rows = replace(rows, rows=scan.rows)
+    edges = [timeline.before(scan.end(timeline), settings.horizon, back) for back in range(count, -1, -1)]
+    if scan.earliest > edges[0]:
         raise NoRowsError(
             f"{count} spans of {settings.horizon} reach back to {timeline.shown(edges[0])}, and no row is that "
             "early. Lower `backtest.folds` or `backtest.horizon`."
@@ -145,7 +149,7 @@ def _calibrated(models: Sequence[Fitted], scores: Sequence[_Scores]) -> Iterator
     for model, before in zip(models[1:], scores, strict=False):
         sketches = sketches + before.sketches
         if sketches.sum(axis=1).min() >= FEWEST_TO_CALIBRATE:
-            yield replace(model, sketches=sketches)
+            yield with_unbiased_errors(model, sketches)
         else:
             too_few = (
                 f"Folds with fewer than {FEWEST_TO_CALIBRATE} scored rows before them have normal intervals."

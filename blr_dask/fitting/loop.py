@@ -1,6 +1,5 @@
 """The fit loop: from a set of rows to the posterior. Every pass and every solve starts in this file."""
 
-import logging
 from dataclasses import dataclass, replace
 
 from dask.utils import format_bytes
@@ -22,7 +21,6 @@ from blr_dask.noise import Ar1Noise
 from blr_dask.noise.base import MeanModel
 from blr_dask.storage.cache import StatisticsCache
 
-log = logging.getLogger("blr_dask")
 _COPIES_OF_ENDS = 10  # those that wait to be merged, and a merge's own
 
 
@@ -35,21 +33,10 @@ class Fit:
 
 
 def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
-    """Survey, estimate the noise, accumulate and solve. An update does all afresh if it finds itself outdated."""
+    """Survey, estimate the noise, accumulate and solve. An update keeps the `earlier` knots and noise."""
     done = (_fit_each_group if training.source.spec.per else _fit_pooled)(training, cache, earlier)
     inventory = replace(done.fitted.inventory, generation=cache.generation if cache else None)
-    fitted = replace(done.fitted, inventory=inventory)
-    if earlier:
-        fitted = replace(fitted, placement=earlier.placement)
-        if reason := staleness.why_outdated(fitted):
-            log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
-            again = fit_rows(training, cache, None)
-            if not earlier.notes:
-                return again
-            kept = "The rows on which `auto` chose the terms have changed. Run `blr fit` to search again."
-            return replace(again, fitted=replace(again.fitted, warnings=[*again.fitted.warnings, kept]))
-        fitted = replace(fitted, warnings=[*fitted.warnings, *staleness.drift_warnings(fitted)])
-    return Fit(fitted, done.rows_read)
+    return replace(done, fitted=replace(done.fitted, inventory=inventory))
 
 
 def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:

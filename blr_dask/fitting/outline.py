@@ -28,7 +28,7 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
     """It surveys the source, and searches for `auto` terms, if the number of features depends on that."""
     terms = searched(source, spec, None)
     opened = Source.opened(source, terms.spec)
-    training = without_holdout(all_rows(opened, is_saved=False, least=least_group_rows(opened)), {})
+    training = without_holdout(all_rows(opened, is_saved=False, least=least_group_rows(opened)))
     prepared = preparation.place(training, None)
     if spec.per:
         GroupLayout.of(spec, shape_of(opened.table)).refuse_large(prepared.features.size, len(spec.target))
@@ -36,13 +36,13 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
         training = training.suited_to(prepared.features)
     holdout = spec.held
     rounds = 0 if spec.per else spec.noise.passes
-    passes = (prepared.surveys + rounds + 1) * (2 if holdout and holdout.rejoin else 1)
+    passes = (spec.is_automatic + prepared.surveys + rounds + 1) * (2 if holdout and holdout.rejoin else 1)
     return Outline(
         rows=opened.table.rows,
         files=len(opened.table.files),
         partitions=len(training.rows.partitions),
         features=prepared.features.size,
-        passes=passes + (spec.intervals == "calibrated") + bool(holdout and holdout.time) + spec.is_automatic,
+        passes=passes + (spec.intervals == "calibrated") + bool(holdout and holdout.time),
         projection=prepared.checked(training),
         warnings=[*spec.noise.check(opened.table.sizes), *terms.warnings, *prepared.warnings],
     )

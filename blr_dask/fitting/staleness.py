@@ -7,9 +7,10 @@ import numpy as np
 from blr_dask.features.base import Term
 from blr_dask.fitted import Fitted
 from blr_dask.rows.counts import Ranges
+from blr_dask.rows.timeline import Timeline
 from blr_dask.solvers.posterior import Posterior
 
-_DRIFT = 0.25  # of the width of the range that the features were placed on
+_MOVED = 0.25  # of the width of the range that the features were placed on
 _FAR = 100.0  # widths; a shift by a value this far from the rows begins to cost digits
 _NOISE_CHANGE = 1.25
 
@@ -24,7 +25,7 @@ def placed_columns(terms: Sequence[Term]) -> Iterator[str]:
 
 
 def _has_spread(placed: Sequence[float], now: Sequence[float]) -> bool:
-    return max(placed[0] - now[0], now[1] - placed[1]) > _DRIFT * (placed[1] - placed[0])
+    return max(placed[0] - now[0], now[1] - placed[1]) > _MOVED * (placed[1] - placed[0])
 
 
 def outgrown(terms: Sequence[Term], placed: Ranges, now: Ranges) -> bool:
@@ -32,34 +33,53 @@ def outgrown(terms: Sequence[Term], placed: Ranges, now: Ranges) -> bool:
     return any(_has_spread(placed[name], now[name]) for name in placed_columns(terms))
 
 
-def why_outdated(fitted: Fitted) -> str | None:
-    """The reason to place everything again, after an update from which rows have left or changed."""
-    placed = set(placed_columns(fitted.spec.all_terms))
-    for name in (*fitted.spec.target, *(name for term in fitted.spec.all_terms for name in term.numbers)):
-        if name not in fitted.placement.ranges or name not in fitted.counts.ranges:
-            continue
-        (low, high), (new_low, new_high) = fitted.placement.ranges[name], fitted.counts.ranges[name]
-        vacated = max(new_low - low, 0) + max(high - new_high, 0)
-        if vacated > (_DRIFT * (high - low) if name in placed else _FAR * (new_high - new_low)):
-            return f"{name!r} spans {new_low:g} to {new_high:g} now, and spanned {low:g} to {high:g} then"
-    if (ratio := _noise_change(fitted)) and _rows_have_left(fitted):
-        return f"the squared residuals are {ratio:.3g} times what they were when the noise was estimated"
+def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
+    """The reason to fit afresh after an update, if there is one. `is_automatic` says that a search chose the terms."""
+    spec = fitted.spec
+    placed = set(placed_columns(spec.all_terms))
+    clocks = {*fitted.dates, spec.held.time if spec.held else None}
+    for name, then, now in _ranges(fitted, spec.target):
+        vacated = max(now[0] - then[0], 0) + max(then[1] - now[1], 0)
+        tolerated = _MOVED * (then[1] - then[0]) if name in placed else _FAR * (now[1] - now[0])
+        if vacated > tolerated or (name in placed & clocks and _has_spread(then, now)):
+            return f"{name!r} spans {_shown(fitted, name, now)} now, and spanned {_shown(fitted, name, then)} then"
+    if fitted.groups or not _rows_have_left(fitted):  # each group's noise is estimated again at every update
+        return None
+    if spec.noise.passes:
+        return "some of the rows from which the noise was estimated have changed or left"
+    if is_automatic and _noise_change(fitted):
+        return (
+            "some of the rows on which `auto` chose the terms have changed or left, and the errors with them"
+        )
     return None
 
 
-def drift_warnings(fitted: Fitted) -> list[str]:
+def _ranges(
+    fitted: Fitted, more: Sequence[str] = ()
+) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
+    """Each numeric input and each of `more`, with its range when the features were placed and its range now."""
+    for name in dict.fromkeys([*more, *(name for term in fitted.spec.all_terms for name in term.numbers)]):
+        if name in fitted.placement.ranges and name in fitted.counts.ranges:
+            yield name, fitted.placement.ranges[name], fitted.counts.ranges[name]
+
+
+def _shown(fitted: Fitted, name: str, ends: Sequence[float]) -> str:
+    if name not in fitted.dates:
+        return f"{ends[0]:g} to {ends[1]:g}"
+    traits = fitted.traits.get(name)
+    timeline = Timeline("", name, "date", traits.calendar if traits else None, None)
+    return " to ".join(str(timeline.shown(end)).removesuffix("T00:00:00") for end in ends)
+
+
+def warnings(fitted: Fitted) -> list[str]:
     """Warnings for an update whose new rows lie far from where the features were placed, or are quieter."""
-    warnings = []
-    for name in dict.fromkeys(name for term in fitted.spec.all_terms for name in term.numbers):
-        if name not in fitted.placement.ranges or name not in fitted.counts.ranges:
-            continue
-        (low, high), (new_low, new_high) = fitted.placement.ranges[name], fitted.counts.ranges[name]
-        if _has_spread((low, high), (new_low, new_high)):
-            warnings.append(
-                f"Column {name!r} now spans {new_low:g} to {new_high:g}, far outside the {low:g} to {high:g} "
-                "that its features were placed on. Run `blr fit` to place them again."
-            )
-    if (ratio := _noise_change(fitted)) and ratio < 1:
+    warnings = [
+        f"Column {name!r} now spans {_shown(fitted, name, now)}, far outside the {_shown(fitted, name, then)} "
+        "that its features were placed on. Run `blr fit` to place them again."
+        for name, then, now in _ranges(fitted)
+        if _has_spread(then, now) and name not in fitted.dates
+    ]
+    if fitted.spec.noise.passes and (ratio := _noise_change(fitted)) and ratio < 1:
         warnings.append(
             f"The squared residuals are {ratio:.3g} times what they were when the noise was estimated, and an "
             "update keeps that estimate. Run `blr fit` to make it again."
@@ -73,8 +93,8 @@ def noise_levels(posteriors: Sequence[Posterior]) -> list[float]:
 
 
 def _noise_change(fitted: Fitted) -> float | None:
-    """By what factor the whitened residuals have changed under an estimated noise, if by more than chance."""
-    if not fitted.spec.noise.passes or fitted.groups:
+    """By what factor the whitened residuals have changed since the placement, if by more than chance."""
+    if fitted.groups:
         return None
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.nan_to_num(

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.errors import BlrError, NoRowsError
+from blr_dask import times
+from blr_dask.errors import BlrError
 from blr_dask.execution import plan
 from blr_dask.execution.memory import Limits, Projection
-from blr_dask.execution.row_sets import Extents, RowSet
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitted import Fitted, Inventory
+from blr_dask.fitting.time_scan import Extents, scanned
 from blr_dask.model_spec import ModelSpec
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Folds, Periods, Split
@@ -96,17 +98,11 @@ class TrainingRows:
         if least_rows(features) <= plan.USUAL_ROWS or self.source.spec.chunk_rows:
             return self
         larger = all_rows(self.source, bool(self.extents), least_rows(features))
+        rows = larger.rows
         if self.split.time:
-            larger = larger.measured(self.split.time, self.extents)
-        rows = larger.rows.within(self.split, self.split.training)
+            rows = scanned(rows, self.split.time, self.source.spec.target, self.extents).rows
+        rows = rows.within(self.split, self.split.training)
         return replace(larger, rows=replace(rows, pipeline=self.rows.pipeline))
-
-    def measured(self, time: str, known: Extents) -> "TrainingRows":
-        """With each span's range of `time`."""
-        rows = self.rows.measured(time, self.source.spec.target, known)
-        if rows.latest == -np.inf:
-            raise NoRowsError(f"No row has both a target and a value of {time!r}, and passes any `where`.")
-        return replace(self, rows=rows)
 
 
 def least_rows(features: FeatureMap) -> int:
@@ -127,16 +123,21 @@ def all_rows(source: Source, is_saved: bool, least: int = 0, cuts: plan.Cuts | N
     )
 
 
-def without_holdout(training: TrainingRows, known: Extents) -> TrainingRows:
-    """Less the job's holdout. One by time reads its column in the spans whose extent is not `known`."""
+def without_holdout(training: TrainingRows, earlier: Fitted | None = None) -> TrainingRows:
+    """Less the job's holdout. One by time reads its column, but not in the spans that `earlier` fitted whole."""
     spec = training.source.spec
-    holdout = training.source.spec.held
+    holdout = spec.held
     if holdout is None:
         return training
     if holdout.time is None:
         return training.holding_out(Split(holdout.share or 0.0, holdout.groups))
     timeline = Timeline.of(training.source.table, holdout.time, "holdout", spec.timezone)
-    training = training.measured(holdout.time, known)
-    if holdout.after is not None:
-        return training.until(holdout.time, timeline.after(holdout.after))
-    return training.until(holdout.time, timeline.before(training.rows.latest, holdout.last or 0.0))
+    known = earlier.inventory.spans if earlier else {}
+    if holdout.last is None:
+        scan = scanned(training.rows, holdout.time, spec.target, known)
+        return replace(training, rows=scan.rows).until(holdout.time, timeline.after(holdout.after or 0.0))
+    if earlier:
+        known = {key: extent for key, extent in known.items() if extent and extent[1] <= earlier.split.cut}
+    scan = scanned(training.rows, holdout.time, spec.target, known, times.span(holdout.last))
+    cut = timeline.before(scan.end(timeline), holdout.last)
+    return replace(training, rows=scan.rows).until(holdout.time, cut)

@@ -7,6 +7,7 @@ Tree = dict[str, Any]
 
 def upgrade_fit(fit: Tree) -> None:
     """The tree that `model/stored.py` reads. Under `rejoin` it holds a second fit, of the same shape."""
+    fit["smearing_sketches"] = fit["sketches"]
     if fit["judged"]:
         upgrade_fit(fit["judged"])
 

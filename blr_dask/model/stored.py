@@ -32,9 +32,10 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "root_reason": fitted.qr_reason,
         "warnings": fitted.warnings,
         "sketches": fitted.sketches,
+        "smearing_sketches": fitted.smearing_sketches,
         "notes": fitted.notes,
         "groups": fitted.groups and groups_tree(fitted.groups),
-        "judged": fitted.judged and as_tree(fitted.judged),
+        "judged": fitted.model_without_holdout and as_tree(fitted.model_without_holdout),
     }
 
 
@@ -49,10 +50,10 @@ def from_tree(tree: dict[str, Any], allowed: Collection[str] | bool) -> Fitted:
             )
         if not is_unchanged(function, digest):
             warn(f"The code of {function}, or something that it uses, has changed since the fit. Fit again.")
-    return _fitted(tree, spec)
+    return _fitted(tree, spec, tree["judged"] and from_tree(tree["judged"], allowed))
 
 
-def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
+def _fitted(tree: dict[str, Any], spec: ModelSpec, without: Fitted | None) -> Fitted:
     groups = groups_of(tree["groups"]) if spec.per else None
     statistics, posteriors = ([], []) if groups else solution_of(tree)
     return Fitted(
@@ -72,7 +73,8 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec) -> Fitted:
         qr_reason=tree["root_reason"],
         warnings=tree["warnings"],
         sketches=tree["sketches"],
+        smearing_sketches=tree["smearing_sketches"],
         notes=tree["notes"],
         groups=groups,
-        judged=tree["judged"] and _fitted(tree["judged"], spec),
+        model_without_holdout=without,
     )

@@ -46,7 +46,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "rows_dropped": counts.dropped,
             "rows_dropped_by_column": counts.dropped_by,
             "rows_filtered": counts.filtered,
-            "rows_held_out": (fitted.judged or fitted).counts.set_aside,
+            "rows_held_out": (fitted.model_without_holdout or fitted).counts.set_aside,
             "features": features.names,
             "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
             "transform": fitted.spec.transform,

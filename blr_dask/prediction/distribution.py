@@ -63,8 +63,8 @@ class Distribution:
         self._smearings = []
         if fitted.sketches is not None:
             self._sketches = list(fitted.sketches)
-            if transform:
-                self._smearings = [_Smearing(counts) for counts in fitted.sketches]
+        if transform and fitted.smearing_sketches is not None:
+            self._smearings = [_Smearing(counts) for counts in fitted.smearing_sketches]
 
     def untransformed(self, values: Floats) -> Floats:
         """Values on the model's scale, in the targets' units."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,11 @@ import numpy as np
 from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import NoRowsError
-from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
 from blr_dask.prediction.evaluation_rows import JudgedRows
-from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.losses import Judge, LossSums, RowLosses, batches
 from blr_dask.prediction.outcome import Outcome
-from blr_dask.prediction.scoring import Scorer
 from blr_dask.prediction.segments import Segmenter, refuse_many, segmenters
 from blr_dask.prediction.settings import EvaluateSettings
 from blr_dask.rows.counts import RowCounts
@@ -127,25 +123,6 @@ def _pictures(edges: Floats, found: RowLosses, target: int) -> tuple[Floats, Flo
     with np.errstate(over="ignore"):
         summed = (None, observed - mean, (observed - mean) ** 2, variance)
     return scatter, np.array([np.bincount(across, each, GRID) for each in summed], float)
-
-
-def _sketched(scorer: Scorer, pipeline: RowPipeline, part: PartitionInput) -> Floats:
-    sketches = np.zeros((len(scorer.targets), 1))
-    for block in pipeline.kept(part, RowCounts()):
-        for batch in batches(block):
-            scores = scorer(batch)
-            observed = np.array([batch.numbers[name] for name in scorer.targets])
-            with np.errstate(divide="ignore", invalid="ignore"):
-                standardised = (observed - scores.mean) / scores.deviation
-            sketches = sketches + np.array([sketch.sketch(each) for each in standardised])
-    return sketches
-
-
-def residual_sketches(fitted: Fitted, rows: RowSet) -> Floats:
-    """Each target's sketch of its standardised errors on these rows."""
-    if not rows.partitions:
-        return np.zeros((len(fitted.spec.target), 1))
-    return rows.reduced("Calibrating", partial(_sketched, scorer_for(fitted), rows.pipeline), np.add)
 
 
 def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSettings) -> Evaluation:

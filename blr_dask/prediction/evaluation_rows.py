@@ -49,7 +49,9 @@ def _judging_band(fitted: Fitted, high: float) -> tuple[float, float]:
 
 def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     """The holdout of the model's own source, less the rows that calibrated its intervals."""
-    model = replace(fitted.judged or fitted, spec=fitted.spec)
+    model = fitted.model_without_holdout or fitted
+    reading = {"read": fitted.spec.read, "chunk_rows": fitted.spec.chunk_rows}
+    model = replace(model, spec=model.spec.model_copy(update=reading))
     split = model.split
     rows = _as_fitted(model, source, more)
     names = _training_names(model, rows)
@@ -82,7 +84,7 @@ def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     rows = RowSet(table, plan.plan(table, pipeline.request | more, spec.chunk_rows), pipeline)
     if not (names := _training_names(fitted, rows)):
         return JudgedRows(fitted, rows, "source")
-    if fitted.sketches is not None and not fitted.judged:
+    if fitted.sketches is not None and not fitted.model_without_holdout:
         band = _judging_band(fitted, 1.0)
         pipeline = replace(pipeline, split=fitted.split)
         table = spec.opened(source, pipeline.request | more, fitted.traits)

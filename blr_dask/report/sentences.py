@@ -48,7 +48,7 @@ def _holdout(fitted: Fitted) -> list[str]:
         ]
     if fitted.sketches is not None:
         sentences.append("The other half of the holdout calibrated the intervals.")
-    if fitted.judged:
+    if fitted.model_without_holdout:
         sentences.append(
             "The figures are those of the model before it had seen the holdout. The effects and weights are "
             "those of the published model, which was then fitted on it too."

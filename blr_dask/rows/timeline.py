@@ -1,5 +1,6 @@
 """The column along which a holdout or a backtest cuts the rows, and points and spans on it."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,18 +46,59 @@ class Timeline:
 
     def before(self, end: float, span: float | str, count: int = 1) -> float:
         """The cut that lies `count` spans before `end`."""
-        if self.kind == "number":
-            if isinstance(span, str):
-                raise BlrError(
-                    f"{self.key}: {span} is a span of time, but {self.column!r} holds plain numbers. Give a "
-                    "number in its units."
-                )
-            return end - count * span
-        return end - count * times.span(span) + _DATE_ROUNDING
+        return self.shifted(end, span, -count) + (0.0 if self.kind == "number" else _DATE_ROUNDING)
+
+    def shifted(self, point: float, span: float | str, count: int) -> float:
+        """The point `count` spans later. Whole days, months and years follow the calendar and the local clock."""
+        if self.kind == "number" and isinstance(span, str):
+            raise BlrError(
+                f"{self.key}: {span} is a span of time, but {self.column!r} holds plain numbers. Give a "
+                "number in its units."
+            )
+        length = times.span(span)
+        months = times.months(span)
+        is_in_hours = isinstance(span, str) and not span.lower().rstrip("s").endswith(
+            ("d", "day", "w", "week")
+        )
+        if self.kind != "date" or (not months and (is_in_hours or not length.is_integer())):
+            return point + count * length
+        zone = None if self.calendar else self.timezone
+        shown = float(times.local(np.array([point]), zone)[0])
+        moved = self._months_later(shown, count * months) if months else shown + count * length
+        return times.instant(moved, zone)
+
+    def _months_later(self, point: float, months: int) -> float:
+        """The same day of another month. A month's last day stays the last, and so does a day that it lacks."""
+        month = self._month_of(point)
+        midnight = math.floor(point + _DATE_ROUNDING)
+        last_day = self._month_start(month + months + 1) - 1
+        same_day = self._month_start(month + months) + midnight - self._month_start(month)
+        is_last = midnight == self._month_start(month + 1) - 1
+        return (last_day if is_last else min(same_day, last_day)) + point - midnight
+
+    def _month_start(self, month: int) -> int:
+        """The first day of a month, where January 1970 is month 0."""
+        if self.calendar:
+            return round(days_of(f"{1970 + month // 12:04d}-{month % 12 + 1}-1", self.calendar))
+        return int(np.datetime64(month, "M").astype("datetime64[D]").astype(int))
+
+    def _month_of(self, point: float) -> int:
+        day = math.floor(point + _DATE_ROUNDING)
+        mean_month = (self._month_start(4800) - self._month_start(0)) / 4800
+        month = math.floor(day / mean_month) + 1
+        while self._month_start(month) > day:
+            month -= 1
+        return month
 
     def shown(self, cut: float) -> float | str:
-        """A cut as people write it; in a calendar other than the Gregorian, as its days since 1970."""
-        if self.kind == "date" and not self.calendar:
-            moment = np.datetime64(round(cut * 86_400_000), "ms")
-            return str(np.datetime_as_string(moment, "ms" if moment.astype(int) % 1000 else "s"))
-        return cut if self.kind == "number" else round(cut, 9)
+        """A cut as people write it: a number, or an ISO date of the column's calendar."""
+        if self.kind != "date":
+            return cut if self.kind == "number" else round(cut, 9)
+        moment = np.datetime64(round(cut * 86_400_000), "ms")
+        text = str(np.datetime_as_string(moment, "ms" if moment.astype(int) % 1000 else "s"))
+        if not self.calendar:
+            return text
+        midnight = int(moment.astype("datetime64[D]").astype(int))
+        month = self._month_of(midnight)
+        day = midnight - self._month_start(month) + 1
+        return f"{1970 + month // 12:04d}-{month % 12 + 1:02d}-{day:02d}T{text.partition('T')[2]}"

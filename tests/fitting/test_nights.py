@@ -96,3 +96,33 @@ def test_learned_noise_is_estimated_again_when_the_noisy_rows_have_left(job, tmp
     update(job)
     (tmp_path / "000.parquet").unlink()
     equals_full_fit(job, update(job))
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.filterwarnings("ignore::blr_dask.errors.BlrWarning")
+def test_nothing_that_withdrawn_rows_gave_the_noise_survives(job, tmp_path, is_deleted):
+    random = np.random.default_rng(0)
+    days = [table(400, seed=day).assign(t=random.normal(0, 0.1, 400)) for day in range(3)]
+    for day, frame in enumerate(days):
+        write_day(tmp_path, day, frame.assign(t=frame.t + (day == 1)))
+    job = job(source="*.parquet", features=TERMS, noise="ar1")
+    assert update(job).summary()["noise"]["rho"] > 0.9
+    (tmp_path / "001.parquet").unlink()
+    if not is_deleted:
+        write_day(tmp_path, 1, days[1])
+    model = update(job)
+    assert abs(model.summary()["noise"]["rho"]) < 0.1
+    equals_full_fit(job, model)
+
+
+def test_knots_along_the_clock_follow_the_rows(job, tmp_path):
+    for day in range(4):
+        write_day(tmp_path, day)
+    job = job(source="*.parquet", features=[{"kind": "spline", "columns": ["at"], "size": 6}])
+    update(job)
+    for day in range(4, 8):
+        write_day(tmp_path, day)
+    close(
+        update(job).posterior.weight_mean,
+        blr_dask.fit(job.source, **job.spec().written()).posterior.weight_mean,
+    )

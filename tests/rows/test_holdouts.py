@@ -84,7 +84,7 @@ def test_intervals_for_the_future_come_from_errors_on_the_future():
         ({"by": "at"}, "holdout: give one of `share`, `after` and `last`"),
         ({"last": 3}, "name the column of time"),
         ({"by": "at", "lats": 3}, "Did you mean 'last'"),
-        ({"by": "at", "last": "3 months"}, r"holdout\.last: .*Months"),
+        ({"by": "at", "last": "3m"}, r"holdout\.last: .*3M or 1Y"),
         ({"by": "at", "after": "03/04/2024"}, r"holdout\.after: .*a date like"),
         ({"by": "n", "last": "14D"}, "'n' holds plain numbers"),
         ({"by": "n", "after": "2024-01-01"}, "'n' holds none"),
@@ -97,3 +97,41 @@ def test_intervals_for_the_future_come_from_errors_on_the_future():
 def test_a_bad_holdout_is_refused(holdout, message):
     with pytest.raises(BlrError, match=message):
         fit(DATA, holdout=holdout)
+
+
+def days_of_2024(*strays):
+    """Twenty rows on each of 300 days, of which rows 100, 101, … have these dates in place of their own."""
+    days = np.repeat(pd.date_range("2024-01-01", periods=300).to_numpy(), 20)
+    days[100 : 100 + len(strays)] = pd.to_datetime(strays)
+    return table(6000).assign(day=days)
+
+
+@pytest.mark.parametrize("strays", [["2042-01-06"], ["2204-01-06", "2042-01-06", "2042-01-06"]])
+def test_a_date_far_beyond_the_others_is_refused_with_its_row(strays):
+    message = f"'day' is {strays[0]}T00:00:00 in row 100 "
+    with pytest.raises(BlrError, match=message):
+        fit(days_of_2024(*strays), holdout={"by": "day", "last": "30D"})
+    with pytest.raises(BlrError, match=message):
+        blr_dask.backtest(days_of_2024(*strays), by="day", horizon="30D", folds=2, target="t")
+
+
+@pytest.mark.parametrize("strays", [[], ["2024-11-20"], ["2025-01-06", "2025-06-06"]])
+def test_a_few_late_rows_do_not_move_the_holdout(strays):
+    model = fit(days_of_2024(*strays), holdout={"by": "day", "last": "30D"})
+    assert model.summary()["rows_held_out"] == 600 + len(strays)
+
+
+def test_rows_that_resume_after_a_long_break_are_no_strays():
+    data = days_of_2024()
+    data.loc[5000:, "day"] += pd.Timedelta(days=700)
+    assert fit(data, holdout={"by": "day", "last": "30D"}).summary()["rows_held_out"] == 600
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME"])
+@pytest.mark.parametrize("months", [40, 42, 47])
+def test_three_months_of_monthly_rows_are_three_rows(frequency, months):
+    data = table(months).assign(
+        month=pd.date_range("2020-01-01", periods=months, freq=frequency, tz="Europe/Paris")
+    )
+    model = blr_dask.fit(data, target="t", holdout={"by": "month", "last": "3M"}, timezone="Europe/Paris")
+    assert model.summary()["rows_held_out"] == 3
