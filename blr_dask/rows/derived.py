@@ -124,6 +124,7 @@ def open_derived(
         files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],
         kinds={**table.kinds, **{name: column.kind for name, column in by_request.items()}},
         raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
+        source_types={**table.source_types, **{name: each.source_type for name, each in by_request.items()}},
     )
 
 

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed, delayed
 
 from blr_dask.arrays.axis import Axis
@@ -105,5 +106,6 @@ def with_dimensions(table: Table, names: Sequence[str]) -> Table:
         ],
         kinds={**table.kinds, **dict.fromkeys(bare, "number")},
         raw_types={**table.raw_types, **dict.fromkeys(bare, np.dtype(np.int64))},
+        source_types={**table.source_types, **dict.fromkeys(bare, pa.int64())},
         traits={**table.traits, **dict.fromkeys(bare, Traits("number", is_integer=True))},
     )

@@ -11,7 +11,7 @@ from blr_dask.sources.storage import Version, digest, version
 
 T = TypeVar("T")
 
-_EDITION = 1  # raise it when a description changes its shape or its meaning
+_EDITION = 2  # raise it when a description changes its shape or its meaning
 
 
 @dataclass

@@ -46,6 +46,7 @@ def joined(
     held = {name: known[name] for name in needed if name in known}
     _check_traits(schemas, held, first.expanded(request.numbers))
     columns |= {name: _blank(traits) for name, traits in held.items() if columns[name].empty}
+    columns |= _with_every_digit(columns, first, first.expanded(request.raw))
     traits = {name: column.traits for name, column in columns.items()}
     traits |= {name: each for name, each in held.items() if not each.is_vague}
     groups = {name: members(name, width) for name, width in first.groups.items()}
@@ -60,10 +61,19 @@ def joined(
         kinds={name: column.kind for name, column in columns.items()},
         groups={name: own for name, own in groups.items() if all(member in columns for member in own)},
         raw_types={name: column.raw for name, column in columns.items()},
+        source_types={name: column.source_type for name, column in columns.items()},
         row_coordinates=tuple(name for name in parts[0].row_coordinates if name in columns),
         grid_coordinates=_grid_coordinates(parts),
         traits=traits,
     )
+
+
+def _with_every_digit(columns: Mapping[str, Column], schema: Schema, raw: Sequence[str]) -> dict[str, Column]:
+    """The columns that are requested in their own type, under each of their names."""
+    stored = set(map(schema.find, raw))
+    return {
+        name: column.with_every_digit() for name, column in columns.items() if schema.find(name) in stored
+    }
 
 
 def _check_traits(schemas: Sequence[Schema], held: Mapping[str, Traits], numbers: Sequence[str]) -> None:

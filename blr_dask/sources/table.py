@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 from dask.delayed import Delayed
 
@@ -109,7 +110,8 @@ class Table:
     """An opened source. Its rows are the cells of a grid of `sizes`, in C order, file after file.
 
     `kinds` has every readable column. `groups` maps a (row, column) variable to the columns that it
-    supplies, such as X[0] and X[1]. `raw_types` has the type that each column has when read as raw.
+    supplies, such as X[0] and X[1]. `raw_types` has the type that each column has when read as raw, and
+    `source_types` its Arrow type in the source, to which `arrow.array_of_raw` converts raw values.
     `traits` are what a model should remember: those it passed as `known`, and else the source's own.
     A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
     a grid holds them in `grid_coordinates`. So does any table for dates that stay as they were stored.
@@ -123,6 +125,7 @@ class Table:
     row_coordinates: tuple[str, ...] = ()
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
     traits: Mapping[str, Traits] = field(default_factory=dict)
+    source_types: Mapping[str, pa.DataType] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -133,6 +136,13 @@ class Table:
     def attributes(self) -> dict[str, dict[str, str]]:
         """By column, the CF attributes that describe its raw values: `units` and `calendar`."""
         return {name: traits.attributes for name, traits in self.traits.items() if traits.attributes}
+
+    def categories(self, name: str) -> tuple[str, ...]:
+        """The labels of a dictionary column in their order, as the first rows of the source declare them."""
+        file = next(file for file in self.files if file.rows)
+        reader = file.reader(Request(levels=(name,)), 0, 1)
+        blocks = (reader.compute() if isinstance(reader, Delayed) else reader).blocks()
+        return next(blocks).levels[name].labels
 
     def snapshot(self, request: Request) -> "Table":
         """The table with its own copy of the requested columns, where a program could yet change them."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Floats, Integers, Levels
@@ -14,6 +15,7 @@ from blr_dask.errors import BlrError
 from blr_dask.sources.traits import Kind
 
 TEXT: np.dtype[Any] = np.dtypes.StringDType()
+EXACT_INTEGERS = 2**53  # a float64 holds every integer up to this
 _MOST_COUNTED_LEVELS = 2048
 
 
@@ -25,8 +27,16 @@ class Coded:
     distinct: NDArray[Any]
 
 
+@dataclass(frozen=True)
+class Decimals:
+    """A column of decimal fractions: the nearest `floats`, and the exact `digits` as text."""
+
+    floats: Floats
+    digits: pa.Array
+
+
 # Integers and booleans with missing values come as masked arrays; NaN, NaT, None and "" mark the rest.
-Values = NDArray[Any] | Coded
+Values = NDArray[Any] | Coded | Decimals
 
 
 class NotANumberError(Exception):
@@ -39,6 +49,8 @@ class NotANumberError(Exception):
 
 def as_numbers(values: Values) -> Floats:
     """The values as float64, with NaN for gaps, and dates and durations in days."""
+    if isinstance(values, Decimals):
+        return values.floats
     if isinstance(values, Coded) and values.distinct.dtype.kind not in "OSTU":
         return np.append(as_numbers(values.distinct), np.nan)[values.codes]
     if isinstance(values, Coded) or values.dtype.kind in "OSTU":
@@ -99,6 +111,8 @@ def _integer_labels(low: int, high: int) -> tuple[str, ...]:
 
 def as_levels(values: Values) -> Levels:
     """The values as codes and their labels."""
+    if isinstance(values, Decimals):
+        values = values.floats
     if isinstance(values, np.ma.MaskedArray):
         levels = as_levels(values.data)
         return Levels(np.where(values.mask, -1, levels.codes), levels.labels)
@@ -152,6 +166,8 @@ def _spelling(text: str, kind: Kind) -> str:
 
 def as_raw(values: Values, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The values in the type that their column has in the whole table."""
+    if isinstance(values, Decimals):
+        values = values.digits.to_numpy(False) if dtype == TEXT else values.floats
     if dtype == TEXT:
         levels = as_levels(values)
         return np.array([*levels.labels, ""], object)[levels.codes].astype(TEXT)

@@ -8,12 +8,12 @@ from pathlib import Path
 import duckdb
 
 from blr_dask.locations import redact
-from blr_dask.sources.arrow import EXACT_INTEGERS
 from blr_dask.sources.csv.copies import local_copy
 from blr_dask.sources.csv.dialect import Dialect, find_dialect
 from blr_dask.sources.csv.query import cells_sql, connect, filled_sql, present_sql, trimmed_sql
 from blr_dask.sources.csv.readings import formatted_sql, number_sql, shape_sql
 from blr_dask.sources.options import ReadOptions
+from blr_dask.sources.values import EXACT_INTEGERS
 
 
 @dataclass(frozen=True)

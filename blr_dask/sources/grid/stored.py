@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -198,6 +199,8 @@ def open_group(group: Group, name: str, request: Request, anchor: Sequence[str])
         column = decoding.column(member.storage.dtype)
         if column and column.kind == "date" and member.attributes.get(WHOLE_DAYS):
             column = replace(column, whole_days=True)
+        elif column and column.raw.kind == "M" and (zone := _zone_of(member.attributes)):
+            column = replace(column, declared_type=pa.timestamp(np.datetime_data(column.raw)[0], zone))
         variables[key] = Variable(
             sizes=member.sizes,
             column=column,
@@ -214,6 +217,16 @@ def open_group(group: Group, name: str, request: Request, anchor: Sequence[str])
     return Opened(
         file, layout.sizes, by_row, {key: _load(members[key], arrays[key].decoding) for key in held}
     )
+
+
+def _zone_of(attributes: Mapping[str, Any]) -> str | None:
+    """The zone in which an array's instants are shown. Other writers use the attribute for free text."""
+    zone = str(attributes.get("timezone", ""))
+    try:
+        pa.scalar(0, pa.timestamp("s", zone)).as_py()
+    except (ValueError, LookupError, OSError):
+        return None
+    return zone
 
 
 def _passes_2262(member: Member, decoding: Decoding) -> bool:

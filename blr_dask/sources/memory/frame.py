@@ -38,8 +38,6 @@ def _plain(array: Any) -> Any:
     """A NumPy array where that holds the values as they are, and else an Arrow one."""
     if isinstance(array.dtype, pd.SparseDtype):
         array = array.to_dense()
-    elif isinstance(array.dtype, pd.PeriodDtype):
-        array = array.to_timestamp()
     elif isinstance(array.dtype, pd.CategoricalDtype) and array.categories.inferred_type == "interval":
         array = array.rename_categories(str)
     if isinstance(array.dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray:

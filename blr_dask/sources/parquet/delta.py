@@ -16,7 +16,7 @@ from blr_dask.sources.extras import import_extra
 from blr_dask.sources.formats import Found
 from blr_dask.sources.parquet.hive import MISSING
 from blr_dask.sources.storage import reading
-from blr_dask.sources.values import Coded
+from blr_dask.sources.values import Coded, Decimals
 
 # With these a file still means what it says, as long as no row is marked as deleted and no column is mapped.
 _READABLE_FEATURES = {
@@ -87,4 +87,6 @@ def _constant(value: pa.Array) -> NDArray[Any]:
     if value.null_count:
         return MISSING
     values = values_of_array(value)
+    if isinstance(values, Decimals):
+        return values.floats
     return np.asarray(values.distinct if isinstance(values, Coded) else values)

@@ -89,7 +89,7 @@ def _column(field: pa.Field, chunks: Sequence[pq.ColumnChunkMetaData]) -> Column
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     figures = [chunk.statistics for chunk in chunks if chunk.num_values]
     if not all(each is not None and each.has_null_count for each in figures):
-        return column_of_type(kind, gaps=field.nullable)
+        return column_of_type(field.type, gaps=field.nullable)
     filled = [each for each in figures if each.num_values]
     is_counted = is_whole(kind) or pa.types.is_boolean(kind)
     if figures and not filled and (is_counted or pa.types.is_floating(kind)):
@@ -97,4 +97,4 @@ def _column(field: pa.Field, chunks: Sequence[pq.ColumnChunkMetaData]) -> Column
     largest = None
     if is_counted and all(each.has_min_max for each in filled):
         largest = max((abs(int(end)) for each in filled for end in (each.min, each.max)), default=0)
-    return column_of_type(kind, gaps=any(each.null_count for each in figures), largest=largest)
+    return column_of_type(field.type, gaps=any(each.null_count for each in figures), largest=largest)
