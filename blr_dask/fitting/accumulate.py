@@ -12,14 +12,15 @@ import numpy as np
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.tiler import Tiler, tile_rows
-from blr_dask.fitting.partition_statistics import PartitionStatistics, column_places, columns_tree, summed
+from blr_dask.fitting.partition_statistics import PartitionStatistics, summed
+from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.dense import column_places, columns_tree
 from blr_dask.fitting.survey import Finder, Findings
 from blr_dask.noise.base import Edges, Whitened, Whitener
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Periods
-from blr_dask.statistics.layout import LevelLayout
 from blr_dask.statistics.tile import Tile
 from blr_dask.storage.packing import digest
 
@@ -51,11 +52,10 @@ class Accumulation:
     targets: tuple[str, ...]
     target_shifts: Floats
     pipeline: RowPipeline
+    structure: Structure[Any]
     whitener: Whitener = field(default_factory=Whitener)
-    uses_qr: bool = False
     also_sum_unwhitened: bool = False
     generation: str | None = None
-    layout: LevelLayout | None = None  # of a huge factor, whose levels the Gram form keeps apart
 
     def __call__(self, part: PartitionInput) -> Accumulated:
         counts = RowCounts()
@@ -74,12 +74,12 @@ class Accumulation:
 
     def summed(self, blocks: Iterable[Block], whitener: Whitener) -> PartitionStatistics:
         """The statistics of kept rows."""
-        return summed(self._pieces(blocks, whitener), self.uses_qr, self.layout)
+        return summed(self._pieces(blocks, whitener), self.structure)
 
     def _pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
         tiler = Tiler(self.features, len(self.targets))
         stride = whitener.stride
-        step = tile_rows(tiler.size if self.uses_qr or stride > 1 else tiler.width)
+        step = tile_rows(tiler.size if self.structure.uses_qr or stride > 1 else tiler.width)
         for block in blocks:
             block = self._encoded(block)
             for start, stop in pairwise(_tile_bounds(block, step, stride)):
@@ -110,14 +110,12 @@ class Accumulation:
         if left.edges is None or right.edges is None:
             return Accumulated(left.sums + right.sums, findings)
         edges, pieces = self.whitener.joined(left.edges, right.edges)
-        return Accumulated(
-            left.sums + summed(pieces, self.uses_qr, self.layout) + right.sums, findings, edges
-        )
+        return Accumulated(left.sums + summed(pieces, self.structure) + right.sums, findings, edges)
 
     def closed(self, whole: Accumulated) -> PartitionStatistics:
         """The statistics of the whole table, with the rows that waited at its ends."""
         return (
-            whole.sums + summed(self.whitener.closed(whole.edges), self.uses_qr, self.layout)
+            whole.sums + summed(self.whitener.closed(whole.edges), self.structure)
             if whole.edges
             else whole.sums
         )
@@ -126,8 +124,9 @@ class Accumulation:
     def _identity(self) -> str:
         """It leaves out the levels found, so a new level does not outdate what was saved."""
         features = [self.features.identity(), self.targets, self.target_shifts]
+        structure = [type(self.structure).__name__, self.structure.uses_qr]
         return digest(
-            [self.generation, features, self.whitener.identity(), self.uses_qr, self.also_sum_unwhitened]
+            [self.generation, features, self.whitener.identity(), structure, self.also_sum_unwhitened]
         )
 
     def key(self, partition: Partition) -> str | None:
@@ -140,15 +139,13 @@ class Accumulation:
             used = np.flatnonzero(edges["rows"].any(axis=0))
             edges = edges | {"rows": edges["rows"][:, used], "columns": columns_tree(self.features, used)}
         return {
-            "sums": result.sums.as_tree(self.features),
+            "sums": result.sums.as_tree(self.features, self.structure),
             "findings": result.findings.as_tree(),
             "edges": edges,
         }
 
     def from_tree(self, tree: Any) -> Accumulated | None:
-        sums = PartitionStatistics.from_tree(
-            tree["sums"], self.features, len(self.targets), self.uses_qr, self.layout
-        )
+        sums = PartitionStatistics.from_tree(tree["sums"], self.features, len(self.targets), self.structure)
         edges = tree["edges"]
         if edges and "columns" in edges:
             if (places := column_places(self.features, edges.pop("columns"))) is None:

@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 from blr_dask.arrays.block import Block
 from blr_dask.arrays.threads import single_threaded
@@ -15,6 +16,8 @@ from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitting.accumulate import Accumulation
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.solver import RoundingAmplification, Solution, Solver
+from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.dense import Dense
 from blr_dask.fitting.survey import Findings
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise.base import Measured, NoiseEstimate, Whitener
@@ -51,30 +54,22 @@ class Passes:
         self._work = work
         self._rows = rows
         self._cache = cache
-        self.solver = Solver(spec.prior, work.features, work.target_shifts)
+        self.solver = Solver(spec.prior, work.features, work.target_shifts, work.structure)
         self.qr_reason = qr_reason
         self._latest: Sequence[Posterior] = ()  # where the next search starts
 
     @property
-    def uses_qr(self) -> bool:
-        return self.qr_reason is not None
+    def structure(self) -> Structure[Any]:
+        """The structure that the next pass accumulates."""
+        return self.solver.structure
 
     def accumulate(
-        self,
-        label: str,
-        whitener: Whitener,
-        uses_qr: bool,
-        also_sum_unwhitened: bool = False,
-        is_dense: bool = False,
+        self, label: str, whitener: Whitener, also_sum_unwhitened: bool = False, is_dense: bool = False
     ) -> Pass:
-        """One pass. One whose whitener yields other columns than [Φ | t] must be dense."""
-        layout = None if is_dense else self._work.layout
+        """One pass. One whose whitener yields other columns than [Φ | t] must be dense, and is in the Gram form."""
+        structure = Dense() if is_dense else self.structure
         work = replace(
-            self._work,
-            whitener=whitener,
-            uses_qr=uses_qr,
-            also_sum_unwhitened=also_sum_unwhitened,
-            layout=layout,
+            self._work, whitener=whitener, structure=structure, also_sum_unwhitened=also_sum_unwhitened
         )
         rows = self._rows
         if isinstance(rows, Block):
@@ -100,9 +95,10 @@ class Passes:
 
         A fit that follows another and adds no plain statistic is a round of the noise, so its search is rough.
         """
-        solver = self.solver if also_sum_unwhitened else replace(self.solver, prior=self._spec.prior.rough())
+        prior = self._spec.prior if also_sum_unwhitened else self._spec.prior.rough()
         while True:
-            done = self.accumulate("Fitting", whitener, self.uses_qr, also_sum_unwhitened)
+            done = self.accumulate("Fitting", whitener, also_sum_unwhitened)
+            solver = replace(self.solver, prior=prior)
             solution = solver.solve(done.sums, whitener.key_for, variance, self._latest)
             if not self.switch_to_qr(solution.loss):
                 self._latest = solution.posteriors
@@ -111,10 +107,10 @@ class Passes:
     def measure(self, estimate: NoiseEstimate) -> Measured:
         """The pass that a noise estimate asks for."""
         while True:
-            uses_qr = estimate.follows_solver and self.uses_qr
+            uses_qr = estimate.follows_solver and self.structure.uses_qr
             whitener = estimate.whitener(uses_qr)
             sums = self.accumulate(
-                "Estimating the noise", whitener, uses_qr, is_dense=not estimate.follows_solver
+                "Estimating the noise", whitener, is_dense=not estimate.follows_solver
             ).sums
             statistics = {key: reduce(add, sums.folds(key)) for key, _ in sums.statistics}
             measured = Measured(statistics, sums.reached, self.solver.log_evidence)
@@ -129,6 +125,9 @@ class Passes:
         """Take the square-root form from now on, if the loss calls for it and the job allows it."""
         if loss.magnification <= self._spec.prior.tolerated or self._spec.solver != "auto":
             return False
+        structure = self.structure.in_qr_form(self._work.features, len(self._work.targets))
+        assert structure, "the solver reports only a loss that has a remedy"
+        self.solver = replace(self.solver, structure=structure)
         self.qr_reason = loss.describe()
         log.info("Reading every row again in the square-root form (QR): %s.", self.qr_reason)
         return True

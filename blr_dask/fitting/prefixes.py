@@ -65,9 +65,10 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
         takewhile(lambda each: not staleness.outgrown(spec.all_terms, placed, each.counts.ranges), findings)
     )
     maps = [prepared.features.extended(each.survey(first.rows.pipeline.columns)) for each in findings]
-    layouts = [replace(prepared, features=each).accumulation(first).layout for each in maps]
-    count = len([*takewhile(lambda layout: (layout is None) == (layouts[0] is None), layouts)])
-    maps, findings = maps[:count], findings[:count]  # one pass gives statistics of one form
+    prepared = replace(prepared, qr_reason=passes.qr_reason)
+    structures = [replace(prepared, features=each).accumulation(first).structure for each in maps]
+    count = len([*takewhile(lambda each: type(each) is type(structures[0]), structures)])
+    maps, findings = maps[:count], findings[:count]  # one pass gives statistics of one structure
     last = rows.until(time, ends[count - 1])
     pipeline = replace(last.rows.pipeline, folds=Periods(time, tuple(ends[: len(maps)])))
     last = replace(last, rows=replace(last.rows, pipeline=pipeline))
@@ -76,18 +77,18 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
     passes = Passes(spec, whole.accumulation(last), last.rows, qr_reason=passes.qr_reason)
     whitener = spec.noise.whitener(noise_state)
     while True:
-        sums = passes.accumulate("Fitting", whitener, passes.uses_qr).sums
+        sums = passes.accumulate("Fitting", whitener).sums
         solutions: list[Solution] = []
         for fold, features in enumerate(maps):
             own = _up_to(sums, fold)
+            structure = passes.structure if passes.structure.uses_qr else structures[fold]
             if features.size < maps[-1].size:
-                moved = PartitionStatistics.from_tree(
-                    own.as_tree(maps[-1]), features, len(spec.target), passes.uses_qr, layouts[fold]
-                )
+                saved = own.as_tree(maps[-1], passes.structure)
+                moved = PartitionStatistics.from_tree(saved, features, len(spec.target), structure)
                 assert moved, "the map has every feature that these rows use"
                 own = moved
             starts = solutions[-1].posteriors if solutions else ()
-            solver = replace(passes.solver, features=features)
+            solver = replace(passes.solver, features=features, structure=structure)
             solutions.append(solver.solve(own, whitener.key_for, spec.noise.known_variance, starts))
         if not passes.switch_to_qr(max(each.loss for each in solutions)):
             break

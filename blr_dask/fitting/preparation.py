@@ -16,8 +16,9 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.features.warnings import survey_warnings
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.accumulate import Accumulation
-from blr_dask.fitting.form import chosen_form
 from blr_dask.fitting.memory import projected
+from blr_dask.fitting.structures.choice import chosen_structure
+from blr_dask.fitting.structures.dense import Dense
 from blr_dask.fitting.survey import Finder, Findings, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.model_spec import ModelSpec
@@ -50,18 +51,17 @@ class Prepared:
         """The work of a pass over these rows, with no whitening yet."""
         shifts = self.centres * self.features.intercept
         spec = training.source.spec
-        layout = chosen_form(spec, self.features, self.qr_reason is not None).layout
-        return Accumulation(self.features, spec.target, shifts, training.rows.pipeline, layout=layout)
+        structure = chosen_structure(spec, self.features, self.qr_reason is not None)
+        return Accumulation(self.features, spec.target, shifts, training.rows.pipeline, structure)
 
     def checked(self, training: TrainingRows) -> Projection:
         """The memory that the fit will need. Refuses what cannot fit, and a prior of another size."""
         spec = training.source.spec
         reading = training.source.read_bytes
         count = len(training.rows.partitions)
-        form = chosen_form(spec, self.features, self.qr_reason is not None)
         both = (
-            projected(reading, spec, self.features, count, form),
-            projected(reading, spec, self.noise_features, count),
+            projected(reading, spec, self.features, count, self.accumulation(training).structure),
+            projected(reading, spec, self.noise_features, count, Dense()),
         )
         for each in both:
             each.refuse_beyond(Limits.here())
@@ -149,7 +149,6 @@ def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | Non
     accumulation = replace(
         prepared.accumulation(training),
         whitener=spec.noise.whitener(earlier.noise_state),
-        uses_qr=earlier.qr_reason is not None,
         also_sum_unwhitened=spec.noise.whitens,
         generation=cache.generation if cache else None,
     )

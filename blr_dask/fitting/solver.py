@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,15 +13,12 @@ from blr_dask.arrays.block import Floats
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
-from blr_dask.fitting.memory import fits_densely
 from blr_dask.fitting.partition_statistics import PartitionStatistics
+from blr_dask.fitting.structures.base import Structure
 from blr_dask.solvers.conditioning import amplification
 from blr_dask.solvers.covariance import squares
-from blr_dask.solvers.levels.problem import level_problems
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.priors import Evidence, Prior
-from blr_dask.solvers.problem import Problem, problems
-from blr_dask.statistics.by_level import LevelStatistic
 from blr_dask.statistics.statistic import Statistic
 
 _THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
@@ -56,6 +53,7 @@ class Solver:
     prior: Prior
     features: FeatureMap
     target_shifts: Floats
+    structure: Structure[Any]
 
     def solve(
         self,
@@ -72,7 +70,7 @@ class Solver:
         for key in dict.fromkeys(keys):
             folds = sums.folds(key)
             targets = [target for target, own in enumerate(keys) if own == key]
-            whole = statistics[key] = _whole(folds)
+            whole = statistics[key] = self.structure.completed(reduce(add, folds))
             with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
                 fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
                 for target, (found, loss) in zip(targets, fits, strict=True):
@@ -85,7 +83,7 @@ class Solver:
                 losses.append(RoundingAmplification(spread, "the noise variances differ hugely"))
         loss = max(losses)
         found_all = [posteriors[target] for target in range(len(keys))]
-        if not self._has_remedy(statistics[keys[0]], loss):
+        if not self._has_remedy(loss):
             found_all = [_doubted(each, loss) for each in found_all]
             loss = RoundingAmplification()
         return Solution([statistics[key] for key in keys], found_all, loss)
@@ -97,13 +95,13 @@ class Solver:
     def loss(self, statistic: Statistic, variance: float | None) -> RoundingAmplification:
         """What a solve of this statistic would lose, and the square-root form would not."""
         loss = max(each for _, each in self._trial_fits(statistic, variance))
-        return loss if self._has_remedy(statistic, loss) else RoundingAmplification()
+        return loss if self._has_remedy(loss) else RoundingAmplification()
 
-    def _has_remedy(self, statistic: Statistic, loss: RoundingAmplification) -> bool:
-        """Whether the square-root form, which is dense, could be had if this loss calls for it."""
-        if loss.magnification <= self.prior.tolerated or not isinstance(statistic, LevelStatistic):
+    def _has_remedy(self, loss: RoundingAmplification) -> bool:
+        """Whether the square-root form could be had if this loss calls for it."""
+        if loss.magnification <= self.prior.tolerated:
             return True
-        return fits_densely(self.features.size, len(self.target_shifts))
+        return self.structure.in_qr_form(self.features, len(self.target_shifts)) is not None
 
     def _trial_fits(
         self, statistic: Statistic, variance: float | None
@@ -118,38 +116,30 @@ class Solver:
         statistic: Statistic,
         variance: float | None,
         targets: Sequence[int],
-        splits: Sequence[tuple[list[Problem], list[Problem]]] = (),
+        splits: Sequence[tuple[Sequence[Any], Sequence[Any]]] = (),
         starts: Sequence[Posterior] = (),
     ) -> Iterator[tuple[Posterior, RoundingAmplification]]:
         """Each of these targets' posterior, and what the Gram form lost of it."""
-        structure = self.features.structure
-        if isinstance(statistic, LevelStatistic):
-            by_level = level_problems(statistic, self.features.intercept, variance, self.target_shifts)
-            wholes = [each.totals for each in by_level]
-        else:
-            by_level = []
-            wholes = self._problems(statistic, variance)
+        problems = self._problems(statistic, variance)
         for target in targets:
+            folds = [(others[target], own[target]) for others, own in splits]
             start = starts[target] if starts else None
-            if by_level:
-                found = prior.solve_by_level(by_level[target], structure, start)
+            found = self.structure.solve(problems[target], prior, self.features, folds, start)
+            if statistic.uses_qr:
+                yield found, RoundingAmplification()
             else:
-                found = prior.solve(
-                    wholes[target], structure, [(rest[target], own[target]) for rest, own in splits], start
+                totals = problems[target].totals
+                yield (
+                    found,
+                    RoundingAmplification(*amplification(statistic, totals, self.features.structure, found)),
                 )
-            yield (
-                found,
-                RoundingAmplification()
-                if statistic.uses_qr
-                else RoundingAmplification(*amplification(statistic, wholes[target], structure, found)),
-            )
 
-    def _problems(self, statistic: Statistic, variance: float | None) -> list[Problem]:
-        return problems(statistic, self.features.intercept, variance, self.target_shifts)
+    def _problems(self, statistic: Statistic, variance: float | None) -> Sequence[Any]:
+        return self.structure.problems(statistic, self.features.intercept, variance, self.target_shifts)
 
     def _splits(
         self, folds: list[Statistic], variance: float | None
-    ) -> list[tuple[list[Problem], list[Problem]]]:
+    ) -> list[tuple[Sequence[Any], Sequence[Any]]]:
         """For each fold of a cross-validation, the problems of all the other rows and of its own."""
         if self.prior.fold_count == 1:
             return []
@@ -164,12 +154,6 @@ class Solver:
             )
             for at, own in enumerate(folds)
         ]
-
-
-def _whole(folds: Sequence[Statistic]) -> Statistic:
-    """Their sum. One by level gains every level, so that the posteriors can share its links."""
-    whole = reduce(add, folds)
-    return whole.on_levels(np.arange(whole.layout.count)) if isinstance(whole, LevelStatistic) else whole
 
 
 def _sharing_forms(posterior: Posterior, other: Posterior | None) -> Posterior:

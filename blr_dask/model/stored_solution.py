@@ -8,8 +8,10 @@ from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.levels.covariance import LevelCovariance
 from blr_dask.solvers.posterior import LevelPrior, Posterior
 from blr_dask.statistics.by_level import LevelStatistic
-from blr_dask.statistics.layout import LevelLayout
 from blr_dask.statistics.statistic import Statistic
+
+_STATISTICS = {each.kind: each for each in (Statistic, LevelStatistic)}
+_COVARIANCES = {each.kind: each for each in (Covariance, LevelCovariance)}
 
 
 def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterior]) -> dict[str, Any]:
@@ -19,7 +21,7 @@ def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterio
     numbers = {key: number for number, key in enumerate(forms)}
     return {
         "statistics": [statistic_tree(each) for each in distinct],
-        "forms": [_form_tree(each) for each in forms.values()],
+        "forms": [[each.kind, each.as_tree()] for each in forms.values()],
         "posteriors": [_posterior_tree(each, numbers) for each in posteriors],
     }
 
@@ -27,40 +29,23 @@ def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterio
 def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]:
     """A statistic and a posterior for each target."""
     statistics = [statistic_of(each) for each in tree["statistics"]]
-    forms = [_form(each, statistics[at % len(statistics)]) for at, each in enumerate(tree["forms"])]
+    forms = [
+        _COVARIANCES[kind].from_tree(each, statistics[at % len(statistics)])
+        for at, (kind, each) in enumerate(tree["forms"])
+    ]
     posteriors = [_posterior(each, forms) for each in tree["posteriors"]]
     return statistics * (len(posteriors) // len(statistics)), posteriors
 
 
 def statistic_tree(statistic: Statistic) -> list[Any]:
     """One statistic as plain values and arrays."""
-    tree = [statistic.matrix, statistic.uses_qr, statistic.rows, statistic.log_det]
-    if isinstance(statistic, LevelStatistic):
-        layout = statistic.layout
-        placed = [layout.size, layout.count, layout.firsts, layout.strides]
-        tree.append([placed, statistic.levels, statistic.blocks, statistic.links])
-    return tree
+    return [statistic.kind, statistic.as_tree()]
 
 
 def statistic_of(tree: list[Any]) -> Statistic:
     """The inverse of `statistic_tree`."""
-    if len(tree) == 4:
-        return Statistic(*tree)
-    (size, count, firsts, strides), levels, blocks, links = tree[4]
-    layout = LevelLayout(size, count, tuple(firsts), tuple(strides))
-    return LevelStatistic(*tree[:4], layout=layout, levels=levels, blocks=blocks, links=links)
-
-
-def _form_tree(form: Covariance) -> list[Any]:
-    """The links of a huge factor are left to its statistic."""
-    tree = [form.factor, form.is_ill_conditioned]
-    return [*tree, form.roots] if isinstance(form, LevelCovariance) else tree
-
-
-def _form(tree: list[Any], statistic: Statistic) -> Covariance:
-    if isinstance(statistic, LevelStatistic):
-        return LevelCovariance(*tree[:2], layout=statistic.layout, links=statistic.links, roots=tree[2])
-    return Covariance(*tree)
+    kind, own = tree
+    return _STATISTICS[kind].from_tree(own)
 
 
 def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, Any]:

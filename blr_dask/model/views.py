@@ -13,7 +13,6 @@ from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.memory import fits_densely
-from blr_dask.statistics.by_level import LevelStatistic
 
 _VECTOR = ("target", "feature")
 _MATRIX = ("target", "feature", "feature_2")
@@ -47,13 +46,13 @@ class _Matrices(xr.backends.BackendArray):
         return result.reshape([len(each) for each in chosen if each.ndim])
 
 
-def _is_by_level(fitted: Fitted) -> bool:
-    return isinstance(fitted.statistics[0], LevelStatistic)
+def _has_eliminated_weights(fitted: Fitted) -> bool:
+    return not fitted.posteriors[0].form.is_dense
 
 
 def _matrices(name: str, fitted: Fitted, entries: _Entries) -> xr.Variable:
     """With a huge factor they are computed when they are read, and otherwise at once."""
-    if _is_by_level(fitted):
+    if _has_eliminated_weights(fitted):
         lazy = indexing.LazilyIndexedArray(_Matrices(name, fitted, entries))
         return xr.Variable(_MATRIX, indexing.MemoryCachedArray(lazy))
     every = np.arange(fitted.features.size)
@@ -115,4 +114,4 @@ def statistics(fitted: Fitted) -> xr.Dataset:
 def published(fitted: Fitted) -> xr.Dataset:
     """The arrays in a version's Zarr group. With a factor eliminated it has no matrices, which would be quadratic."""
     arrays = posterior(fitted).assign(statistics(fitted).data_vars)
-    return arrays.drop_dims("feature_2") if _is_by_level(fitted) else arrays
+    return arrays.drop_dims("feature_2") if _has_eliminated_weights(fitted) else arrays

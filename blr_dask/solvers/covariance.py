@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -19,10 +19,26 @@ class Covariance:
     """factor·factorᵀ, with a dense `factor` (weights, rank).
 
     If it `is_ill_conditioned`, φᵀSφ would cancel badly when summed from the entries of S.
+    A subclass has its own `kind`, and its `factor` covers only the weights that were not eliminated.
     """
 
+    kind: ClassVar[str] = "dense"
     factor: Floats
     is_ill_conditioned: bool = False
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether `factor` covers every weight."""
+        return self.kind == Covariance.kind
+
+    def as_tree(self) -> list[Any]:
+        """As plain values and arrays, without what the model's statistic holds already."""
+        return [self.factor, self.is_ill_conditioned]
+
+    @classmethod
+    def from_tree(cls, tree: list[Any], statistic: Statistic) -> "Covariance":
+        """The inverse of `as_tree`, given the statistic that was solved."""
+        return cls(*tree)
 
     def equals(self, other: "Covariance") -> bool:
         """Whether another of the same form has the same bits."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats
-from blr_dask.solvers.levels.covariance import LevelCovariance
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.statistics.tile import Tile
 
@@ -22,8 +21,7 @@ class Predictor:
         self._posterior = posterior
         self._mean = np.pad(posterior.mean, (0, further))
         form = posterior.form
-        self._by_level = isinstance(form, LevelCovariance)
-        if self._by_level:
+        if not form.is_dense:
             return
         factor = np.pad(form.factor, ((0, further), (0, 0))) if further else form.factor
         self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_ill_conditioned
@@ -41,7 +39,7 @@ class Predictor:
 
     def variance(self, tile: Tile) -> Floats:
         """φᵀSφ for each row."""
-        if self._by_level:
+        if not self._posterior.form.is_dense:
             return self._posterior.variances(tile.matrix(len(self._posterior.mean)))
         return self._posterior.noise_variance * self._unit_variance(tile)
 

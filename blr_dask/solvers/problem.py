@@ -31,6 +31,11 @@ class Problem:
     target_shift: float
 
     @property
+    def totals(self) -> "Problem":
+        """Itself. A problem of another structure has a dense one under this name."""
+        return self
+
+    @property
     def free_rows(self) -> int:
         """The rows, less the one that the intercept uses up."""
         return self.rows - len(self.lead)

@@ -1,6 +1,7 @@
 """The statistic in blocks, for rows that each touch one level of a huge factor."""
 
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +19,7 @@ class LevelStatistic(Statistic):
     columns, and `links` (levels·k, rest) the part between the two.
     """
 
+    kind: ClassVar[str] = "by_level"
     layout: LevelLayout
     levels: Integers
     blocks: Floats
@@ -30,6 +32,17 @@ class LevelStatistic(Statistic):
     @property
     def arrays(self) -> list[np.ndarray]:
         return [self.matrix, self.levels, self.blocks, self.links.data, self.links.indices, self.links.indptr]
+
+    def as_tree(self) -> list[Any]:
+        layout = self.layout
+        placed = [layout.size, layout.count, layout.firsts, layout.strides]
+        return [*super().as_tree(), [placed, self.levels, self.blocks, self.links]]
+
+    @classmethod
+    def from_tree(cls, tree: list[Any]) -> "LevelStatistic":
+        *dense, ((size, count, firsts, strides), levels, blocks, links) = tree
+        layout = LevelLayout(size, count, tuple(firsts), tuple(strides))
+        return cls(*dense, layout=layout, levels=levels, blocks=blocks, links=links)
 
     def __add__(self, other: Statistic) -> "LevelStatistic":
         assert isinstance(other, LevelStatistic)

@@ -1,6 +1,7 @@
 """Tiles in, a statistic out: the dense, sparse, square-root and by-level kernels."""
 
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
@@ -12,6 +13,16 @@ from blr_dask.statistics.statistic import Statistic, stack_qr
 from blr_dask.statistics.tile import Tile
 
 _BUFFERED_VALUES = 2**22
+
+
+class Kernel(Protocol):
+    """A running sum of tiles that have the same columns."""
+
+    def add(self, tile: Tile) -> None:
+        """Take in a tile's rows."""
+
+    def statistic(self, rows: int, log_det: float) -> Statistic:
+        """The sum so far, of this many rows with this log|C|."""
 
 
 class GramKernel:
@@ -137,14 +148,10 @@ def _divided(tile: Tile, layout: LevelLayout) -> tuple[Tile, Integers, Floats]:
 
 
 class Accumulator:
-    """Adds up tiles that have the same columns: by level if there is a `layout`, unless it `uses_qr`."""
+    """A kernel, with a count of the rows that it has taken in and their log|C|."""
 
-    def __init__(self, like: Tile, uses_qr: bool, layout: LevelLayout | None = None) -> None:
-        self._kernel: QrKernel | LevelKernel | GramKernel
-        if uses_qr:
-            self._kernel = QrKernel(like)
-        else:
-            self._kernel = LevelKernel(like, layout) if layout else GramKernel(like)
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
         self._rows = 0
         self._log_det = 0.0
 

@@ -1,6 +1,7 @@
 """What a run of rows contributes to the fit, and how two contributions merge."""
 
 from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import lapack, qr
@@ -25,6 +26,7 @@ class Statistic:
     Z = C^(-1/2)[Φ | t], where Σe = σ²C. `log_det` is log|C| for these rows.
     """
 
+    kind: ClassVar[str] = "dense"
     matrix: Floats
     uses_qr: bool
     rows: int = 0
@@ -34,6 +36,15 @@ class Statistic:
     def empty(size: int, uses_qr: bool) -> "Statistic":
         """The statistic of no rows."""
         return Statistic(np.zeros((size, size)), uses_qr)
+
+    def as_tree(self) -> list[Any]:
+        """As plain values and arrays, for a stored model."""
+        return [self.matrix, self.uses_qr, self.rows, self.log_det]
+
+    @classmethod
+    def from_tree(cls, tree: list[Any]) -> "Statistic":
+        """The inverse of `as_tree`."""
+        return cls(*tree)
 
     def __add__(self, other: "Statistic") -> "Statistic":
         if self.uses_qr:

@@ -93,5 +93,5 @@ def test_a_factor_that_is_eliminated_in_some_folds_or_in_all(monkeypatch, fewest
     keys = {"by": "n", "horizon": 40, "folds": 3, "target": "t", "features": terms}
     data = DATA.assign(shop=DATA.n // 9, t=DATA.t + np.sin(DATA.n // 9))
     dense = blr_dask.backtest(data, **keys)["targets"]["t"]
-    monkeypatch.setattr("blr_dask.fitting.form.FEWEST_LEVELS", fewest_levels)
+    monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", fewest_levels)
     close([*blr_dask.backtest(data, **keys)["targets"]["t"].values()], [*dense.values()], 1e-6)

@@ -38,7 +38,7 @@ NEW = pd.concat([DATA[::40], DATA[:3].assign(g="new")], ignore_index=True)
 def both_forms(monkeypatch, **keys):
     keys = {"target": "t", "features": SLOPES, "chunk_rows": 130, **keys}
     dense = blr_dask.fit(DATA, **keys)
-    monkeypatch.setattr("blr_dask.fitting.form.FEWEST_LEVELS", 10)
+    monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", 10)
     by_level = blr_dask.fit(DATA, **keys)
     assert isinstance(fitted_of(by_level).statistics[0], LevelStatistic)
     assert not isinstance(fitted_of(dense).statistics[0], LevelStatistic)
@@ -96,14 +96,14 @@ def test_every_question_has_the_dense_answer_also_after_saving(monkeypatch, tmp_
 
 @pytest.mark.parametrize("noise", [{"kind": "constant"}, {"kind": "ar1", "rho": 0.5, "series": "g"}])
 def test_an_update_reuses_what_is_saved_and_takes_in_new_levels(noise, job, tmp_path, monkeypatch):
-    monkeypatch.setattr("blr_dask.fitting.form.FEWEST_LEVELS", 10)
+    monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", 10)
     store(DATA[100:], tmp_path / "rows.zarr")
     job = job(features=[each.written() for each in (X, G, Product(of=[G, X]), H)], noise=noise)
     steps.train(job, refit=False)
     store(DATA[:100].replace({"h": {0: -1}}), job.source, append_dim="row")
     updated = steps.train(job, refit=False)
     assert (updated.rows_read, updated.rows_reused) == (100, 300)
-    monkeypatch.setattr("blr_dask.fitting.form.FEWEST_LEVELS", 100)
+    monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", 100)
     same(
         updated.model.predict(NEW).compute(),
         blr_dask.fit(job.source, **job.spec().written()).predict(NEW).compute(),

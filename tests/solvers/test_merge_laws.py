@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from blr_dask.arrays import sketch
+from blr_dask.fitting.structures.dense import Dense
 from blr_dask.solvers.covariance import Covariance
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import Predictor
@@ -35,7 +36,7 @@ def tiles(draw):
 
 
 def statistic(tile, uses_qr):
-    accumulator = Accumulator(tile, uses_qr)
+    accumulator = Accumulator(Dense(uses_qr=uses_qr).kernel(tile))
     accumulator.add(tile, 0.5 * tile.rows)
     return accumulator.statistic()
 

@@ -19,7 +19,7 @@ def main():
         expected = {"rows": xr.Dataset.from_dataframe(NEW).to_dict(), "models": {}}
         for name in JOBS | BLOCK_JOBS:
             with mock.patch(
-                "blr_dask.fitting.form.FEWEST_LEVELS", 20
+                "blr_dask.fitting.structures.choice.FEWEST_LEVELS", 20
             ):  # so that a small factor is eliminated
                 model = fitted(name)
             model.save(Path(folder, name))

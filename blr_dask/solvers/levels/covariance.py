@@ -1,6 +1,7 @@
 """The covariance of the weights with a huge factor eliminated."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -25,6 +26,7 @@ class LevelCovariance(Covariance):
     `roots` (k, columns, levels) are the U, and `links` are C with the targets' columns after it.
     """
 
+    kind: ClassVar[str] = "by_level"
     layout: LevelLayout
     links: sparse.csr_array
     roots: Floats
@@ -32,6 +34,15 @@ class LevelCovariance(Covariance):
     @property
     def _size(self) -> int:
         return len(self.factor) + self.links.shape[0]
+
+    def as_tree(self) -> list[Any]:
+        return [*super().as_tree(), self.roots]
+
+    @classmethod
+    def from_tree(cls, tree: list[Any], statistic: Statistic) -> "LevelCovariance":
+        assert isinstance(statistic, LevelStatistic)
+        factor, is_ill_conditioned, roots = tree
+        return cls(factor, is_ill_conditioned, layout=statistic.layout, links=statistic.links, roots=roots)
 
     def equals(self, other: Covariance) -> bool:
         assert isinstance(other, LevelCovariance)

@@ -129,11 +129,6 @@ class _Spectrum(NamedTuple):
         return NullSpace.spanned_by(self.right[self.rank :].T, self.norms, floor)
 
 
-def null_space(problem: Problem) -> NullSpace | None:
-    """The directions that the data lacks, if there are any."""
-    return _Spectrum.of(problem).null_space()
-
-
 def _with_intercept(problem: Problem) -> Floats:
     """The pseudo-rows of all the features."""
     return np.vstack([problem.lead[:, :-1], np.pad(problem.design, ((0, 0), (len(problem.lead), 0)))])

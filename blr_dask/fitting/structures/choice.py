@@ -1,8 +1,11 @@
-"""Whether a fit keeps its statistic dense, or by the levels of its largest factor."""
+"""Which structure a fit's statistic takes."""
 
-from dataclasses import dataclass
+from typing import Any
 
 from blr_dask.features.map import FeatureMap
+from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.by_level import ByLevel
+from blr_dask.fitting.structures.dense import Dense
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise.ar1 import Ar1Noise
 from blr_dask.noise.blocks import BlockNoise
@@ -11,32 +14,25 @@ from blr_dask.statistics.layout import LevelLayout
 FEWEST_LEVELS = 1500  # for fewer the dense solve is quick, and its passes and predictions are quicker
 
 
-@dataclass(frozen=True)
-class Form:
-    """The `layout` of the factor that is eliminated, if one is. `remark` tells a refusal what became of it."""
-
-    layout: LevelLayout | None = None
-    remark: str = ""
-
-
-def chosen_form(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> Form:
+def chosen_structure(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> Structure[Any]:
     """The largest factor is eliminated if it has many levels, holds a third of the weights, and nothing forbids it."""
     many = [name for name, labels in features.levels.items() if len(labels) >= FEWEST_LEVELS]
     if not many:
-        return Form()
+        return Dense(uses_qr=uses_qr)
     owned = {name: features.level_columns(name) for name in many}
     column = max(many, key=lambda name: (owned[name].size, name))
     factor = f"column {column!r} ({len(features.levels[column]):,} levels)"
     if obstacle := _obstacle(spec, features, column, uses_qr):
-        return Form(
-            remark=f"Only an eliminated factor may be larger, and {factor} cannot be eliminated: {obstacle}."
+        return Dense(
+            uses_qr=uses_qr,
+            remark=f"Only an eliminated factor may be larger, and {factor} cannot be eliminated: {obstacle}.",
         )
     if 3 * owned[column].size < features.size:
-        return Form()
+        return Dense(uses_qr=uses_qr)
     layout = LevelLayout.of(owned[column], features.size + len(spec.target))
     second = [name for name in many if name != column]
     others = f", but {max(second, key=lambda name: owned[name].size)!r} counts" if second else ""
-    return Form(layout, f"One factor can be eliminated: {factor} does not count{others}.")
+    return ByLevel(layout=layout, remark=f"One factor can be eliminated: {factor} does not count{others}.")
 
 
 def _obstacle(spec: ModelSpec, features: FeatureMap, column: str, uses_qr: bool) -> str | None:
