@@ -17,7 +17,7 @@ from dask.delayed import delayed
 
 import blr_dask
 from benchmarks.measure import peak_memory, ratio, timed
-from blr_dask.execution.cluster import connected
+from blr_dask.execution.cluster.client import connected
 
 DIMS = ("time", "lat", "lon")
 CUBIC = [{"kind": "polynomial", "columns": ["time"], "degree": 3}]

@@ -14,7 +14,7 @@ import yaml
 import blr_dask
 from benchmarks.measure import Timing, timed
 from benchmarks.workloads import ADDITIVE
-from blr_dask.execution.cluster import connected
+from blr_dask.execution.cluster.client import connected
 
 _DAY_ROWS = 50_000
 

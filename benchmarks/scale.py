@@ -14,7 +14,7 @@ import blr_dask
 from benchmarks.measure import Timing, peak_memory, timed
 from benchmarks.workloads import CHUNK, NARROW, Workload
 from blr_dask.cli.flights import flights_frames
-from blr_dask.execution.cluster import connected
+from blr_dask.execution.cluster.client import connected
 from blr_dask.jobs import Job, steps
 
 _BYTES_PER_ROW = 50  # the store and its predictions

@@ -17,7 +17,7 @@ import blr_dask
 from benchmarks import limits, peers
 from benchmarks.measure import Timing, ratio, timed
 from benchmarks.workloads import Workload, inputs
-from blr_dask.execution.cluster import connected
+from blr_dask.execution.cluster.client import connected
 from blr_dask.fitting import fit as fitting
 from blr_dask.jobs import Job, steps
 from blr_dask.model import Model, fitted_of

@@ -1,6 +1,5 @@
 """The model as a scikit-learn regressor."""
 
-import inspect
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +16,7 @@ from sklearn.utils.validation import (
 from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
 from blr_dask.model import fit
+from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import ConstantNoise, PerRowNoise
 from blr_dask.sources.schema import folded
 
@@ -66,7 +66,7 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
     @property
     def transform(self) -> str | None:
         """The job key. scikit-learn takes whatever has this attribute for a transformer, so None hides it."""
-        if vars(self)["transform"] is None:
+        if vars(self).get("transform") is None:
             raise AttributeError("BlrRegressor is no transformer, and its parameter `transform` is None.")
         return vars(self)["transform"]
 
@@ -75,8 +75,17 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
         self.__dict__["transform"] = name
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters, a hidden `transform` included. None of them is an estimator."""
-        return {name: vars(self)[name] for name in inspect.signature(type(self)).parameters}
+        """The parameters, including a hidden `transform` and any that a subclass adds."""
+        parameters = {name: getattr(self, name, None) for name in self._get_param_names()}
+        for name, value in list(parameters.items()):
+            if deep and hasattr(value, "get_params") and not isinstance(value, type):
+                parameters |= {f"{name}__{key}": each for key, each in value.get_params().items()}
+        return parameters
+
+    def _keys(self) -> dict[str, Any]:
+        """The keys of `fit`, from the attributes: a subclass may add parameters, and fix some of ours."""
+        values = {name: getattr(self, name, None) for name in ModelSpec.model_fields if name != "target"}
+        return {name: value for name, value in values.items() if value is not None}
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Do nothing. A pipeline's `set_output` calls this on each step that has a `transform`."""
@@ -95,14 +104,14 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
         values = check_array(y, ensure_2d=False, dtype=float, input_name="y", estimator=self)
         check_consistent_length(frame, values)
         names = ["y"] if values.ndim == 1 else [f"y{place}" for place in range(values.shape[1])]
-        taken = [*frame.columns, *(self.derive or ())]
+        keys = self._keys()
+        taken = [*frame.columns, *keys.get("derive", ())]
         self._targets = [_unused(name, taken) for name in names]
         self._shape = values.shape[1:]
         frame = frame.assign(**dict(zip(self._targets, values.reshape(len(frame), -1).T, strict=True)))
-        keys = {name: value for name, value in self.get_params().items() if value is not None}
         self._weight = None if sample_weight is None else _unused("sample_weight", taken)
         if self._weight:
-            if self.noise not in (None, "constant", {"kind": "constant"}, ConstantNoise()):
+            if keys.get("noise") not in (None, "constant", {"kind": "constant"}, ConstantNoise()):
                 raise BlrError("`sample_weight` sets the noise. Leave out one of the two.")
             frame = frame.assign(**{self._weight: _check_sample_weight(sample_weight, values)})
             keys["noise"] = PerRowNoise(weight=self._weight)

@@ -59,7 +59,7 @@ def job(tmp_path):
 
 @pytest.fixture(scope="module")
 def workers():
-    from blr_dask.execution.cluster import connected
+    from blr_dask.execution.cluster.client import connected
 
     with connected(workers=2) as client:
         yield client

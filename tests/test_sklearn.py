@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -76,3 +77,19 @@ def test_pipelines_and_searches():
     close(ours, cross_val_score(LinearRegression(), x, Y, cv=3))
     grid = {"features": [TERMS[2:], TERMS], "transform": [None, "log1p"]}
     assert GridSearchCV(BlrRegressor(), grid, cv=2).fit(X, Y).best_params_["features"] == TERMS
+
+
+class LeastSquares(BlrRegressor):
+    """It fixes one of our parameters, and adds one of its own."""
+
+    def __init__(self, features=None, scaler=None):
+        super().__init__(features, prior="flat")
+        self.scaler = scaler
+
+
+def test_a_subclass_may_add_parameters_and_fix_ours():
+    x = X[["x", "z"]].to_numpy()
+    ours = clone(LeastSquares(LINEAR, StandardScaler())).set_params(scaler__with_mean=False).fit(x, Y)
+    assert ours.get_params()["scaler__with_mean"] is False
+    assert set(ours.get_params(deep=False)) == {"features", "scaler"}
+    close(ours.predict(x), LinearRegression().fit(x, Y).predict(x))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from blr_dask.execution.cluster_code import shipping
+from blr_dask.execution.cluster.user_code import shipping
 from blr_dask.execution.graph import active_client
 from blr_dask.execution.threads import Threads, default_workers, on_threads
 
@@ -18,7 +18,7 @@ def computing(cluster: Mapping[str, Any], functions: Sequence[Any] = ()) -> Iter
     with ExitStack() as stack:
 
         def connect() -> None:
-            from blr_dask.execution.cluster import connected  # `distributed` is slow to import
+            from blr_dask.execution.cluster.client import connected  # `distributed` is slow to import
 
             stack.enter_context(connected(**cluster))
 

@@ -15,8 +15,8 @@ from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
 
 from blr_dask.arrays.threads import single_threaded
-from blr_dask.execution.cluster_code import with_shipped_code
-from blr_dask.execution.cluster_release import pinned
+from blr_dask.execution.cluster.checks import with_worker_checks
+from blr_dask.execution.cluster.user_code import with_shipped_code
 from blr_dask.execution.progress import Meter, Ticker
 from blr_dask.execution.threads import active_threads, stop_if_abandoned
 from blr_dask.rows.partition import Partition, PartitionInput, rows_of
@@ -82,7 +82,7 @@ class Leaves:
         self._table = table
         self._request = request
         self._topic = topic
-        self._work = shared(pinned(with_shipped_code(work)))
+        self._work = shared(with_worker_checks(with_shipped_code(work)))
         self._token = uuid.uuid4().hex
         self._ticker = Ticker if active_client() else _LocalTicker
 
@@ -150,7 +150,7 @@ def computed(result: Delayed) -> Any:
         return threads.computed(result)
     if client is None or get_scheduler() != client.get:
         return dask.compute(result, optimize_graph=False)[0]
-    from blr_dask.execution.cluster_watch import watched  # it imports `distributed`
+    from blr_dask.execution.cluster.watch import watched  # it imports `distributed`
 
     with warnings.catch_warnings():
         # A posterior must be in the graph, not scattered, to survive the death of the worker that has it.

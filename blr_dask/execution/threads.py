@@ -5,14 +5,12 @@ import platform
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import dask
-import psutil
 from dask import threaded
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
@@ -21,19 +19,17 @@ LEAST_WORKER_MEMORY = 2**30
 # With lower thresholds, such as Dask's own, glibc pages in every chunk's buffer afresh, at half the speed.
 TRIM_THRESHOLD = 2**30
 MMAP_THRESHOLD = 32 * 2**20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
-_CGROUP_LIMITS = ("memory/memory.limit_in_bytes", "memory.high", "memory.max")
+_M_TRIM_THRESHOLD = -1  # from malloc.h
+_M_MMAP_THRESHOLD = -3
 
 _this_thread = threading.local()
 
 
 def memory_limit() -> int:
-    """The bytes of this machine, or of its container. `distributed` knows them too, but is slow to import."""
-    limits = [psutil.virtual_memory().total]
-    for name in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+    """The bytes to which Dask holds this machine: its memory, its container's limit or `ulimit -m`."""
+    from distributed.system import MEMORY_LIMIT  # `distributed` is slow to import
+
+    return MEMORY_LIMIT
 
 
 def default_workers(memory_each: int = LEAST_WORKER_MEMORY) -> int:
@@ -52,7 +48,7 @@ class Threads:
         """A graph's value. No task outlives a failure or Ctrl-C, so none writes after the locks are gone."""
         ended = threading.Event()
         pool = ThreadPoolExecutor(self.count, "blr", lambda: setattr(_this_thread, "ended", ended))
-        try:  # a scheduler that is given by name has Dask import `distributed`
+        try:
             return dask.compute(result, optimize_graph=False, scheduler=threaded.get, pool=pool)[0]
         finally:
             ended.set()

@@ -9,8 +9,8 @@ from distributed import Client
 from prefect.context import TaskRunContext
 
 from blr_dask.errors import GateError
-from blr_dask.execution.cluster import connected, explained
-from blr_dask.execution.cluster_code import shipping
+from blr_dask.execution.cluster.client import connected, explained
+from blr_dask.execution.cluster.user_code import shipping
 from blr_dask.execution.progress import watching
 from blr_dask.jobs import Job, load_job, steps
 from blr_dask.model import Model

@@ -2,18 +2,21 @@
 
 import os
 from importlib import metadata
+from pathlib import Path
 
 import dask
 import psutil
 import pytest
 import yaml
 from distributed import LocalCluster, default_client
+from distributed.system import MEMORY_LIMIT
 
 from blr_dask import BlrError
-from blr_dask.execution import cluster
-from blr_dask.execution.cluster import connected
+from blr_dask.execution.cluster import client as client_module
+from blr_dask.execution.cluster import job_queue
+from blr_dask.execution.cluster.client import connected
 from blr_dask.jobs import load_job
-from tests.end_to_end.harness import ROOT, ROWS, free_port, is_alive, train, until
+from tests.end_to_end.harness import ROOT, ROWS, Command, free_port, is_alive, table, train, until
 
 IN_THIS_PROCESS = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "threads_per_worker": 1}
 IN_THIS_PROCESS |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
@@ -49,7 +52,7 @@ def test_a_local_cluster_is_tuned_private_quiet_and_tidy(capfd):
         }
         assert isinstance(client.submit(fail).exception(), BlrError)
     assert not is_alive(worker)
-    assert not os.path.exists(info["local_directory"])  # noqa: PTH110
+    assert not Path(info["local_directory"]).exists()
     assert capfd.readouterr() == ("", "")
 
 
@@ -71,7 +74,7 @@ def test_a_bad_cluster_gets_one_message(keys, message):
 
 
 def test_an_address_without_a_scheduler_or_without_workers_is_refused(monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.5)
+    monkeypatch.setattr(client_module, "CONNECT_SECONDS", 0.5)
     assert "Cannot reach a Dask scheduler" in refusal(address=f"tcp://127.0.0.1:{free_port()}")
     monkeypatch.undo()
     with dask.config.set({"blr.worker-wait": 0.2}), LocalCluster(n_workers=0, **IN_THIS_PROCESS) as empty:
@@ -116,22 +119,69 @@ def test_a_worker_with_another_release_or_none_is_named(job):
         assert "does not have blr-dask" in refusal(address=client.scheduler.address)
 
 
-def test_the_slurm_example_submits_single_threaded_workers(tmp_path, monkeypatch):
-    scripts = {"sbatch": f'cat "$1" >> {tmp_path}/submitted; echo 7', "scancel": "true", "squeue": "false"}
-    for name, script in scripts.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    job = load_job(ROOT / "configs/slurm.yaml", ["cluster.options.scheduler_options.host=127.0.0.1"])
+@pytest.mark.skipif(not Path("/proc/self/cwd").exists(), reason="needs Linux")
+def test_a_worker_that_cannot_see_the_source_is_named_with_the_path(job, monkeypatch):
+    table().to_pandas().to_parquet(job.parent / "rows.parquet")
+    table().to_pandas().to_csv(job.parent / "rows.csv")
+    with connected(workers=1):
+        monkeypatch.chdir(job.parent)
+        for name in ("rows.zarr", "rows.parquet", "rows.csv"):
+            path = f"/proc/self/cwd/{name}"  # another folder to each process, as on separate machines
+            with pytest.raises(BlrError, match=f"The Dask worker at tcp://127.0.0.1:.* cannot see {path}"):
+                train(job, f"source={path}")
+
+
+@pytest.fixture
+def slurm_commands(tmp_path, monkeypatch):
+    """Puts shell scripts on the path in place of SLURM's commands, and returns the example job."""
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+        return load_job(ROOT / "configs/slurm.yaml", ["cluster.options.scheduler_options.host=127.0.0.1"])
+
+    return install
+
+
+def test_the_slurm_example_submits_single_threaded_workers(slurm_commands, tmp_path):
+    job = slurm_commands(sbatch=f'cat "$1" >> {tmp_path}/submitted; echo 7', scancel="true", squeue="false")
     with dask.config.set({"blr.worker-wait": 1}):
         assert "No worker joined" in refusal(**dict(job.cluster))
     submitted = (tmp_path / "submitted").read_text()
     assert submitted.count("#SBATCH -p compute") == submitted.count("--nthreads 1") == 5
 
 
-def test_the_kubernetes_example_is_a_valid_job():
-    settings = load_job(ROOT / "configs/kubernetes.yaml").cluster
-    assert (settings.class_name, settings.workers) == ("dask_kubernetes.operator.KubeCluster", 20)
+@pytest.mark.parametrize("output", ["Submitted batch job 7 on cluster north", "7;north"])
+def test_a_job_on_another_slurm_cluster_is_found_and_cancelled_there(
+    output, slurm_commands, tmp_path, monkeypatch
+):
+    job = slurm_commands(
+        sbatch=f"echo '{output}'",
+        squeue="""case "$*" in *--clusters=north*) echo 'CLUSTER: north'; echo '7|PENDING|Priority';; esac""",
+        scancel=f'echo "$*" > {tmp_path}/cancelled',
+    )
+    monkeypatch.setattr(job_queue, "_POLL_SECONDS", 0)
+    with dask.config.set({"blr.worker-wait": 1.5}):
+        assert "Job 7 is PENDING (Priority)" in refusal(**dict(job.cluster) | {"workers": 1})
+    assert (tmp_path / "cancelled").read_text() == "--clusters=north 7\n"
+
+
+def test_the_commands_of_the_kubernetes_example_start_a_cluster():
+    spec = load_job(ROOT / "configs/kubernetes.yaml").cluster.options["custom_cluster_spec"]["spec"]
+    scheduler, worker = (spec[each]["spec"]["containers"][0]["args"] for each in ("scheduler", "worker"))
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    with (
+        Command(*scheduler[: scheduler.index("--host")], "--port", port, *private) as first,
+        Command(*worker, *private, DASK_SCHEDULER_ADDRESS=address),  # as the operator sets it
+    ):
+        until(lambda: "Scheduler at" in first.err)
+        with connected(address=address) as client:
+            (info,) = client.scheduler_info()["workers"].values()
+    assert (info["nthreads"], info["memory_limit"]) == (1, min(4 * 2**30, MEMORY_LIMIT))
 
 
 def test_the_compose_file_publishes_only_on_loopback_and_checks_every_service():

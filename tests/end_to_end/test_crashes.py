@@ -11,7 +11,7 @@ import pytest
 import xarray as xr
 
 from blr_dask import BlrError
-from blr_dask.execution.cluster import connected
+from blr_dask.execution.cluster.client import connected
 from blr_dask.storage.models import ModelStore
 from tests.end_to_end.harness import (
     CHUNK,

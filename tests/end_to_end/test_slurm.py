@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from blr_dask import BlrError
-from blr_dask.execution import cluster_queue
+from blr_dask.execution.cluster import job_queue
 from blr_dask.execution.computing import computing
 from blr_dask.execution.graph import active_client, computed
 from blr_dask.jobs import load_job
 from tests.end_to_end import slurm
-from tests.end_to_end.harness import ROOT, posterior, train, until, write_job
+from tests.end_to_end.harness import ROOT, Command, posterior, train, until, write_job
 
 pytestmark = pytest.mark.skipif(bool(slurm.obstacle()), reason=str(slurm.obstacle()))
 
@@ -27,7 +27,7 @@ def scheduler():
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch, tmp_path):
-    monkeypatch.setattr(cluster_queue, "_POLL_SECONDS", 0.3)
+    monkeypatch.setattr(job_queue, "_POLL_SECONDS", 0.3)
     monkeypatch.chdir(tmp_path)  # where the jobs' logs go
     with dask.config.set({"blr.worker-wait": 90}):
         yield
@@ -85,20 +85,37 @@ def test_jobs_that_keep_ending_are_replaced_only_so_often(monkeypatch):
         import subprocess
         import time
 
-        time.sleep(2)
         subprocess.run(["scancel", os.environ["SLURM_JOB_ID"]], check=True)
         time.sleep(60)
 
-    monkeypatch.setattr(cluster_queue, "_MOST_REPLACEMENTS", 1)
+    monkeypatch.setattr(job_queue, "_MOST_REPLACEMENTS", 1)
     with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),  # Dask gives up at the first death
         pytest.raises(BlrError, match=r"replaced 1 times(.|\n)*CANCELLED"),
         example(cores=2, processes=2, nanny=True),
     ):
         computed(dask.delayed(outlast_the_job)())
 
 
-def test_a_refusal_by_sbatch_is_quoted():
-    assert "invalid partition specified: absent" in refusal(queue="absent", workers=2)
+def test_a_task_that_kills_its_workers_within_a_running_job_is_not_tried_for_ever():
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        pytest.raises(OSError, match="ran out of memory"),
+        example(nanny=True),
+    ):
+        computed(dask.delayed(os._exit)(1))
+
+
+def test_a_refusal_by_sbatch_is_quoted_without_a_traceback(tmp_path):
+    options = {"queue": "absent", "cores": 1, "memory": "2GB", "interface": "lo"}
+    options["scheduler_options"] = {"dashboard_address": "127.0.0.1:0"}
+    job = write_job(
+        tmp_path, cluster={"class": "dask_jobqueue.SLURMCluster", "workers": 2, "options": options}
+    )
+    with Command("blr", "fit", job) as command:
+        command.ends_with(2)
+        assert "invalid partition specified: absent" in command.err
+        assert "Traceback" not in command.err
 
 
 @pytest.mark.parametrize("logs", [None, "logs"])
@@ -112,8 +129,10 @@ def test_a_job_that_can_never_start_is_not_waited_for():
     assert "PartitionTimeLimit" in refusal(walltime="04:00:00")
 
 
-def test_a_long_wait_in_the_queue_ends_with_its_reason():
-    with dask.config.set({"blr.worker-wait": 2}):
+def test_a_long_wait_in_the_queue_ends_with_its_reason_whatever_the_user_filters(monkeypatch):
+    with dask.config.set({"blr.worker-wait": 4}), monkeypatch.context() as patch:
+        patch.setenv("SQUEUE_NAMES", "another")
+        patch.setenv("SCANCEL_NAME", "another")
         message = refusal(job_extra_directives=["--hold"])
-    assert "within 2 seconds" in message
+    assert "within 4 seconds" in message
     assert "PENDING (JobHeldUser)" in message

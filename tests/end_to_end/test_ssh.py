@@ -11,7 +11,7 @@ import asyncssh
 import numpy as np
 import pytest
 
-from blr_dask.execution.cluster_code import shipping
+from blr_dask.execution.cluster.user_code import shipping
 from blr_dask.execution.computing import computing
 from blr_dask.jobs import load_job
 from tests.end_to_end.harness import ROWS, posterior, train, write_job

@@ -1,20 +1,22 @@
 """A job without a `cluster` key, which runs on threads of the command's process."""
 
+import json
+import os
+import subprocess
 import threading
 import time
 
 import numpy as np
 import pytest
 from dask import delayed
-from distributed.system import MEMORY_LIMIT
 
 from blr_dask import BlrError
 from blr_dask.execution import computing as computing_module
 from blr_dask.execution import graph
 from blr_dask.execution.computing import computing
 from blr_dask.execution.progress import watching
-from blr_dask.execution.threads import Threads, memory_limit, on_threads
-from tests.end_to_end.harness import CHUNK, ROWS, posterior, train, write_job
+from blr_dask.execution.threads import Threads, on_threads
+from tests.end_to_end.harness import BIN, CHUNK, ROOT, ROWS, posterior, train, write_job
 
 TERMS = [{"kind": "polynomial", "columns": ["x"], "degree": 2}, {"kind": "categorical", "columns": ["group"]}]
 
@@ -29,7 +31,7 @@ def test_threads_show_progress_and_give_the_bits_of_processes(tmp_path, monkeypa
 
     monkeypatch.setattr(computing_module, "default_workers", lambda: 64)  # as on many cores, with a long pass
     monkeypatch.setattr(computing_module, "_LONG_PASS", 4)
-    monkeypatch.setattr("blr_dask.execution.cluster.default_workers", lambda: 1)
+    monkeypatch.setattr("blr_dask.execution.cluster.client.default_workers", lambda: 1)
     with computing({}):
         assert graph.active_client() is None
         train(there)
@@ -61,5 +63,8 @@ def test_no_task_outlives_a_pass_that_ends_early(error):
     assert last < 2999
 
 
-def test_the_memory_limit_is_the_one_that_dask_finds():
-    assert memory_limit() == MEMORY_LIMIT
+def test_a_job_plans_for_the_memory_that_ulimit_allows(tmp_path):
+    job = write_job(tmp_path, features=TERMS, cluster={})
+    line = ["sh", "-c", 'ulimit -m 1048576; exec "$@"', "sh", BIN / "blr", "check", job, "--json"]
+    done = subprocess.run(line, capture_output=True, check=True, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert json.loads(done.stdout)["memory_on_client_available"] == 2**30

@@ -5,16 +5,18 @@ import logging
 import time
 from collections.abc import Iterator
 from concurrent.futures import wait
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import dask
 from dask.delayed import Delayed
 from dask.utils import parse_timedelta
-from distributed import Client, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster
 
 from blr_dask.errors import BlrError
-from blr_dask.execution.cluster_queue import JobQueue
+from blr_dask.execution.cluster.checks import UnseenPathError
+from blr_dask.execution.cluster.job_queue import JobQueue
 
 log = logging.getLogger("blr_dask")
 
@@ -31,11 +33,11 @@ def jobs_tended(cluster: Any) -> Iterator[None]:
     if not hasattr(cluster, "job_cls"):
         yield
         return
-    with closing(JobQueue(cluster)) as _queues[cluster]:
-        try:
-            yield
-        finally:
-            del _queues[cluster]
+    _queues[cluster] = JobQueue(cluster)
+    try:
+        yield
+    finally:
+        del _queues[cluster]
 
 
 def has_fixed_hosts(cluster: Any) -> bool:
@@ -86,14 +88,10 @@ def wait_for_a_worker(client: Client) -> None:
         time.sleep(_POLL_SECONDS / 4)
 
 
-def watched(client: Client, result: Delayed) -> Any:
-    """A graph's value from the cluster, which is looked after in the meantime."""
-    future = client.compute(result, optimize_graph=False)
-
+def _result(client: Client, future: Future, watch: _Watch) -> Any:
     async def gathered() -> Any:
         return await client.gather(future, asynchronous=True)
 
-    watch = _Watch(client, "The cluster has no worker left", logging.WARNING)
     loop: Any = client.loop
     gathering = asyncio.run_coroutine_threadsafe(gathered(), loop.asyncio_loop)
     try:
@@ -104,4 +102,25 @@ def watched(client: Client, result: Delayed) -> Any:
         return gathering.result()
     finally:
         gathering.cancel()
+
+
+def watched(client: Client, result: Delayed) -> Any:
+    """A graph's value from the cluster, which is looked after in the meantime."""
+    future = client.compute(result, optimize_graph=False)
+    watch = _Watch(client, "The cluster has no worker left", logging.WARNING)
+    queue = _queues.get(client.cluster)
+    try:
+        while True:
+            try:
+                return _result(client, future, watch)
+            except KilledWorker as error:
+                # Dask blames a task for every worker that dies under it, even if the queue ended the job.
+                if not (queue and queue.has_ended_job_of(str(error.last_worker.name))):
+                    raise
+                future.retry()
+    except UnseenPathError as error:
+        if Path(error.path).exists():
+            raise
+        raise BlrError(f"{error.path} was removed while it was in use. Run the job again.") from None
+    finally:
         future.release()

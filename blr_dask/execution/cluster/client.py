@@ -15,8 +15,9 @@ from distributed import Client, KilledWorker, LocalCluster, default_client
 from distributed.versions import VersionMismatchWarning
 
 from blr_dask.errors import BlrError
-from blr_dask.execution.cluster_checks import refuse_other_releases
-from blr_dask.execution.cluster_watch import has_fixed_hosts, jobs_tended, wait_for_a_worker
+from blr_dask.execution.cluster.checks import refuse_other_releases
+from blr_dask.execution.cluster.job_queue import tracked
+from blr_dask.execution.cluster.watch import has_fixed_hosts, jobs_tended, wait_for_a_worker
 from blr_dask.execution.threads import MMAP_THRESHOLD, TRIM_THRESHOLD, default_workers, memory_limit
 from blr_dask.locations import redact
 
@@ -76,8 +77,8 @@ def explained(client: Client) -> Iterator[None]:
                 refuse_other_releases(client)  # a worker may have joined since the start
         if isinstance(error, KilledWorker):
             raise OSError(
-                f"{error.allowed_failures + 1} workers died in turn on the same task, most likely for want "
-                "of memory. Give each worker more, and run again: the finished partitions are saved."
+                f"{error.allowed_failures + 1} workers died in turn on the same task. Unless something else "
+                "stopped them, they ran out of memory: give each more. Run the job again, and it resumes."
             ) from error
         raise
 
@@ -155,9 +156,12 @@ def _of_class(name: str, options: Mapping[str, Any] | None, workers: int | None)
     is_factory = inspect.isfunction(kind) and kind.__name__.endswith("Cluster")  # as SSHCluster is
     if not (is_factory or (isinstance(kind, type) and hasattr(kind, "get_client"))):
         raise BlrError(f"{name} is not a Dask cluster class. Name one, such as dask_jobqueue.SLURMCluster.")
+    options = dict(options or {})
+    if hasattr(kind, "job_cls"):
+        options["job_cls"] = tracked(kind.job_cls)
     with _environment_kept(), ExitStack() as stack:
         try:
-            cluster = stack.enter_context(kind(**options or {}))
+            cluster = stack.enter_context(kind(**options))
             if workers and not has_fixed_hosts(cluster):
                 cluster.scale(workers)
         except Exception as error:
