@@ -11,17 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Flags, Integers, Levels
+from blr_dask.arrays.hashing import hashed
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
 from blr_dask.sources import Table
-
-
-def hashed(columns: Sequence[Levels]) -> Integers:
-    """A 64-bit key for each row's labels, whatever else its block holds. It is 0 where a label is missing."""
-    keys = np.zeros(len(columns[0].codes), np.uint64)
-    for each in columns:
-        own = pd.util.hash_array(np.array([*each.labels, ""], object), categorize=False)
-        keys = (keys ^ keys >> 29) * np.uint64(0x9E3779B97F4A7C15) + own[each.codes]
-    return keys.view(np.int64) * np.all([each.codes >= 0 for each in columns], axis=0)
 
 
 @dataclass(frozen=True)

@@ -44,9 +44,10 @@ def indicators(values, levels):
 
 
 def ar1(rho, variance, series):
-    run = np.cumsum(np.append(0, series[1:] != series[:-1]))
-    lags = np.abs(np.subtract.outer(*[np.arange(len(series))] * 2))
-    return variance * rho**lags * np.equal.outer(run, run)
+    """Each row is one step of its series, wherever it lies among the others."""
+    same = np.equal.outer(series, series)
+    steps = np.tril(same).sum(axis=1)
+    return variance * rho ** np.abs(np.subtract.outer(steps, steps)) * same
 
 
 def table(rows=120, seed=0):

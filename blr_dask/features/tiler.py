@@ -35,6 +35,11 @@ class Tiler:
         """How many numbers a row takes."""
         return len(self.columns) + 2 * len(self._offsets)
 
+    def empty(self) -> Tile:
+        """A tile of no rows."""
+        index = np.empty((len(self._offsets), 0), np.uint32)
+        return Tile(self.size, self.columns, np.empty((len(self.columns), 0)), index, np.empty(index.shape))
+
     def __call__(self, encoded: Block, further: Sequence[Floats] = ()) -> Tile:
         """The rows' features, followed by the `further` columns."""
         rows = encoded.rows

@@ -3,20 +3,23 @@
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
 from blr_dask.arrays.block import Block, Floats
+from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.fitting.partition_statistics import PartitionStatistics, summed
 from blr_dask.fitting.structures.base import Structure
 from blr_dask.fitting.structures.dense import column_places, columns_tree
 from blr_dask.fitting.survey import Finder, Findings
-from blr_dask.noise.base import Edges, Whitened, Whitener
+from blr_dask.noise.base import Whitened, Whitener
+from blr_dask.noise.packed_tiles import TileBoundary
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
@@ -26,19 +29,20 @@ from blr_dask.storage.packing import digest
 
 UNWHITENED = "plain"
 _UNWHITENED_ROWS = 2**15  # of a longer block about this many are summed, which gives an effect's spread to 1%
+_BOUNDARY_COPIES = 6  # those that wait to be merged, and a merge's own
 
 
 @dataclass(frozen=True)
 class Accumulated:
-    """A run of partitions, summed up. `edges` are the rows that wait for a neighbour to be whitened."""
+    """A run of partitions, summed up. `boundary` has the rows that wait for a neighbour to be whitened."""
 
     sums: PartitionStatistics
     findings: Findings
-    edges: Edges | None = None
+    boundary: TileBoundary | None = None
 
     def __sizeof__(self) -> int:
         """Dask decides by this where to merge, and when a worker is short of memory."""
-        return 1000 + self.sums.nbytes
+        return 1000 + self.sums.nbytes + (self.boundary.rows.nbytes if self.boundary else 0)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Accumulation:
     whitener: Whitener = field(default_factory=Whitener)
     also_sum_unwhitened: bool = False
     generation: str | None = None
+    room: int | None = None  # the bytes of a worker
 
     def __call__(self, part: PartitionInput) -> Accumulated:
         counts = RowCounts()
@@ -70,7 +75,7 @@ class Accumulation:
             return block
 
         sums = self.summed(map(noted, self.pipeline.kept(part, counts, whitener.marked)), whitener)
-        return Accumulated(sums, replace(found, counts=counts), whitener.edges())
+        return Accumulated(sums, replace(found, counts=counts), self._held(whitener.boundary()))
 
     def summed(self, blocks: Iterable[Block], whitener: Whitener) -> PartitionStatistics:
         """The statistics of kept rows."""
@@ -107,16 +112,28 @@ class Accumulation:
 
     def merge(self, left: Accumulated, right: Accumulated) -> Accumulated:
         findings = left.findings + right.findings
-        if left.edges is None or right.edges is None:
+        if left.boundary is None or right.boundary is None:
             return Accumulated(left.sums + right.sums, findings)
-        edges, pieces = self.whitener.joined(left.edges, right.edges)
-        return Accumulated(left.sums + summed(pieces, self.structure) + right.sums, findings, edges)
+        boundary, pieces = self.whitener.joined(left.boundary, right.boundary)
+        return Accumulated(
+            left.sums + summed(pieces, self.structure) + right.sums, findings, self._held(boundary)
+        )
+
+    def _held(self, boundary: TileBoundary | None) -> TileBoundary | None:
+        """The same boundary, unless a worker has no room to merge it."""
+        if boundary and self.room and (needed := _BOUNDARY_COPIES * boundary.rows.nbytes) > self.room:
+            raise BlrError(
+                f"`ar1` noise follows at least {len(boundary.rows.keys):,} series at once, whose first and last "
+                f"rows need {format_bytes(needed)} on a worker that has {format_bytes(self.room)}. Use fewer "
+                "features, make time the last dimension of a grid, or raise `cluster.memory`."
+            )
+        return boundary
 
     def closed(self, whole: Accumulated) -> PartitionStatistics:
         """The statistics of the whole table, with the rows that waited at its ends."""
         return (
-            whole.sums + summed(self.whitener.closed(whole.edges), self.structure)
-            if whole.edges
+            whole.sums + summed(self.whitener.closed(whole.boundary), self.structure)
+            if whole.boundary
             else whole.sums
         )
 
@@ -134,25 +151,21 @@ class Accumulation:
         return digest([self._identity, keys, self.pipeline.identity(partition)]) if all(keys) else None
 
     def as_tree(self, result: Accumulated) -> Any:
-        edges = result.edges
-        if edges and len(edges["rows"]):
-            used = np.flatnonzero(edges["rows"].any(axis=0))
-            edges = edges | {"rows": edges["rows"][:, used], "columns": columns_tree(self.features, used)}
         return {
             "sums": result.sums.as_tree(self.features, self.structure),
             "findings": result.findings.as_tree(),
-            "edges": edges,
+            "boundary": result.boundary and result.boundary.as_tree(partial(columns_tree, self.features)),
         }
 
     def from_tree(self, tree: Any) -> Accumulated | None:
         sums = PartitionStatistics.from_tree(tree["sums"], self.features, len(self.targets), self.structure)
-        edges = tree["edges"]
-        if edges and "columns" in edges:
-            if (places := column_places(self.features, edges.pop("columns"))) is None:
+        boundary = None
+        if tree.get("boundary"):
+            like = Tiler(self.features, len(self.targets)).empty()
+            boundary = TileBoundary.from_tree(tree["boundary"], partial(column_places, self.features), like)
+            if boundary is None:
                 return None
-            rows = np.zeros((len(edges["rows"]), self.features.size + len(self.targets)))
-            rows[:, places], edges["rows"] = edges["rows"], rows
-        return Accumulated(sums, Findings.from_tree(tree["findings"]), edges) if sums else None
+        return Accumulated(sums, Findings.from_tree(tree["findings"]), boundary) if sums else None
 
 
 def _thinned(tile: Tile, one_in: int) -> Tile:

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from dask.utils import format_bytes
-
 from blr_dask.errors import BlrError
-from blr_dask.execution.memory import Limits
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted, Placement
 from blr_dask.fitting import preparation, staleness
@@ -17,11 +14,8 @@ from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
 from blr_dask.fitting.survey import Findings
 from blr_dask.fitting.training_rows import TrainingRows
-from blr_dask.noise import Ar1Noise
 from blr_dask.noise.base import MeanModel
 from blr_dask.storage.cache import StatisticsCache
-
-_COPIES_OF_ENDS = 10  # those that wait to be merged, and a merge's own
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,6 @@ def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: 
     if not earlier:
         training = training.suited_to(prepared.features)
     prepared.checked(training)
-    _refuse_many_series(training, prepared)
     passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.qr_reason)
     noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
     done, solution = passes.fit(
@@ -53,24 +46,6 @@ def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: 
     )
     fitted = assembled(training, prepared, noise_state, done, solution, passes.qr_reason)
     return Fit(fitted, done.rows_read)
-
-
-def _refuse_many_series(training: TrainingRows, prepared: Prepared) -> None:
-    """Along a grid, each run of partitions holds the first and the last row of every series that it meets."""
-    noise = training.source.spec.noise
-    table = training.source.table
-    if not isinstance(noise, Ar1Noise) or (axis := noise.axis(shape_of(table))) is None:
-        return
-    needed = (
-        _COPIES_OF_ENDS * 2 * 8 * axis.stride * (prepared.features.size + len(training.source.spec.target))
-    )
-    if needed > (room := Limits.here().worker):
-        raise BlrError(
-            f"`ar1` noise along {axis.name!r} follows {axis.stride:,} series at once, which with "
-            f"{prepared.features.size:,} features needs {format_bytes(needed)} on a worker that has "
-            f"{format_bytes(room)}. Use fewer features, make {axis.name!r} the last dimension, or raise "
-            "`cluster.memory`."
-        )
 
 
 def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:

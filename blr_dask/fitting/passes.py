@@ -80,8 +80,7 @@ class Passes:
             work = replace(work, generation=cache.generation if cache else None)
             found = reuse.reduced(label, work, rows.table, rows.pipeline.request, rows.partitions, cache)
             whole = found.result
-            warnings = whitener.warnings(whole.edges) if whole.edges else ()
-            done = Pass(work.closed(whole), whole.findings, found.rows_read, found.keys, warnings)
+            done = Pass(work.closed(whole), whole.findings, found.rows_read, found.keys)
         if not done.sums.statistics:
             raise NoRowsError(f"No rows are left to fit. {done.findings.counts.why_empty()}.")
         if not done.sums.is_finite:

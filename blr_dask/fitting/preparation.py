@@ -52,7 +52,14 @@ class Prepared:
         shifts = self.centres * self.features.intercept
         spec = training.source.spec
         structure = chosen_structure(spec, self.features, self.qr_reason is not None)
-        return Accumulation(self.features, spec.target, shifts, training.rows.pipeline, structure)
+        return Accumulation(
+            self.features,
+            spec.target,
+            shifts,
+            training.rows.pipeline,
+            structure,
+            room=Limits.here().worker,
+        )
 
     def checked(self, training: TrainingRows) -> Projection:
         """The memory that the fit will need. Refuses what cannot fit, and a prior of another size."""

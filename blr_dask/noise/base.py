@@ -9,13 +9,13 @@ import numpy as np
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.base import State, Term
 from blr_dask.features.map import FeatureMap
+from blr_dask.noise.packed_tiles import TileBoundary
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.spec import Spec
 from blr_dask.statistics.statistic import Statistic
 from blr_dask.statistics.tile import Tile
 
 Variances = Callable[[Block], Floats]  # the diagonal of C at a block's rows: (targets or 1, rows or 1)
-Edges = dict[str, Any]  # JSON values, and under "rows" an array of rows of [Φ | t]
 
 
 @dataclass(frozen=True)
@@ -45,28 +45,24 @@ class Whitener:
         return ""
 
     def marked(self, block: Block) -> Block:
-        """Sees each block before any row is dropped, and may number its series."""
+        """Sees each block before any row is dropped, so that it can count the steps of each series."""
         return block
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         """The block's tile, whitened, for each statistic."""
         yield Whitened(tile, block.folds)
 
-    def edges(self) -> Edges | None:
-        """What the partition's neighbours need from it, once it has been read."""
+    def boundary(self) -> TileBoundary | None:
+        """The rows that the partition's neighbours need from it, once it has been read."""
         return None
 
-    def joined(self, left: Edges, right: Edges) -> tuple[Edges, list[Whitened]]:
-        """The edges of two adjacent runs as one, and the rows that can now be whitened."""
+    def joined(self, left: TileBoundary, right: TileBoundary) -> tuple[TileBoundary, Iterator[Whitened]]:
+        """The boundary of two adjacent runs as one, and the rows that can now be whitened."""
         raise NotImplementedError
 
-    def closed(self, edges: Edges) -> list[Whitened]:
-        """The rows still waiting at the edges of the whole table."""
+    def closed(self, whole: TileBoundary) -> Iterator[Whitened]:
+        """The rows that still wait at the boundary of the whole table."""
         raise NotImplementedError
-
-    def warnings(self, edges: Edges) -> list[str]:
-        """What the edges of the whole table show to be amiss."""
-        return []
 
 
 @dataclass(frozen=True)

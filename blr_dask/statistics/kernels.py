@@ -130,13 +130,6 @@ class LevelKernel:
 def _divided(tile: Tile, layout: LevelLayout) -> tuple[Tile, Integers, Floats]:
     """The tile of the rest, and the lines and the values (slots, rows) of the levels' entries."""
     places = layout.places
-    if len(tile.columns) == tile.size:  # a row from the edge of a partition
-        used = np.flatnonzero((places < 0) & tile.dense.any(axis=1))
-        return (
-            Tile.of(tile.dense[layout.rest]),
-            np.repeat(~places[used, None], tile.rows, 1),
-            tile.dense[used],
-        )
     index = places[tile.index]
     is_own = index[:, 0] < 0
     sparse_rest = (index[~is_own].astype(np.uint32), tile.value[~is_own])

@@ -184,7 +184,7 @@ def test_rho_left_out_maximises_the_evidence(chunk_rows):
     close(model.posterior.weight_mean[0], dense(rho)["mean"])
 
 
-def test_a_dropped_row_of_another_series_still_restarts_it():
+def test_a_dropped_row_of_another_series_leaves_no_gap():
     data = table(6).assign(s=["a", "a", "b", "a", "a", "a"])
     data.loc[2, "t"] = np.nan
     sigma = np.delete(np.delete(ar1(0.9, 1, data.s.to_numpy()), 2, 0), 2, 1)

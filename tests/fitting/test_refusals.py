@@ -64,7 +64,7 @@ def spoilt(column, value):
         (table().rename(columns={"x": "xx"}), {}, "Did you mean 'xx'"),
         (table(), {"prior": {"kind": "normal", "covariance": np.eye(3)}}, "size 3, but the features have 1"),
         (table(), {"noise": {"kind": "blocks", "covariance": np.eye(119)}}, "119×119, but the table has 120"),
-        (table().assign(s=np.arange(120)), {"noise": {"kind": "ar1", "series": "s"}}, "Sort the table"),
+        (table().assign(s=np.arange(120)), {"noise": {"kind": "ar1", "series": "s"}}, "values repeat"),
         (
             table(),
             {"features": [{"kind": "polynomial", "columns": list("xzvs"), "degree": 40}]},

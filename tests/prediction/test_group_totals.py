@@ -2,24 +2,19 @@
 
 import numpy as np
 import pytest
-from scipy.linalg import toeplitz
 
 import blr_dask
 from blr_dask import BlrWarning
 from tests.fitting.test_groups import LINE, TREND, grid, panel
-from tests.oracles import close
+from tests.oracles import ar1, close
 
 
 def covariance(alone, rows, series=None):
     """Of new targets at one group's rows, in order."""
-    summary, size = alone.summary(), alone.predictive_covariance(rows).shape[1]
-    correlation = toeplitz(float(summary["noise"].get("rho", 0)) ** np.arange(size))
-    if series is not None:
-        runs = np.cumsum(np.diff(series, prepend=0) != 0)
-        correlation *= runs == runs[:, None]
-    return (
-        alone.predictive_covariance(rows)[0].values + summary["targets"]["t"]["noise_variance"] * correlation
-    )
+    summary = alone.summary()
+    series = np.zeros(len(rows)) if series is None else series.to_numpy()
+    noise = ar1(float(summary["noise"].get("rho", 0)), summary["targets"]["t"]["noise_variance"], series)
+    return alone.predictive_covariance(rows)[0].values + noise
 
 
 @pytest.mark.parametrize("noise", ["constant", "ar1", {"kind": "ar1", "series": "s"}])

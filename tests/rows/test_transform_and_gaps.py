@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import blr_dask
-from blr_dask import BlrError, BlrWarning
+from blr_dask import BlrError
 from tests.oracles import TERMS, close, table
 
 
@@ -37,12 +37,3 @@ def test_a_missing_input_is_kept_but_a_missing_target_or_weight_is_not():
     by_hand = data.assign(gap=data.z.isna(), z=data.z.fillna(0))
     expected = blr_dask.fit(by_hand, features=[{"kind": "linear", "columns": ["z", "gap"]}], **keys)
     close(model.predict(data).t_mean, expected.predict(by_hand).t_mean)
-
-
-@pytest.mark.parametrize("chunk_rows", [5, 1000])
-def test_a_panel_sorted_by_date_is_told_to_sort_by_series(chunk_rows):
-    panel = table(100).assign(s=np.arange(100) % 5)
-    keys = {"target": "t", "noise": {"kind": "ar1", "rho": 0.5, "series": "s"}, "chunk_rows": chunk_rows}
-    with pytest.warns(BlrWarning, match="Sort the table by series"):
-        blr_dask.fit(panel, **keys)
-    blr_dask.fit(panel.assign(s=np.arange(100) // 2), **keys)  # short series are no fault

@@ -16,8 +16,8 @@ from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.fitting.groups.census import GroupCensus
 from blr_dask.fitting.groups.layout import GroupLayout
 from blr_dask.fitting.survey import Finder, Findings
-from blr_dask.noise.lanes import Ends, Lanes
-from blr_dask.per import hashed
+from blr_dask.noise.boundary import BoundaryRows
+from blr_dask.noise.series import SeriesTracker
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
@@ -31,23 +31,25 @@ _USUAL_GAPS = 3  # lengths of gap between a cell's rows, where a few are missing
 
 @dataclass(frozen=True)
 class Shard:
-    """Some groups' statistic over a run of partitions and, under AR(1) noise, the `ends` of their lanes."""
+    """Some groups' statistic over a run of partitions and, under AR(1) noise, the `boundary` of their series."""
 
     statistic: GroupStatistic
-    ends: Ends | None
+    boundary: BoundaryRows | None
 
     def __sizeof__(self) -> int:
         """Dask decides by this where to merge, and when a worker is short of memory."""
-        return self.statistic.__sizeof__() + (2 * self.ends.firsts.nbytes if self.ends else 0)
+        return self.statistic.__sizeof__() + (self.boundary.nbytes if self.boundary else 0)
 
     def as_tree(self) -> dict[str, Any]:
         """As plain values."""
-        return {"statistic": vars(self.statistic), "ends": self.ends and vars(self.ends)}
+        return {"statistic": vars(self.statistic), "boundary": self.boundary and vars(self.boundary)}
 
     @staticmethod
     def from_tree(tree: dict[str, Any]) -> "Shard":
         """The inverse of `as_tree`."""
-        return Shard(GroupStatistic(**tree["statistic"]), tree["ends"] and Ends(**tree["ends"]))
+        return Shard(
+            GroupStatistic(**tree["statistic"]), tree["boundary"] and BoundaryRows(**tree["boundary"])
+        )
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class GroupAccumulation:
         finder = Finder(self.features.terms, self.features.states)
         noise = self.pipeline.noise
         layout = self.layout
-        lanes = Lanes() if noise.is_correlated else None
+        series = SeriesTracker(noise.ordering, layout.along, layout.keys) if noise.is_correlated else None
         sums = defaultdict[int, GroupAccumulator](self._empty)
 
         def mark(block: Block) -> Block:
@@ -96,17 +98,14 @@ class GroupAccumulation:
                         block.where(block.numbers[where] > 0) if where else block, layout.per
                     )
                 )
-            if lanes:
-                series = [block.levels[name] for name in noise.ordering]
-                lanes.mark(int(block.positions[0]), layout.lanes(block), hashed(series) if series else None)
-            return block
+            return series.marked(block) if series else block
 
         for block in self.pipeline.kept(part, counts, mark):
             if self.generation:
                 found += finder(block)
             for shard, keys, own, rows in self._tiles(block):
-                if lanes:
-                    sums[shard].add_pairs(keys, *lanes.pair(own.positions, rows))
+                if series:
+                    sums[shard].add_pairs(keys, *series.pair(own.positions, rows))
                 elif noise.whitens:
                     (variances,) = noise.variances({})(own)
                     sums[shard].add(keys, rows / np.sqrt(variances)[:, None], np.log(variances))
@@ -116,10 +115,10 @@ class GroupAccumulation:
         census = GroupCensus.joined(
             [GroupCensus.of_findings(replace(found, counts=counts), layout.per), *met]
         )
-        ends = self._divided(lanes.ends(self.size)) if lanes else {}
+        boundary = self._divided(series.boundary()) if series else {}
         return {
             CENSUS: census,
-            **{each: Shard(sums[each].statistic(), ends.get(each)) for each in self.shards},
+            **{each: Shard(sums[each].statistic(), boundary.get(each)) for each in self.shards},
         }
 
     def _empty(self) -> GroupAccumulator:
@@ -160,11 +159,11 @@ class GroupAccumulation:
             tile.full(), bounds, np.array([block.numbers[name] for name in self.targets]), self.target_shifts
         )
 
-    def _divided(self, ends: Ends) -> dict[int, Ends]:
+    def _divided(self, boundary: BoundaryRows) -> dict[int, BoundaryRows]:
         if self.layout.shards == 1:
-            return {0: ends}
-        shards = self.layout.shard_of(self.layout.owners(ends.keys))
-        return {shard: ends[shards == shard] for shard in self.shards}
+            return {0: boundary}
+        shards = self.layout.shard_of(boundary.groups)
+        return {shard: boundary[shards == shard] for shard in self.shards}
 
     def _refuse_beyond_room(self, held: int) -> None:
         if held > self.room:
@@ -177,19 +176,19 @@ class GroupAccumulation:
     def merged(self, parts: Sequence[Shard], is_whole: bool = False) -> Shard:
         """One shard of adjacent runs. If they are the whole table, the rows that still wait start their series."""
         sums = self._empty()
-        ends = None
+        boundary = None
         for part in parts:
             sums.merge(part.statistic)
             self._refuse_beyond_room(2 * sums.nbytes)
-            if ends and part.ends:
-                ends, lanes, pairs = ends.then(part.ends)
-                sums.add_pairs(self.layout.owners(lanes), *pairs)
+            if boundary and part.boundary:
+                boundary, groups, pairs = boundary.then(part.boundary)
+                sums.add_pairs(groups, *pairs)
             else:
-                ends = part.ends
-        if ends and is_whole:
-            lanes, pairs = ends.starts()
-            sums.add_pairs(self.layout.owners(lanes), *pairs)
-        return Shard(sums.statistic(), None if is_whole else ends)
+                boundary = part.boundary
+        if boundary and is_whole:
+            groups, pairs = boundary.starts()
+            sums.add_pairs(groups, *pairs)
+        return Shard(sums.statistic(), None if is_whole else boundary)
 
     def key(self, partition: Partition) -> str | None:
         """The name under which a partition's census is saved. It leaves out the levels, which a survey seeks."""
@@ -197,7 +196,7 @@ class GroupAccumulation:
             return None
         offset = partition[0].offset if self.layout.follows_offsets else None
         settings = [self.generation, self.features.identity(), self.layout.per, repr(self.layout.along)]
-        return digest(["groups", settings, keys, offset, self.pipeline.identity(partition)])
+        return digest(["groups and series", settings, keys, offset, self.pipeline.identity(partition)])
 
     @cached_property
     def identity(self) -> str:

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Integers
+from blr_dask.arrays.hashing import hashed
 from blr_dask.fitting.survey import Findings
-from blr_dask.per import hashed
 
 
 def _first_of_each(keys: Integers) -> Integers:

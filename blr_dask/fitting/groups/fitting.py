@@ -46,10 +46,6 @@ _DOUBTS = {
         "have precisions whose search stopped before it converged. Remove terms that repeat each other, or give "
         "a `normal` prior."
     ),
-    "scattered": (
-        "have few rows that follow one of the same series, so their noise is all but independent. Sort each "
-        "group's rows by series and then by time."
-    ),
     "wandering": (
         f"have a rho beyond ±{WANDERING}: their noise cannot be told from a random walk, so the intercept is all "
         "but undetermined. Use longer series, add what the features lack, or give `noise.rho`."
@@ -181,8 +177,6 @@ def _warnings(spec: ModelSpec, models: GroupModels, done: GroupPass) -> list[str
     if isinstance(spec.noise, Ar1Noise) and spec.noise.rho is None:
         remedy += f"; and for its rho one more, with two at most {LONGEST_GAP} steps apart"
         doubts["wandering"] = int(np.count_nonzero(np.abs(posteriors.rho) > WANDERING))
-    if not spec.noise.ordering:
-        del doubts["scattered"]
     lacking = np.flatnonzero(~posteriors.is_fitted)
     if len(lacking) == len(models):
         raise NoRowsError(

@@ -1,4 +1,4 @@
-"""How a source's rows fall into groups, into the lanes of AR(1) series, and into shards."""
+"""How a source's rows fall into groups and into shards."""
 
 import math
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from dask.utils import format_bytes
 
 from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Block, Integers
+from blr_dask.arrays.hashing import hashed
 from blr_dask.errors import BlrError, listing
 from blr_dask.execution.memory import Limits
 from blr_dask.fitting.training_rows import Source
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise
 from blr_dask.noise.base import Shape
-from blr_dask.per import hashed
 from blr_dask.sources import Table
 
 MOST_FEATURES = 300
@@ -30,7 +30,7 @@ _MOST_ROWS = 2**25
 class GroupLayout:
     """If `per` names dimensions of a grid, `cells` has their lengths, in the grid's order, and keys count cells.
 
-    Otherwise keys are hashes. A lane is a line of the grid `along` an axis, or else a group.
+    Otherwise keys are hashes. AR(1) noise on a grid runs `along` an axis.
     """
 
     per: tuple[str, ...]
@@ -114,17 +114,6 @@ class GroupLayout:
         return (
             self._cells(block.positions) if self.cells else hashed([block.levels[name] for name in self.per])
         )
-
-    def lanes(self, block: Block) -> Integers:
-        """The key of each row's lane."""
-        return self.along.lines(block.positions) if self.along else self.keys(block)
-
-    def owners(self, lanes: Integers) -> Integers:
-        """The key of each lane's group."""
-        if self.along is None:
-            return lanes
-        outer, inner = np.divmod(lanes, self.along.stride)
-        return self._cells(outer * self.along.stride * self.sizes[self.along.name] + inner)
 
     def _cells(self, positions: Integers) -> Integers:
         if len(others := [name for name in self.sizes if name not in self.cells]) == 1:

@@ -70,7 +70,7 @@ def _merge(steps: _Steps, key: str | None, strand: int, *parts: Any) -> GroupCen
 
 def _close(steps: _Steps, shard: Shard) -> list[GroupStatistic]:
     """The shard's final statistic, in pieces to solve."""
-    whole = (steps.work.merged([shard], is_whole=True) if shard.ends else shard).statistic
+    whole = (steps.work.merged([shard], is_whole=True) if shard.boundary else shard).statistic
     if not whole.is_finite:
         raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
     step = max(-(-len(whole.keys) // _SOLVES), _FEWEST_GROUPS)

@@ -4,6 +4,7 @@ R is the noise's correlation, and a is a row's weight times its noise deviation.
 targets): order k meets the elementwise power k + 1 of R, which the series for a lognormal's covariance needs.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +12,12 @@ import pandas as pd
 from scipy import sparse
 from scipy.linalg import lapack
 
-from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Floats, Integers
+from blr_dask.noise.boundary import BoundaryRows
 from blr_dask.prediction.totals.keyed import KeyedSums, is_first
 
 _MOST_VALUES = 2**22  # in one product with a block's correlation
+_NEGLIGIBLE = 1e-20  # a correlation
 
 
 def within_blocks(covariance: Floats, groups: Integers, positions: Integers, amplitudes: Floats) -> KeyedSums:
@@ -65,24 +67,26 @@ class Chains:
     def __getitem__(self, chosen: np.ndarray) -> "Chains":
         return Chains(**{name: values[chosen] for name, values in vars(self).items()})
 
-    def then(self, later: "Chains", series_before: int = 0) -> "Chains":
-        """These and some later ones, whose series are numbered from `series_before` on."""
-        later = replace(later, keys=later.keys + np.array([0, series_before]))
-        return Chains(**{name: np.concatenate([own, vars(later)[name]]) for name, own in vars(self).items()})
+    @staticmethod
+    def joined(parts: Sequence["Chains"]) -> "Chains":
+        """The stretches of all the parts."""
+        return Chains(
+            **{name: np.concatenate([vars(each)[name] for each in parts]) for name in vars(parts[0])}
+        )
 
-    def delayed(self, series: Integers, steps: Integers) -> "Chains":
-        """With each of these series, which include its own, so many steps later."""
-        delays = steps[pd.Index(series).get_indexer(self.keys[:, 1])]
+    def _lengths(self, series: BoundaryRows) -> Integers:
+        """The steps that each stretch's series takes in a run of rows, none of which was paired."""
+        return np.append(series.trails, 0)[pd.Index(series.keys).get_indexer(self.keys[:, 1])]
+
+    def after(self, earlier: BoundaryRows) -> "Chains":
+        """With steps that count from the start of an earlier run of rows."""
+        delays = self._lengths(earlier)
         return replace(self, firsts=self.firsts + delays, lasts=self.lasts + delays)
 
-    def at_ends(self, last_series: int) -> "Chains":
-        """Those that rows elsewhere can reach: of the first series, and of the last."""
-        return self[np.isin(self.keys[:, 1], [0, last_series])]
-
-    def at_grid_ends(self, axis: Axis) -> "Chains":
-        """The same on a grid: those at the first and the last place in the dimensions before the axis."""
-        places = self.keys[:, 1] // axis.stride
-        return self[(places == places.min(initial=2**62)) | (places == places.max(initial=0))]
+    def reachable(self, series: BoundaryRows, rho: float) -> "Chains":
+        """Those that rows outside their own run can be correlated with, beyond rounding, at this rho or less."""
+        distances = np.minimum(self.firsts, self._lengths(series) - self.lasts + 1)
+        return self[rho**distances > _NEGLIGIBLE]
 
     def linked(self) -> tuple["Chains", KeyedSums]:
         """One stretch for each key, and the sum for each group and target over the pairs that this joins."""

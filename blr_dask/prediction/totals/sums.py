@@ -2,9 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +17,7 @@ from blr_dask.features.novelty import novelties
 from blr_dask.fitted import Fitted
 from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.noise.ar1 import axis_of
-from blr_dask.per import hashed
+from blr_dask.noise.boundary import BoundaryRows
 from blr_dask.prediction.distribution import Distribution
 from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.losses import BATCH_ROWS
@@ -29,14 +27,14 @@ from blr_dask.prediction.settings import TotalSettings
 from blr_dask.prediction.totals.correlation import Chains, within_blocks
 from blr_dask.prediction.totals.groups import Groups, total_request
 from blr_dask.prediction.totals.keyed import KeyedSums
-from blr_dask.prediction.totals.shares import ORDERS, Shares, linear_shares, lognormal_shares
+from blr_dask.prediction.totals.shares import Shares, linear_shares, lognormal_shares
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import regrouped
 from blr_dask.sources import Table
 
 if TYPE_CHECKING:
-    from blr_dask.noise.lanes import Ends, Lanes
+    from blr_dask.noise.series import SeriesTracker
 
 MOST_FEATURE_SUMS = 50_000_000
 
@@ -66,10 +64,9 @@ class _Sums:
     """By group: `counts` of rows and weights, the `moments` that add over rows, and cᵀΣe·c in `noise`.
 
     `known` has u, the weighted sum of features, for all targets or for each. `novel` has the same for each
-    set of new weights. Under AR(1) noise, `chains` can still meet other rows; `labels` name the first and the
-    last series, between which there are so many `changes`.
+    set of new weights. With `per`, a group has a u for each model of its rows.
 
-    With `per`, a group has a u for each model of its rows. On a table, each model's series is one of the `lanes`.
+    Under AR(1) noise, `chains` can still meet other rows, and `series` counts the steps of each series.
     """
 
     counts: KeyedSums
@@ -78,10 +75,8 @@ class _Sums:
     known: Sequence[KeyedSums]
     novel: Sequence[KeyedSums]
     outcome: Outcome
-    chains: Chains | None
-    labels: Sequence[str] = ()
-    changes: int = 0
-    lanes: "Ends | None" = None
+    chains: Chains | None = None
+    series: BoundaryRows | None = None
 
 
 class _Adder:
@@ -98,84 +93,68 @@ class _Adder:
         self._noise = fitted.spec.noise
         self._lognormal = Distribution(fitted) if fitted.spec.transform and not of_residuals else None
         self._models = fitted.groups
-        self._rho = fitted.noise_state.get("figures", {}).get("rho")
+        rho = (
+            fitted.groups.posteriors.rho
+            if fitted.groups
+            else fitted.noise_state.get("figures", {}).get("rho", 0)
+        )
+        self._rhos = _finite(np.atleast_1d(rho))  # for each model
         # As in a map's mean: no two rows of a total have the same model, so their variances add.
         self._are_apart = bool(self._models) and set(rows.table.sizes) <= {*settings.by, *fitted.spec.per}
-        self._marker = None
+        self._is_serial = isinstance(self._noise, Ar1Noise) and not self._are_apart
         self._axis = None
-        self._has_lanes = False
-        if isinstance(self._noise, Ar1Noise) and not self._are_apart:
-            if fitted_axis := axis_of(fitted.noise_state):
-                self._axis = _series_axis(fitted_axis.name, rows.table, settings)
-            elif self._models:
-                self._has_lanes = True
-            else:
-                self._marker = self._noise.whitener(fitted.noise_state)
+        if self._is_serial and (fitted_axis := axis_of(fitted.noise_state)):
+            self._axis = _series_axis(fitted_axis.name, rows.table, settings)
+            self._is_serial = self._axis is not None
 
     def __call__(self, part: PartitionInput) -> _Sums:
-        marker = deepcopy(self._marker)
-        mark = marker.marked if marker else lambda block: block
-        if self._has_lanes:
-            from blr_dask.noise.lanes import Lanes  # which loads the compiler
-
-            mark = partial(self._clocked, lanes := Lanes())
+        tracker = self._tracker() if self._is_serial else None
+        mark = tracker.marked if tracker else lambda block: block
         if self._of_residuals:
             blocks = self._pipeline.kept(part, RowCounts(), mark)
         else:
             blocks = map(mark, regrouped(self._pipeline.checked(part), self._noise.stride))
-        sums = None
+        sums = self._empty()
+        chains = []
         for block in blocks:
             for batch in self._batches(block):
-                own = self._of_batch(batch)
-                sums = own if sums is None else self._added(sums, own, 0)
-                if sums.chains and marker and batch.series is not None:
-                    sums = replace(sums, chains=sums.chains.at_ends(int(batch.series[-1])))
-                elif sums.chains and self._axis:
-                    sums = replace(sums, chains=sums.chains.at_grid_ends(self._axis))
-        if self._has_lanes:
-            return replace(sums or self._empty(), lanes=lanes.ends(0))
-        edges = (marker and marker.edges()) or {"labels": (), "changes": 0}
-        return replace(sums or self._empty(), labels=edges["labels"], changes=edges["changes"])
+                own = self._of_batch(batch, tracker)
+                sums = self._added(sums, own)
+                chains.append(own.chains)
+        return self._linked(sums, chains, tracker.boundary()) if tracker else sums
 
-    def _clocked(self, lanes: "Lanes", block: Block) -> Block:
-        """With each row's step among the rows of its own model, in `series`."""
-        assert self._models
-        series = [block.levels[name] for name in self._noise.ordering]
-        lanes.mark(int(block.positions[0]), self._models.places(block), hashed(series) if series else None)
-        return replace(block, series=lanes.clocks)
+    def _tracker(self) -> "SeriesTracker":
+        from blr_dask.noise.series import SeriesTracker  # which loads the compiler
+
+        group_of = self._models.places if self._models and not self._axis else None
+        return SeriesTracker(self._noise.ordering, self._axis, group_of)
 
     def merge(self, left: _Sums, right: _Sums) -> _Sums:
         """The sums of two adjacent runs of rows."""
-        if left.lanes and right.lanes and right.chains:
-            later = right.chains.delayed(right.lanes.keys, left.lanes.delays(right.lanes))
-            sums = self._added(left, replace(right, chains=later), 0)
-            return replace(sums, lanes=left.lanes.then(right.lanes)[0])
-        has_changed = bool(left.labels and right.labels and left.labels[-1] != right.labels[0])
-        before = left.changes + has_changed
-        labels = [*left.labels, *right.labels]
-        sums = self._added(left, right, before)
-        changes = before + right.changes
-        chains = sums.chains and (
-            sums.chains.at_grid_ends(self._axis) if self._axis else sums.chains.at_ends(changes)
-        )
-        return replace(sums, chains=chains, labels=labels[:1] + labels[-1:], changes=changes)
+        sums = self._added(left, right)
+        if not (left.series and right.series):
+            return sums
+        chains = [left.chains, right.chains and right.chains.after(left.series)]
+        return self._linked(sums, chains, left.series.then(right.series)[0])
 
-    def _added(self, left: _Sums, right: _Sums, series_before: int) -> _Sums:
-        noise = left.noise + right.noise
-        chains = None
-        if left.chains and right.chains:
-            chains, shared = left.chains.then(right.chains, series_before).linked()
-            noise += shared
+    def _linked(self, sums: _Sums, parts: Sequence[Chains | None], series: BoundaryRows) -> _Sums:
+        """With the AR(1) covariance between the chains of one run of rows."""
+        if not any(parts):
+            return replace(sums, series=series)
+        chains, shared = Chains.joined([each for each in parts if each]).linked()
+        chains = chains.reachable(series, np.abs(self._rhos).max())
+        return replace(sums, noise=sums.noise + shared, chains=chains, series=series)
+
+    def _added(self, left: _Sums, right: _Sums) -> _Sums:
         known = [a + b for a, b in zip(left.known, right.known, strict=True)]
         _refuse_large(known)
         return _Sums(
             counts=left.counts + right.counts,
             moments=left.moments + right.moments,
-            noise=noise,
+            noise=left.noise + right.noise,
             known=known,
             novel=[a + b for a, b in zip(left.novel, right.novel, strict=True)],
             outcome=left.outcome + right.outcome,
-            chains=chains,
         )
 
     def _batches(self, block: Block) -> Iterator[Block]:
@@ -188,11 +167,8 @@ class _Adder:
     def _empty(self) -> _Sums:
         targets = len(self._scorer.targets)
         features = self._scorer.features
-        copies, orders = (targets, ORDERS) if self._lognormal else (1, 1)
+        copies = targets if self._lognormal else 1
         keys = np.empty((0, 2), np.int64)
-        steps = np.empty(0, int)
-        amplitudes = np.empty((0, orders, targets))
-        chains = Chains.of(steps, steps, steps, np.empty(0), amplitudes)
         sums = sparse.csr_array((0, features.size))
         return _Sums(
             counts=KeyedSums(keys[:, :1], np.empty((0, 3))),
@@ -201,10 +177,9 @@ class _Adder:
             known=[KeyedSums(keys if self._models else keys[:, :1], sums)] * copies,
             novel=[KeyedSums(keys, sparse.csr_array((0, features.size - features.intercept)))] * copies,
             outcome=Outcome(),
-            chains=chains if self._marker or self._axis or self._has_lanes else None,
         )
 
-    def _of_batch(self, block: Block) -> _Sums:
+    def _of_batch(self, block: Block, tracker: "SeriesTracker | None") -> _Sums:
         if (
             self._models
             and not (block := replace(block.where(~self._models.masks(block)), notes=block.notes)).rows
@@ -232,7 +207,7 @@ class _Adder:
                 shares.known**2 * scores.model_variance if self._are_apart else np.zeros(scores.mean.shape)
             )
             moments = np.vstack([shares.value, shares.value**2, weights**2 * scores.variance, apart])
-        noise, chains = self._noise_sums(block, groups, shares.noise)
+        noise, chains = self._noise_sums(block, groups, shares.noise, tracker)
         known, novel = self._feature_sums(block, groups, shares)
         lacking = np.isnan(weights) | ~self._scorer.is_complete(block)
         return _Sums(
@@ -245,33 +220,22 @@ class _Adder:
             chains=chains,
         )
 
-    def _noise_sums(self, block: Block, groups: Integers, noise: Floats) -> tuple[KeyedSums, Chains | None]:
+    def _noise_sums(
+        self, block: Block, groups: Integers, noise: Floats, tracker: "SeriesTracker | None"
+    ) -> tuple[KeyedSums, Chains | None]:
         with np.errstate(over="ignore"):
             own = KeyedSums.of(groups, (noise**2).sum(axis=0).T)
         amplitudes = _finite(noise).transpose(2, 0, 1)
         if isinstance(self._noise, BlockNoise):
             return own + within_blocks(self._noise.covariance, groups, block.positions, amplitudes), None
-        if not (self._marker or self._axis or self._has_lanes):
+        if tracker is None:
             return own, None
-        chains, shared = self._chains(block, groups, amplitudes).linked()
-        return own + shared, chains
-
-    def _chains(self, block: Block, groups: Integers, amplitudes: Floats) -> Chains:
-        if self._models:
-            places = self._models.places(block)
-            rhos = _finite(self._models.posteriors.rho[places])
-        else:
-            rhos = np.full(block.rows, self._rho)
-        if axis := self._axis:
-            return Chains.of(
-                groups, axis.lines(block.positions), axis.steps(block.positions), rhos, amplitudes
-            )
-        assert block.series is not None
-        series, steps = (places, block.series) if self._models else (block.series, block.positions)
-        chains = Chains.of(groups, series, steps, rhos, amplitudes)
+        places = self._models.places(block) if self._models else np.zeros(block.rows, int)
+        rows = Chains.of(groups, *tracker.located(block.positions), self._rhos[places], amplitudes)
         for name in self._noise.ordering:  # a row without a series is in none
-            chains = chains[block.levels[name].codes >= 0]
-        return chains
+            rows = rows[block.levels[name].codes >= 0]
+        chains, shared = rows.linked()
+        return own + shared, chains
 
     def _feature_sums(
         self, block: Block, groups: Integers, shares: Shares

@@ -157,7 +157,6 @@ class GroupSolver:
         posteriors.rows[:] = statistic.rows
         doubts = {
             "exact": np.any([each.is_exact for each in batches], axis=0),
-            "scattered": 2 * statistic.pairs()[groups] < statistic.rows[groups] - 1,
             "dependent": (batches[0].rank < self._features) & self._is_flat,
             "unsettled": np.any([each.unsettled for each in tuned if each.unsettled is not None], axis=0),
         }
