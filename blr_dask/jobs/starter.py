@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,24 @@ import pandas as pd
 import yaml
 
 from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.auto.clock import TimeColumn, find_time_column, is_named_for_time
 from blr_dask.auto.columns import IDENTIFIER, Inputs, are_bounds, unfit
 from blr_dask.errors import BlrError
 from blr_dask.locations import absolute, redact
+from blr_dask.sources.grid.file import GridFile
 from blr_dask.sources.opening import open_table
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.sampling import sample
 from blr_dask.sources.schema import folded
 from blr_dask.sources.table import Request
+from blr_dask.times import MEAN_MONTH
 
 _FEWEST_ROWS_TO_HOLD_OUT = 50
 _FEW_ROWS = 5000  # a tenth of fewer might not be enough to calibrate the intervals
-_FEWEST_TIMES = 5
+_MOST_KEYS = 12
+_ROWS_TO_TRY = 5000
 _SKEWED = 1.5
 _NUMBER_OR_DATE = re.compile(r"[-+$€£]?\d[\d.,/: -]*%?")
-_TIME = re.compile(r"time|timestamp|date|year|epoch|period", re.IGNORECASE)
-_TIME_IF_SORTED = re.compile(r"t|(time.?)?step|(second|minute|hour|day|week|month|quarter)s?", re.IGNORECASE)
-_BIRTH = re.compile(r"birth|(^|[\W_])(born|dob)($|[\W_])", re.IGNORECASE)
 _ROW_NUMBER = "it numbers the rows"
 
 
@@ -42,37 +44,19 @@ def _scalar(value: Any) -> str:
     return yaml.safe_dump(value, default_style='"', width=2**30, allow_unicode=True).strip()
 
 
-def _falls(values: Floats) -> float:
-    """The share of rows whose value is below that of the row before."""
-    return float(np.mean(np.diff(values) < 0))
-
-
-def _is_time(name: str, kind: str, values: Floats) -> bool:
-    """Dates, or numbers that are named for time and run with the rows, as they do within a panel's units."""
-    if not np.isfinite(values).all() or len(np.unique(values)) < _FEWEST_TIMES:
-        return False
-    if kind == "date":
-        return not _BIRTH.search(name)
-    if _TIME.fullmatch(name):
-        return _falls(values) <= 1 / _FEWEST_TIMES
-    return bool(_TIME_IF_SORTED.fullmatch(name)) and _falls(values) == 0
-
-
-def _time_column(inputs: Inputs, rows: Block) -> str | None:
-    """Dates before numbers, and then the column that best follows the order of the rows."""
-    times = [name for name in inputs.numbers if _is_time(name, inputs.kinds[name], rows.numbers[name])]
-    return min(
-        times, key=lambda name: (inputs.kinds[name] != "date", _falls(rows.numbers[name])), default=None
-    )
-
-
-def _last_span(times: Floats, are_dates: bool, share: float) -> str:
+def _last_span(time: TimeColumn, share: float) -> str:
     """A round span at the end that holds about this share of the rows, and never them all."""
+    times = time.values[~np.isnan(time.values)]
+    middle, late = np.quantile(times, [0.5, 0.99], method="lower")
+    times = times[times <= late + (late - middle) / 2]  # a stray date is no part of the span
     distinct = np.unique(times)
     cut = min(np.quantile(times, 1 - share, method="lower"), distinct[-2])
     span = float(distinct[-1] - cut)
     whole = float(distinct[-1] - distinct[0])
-    units = (("D", 1), ("h", 24), ("min", 1440), ("s", 86_400), ("ms", 86_400_000)) if are_dates else ()
+    if time.is_date and np.diff(distinct).min() > 27.9:
+        months = round(span / MEAN_MONTH)
+        return f"{months}M" if months % 12 else f"{months // 12}Y"
+    units = (("D", 1), ("h", 24), ("min", 1440), ("s", 86_400), ("ms", 86_400_000)) if time.is_date else ()
     for unit, count in units:
         rounded = math.ceil(span * count - 1e-4)
         if span * count >= 1 - 1e-4 and rounded / count < whole:
@@ -80,11 +64,23 @@ def _last_span(times: Floats, are_dates: bool, share: float) -> str:
     return np.format_float_positional(span, precision=6, fractional=False, trim="-")
 
 
-def _holdout(time: str | None, kinds: Mapping[str, str], rows: Block, count: int) -> Iterator[str]:
+def _time_name(time: TimeColumn, taken: Collection[str]) -> str:
+    """The clock's column, or a free name for it if it must be derived."""
+    if time.expression is None:
+        return time.columns[0]
+    name = "date"
+    while name in map(folded, taken):
+        name += "_"
+    return name
+
+
+def _holdout(time: TimeColumn | None, name: str | None, count: int) -> Iterator[str]:
     share = 0.2 if count < _FEW_ROWS else 0.1
     if time:
-        span = _last_span(rows.numbers[time], kinds[time] == "date", share)
-        line = f"holdout: {{by: {_scalar(time)}, last: {span}, rejoin: true}}"
+        if time.expression:
+            yield f"derive: {{{name}: {_scalar(time.expression)}}}"
+        span = _last_span(time, share)
+        line = f"holdout: {{by: {_scalar(name)}, last: {span}, rejoin: true}}"
         line += "  # measure the model on the latest rows, then publish it with them"
     else:
         line = f"holdout: {share}  # the share of rows kept back to measure the model"
@@ -115,7 +111,7 @@ def _misread(levels: Levels) -> str | None:
 
 
 def _numbers_rows(name: str, kind: str, values: Floats) -> bool:
-    if kind != "number" or _TIME.fullmatch(name) or _TIME_IF_SORTED.fullmatch(name):
+    if kind != "number" or is_named_for_time(name):
         return False
     return len(values) > 1 and len(np.unique(values)) == len(values) and np.mean(np.diff(values) == 1) > 0.9
 
@@ -144,6 +140,25 @@ def _features(excluded: Mapping[str, str], unsearched: Mapping[str, str]) -> Ite
             yield f"# The search will leave out {_scalar(name)} ({reason})."
 
 
+def _series_columns(time: TimeColumn, inputs: Inputs, rows: Block) -> tuple[str, ...]:
+    """The fewest columns, two at most, that tell apart the rows of one time. None if there are no such columns."""
+    columns = {name: rows.levels[name].codes for name in inputs.levels}
+    for name in inputs.numbers:
+        if name not in (*columns, *time.columns) and inputs.kinds[name] == "number":
+            values = rows.numbers[name]
+            if (values % 1 == 0).all() and len(np.unique(values)) <= len(values) / 4:
+                columns[name] = values
+    names = list(columns)[:_MOST_KEYS]
+    keys = pd.DataFrame({place: columns[name] for place, name in enumerate(names)} | {-1: time.values})
+    for places in chain.from_iterable(combinations(range(len(names)), count) for count in range(3)):
+        if (
+            not keys[:_ROWS_TO_TRY].duplicated([-1, *places]).any()
+            and not keys.duplicated([-1, *places]).any()
+        ):
+            return tuple(names[place] for place in places)
+    return ()
+
+
 def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions = DEFAULTS) -> str:
     """The text of a commented job file. Its source is absolute, so it can be saved anywhere."""
     targets = [target] if isinstance(target, str) else list(target)
@@ -166,13 +181,15 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
 
     unsearched = {name: reason for name in kinds if (reason := unfit(name, inputs, rows))}
     excluded = _excluded(inputs, rows, unsearched)
-    time = _time_column(inputs, rows)
-    keys = [
-        name
-        for name in kinds
-        if name == time or (unsearched | excluded).get(name) in (IDENTIFIER, _ROW_NUMBER)
-    ]
+    time = find_time_column(inputs, rows)
+    time_name = time and _time_name(time, table.kinds)
+    of_time = (*time.columns, *_series_columns(time, inputs, rows)) if time else ()
+    if time and time.expression and len(time.columns) == 1:
+        excluded[time.columns[0]] = f"the derived column {time_name} takes its place"
+    reasons = unsearched | excluded
+    keys = [name for name in kinds if name in of_time or reasons.get(name) in (IDENTIFIER, _ROW_NUMBER)]
     keep = [name for name in keys if name not in (*table.row_coordinates, *table.grid_coordinates)]
+    is_gridded = isinstance(table.files[0], GridFile)
     is_single = isinstance(source, str | os.PathLike)
     where = _scalar(redact(absolute(source)) if is_single else [redact(absolute(each)) for each in source])
     settings = options.model_dump(exclude_defaults=True)
@@ -186,13 +203,14 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
         "",
         *_features(excluded, unsearched),
         "",
-        *_holdout(time, kinds, rows, count),
+        *_holdout(time, time_name, count),
         "",
         "model: out/model  # relative paths start at this file",
         "predict:",
         f"  source: {where}  # or new rows with the same columns",
-        "  output: out/predictions.zarr",
+        f"  output: out/predictions.{'zarr' if is_gridded else 'parquet'}",
         "  interval: 0.9",
+        "  # rows: new  # keeps earlier predictions as they were made, and predicts only the rows that arrive",
         *([f"  keep: {_scalar(keep)}  # copied to the output"] if keep else []),
     ]
     return "\n".join(lines) + "\n"

@@ -62,7 +62,7 @@ def test_the_readme():
     size, store = random.uniform(1, 5, 6000), random.choice(["north", "south"], 6000)
     price = size**2 + 3 * (store == "north") + random.normal(0, 1, 6000)
     pd.DataFrame({"size": size, "store": store, "price": price}).to_csv("sales.csv", index=False)
-    for predictions in (follow("README.md")["predictions"], xr.open_zarr("out/predictions.zarr")):
+    for predictions in (follow("README.md")["predictions"], pd.read_parquet("out/predictions.parquet")):
         assert np.std(predictions.price_mean.values - price) == pytest.approx(1, abs=0.05)
 
 

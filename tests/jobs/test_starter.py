@@ -4,6 +4,7 @@ import pytest
 import xarray as xr
 import yaml
 
+import blr_dask
 from blr_dask.errors import BlrError
 from blr_dask.jobs.job import Job
 from blr_dask.jobs.starter import starter_job
@@ -41,7 +42,7 @@ def test_the_job_searches_all_but_row_numbers_and_names_stay_text(tmp_path, name
         "model": "out/model",
         "predict": {
             "source": str(tmp_path / name),
-            "output": "out/predictions.zarr",
+            "output": "out/predictions.parquet",
             "interval": 0.9,
             "keep": ["number", "customer"],
         },
@@ -81,6 +82,9 @@ def job_for(frame, tmp_path):
     [
         ("sold", pd.date_range("2020-01-01", periods=ROWS), "120D"),
         ("sold", RANDOM.permutation(pd.date_range("2020-01-01", periods=ROWS, freq="min")), "2h"),
+        ("sold", np.repeat(pd.date_range("2020-01-01", periods=30, freq="MS"), 20), "6M"),
+        ("sold", pd.date_range("2020-01-01", periods=ROWS - 1).insert(7, "2042-01-01"), "120D"),
+        ("week_no", np.arange(ROWS) // 10, 12),
         ("time", np.arange(ROWS), 120),
         ("year", np.tile(np.arange(2000, 2020), 30), 4),
     ],
@@ -92,9 +96,49 @@ def test_a_time_column_gives_a_holdout_of_the_latest_rows(tmp_path, name, times,
     assert job["features"] == "auto" and job["predict"]["keep"] == [name]
 
 
-def test_an_hour_of_the_day_is_no_time_column(tmp_path):
-    job, _ = job_for(pd.DataFrame({"hour": np.arange(ROWS) % 24, "y": FRAME["size"]}), tmp_path)
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("hour", np.arange(ROWS) % 24),
+        (
+            "time",
+            np.where(np.arange(ROWS) % 50, 1.0, RANDOM.uniform(size=ROWS)),
+        ),  # the share of a year observed
+        ("time", RANDOM.exponential(size=ROWS)),
+        ("year", RANDOM.integers(1950, 2000, ROWS)),  # in which a house was built
+        ("closed", pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(ROWS).clip(max=20), "D")),
+    ],
+)
+def test_a_name_or_a_type_does_not_make_a_clock(tmp_path, name, values):
+    job, _ = job_for(pd.DataFrame({name: values, "y": FRAME["size"]}), tmp_path)
     assert job["holdout"] == 0.2
+
+
+DAYS = pd.date_range("2020-01-01", periods=ROWS)
+
+
+@pytest.mark.parametrize(
+    ("columns", "held_out"),
+    [
+        ({"Year": DAYS.year, "Month": DAYS.month, "Day": DAYS.day}, 120),
+        ({"year": DAYS.year, "month": DAYS.month}, 114),
+        ({"sold": DAYS.strftime("%Y-%m-%d")}, 120),
+        ({"sold": DAYS.strftime("%Y-%m-%d 09:30:00")}, 120),
+        ({"key": DAYS.strftime("%Y%m%d").astype(int)}, 120),
+        ({"created_at": (DAYS - pd.Timestamp(0)).total_seconds()}, 120),
+    ],
+)
+def test_a_date_in_disguise_is_derived(tmp_path, columns, held_out):
+    job, _ = job_for(pd.DataFrame({**columns, "y": FRAME["size"]}), tmp_path)
+    model = blr_dask.fit(job["source"], target="y", derive=job["derive"], holdout=job["holdout"])
+    assert job["holdout"]["by"] == "date" and model.summary()["rows_held_out"] == held_out
+    assert job["predict"]["keep"] == list(columns)
+
+
+def test_the_output_keeps_the_columns_that_identify_a_row(tmp_path):
+    frame = pd.MultiIndex.from_product([DAYS[:50], range(4), list("abc")], names=["day", "store", "item"])
+    job, _ = job_for(frame.to_frame(index=False).assign(promoted=FRAME["no"], y=FRAME["size"]), tmp_path)
+    assert job["predict"]["keep"] == ["day", "store", "item"]
 
 
 @pytest.mark.parametrize(
