@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from filelock import FileLock, Timeout
 
 from blr_dask.errors import BlrError
 from blr_dask.locations import filesystem, is_url, redact
+from blr_dask.sources.storage import retried
 from blr_dask.storage import files
 from blr_dask.storage.records import (
     DamagedError,
@@ -95,6 +97,22 @@ def _is_live(location: str) -> bool:
         return False
 
 
+def _http_status(error: OSError) -> int | None:
+    """The status of the response that s3fs turned into this error."""
+    response = getattr(error.__cause__, "response", None) or {}
+    return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+
+
+def _create_if_absent(location: str, data: bytes) -> None:
+    """Write an object unless it exists. While another such write is under way, S3 answers with a conflict."""
+    store, path = filesystem(location)
+    try:
+        store.pipe_file(path, data, mode="create")
+    except OSError as error:
+        if not isinstance(error, FileExistsError) and _http_status(error) != HTTPStatus.PRECONDITION_FAILED:
+            raise
+
+
 class _Lease:
     """Leases are numbered, and created only if absent, so that of two runs taking over just one succeeds."""
 
@@ -107,12 +125,14 @@ class _Lease:
         self.token = uuid.uuid4().hex
         self.name = f"{int(earlier[-1]) + 1 if earlier else 1:09d}"
         self.location = f"{folder}/{self.name}"
-        store, path = filesystem(self.location)
         record = self._record(LEASE_SECONDS)
-        with suppress(FileExistsError):  # it may be ours all the same, if the driver sent the request twice
-            store.pipe_file(path, encode_record(record), mode="create")
+        try:
+            retried(folder, _create_if_absent, self.location, encode_record(record))
+        except OSError as error:
+            if _http_status(error) != HTTPStatus.CONFLICT:
+                raise
         self.until = record["until"]
-        if not self._is_held():
+        if not self._is_held():  # a write that seemed to fail may have arrived, so its content decides
             raise busy
         files.remove_within(folder, earlier)
 

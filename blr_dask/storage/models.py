@@ -22,7 +22,7 @@ KEPT_VERSIONS = 10
 _POINTER = "current.json"
 _LOCK = ".lock"
 _OURS = {
-    *("versions", "saved", "evaluations", "history"),
+    *("versions", "saved", "rows", "evaluations", "history"),
     *("report.html", "report.json", "catalog.json", "backtest.json", "run.json"),
 }
 _VERSION = re.compile(r"[0-9]{4,}-[0-9]{8}T[0-9]{6}Z-[0-9a-f]{4}")

@@ -7,16 +7,21 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+import tenacity
 import xarray as xr
-from botocore.exceptions import EndpointConnectionError
+from botocore.exceptions import ClientError, EndpointConnectionError
+from s3fs.errors import translate_boto_error
 
 from blr_dask import BlrError
-from blr_dask.sources.storage import content
+from blr_dask.locations import filesystem
+from blr_dask.sources.storage import RETRYING, content
 from blr_dask.storage import files, locks
 from blr_dask.storage.predictions import Layout, Segment, Variable, opened, refuse_output
+from blr_dask.storage.records import write_record
 from tests.end_to_end.harness import posterior, predict, predictions, train, until, write_job
 
 
@@ -26,7 +31,7 @@ def read_json(location):
 
 def leave_lease(lock, number, host, seconds, pid=1):
     lease = {"host": host, "pid": pid, "until": time.time() + seconds}
-    files.write(f"{lock}/{number:09d}", json.dumps(lease).encode())
+    write_record(f"{lock}/{number:09d}", lease)
 
 
 def test_of_runs_that_start_together_one_gets_the_lock(bucket):
@@ -46,6 +51,34 @@ def test_of_runs_that_start_together_one_gets_the_lock(bucket):
             each.result()
     assert sorted(outcomes) == ["held", "refused", "refused", "refused"]
     with locks.locked(f"{bucket}/.lock", "the model") as check:
+        check()
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "times", "is_taken"),
+    [
+        (409, "ConditionalRequestConflict", 2, True),
+        (409, "ConditionalRequestConflict", 99, False),
+        (412, "PreconditionFailed", 1, False),
+    ],
+)
+def test_a_conflict_over_a_lease_is_tried_again_and_then_means_locked(
+    bucket, monkeypatch, status, code, times, is_taken
+):
+    response = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    failures = [translate_boto_error(ClientError(response, "PutObject"))] * times
+    s3, _ = filesystem(bucket)
+    write = s3.pipe_file
+
+    def conflicting(*arguments, **keys):
+        if failures:
+            raise failures.pop()
+        write(*arguments, **keys)
+
+    monkeypatch.setattr(s3, "pipe_file", conflicting)
+    monkeypatch.setattr(RETRYING, "wait", tenacity.wait_none())
+    outcome = nullcontext() if is_taken else pytest.raises(BlrError, match="Another run is writing")
+    with outcome, locks.locked(f"{bucket}/.lock", "the model") as check:
         check()
 
 

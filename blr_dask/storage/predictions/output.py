@@ -17,7 +17,7 @@ from blr_dask.storage.packing import digest
 from blr_dask.storage.predictions.base import Published, Segment, Writer
 from blr_dask.storage.predictions.layout import Layout, Variable, plain_values
 from blr_dask.storage.predictions.parquet import ParquetWriter, PublishedParquet
-from blr_dask.storage.predictions.staging import CLAIMS, LOCK, POINTER, DiskStaging, ObjectStaging
+from blr_dask.storage.predictions.staging import CLAIMS, LOCK, POINTER, ROW_HASHES, DiskStaging, ObjectStaging
 from blr_dask.storage.predictions.zarr import PublishedZarr, ZarrWriter, refuse_names
 from blr_dask.storage.records import DamagedError
 
@@ -61,7 +61,9 @@ def refuse_output(output: str, others: Iterable[tuple[str, str]], key: str = "pr
     names = files.entries(output)
     if is_url(output):  # a store that the pointer does not name may be ours all the same, and is left alone
         foreign = [
-            name for name in names if name not in (POINTER, LOCK, CLAIMS) and not name.startswith("run-")
+            name
+            for name in names
+            if name not in (POINTER, LOCK, CLAIMS, ROW_HASHES) and not name.startswith("run-")
         ]
     else:
         ours = {".DS_Store", *_members(output)}
@@ -80,6 +82,11 @@ class Output:
         self.location = location
         self._check_lock = check_lock
         self._staging = _staging(location)
+
+    @property
+    def row_hashes(self) -> str:
+        """The folder for the hashes of the rows that the output holds."""
+        return self._staging.row_hashes
 
     def published(self) -> Published | None:
         """What is there now, if it has a ledger. Raises DamagedError."""

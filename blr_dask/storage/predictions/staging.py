@@ -16,6 +16,7 @@ Members = Callable[[str], list[str]]  # the names that the output at a location 
 POINTER = "current.json"
 LOCK = ".lock"
 CLAIMS = ".claims.json"
+ROW_HASHES = ".rows"
 _STORE = re.compile(r"run-([0-9]{4,})-\w+\.(zarr|parquet)")
 
 
@@ -35,6 +36,7 @@ class DiskStaging:
         self.members = members
         self.prefix = f".{self.path.name}"
         self.lock = str(self.path.with_name(f"{self.prefix}{LOCK}"))
+        self.row_hashes = str(self.path.with_name(f"{self.prefix}{ROW_HASHES}"))
         self.claims = Claims(str(self.path.with_name(f"{self.prefix}{CLAIMS}")), str(self.path.parent))
 
     def current(self) -> str | None:
@@ -103,6 +105,7 @@ class ObjectStaging:
         self.members = members
         self.suffix = suffix
         self.lock = f"{output}/{LOCK}"
+        self.row_hashes = f"{output}/{ROW_HASHES}"
         self.claims = Claims(f"{output}/{CLAIMS}", output)
 
     def _pointer(self) -> dict[str, Any]:
