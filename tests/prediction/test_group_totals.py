@@ -12,7 +12,8 @@ from tests.oracles import ar1, close
 def covariance(alone, rows, series=None):
     """Of new targets at one group's rows, in order."""
     summary = alone.summary()
-    series = np.zeros(len(rows)) if series is None else series.to_numpy()
+    size = alone.predictive_covariance(rows).shape[1]
+    series = np.zeros(size) if series is None else series.to_numpy()
     noise = ar1(float(summary["noise"].get("rho", 0)), summary["targets"]["t"]["noise_variance"], series)
     return alone.predictive_covariance(rows)[0].values + noise
 
