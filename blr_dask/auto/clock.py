@@ -109,7 +109,7 @@ def _counts_time(name: str, values: Floats) -> bool:
     is_even = np.mean(np.isclose(gaps, np.median(gaps), rtol=0.05)) >= 0.8
     falls = _falls(values)
     if falls == 0:
-        return is_named_for_time(name) or (is_even and bool(_words(name) & (_TIME_WORDS | _UNIT_WORDS)))
+        return is_named_for_time(name) or (bool(is_even) and bool(_words(name) & (_TIME_WORDS | _UNIT_WORDS)))
     are_years = distinct[0] >= 1800 and distinct[-1] <= 2100
     if is_even and are_years and "year" in _words(name):
         return falls <= 1 / _FEWEST_TIMES

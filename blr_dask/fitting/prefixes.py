@@ -10,6 +10,7 @@ from operator import add
 
 from blr_dask.execution.memory import Limits
 from blr_dask.execution.row_sets import by_fold
+from blr_dask.features.base import State
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import preparation, staleness
 from blr_dask.fitting.loop import assembled, estimate_noise, fit_rows
@@ -23,6 +24,7 @@ from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Periods
+from blr_dask.solvers.posterior import Posterior
 
 log = logging.getLogger("blr_dask")
 
@@ -43,38 +45,58 @@ def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Itera
         yield from (fit_rows(rows.until(time, end), None, None).fitted for end in ends)
         return
     while ends:
-        models = _sharing_a_pass(rows, time, ends)
+        models = _sharing_knots(rows, time, ends)
         yield from models
         ends = ends[len(models) :]
 
 
-def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> list[Fitted]:
-    """The first model, and as many more as its knots suit and the workers have room for."""
+def _sharing_knots(rows: TrainingRows, time: str, ends: Sequence[float]) -> list[Fitted]:
+    """The first model, and as many more as its knots suit. Memory decides only how many passes they take."""
     spec = rows.source.spec
     first = rows.until(time, ends[0])
     prepared = preparation.place(first, None)
     passes = Passes(spec, prepared.accumulation(first), first.rows, qr_reason=prepared.qr_reason)
     noise_state = estimate_noise(first, prepared, passes)
-    limits = Limits.here()
-    room = (limits.worker - prepared.checked(first).worker(limits.threads)) // (
-        100 * prepared.features.size**2
-    )
-    findings = _findings(rows, prepared, time, ends[: max(room, 1)])
+    prepared = replace(prepared, qr_reason=passes.qr_reason)
+    findings = _findings(rows, prepared, time, ends)
     placed = findings[0].counts.ranges
     findings = list(
         takewhile(lambda each: not staleness.outgrown(spec.all_terms, placed, each.counts.ranges), findings)
     )
+    limits = Limits.here()
+    spare = limits.worker - prepared.checked(first).worker(limits.threads)
+    room = max(spare // (100 * prepared.features.size**2), 1)
+    models: list[Fitted] = []
+    while (done := len(models)) < len(findings):
+        starts = models[-1].posteriors if models else ()
+        own = findings[done : done + room]
+        models += _sharing_a_pass(rows, time, ends[done:], prepared, noise_state, own, starts)
+    return models
+
+
+def _sharing_a_pass(
+    rows: TrainingRows,
+    time: str,
+    ends: Sequence[float],
+    prepared: Prepared,
+    noise_state: State,
+    findings: Sequence[Findings],
+    first_starts: Sequence[Posterior],
+) -> list[Fitted]:
+    """The models that have these `findings`, or the first few if the others' statistic has another structure."""
+    spec = rows.source.spec
+    first = rows.until(time, ends[0])
     maps = [prepared.features.extended(each.survey(first.rows.pipeline.columns)) for each in findings]
-    prepared = replace(prepared, qr_reason=passes.qr_reason)
     structures = [replace(prepared, features=each).accumulation(first).structure for each in maps]
     count = len([*takewhile(lambda each: type(each) is type(structures[0]), structures)])
-    maps, findings = maps[:count], findings[:count]  # one pass gives statistics of one structure
+    maps = maps[:count]
+    findings = findings[:count]
     last = rows.until(time, ends[count - 1])
     pipeline = replace(last.rows.pipeline, folds=Periods(time, tuple(ends[: len(maps)])))
     last = replace(last, rows=replace(last.rows, pipeline=pipeline))
     whole = replace(prepared, features=maps[-1])
     whole.checked(last)
-    passes = Passes(spec, whole.accumulation(last), last.rows, qr_reason=passes.qr_reason)
+    passes = Passes(spec, whole.accumulation(last), last.rows, qr_reason=prepared.qr_reason)
     whitener = spec.noise.whitener(noise_state)
     while True:
         sums = passes.accumulate("Fitting", whitener).sums
@@ -87,7 +109,7 @@ def _sharing_a_pass(rows: TrainingRows, time: str, ends: Sequence[float]) -> lis
                 moved = PartitionStatistics.from_tree(saved, features, len(spec.target), structure)
                 assert moved, "the map has every feature that these rows use"
                 own = moved
-            starts = solutions[-1].posteriors if solutions else ()
+            starts = solutions[-1].posteriors if solutions else first_starts
             solver = replace(passes.solver, features=features, structure=structure)
             solutions.append(solver.solve(own, whitener.key_for, spec.noise.known_variance, starts))
         if not passes.switch_to_qr(max(each.loss for each in solutions)):

@@ -142,7 +142,7 @@ def _features(excluded: Mapping[str, str], unsearched: Mapping[str, str]) -> Ite
 
 def _series_columns(time: TimeColumn, inputs: Inputs, rows: Block) -> tuple[str, ...]:
     """The fewest columns, two at most, that tell apart the rows of one time. None if there are no such columns."""
-    columns = {name: rows.levels[name].codes for name in inputs.levels}
+    columns: dict[str, Any] = {name: rows.levels[name].codes for name in inputs.levels}
     for name in inputs.numbers:
         if name not in (*columns, *time.columns) and inputs.kinds[name] == "number":
             values = rows.numbers[name]
@@ -182,7 +182,7 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
     unsearched = {name: reason for name in kinds if (reason := unfit(name, inputs, rows))}
     excluded = _excluded(inputs, rows, unsearched)
     time = find_time_column(inputs, rows)
-    time_name = time and _time_name(time, table.kinds)
+    time_name = _time_name(time, table.kinds) if time else None
     of_time = (*time.columns, *_series_columns(time, inputs, rows)) if time else ()
     if time and time.expression and len(time.columns) == 1:
         excluded[time.columns[0]] = f"the derived column {time_name} takes its place"

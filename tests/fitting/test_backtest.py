@@ -1,11 +1,14 @@
 """Each fold of a backtest, against a fit of the rows before it and an evaluation on its own."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import blr_dask
 from blr_dask import BlrError
+from blr_dask.execution.memory import Limits
 from blr_dask.rows.pipeline import RowPipeline
 from tests.oracles import TERMS, close, table
 
@@ -95,3 +98,15 @@ def test_a_factor_that_is_eliminated_in_some_folds_or_in_all(monkeypatch, fewest
     dense = blr_dask.backtest(data, **keys)["targets"]["t"]
     monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", fewest_levels)
     close([*blr_dask.backtest(data, **keys)["targets"]["t"].values()], [*dense.values()], 1e-6)
+
+
+@pytest.mark.parametrize("noise", ["constant", {"kind": "learned", "features": TERMS[2:]}])
+@pytest.mark.filterwarnings("ignore:.*(far outside|knots)")
+def test_memory_changes_the_passes_and_never_the_answer(monkeypatch, noise):
+    keys = {"by": "n", "horizon": 40, "folds": 4, "target": "t", "noise": noise}
+    keys["features"] = [{"kind": "spline", "columns": ["x"]}, TERMS[2]]
+    data = DATA.assign(x=DATA.x + DATA.n / 300)
+    roomy = blr_dask.backtest(data, **keys)["targets"]["t"]
+    monkeypatch.setattr("blr_dask.fitting.prefixes.Limits", SimpleNamespace(here=lambda: Limits(0, 1, 0)))
+    tight = blr_dask.backtest(data, **keys)["targets"]["t"]
+    close([tight[name] for name in FIGURES], [roomy[name] for name in FIGURES])
