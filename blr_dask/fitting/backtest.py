@@ -21,7 +21,7 @@ from blr_dask.fitting.prefixes import prefix_models
 from blr_dask.fitting.time_scan import scanned
 from blr_dask.fitting.training_rows import Source, TrainingRows, all_rows
 from blr_dask.model_spec import ModelSpec
-from blr_dask.prediction.losses import Judge, LossSums, batches
+from blr_dask.prediction.losses import LossScorer, LossSums, batches
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.holdout import Holdout
@@ -119,24 +119,26 @@ def _scored_rows(rows: TrainingRows, time: str, edges: Sequence[float]) -> RowSe
 
 def _scores(rows: RowSet, models: Sequence[Fitted], level: float) -> list[_Scores]:
     """One pass, in which each span's rows go to its own model."""
-    judges = [Judge(model, level) for model in models]
-    work = partial(_partition_scores, judges, rows.pipeline)
+    scorers = [LossScorer(model, level) for model in models]
+    work = partial(_partition_scores, scorers, rows.pipeline)
     return rows.reduced("Backtesting", work, lambda left, right: list(map(add, left, right)))
 
 
-def _partition_scores(judges: Sequence[Judge], pipeline: RowPipeline, part: PartitionInput) -> list[_Scores]:
-    targets = len(judges[0].scorer.targets)
-    scores = [_Scores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)))] * len(judges)
+def _partition_scores(
+    scorers: Sequence[LossScorer], pipeline: RowPipeline, part: PartitionInput
+) -> list[_Scores]:
+    targets = len(scorers[0].scorer.targets)
+    scores = [_Scores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)))] * len(scorers)
     for block in pipeline.kept(part, RowCounts()):
         for fold, own in by_fold(block):
             scores[fold - 1] = sum(
-                map(partial(_batch_scores, judges[fold - 1]), batches(own)), scores[fold - 1]
+                map(partial(_batch_scores, scorers[fold - 1]), batches(own)), scores[fold - 1]
             )
     return scores
 
 
-def _batch_scores(judge: Judge, batch: Block) -> _Scores:
-    found = judge.losses(batch)
+def _batch_scores(scorer: LossScorer, batch: Block) -> _Scores:
+    found = scorer.losses(batch)
     return _Scores(
         found.sums(), found.outcome, np.array([sketch.sketch(each) for each in found.standardised])
     )

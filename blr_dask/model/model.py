@@ -119,13 +119,19 @@ class Model:
         weight: str | None = None,
         average: bool = False,
         interval: float | None = None,
+        quantiles: Sequence[float] = (),
+        exceed: Sequence[float] = (),
     ) -> xr.Dataset:
         """The prediction variables for Σ weight·t, or the weighted mean, with a dimension for each of `by`.
 
         The variance includes the errors that rows share. It is checked on these rows if they have the target,
         and else on the rows that `fit` held out.
         """
-        settings = TotalSettings.parse(_given(by=by, weight=weight, average=average, interval=interval))
+        settings = TotalSettings.parse(
+            _given(
+                by=by, weight=weight, average=average, interval=interval, quantiles=quantiles, exceed=exceed
+            )
+        )
         dataset, warnings = total(self._fitted, source, settings, self._source)
         for message in warnings:
             warn(message)

@@ -131,7 +131,8 @@ def predictions(outcome: Outcome, version: str | None, seconds: float) -> str:
 
 def totals(dataset: xr.Dataset, location: str, warnings: Sequence[str]) -> str:
     """Where the totals are, and those of the first groups that have rows."""
-    names = [str(name) for name in dataset.data_vars if not str(name).endswith("_model_variance")]
+    hidden = ("_model_variance", "_quantile", "_exceedance")
+    names = [str(name) for name in dataset.data_vars if not str(name).endswith(hidden)]
     dims = dataset["rows"].dims
     cells = np.flatnonzero(dataset["rows"].values)
     places = np.unravel_index(cells[:MOST_ROWS], dataset["rows"].shape) if dims else ()

@@ -13,7 +13,7 @@ from blr_dask.execution import graph
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
-from blr_dask.prediction.losses import LOSSES, Judge, batches
+from blr_dask.prediction.losses import LOSSES, LossScorer, batches
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import PartitionInput
@@ -21,12 +21,12 @@ from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
 from blr_dask.storage.packing import jsonable
 
-_COMPARED = ("squared_loss", "mae", "nlpd", "crps", "coverage", "width")
+_COMPARED = ("squared_loss", "mae", "nlpd", "crps", "coverage", "width", "interval_score")
 _SIDES = ("a", "b")
 
 
 @dataclass(frozen=True)
-class _Scored:
+class _PartitionLosses:
     """One model's losses (compared, targets, rows) in a partition. A row without a prediction has NaN."""
 
     positions: Integers
@@ -35,43 +35,45 @@ class _Scored:
 
 
 @dataclass(frozen=True)
-class _Paired:
+class _PairedSums:
     """Over the `rows` that both predict: `sums` (4, compared, targets) of a, b, b − a and (b − a)²."""
 
     rows: Floats
     sums: Floats
     outcomes: tuple[Outcome, Outcome]
 
-    def __add__(self, other: "_Paired") -> "_Paired":
+    def __add__(self, other: "_PairedSums") -> "_PairedSums":
         outcomes = (self.outcomes[0] + other.outcomes[0], self.outcomes[1] + other.outcomes[1])
         with np.errstate(invalid="ignore"):
-            return _Paired(self.rows + other.rows, self.sums + other.sums, outcomes)
+            return _PairedSums(self.rows + other.rows, self.sums + other.sums, outcomes)
 
 
-def _scored(judge: Judge, pipeline: RowPipeline, targets: list[int], part: PartitionInput) -> _Scored:
+def _scored(
+    scorer: LossScorer, pipeline: RowPipeline, targets: list[int], part: PartitionInput
+) -> _PartitionLosses:
     positions = [np.empty(0, int)]
     losses = [np.empty((len(_COMPARED), len(targets), 0))]
     outcome = Outcome()
     chosen = np.ix_([LOSSES.index(name) for name in _COMPARED], targets)
     for block in pipeline.kept(part, counts := RowCounts()):
         for batch in batches(block):
-            found = judge.losses(batch)
+            found = scorer.losses(batch)
             positions.append(batch.positions)
             losses.append(np.where(found.is_predicted[targets], found.losses[chosen], np.nan))
             outcome += found.outcome
-    return _Scored(
+    return _PartitionLosses(
         np.concatenate(positions), np.concatenate(losses, axis=2), replace(outcome, notes=counts.notes)
     )
 
 
-def _paired(first: _Scored, second: _Scored) -> _Paired:
+def _paired(first: _PartitionLosses, second: _PartitionLosses) -> _PairedSums:
     _, in_first, in_second = np.intersect1d(first.positions, second.positions, True, return_indices=True)
     a = first.losses[:, :, in_first]
     b = second.losses[:, :, in_second]
     both = ~np.isnan(a[0]) & ~np.isnan(b[0])
     with np.errstate(invalid="ignore", over="ignore"):
         sums = np.array([each.sum(axis=2, where=both) for each in (a, b, b - a, (b - a) ** 2)])
-    return _Paired(both.sum(axis=1).astype(float), sums, (first.outcome, second.outcome))
+    return _PairedSums(both.sum(axis=1).astype(float), sums, (first.outcome, second.outcome))
 
 
 def _cut_like(rows: RowSet, model: RowSet) -> RowSet:
@@ -101,12 +103,12 @@ def compare(first: Fitted, second: Fitted, source: Any, level: float = 0.9) -> d
         leaves = []
         for fitted, rows, own_topic in zip((first, second), sides, (topic, None), strict=True):
             places = [fitted.spec.target.index(name) for name in targets]
-            work = partial(_scored, Judge(fitted, level), rows.pipeline, places)
+            work = partial(_scored, LossScorer(fitted, level), rows.pipeline, places)
             leaves.append(
                 graph.tasks("score", work, rows.table, rows.pipeline.request, rows.partitions, own_topic)
             )
         pairs = [delayed(_paired)(a, b) for a, b in zip(*leaves, strict=True)]
-        paired: _Paired = graph.computed(graph.merged(pairs, _Paired.__add__))
+        paired: _PairedSums = graph.computed(graph.merged(pairs, _PairedSums.__add__))
     if not paired.rows.any():
         raise NoRowsError(
             "No row has a target and can be predicted by both models. Evaluate each to see why."

@@ -12,7 +12,7 @@ from blr_dask.errors import NoRowsError
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
 from blr_dask.prediction.evaluation_rows import JudgedRows
-from blr_dask.prediction.losses import Judge, LossSums, RowLosses, batches
+from blr_dask.prediction.losses import LossScorer, LossSums, RowLosses, batches
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.segments import Segmenter, refuse_many, segmenters
 from blr_dask.prediction.settings import EvaluateSettings
@@ -45,7 +45,7 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _EvaluationSums:
     """What some rows add to an evaluation. `segments` are by column, and then by label."""
 
     counts: RowCounts
@@ -56,13 +56,13 @@ class _Sums:
     residuals: Floats
     sketches: Floats
 
-    def __add__(self, other: "_Sums") -> "_Sums":
+    def __add__(self, other: "_EvaluationSums") -> "_EvaluationSums":
         segments = {column: dict(own) for column, own in self.segments.items()}
         for column, own in segments.items():
             for label, sums in other.segments[column].items():
                 own[label] = own[label] + sums if label in own else sums
             refuse_many(column, len(own))
-        return _Sums(
+        return _EvaluationSums(
             counts=self.counts + other.counts,
             outcome=self.outcome + other.outcome,
             overall=self.overall + other.overall,
@@ -75,15 +75,15 @@ class _Sums:
 
 @dataclass(frozen=True)
 class _Evaluator:
-    judge: Judge
+    scorer: LossScorer
     pipeline: RowPipeline
     edges: Floats
     by: Sequence[Segmenter]
 
-    def __call__(self, part: PartitionInput) -> _Sums:
+    def __call__(self, part: PartitionInput) -> _EvaluationSums:
         counts = RowCounts()
         targets = len(self.edges)
-        sums = _Sums(
+        sums = _EvaluationSums(
             counts=RowCounts(),
             outcome=Outcome(),
             overall=LossSums.empty(targets),
@@ -92,15 +92,15 @@ class _Evaluator:
             residuals=np.zeros((targets, 4, GRID)),
             sketches=np.zeros((targets, 1)),
         )
-        for block in self.pipeline.kept(part, counts, self.judge.scorer.unmasked):
+        for block in self.pipeline.kept(part, counts, self.scorer.scorer.unmasked):
             for batch in batches(block):
                 sums += self._of_batch(batch)
         return replace(sums, counts=counts)
 
-    def _of_batch(self, block: Block) -> _Sums:
-        found = self.judge.losses(block)
+    def _of_batch(self, block: Block) -> _EvaluationSums:
+        found = self.scorer.losses(block)
         pictures = [_pictures(edges, found, target) for target, edges in enumerate(self.edges)]
-        return _Sums(
+        return _EvaluationSums(
             counts=RowCounts(),
             outcome=found.outcome,
             overall=found.sums(),
@@ -135,15 +135,17 @@ def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
     """One pass over the rows. NoRowsError if none can be scored."""
     fitted = judged.model
     rows = judged.rows
-    judge = Judge(fitted, settings.interval)
+    scorer = LossScorer(fitted, settings.interval)
     by = segmenters(settings, fitted.spec, rows)
     more = Request()
     for segmenter in by:
         more |= segmenter.request()
     ranges = [fitted.counts.ranges[name] for name in fitted.spec.target]
     even = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in ranges])
-    edges = judge.distribution.untransformed(even)
-    sums = rows.reduced("Evaluating", _Evaluator(judge, rows.pipeline, edges, by), _Sums.__add__, more)
+    edges = scorer.distribution.untransformed(even)
+    sums = rows.reduced(
+        "Evaluating", _Evaluator(scorer, rows.pipeline, edges, by), _EvaluationSums.__add__, more
+    )
     if not sums.counts.rows:
         raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.", sums.counts.dropped)
     targets = {name: _figures(sums, by, target) for target, name in enumerate(fitted.spec.target)}
@@ -153,7 +155,7 @@ def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
     figures = {
         "on": judged.on,
         "interval": settings.interval,
-        "intervals": judge.distribution.intervals,
+        "intervals": scorer.distribution.intervals,
         "rows_dropped": sums.counts.dropped,
         "rows_unpredicted": sums.outcome.unpredicted + sums.outcome.inestimable + sums.outcome.groupless,
         "targets": targets,
@@ -170,7 +172,7 @@ def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
     )
 
 
-def _figures(sums: _Sums, by: Sequence[Segmenter], target: int) -> dict[str, Any]:
+def _figures(sums: _EvaluationSums, by: Sequence[Segmenter], target: int) -> dict[str, Any]:
     segments = {}
     for segmenter in by:
         own = sums.segments[segmenter.column]

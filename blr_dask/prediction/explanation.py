@@ -8,7 +8,7 @@ import xarray as xr
 
 from blr_dask.arrays.block import Block
 from blr_dask.fitted import Fitted
-from blr_dask.prediction.forecast import Columns, Output, units_attribute
+from blr_dask.prediction.forecast import Columns, OutputVariable, units_attribute
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.scoring import Scorer, has_inputs
 from blr_dask.prediction.term_effects import TermEffects
@@ -26,7 +26,9 @@ class Explainer:
         transform = fitted.spec.transform
         terms = xr.IndexVariable("term", np.array(self._effects.names, object))
         self.outputs = {
-            f"{target}_effect": Output(terms, {} if transform else units_attribute(fitted, target, "effect"))
+            f"{target}_effect": OutputVariable(
+                terms, {} if transform else units_attribute(fitted, target, "effect")
+            )
             for target in fitted.spec.target
         }
         self.attributes: dict[str, Any] = {"transform": transform} if transform else {}

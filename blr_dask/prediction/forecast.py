@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError
+from blr_dask.families.distribution import Predictive
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.distribution import Distribution
 from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.outcome import Outcome
-from blr_dask.prediction.settings import PredictSettings
+from blr_dask.prediction.settings import DistributionSettings, PredictSettings
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
@@ -24,7 +25,7 @@ _POWERS = {"variance": 2, "model_variance": 2, "leverage": 0, "exceedance": 0}  
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputVariable:
     """One float64 variable. With a `leading` dimension its values are (that dimension, rows)."""
 
     leading: xr.IndexVariable | None = None
@@ -35,7 +36,7 @@ class RowWork(Protocol):
     """What gives each row its values of the `outputs`, from its `inputs`. `attributes` describe them all."""
 
     inputs: Request
-    outputs: dict[str, Output]
+    outputs: dict[str, OutputVariable]
     attributes: dict[str, Any]
 
     def blocks(self, part: PartitionInput) -> Iterator[Block]:
@@ -70,6 +71,14 @@ def variance_attribute(fitted: Fitted) -> dict[str, Any]:
     return {"variance": "approximate" if is_approximate else "exact"}
 
 
+def leading_dimensions(settings: DistributionSettings) -> dict[str, xr.IndexVariable]:
+    """The dimension that comes before the rows in a variable with several values for each, by its suffix."""
+    return {
+        "quantile": xr.IndexVariable("quantile", np.array(settings.quantiles)),
+        "exceedance": xr.IndexVariable("threshold", np.array(settings.exceed)),
+    }
+
+
 class Forecaster:
     """The `RowWork` that predicts."""
 
@@ -79,29 +88,20 @@ class Forecaster:
         self._distribution = Distribution(fitted)
         self.inputs = fitted.spec.inputs()
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.noise)
-        self._leverage = settings.leverage
-        self._thresholds = np.array(settings.exceed)
-        chances: dict[str, Any] = {}
-        if fitted.spec.transform:
-            chances["median"] = [0.5]
-        if settings.interval:
-            chances |= {"lower": [(1 - settings.interval) / 2], "upper": [(1 + settings.interval) / 2]}
-        if settings.quantiles:
-            chances["quantile"] = settings.quantiles
-        self._standard = {
-            suffix: self._distribution.standard_quantiles(np.array(each)) for suffix, each in chances.items()
-        }
+        self._thresholds = settings.exceed
+        chances = settings.chances(with_median=bool(fitted.spec.transform))
+        self._scores = [
+            {suffix: calibration.scores(np.array(each)) for suffix, each in chances.items()}
+            for calibration in self._distribution.calibrations
+        ]
         self._suffixes = ["mean", "variance", "model_variance", *chances]
         if settings.exceed:
             self._suffixes.append("exceedance")
         if settings.leverage:
             self._suffixes.append("leverage")
-        leading = {
-            "quantile": xr.IndexVariable("quantile", np.array(settings.quantiles)),
-            "exceedance": xr.IndexVariable("threshold", self._thresholds),
-        }
+        leading = leading_dimensions(settings)
         self.outputs = {
-            f"{target}_{suffix}": Output(leading.get(suffix), units_attribute(fitted, target, suffix))
+            f"{target}_{suffix}": OutputVariable(leading.get(suffix), units_attribute(fitted, target, suffix))
             for target in fitted.spec.target
             for suffix in self._suffixes
         }
@@ -117,23 +117,26 @@ class Forecaster:
 
     def __call__(self, block: Block) -> tuple[Columns, Outcome]:
         scores = self._scorer(block)
-        moments = self._distribution.moments(scores)
-        values = {
-            "mean": moments.mean,
-            "variance": moments.variance,
-            "model_variance": moments.model_variance,
-        }
-        for suffix, standard in self._standard.items():
-            quantiles = self._distribution.quantiles(scores, standard)
-            values[suffix] = quantiles if suffix == "quantile" else quantiles[0]
-        if len(self._thresholds):
-            values["exceedance"] = self._distribution.exceedance(scores, self._thresholds)
-        if self._leverage:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                values["leverage"] = scores.model_variance / scores.noise_variance
-        columns = {
-            f"{name}_{suffix}": values[suffix][..., target, :]
-            for target, name in enumerate(self._scorer.targets)
-            for suffix in self._suffixes
-        }
+        columns: Columns = {}
+        for target, predictive in enumerate(self._distribution(scores, block)):
+            with np.errstate(all="ignore"):
+                values = self._variables(target, predictive)
+                if "leverage" in self._suffixes:
+                    values["leverage"] = scores.model_variance[target] / scores.noise_variance[target]
+            name = self._scorer.targets[target]
+            columns |= {f"{name}_{suffix}": values[suffix] for suffix in self._suffixes}
         return columns, scores.outcome
+
+    def _variables(self, target: int, predictive: Predictive) -> Columns:
+        distribution = predictive.distribution
+        values = {
+            "mean": predictive.mean,
+            "variance": predictive.variance,
+            "model_variance": predictive.model_variance,
+        }
+        for suffix, scores in self._scores[target].items():
+            quantiles = np.array([distribution.at_score(score) for score in scores])
+            values[suffix] = quantiles if suffix == "quantile" else quantiles[0]
+        calibration = self._distribution.calibrations[target]
+        values["exceedance"] = np.array([calibration.above(distribution, each) for each in self._thresholds])
+        return values

@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
+from blr_dask.families.distribution import Predictive
 from blr_dask.fitted import Fitted
-from blr_dask.prediction.distribution import Distribution
+from blr_dask.prediction.distribution import Distribution, QuantileResiduals
 from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.outcome import Outcome
 
-LOSSES = ("mae", "nlpd", "crps", "coverage", "width", "model_variance", "noise_variance", "squared_loss")
+LOSSES = (
+    "mae", "bias", "deviance", "nlpd", "crps", "coverage", "width", "interval_score",
+    "model_variance", "noise_variance", "squared_loss",
+)  # fmt: skip
 BATCH_ROWS = 65_536
 
 
@@ -59,8 +63,8 @@ class LossSums:
 class RowLosses:
     """Each row's `losses` (LOSSES, targets, rows), which are 0 where it has no prediction.
 
-    The others are (targets, rows) and in the targets' units, but `standardised` is the residual over its
-    deviation on the model's scale.
+    The others are (targets, rows) and in the targets' units, but `standardised` is the normal score of the
+    observed value: for the normal family, the residual over its deviation.
     """
 
     losses: Floats
@@ -88,7 +92,7 @@ class RowLosses:
             )
 
 
-class Judge:
+class LossScorer:
     """Scores rows against their targets, with intervals of one `level`.
 
     Blocks come from a pipeline's `kept`, so their targets are present and transformed.
@@ -97,51 +101,55 @@ class Judge:
     def __init__(self, fitted: Fitted, level: float) -> None:
         self.scorer = scorer_for(fitted)
         self.distribution = Distribution(fitted)
-        self._bounds = self.distribution.bounds(level)
-
-    def sums(self, block: Block) -> tuple[LossSums, Outcome]:
-        """The sums of a block of any length, and what became of its rows."""
-        sums = LossSums.empty(len(self.scorer.targets))
-        outcome = Outcome()
-        for batch in batches(block):
-            found = self.losses(batch)
-            sums = sums + found.sums()
-            outcome = outcome + found.outcome
-        return sums, outcome
+        self._level = level
+        ends = np.array([1 - level, 1 + level]) / 2
+        self._bounds = [each.scores(ends) for each in self.distribution.calibrations]
 
     def losses(self, block: Block) -> RowLosses:
         """What each row of a batch costs."""
         scores = self.scorer(block)
-        distribution = self.distribution
-        modelled = np.array([block.numbers[name] for name in self.scorer.targets])
-        observed = distribution.untransformed(modelled)
-        moments = distribution.moments(scores)
+        predictives = self.distribution(scores, block)
+        observed = self.distribution.observed(block)
+        exposure = self.distribution.exposure(block)
+        losses = np.empty((len(LOSSES), *observed.shape))
+        standardised = np.empty(observed.shape)
         with np.errstate(all="ignore"):  # an exact fit has no variance
-            error = modelled - scores.mean
-            residual = observed - moments.mean
-            low, high = self._bounds * scores.deviation
-            lower, upper = distribution.quantiles(scores, self._bounds)
-            by_name = {
-                "mae": np.abs(residual),
-                "nlpd": distribution.nlpd(scores, modelled),
-                "crps": distribution.crps(scores, modelled),
-                "coverage": np.where(np.isnan(low), np.nan, (low <= error) & (error <= high)),
-                "width": upper - lower,
-                "model_variance": moments.model_variance,
-                "noise_variance": moments.noise_variance,
-                "squared_loss": residual**2,
-            }
-            standardised = error / scores.deviation
-        losses = np.array([by_name[name] for name in LOSSES])
-        losses[:, np.isnan(moments.mean)] = 0.0
+            for target, predictive in enumerate(predictives):
+                residuals = QuantileResiduals.of(predictive.distribution, observed[target])
+                by_name = self._of_target(target, predictive, observed[target], exposure)
+                by_name["coverage"] = residuals.share_between(*self._bounds[target])
+                losses[:, target] = [by_name[name] for name in LOSSES]
+                standardised[target] = residuals.drawn(block.positions)
+        mean = np.array([each.mean for each in predictives])
+        losses[:, np.isnan(mean)] = 0.0
         return RowLosses(
             losses=losses,
             observed=observed,
-            mean=moments.mean,
-            variance=moments.variance,
+            mean=mean,
+            variance=np.array([each.variance for each in predictives]),
             standardised=standardised,
             outcome=scores.outcome,
         )
+
+    def _of_target(
+        self, target: int, predictive: Predictive, observed: Floats, exposure: Floats
+    ) -> dict[str, Floats]:
+        distribution = predictive.distribution
+        error = predictive.mean - observed
+        lower, upper = (distribution.at_score(score) for score in self._bounds[target])
+        miss = np.maximum(lower - observed, 0) + np.maximum(observed - upper, 0)
+        return {
+            "mae": np.abs(error),
+            "bias": error,
+            "deviance": self.distribution.likelihoods[target].deviance(observed, predictive.mean, exposure),
+            "nlpd": -distribution.log_density(observed),
+            "crps": distribution.crps(observed),
+            "width": upper - lower,
+            "interval_score": upper - lower + 2 / (1 - self._level) * miss,
+            "model_variance": predictive.model_variance,
+            "noise_variance": predictive.noise_variance,
+            "squared_loss": error**2,
+        }
 
 
 def batches(block: Block) -> list[Block]:

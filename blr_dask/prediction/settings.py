@@ -19,16 +19,30 @@ BinEdges = Annotated[tuple[WrittenPoint, ...], BeforeValidator(as_sequence), Fie
 _FEW = Field(max_length=MOST_QUANTILES)
 
 
-class PredictSettings(Spec):
-    """The variables to predict besides the mean and the variances, and the columns to `keep` beside them."""
+class DistributionSettings(Spec):
+    """What to tell of a distribution besides its moments: an interval, quantiles, and chances to `exceed` values."""
 
     interval: Fraction | None = None
-    keep: Names = ()
-    leverage: bool = False
     quantiles: Annotated[
         tuple[Fraction, ...], _FEW, BeforeValidator(as_sequence), AfterValidator(_distinct)
     ] = ()
     exceed: Annotated[tuple[float, ...], _FEW, BeforeValidator(as_sequence), AfterValidator(_distinct)] = ()
+
+    def chances(self, with_median: bool) -> dict[str, tuple[float, ...]]:
+        """The chances of the quantiles to give, by the suffix of their variable."""
+        chances: dict[str, tuple[float, ...]] = {"median": (0.5,)} if with_median else {}
+        if self.interval:
+            chances |= {"lower": ((1 - self.interval) / 2,), "upper": ((1 + self.interval) / 2,)}
+        if self.quantiles:
+            chances["quantile"] = self.quantiles
+        return chances
+
+
+class PredictSettings(DistributionSettings):
+    """The variables to predict besides the mean and the variances, and the columns to `keep` beside them."""
+
+    keep: Names = ()
+    leverage: bool = False
 
 
 class EvaluateSettings(Spec):
@@ -48,10 +62,9 @@ class EvaluateSettings(Spec):
         return Request(tuple(self.bins), tuple(name for name in self.by if name not in self.bins))
 
 
-class TotalSettings(Spec):
+class TotalSettings(DistributionSettings):
     """The groups to total `by`, the column that weighs each row, and whether to divide by the weights' sum."""
 
     by: Annotated[Names, AfterValidator(_distinct)] = ()
     weight: str | None = None
     average: bool = False
-    interval: Fraction | None = None

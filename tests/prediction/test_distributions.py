@@ -99,3 +99,24 @@ def test_a_few_wild_residuals_leave_the_calibrated_mean_sane():
 def test_bad_quantiles_and_thresholds_are_refused(keys):
     with pytest.raises(BlrError, match=next(iter(keys))):
         blr_dask.fit(table(), target="t").predict(table(), **keys)
+
+
+def test_bias_and_the_interval_score_follow_their_definitions(lognormal):
+    model, rows, oracle = lognormal
+    figures = model.evaluate(rows, interval=0.5)["targets"]["t"]
+    lower, upper = oracle.interval(0.5)
+    miss = np.abs(rows.t - rows.t.clip(lower, upper))
+    assert miss.any()
+    close(figures["bias"], np.mean(oracle.mean() - rows.t), 1e-6)
+    close(figures["interval_score"], np.mean(upper - lower + 4 * miss), 1e-6)
+
+
+def test_a_total_has_quantiles_and_chances_to_exceed(lognormal):
+    model, rows, oracle = lognormal
+    each = model.total(rows.assign(n=range(30)), by="n", quantiles=[0.1, 0.7], exceed=[40])
+    assert (each.t_quantile.dims, each.t_exceedance.dims) == (("quantile", "n"), ("threshold", "n"))
+    close(each.t_quantile, oracle.ppf([[0.1], [0.7]]), 1e-6)
+    close(each.t_exceedance[0], oracle.sf(40), 1e-6)
+    contrast = model.total(rows.assign(c=[1, -1] * 15), weight="c", quantiles=[0.2], exceed=[0])
+    normal = stats.norm(contrast.t_mean, contrast.t_variance**0.5)
+    close([contrast.t_quantile[0], contrast.t_exceedance[0]], [normal.ppf(0.2), normal.sf(0)])

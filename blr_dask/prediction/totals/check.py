@@ -12,8 +12,8 @@ from blr_dask.fitted import Fitted
 from blr_dask.noise import Ar1Noise
 from blr_dask.prediction import evaluation_rows
 from blr_dask.prediction.settings import TotalSettings
-from blr_dask.prediction.totals.groups import Groups, open_for_totals, total_request
-from blr_dask.prediction.totals.sums import Totals, add_up
+from blr_dask.prediction.totals.groups import TotalGroups, open_for_totals, total_request
+from blr_dask.prediction.totals.sums import GroupTotals, add_up
 from blr_dask.sources import Request
 
 log = logging.getLogger("blr_dask")
@@ -34,7 +34,7 @@ def held_out_warnings(
         rows = replace(
             judged.rows, pipeline=replace(pipeline, required=pipeline.required | own, strict=False)
         )
-        groups = Groups.of(rows, settings)
+        groups = TotalGroups.of(rows, settings)
         residuals = add_up(judged.model, rows, groups, settings, of_residuals=True)
     except BlrError as error:
         log.info("The totals were not checked against known targets. %s", error)
@@ -43,7 +43,7 @@ def held_out_warnings(
     return [message for message in found if message]
 
 
-def _warning(fitted: Fitted, residuals: Totals, target: int) -> str | None:
+def _warning(fitted: Fitted, residuals: GroupTotals, target: int) -> str | None:
     """A χ² test of the groups' standardised errors, beyond any excess that their rows show one by one."""
     variance = residuals.variance[target]
     used = np.isfinite(residuals.value[target]) & np.isfinite(variance) & (variance > 0)

@@ -11,16 +11,26 @@ from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
 from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
+from blr_dask.families.distribution import TotalMoments
+from blr_dask.families.normal import NormalDistribution
 from blr_dask.fitted import Fitted
 from blr_dask.model_spec import ModelSpec
-from blr_dask.prediction.forecast import refuse_target_clash, units_attribute, variance_attribute
+from blr_dask.prediction.distribution import Distribution
+from blr_dask.prediction.forecast import (
+    leading_dimensions,
+    refuse_target_clash,
+    units_attribute,
+    variance_attribute,
+)
 from blr_dask.prediction.settings import TotalSettings
 from blr_dask.prediction.totals.check import held_out_warnings
-from blr_dask.prediction.totals.groups import Groups, open_for_totals, total_request
-from blr_dask.prediction.totals.sums import Totals, add_up
+from blr_dask.prediction.totals.groups import TotalGroups, open_for_totals, total_request
+from blr_dask.prediction.totals.sums import GroupTotals, add_up
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request, Table
 from blr_dask.sources.schema import folded
+
+MOST_VALUES = 50_000_000  # of the quantiles and the exceedances of one target
 
 
 def total(
@@ -35,26 +45,31 @@ def total(
     table = open_for_totals(fitted, source, settings)
     request = spec.inputs() | total_request(settings, table) | Request(levels=spec.noise.ordering)
     rows = RowSet(table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.noise))
-    groups = Groups.of(rows, settings)
+    groups = TotalGroups.of(rows, settings)
+    _refuse_outputs(groups, settings)
     totals = add_up(fitted, rows, groups, settings, of_residuals=False)
 
-    def laid_out(values: Floats, empty: float, attributes: dict[str, str]) -> xr.Variable:
-        cells = np.full(groups.count, empty, values.dtype)
-        cells[totals.groups] = values
-        return xr.Variable(tuple(groups.sizes), cells.reshape(tuple(groups.sizes.values())), attributes)
+    leading = leading_dimensions(settings)
+
+    def laid_out(values: Floats, empty: float, suffix: str, attributes: dict[str, str]) -> xr.Variable:
+        first = {str(leading[suffix].name): len(values)} if suffix in leading else {}
+        cells = np.full((*first.values(), groups.count), empty, values.dtype)
+        cells[..., totals.groups] = values
+        sizes = {**first, **groups.sizes}
+        return xr.Variable(tuple(sizes), cells.reshape(tuple(sizes.values())), attributes)
 
     variables = {}
     has_units = settings.average or not settings.weight
     for target, name in enumerate(spec.target):
         for suffix, values in _variables(fitted, totals, settings, target).items():
             units = units_attribute(fitted, name, suffix) if has_units else {}
-            variables[f"{name}_{suffix}"] = laid_out(values, np.nan, units)
-    variables["rows"] = laid_out(totals.rows.astype(np.int64), 0, {})
-    coordinates = groups.coordinates(table)
+            variables[f"{name}_{suffix}"] = laid_out(values, np.nan, suffix, units)
+    variables["rows"] = laid_out(totals.rows.astype(np.int64), 0, "rows", {})
+    coordinates = groups.coordinates(table) | {str(each.name): each for each in leading.values() if each.size}
     if clash := variables.keys() & {*coordinates, *groups.sizes}:
         raise BlrError(f"Two outputs would be named {min(clash)!r}. Rename that column.")
     attributes: dict[str, Any] = {"variance": "approximate"} if spec.transform else variance_attribute(fitted)
-    if spec.transform or settings.interval:
+    if spec.transform or settings.interval or settings.quantiles or settings.exceed:
         attributes["intervals"] = "two moments" if spec.transform else "normal"
     if settings.interval:
         attributes["interval"] = settings.interval
@@ -66,38 +81,50 @@ def total(
     return xr.Dataset(variables, coordinates, attributes).drop_encoding(), warnings
 
 
+def _refuse_outputs(groups: TotalGroups, settings: TotalSettings) -> None:
+    if clash := {str(each.name) for each in leading_dimensions(settings).values() if each.size} & {
+        *groups.sizes
+    }:
+        raise BlrError(f"Two outputs would be named {min(clash)!r}. Rename that column.")
+    if (count := groups.count * (len(settings.quantiles) + len(settings.exceed))) > MOST_VALUES:
+        raise BlrError(
+            f"The groups' `quantiles` and `exceed` make {count:,} values, and the limit is {MOST_VALUES:,}. "
+            "Ask for fewer, or total by fewer columns."
+        )
+
+
 def _has_targets(spec: ModelSpec, table: Table) -> bool:
     derived, stored = spec.derivation.divided(Request(spec.target))
     needed = (*stored.names, *spec.derivation.of(derived.names).inputs)
     return set(map(folded, needed)) <= set(map(folded, table.kinds))
 
 
-def _variables(fitted: Fitted, totals: Totals, settings: TotalSettings, target: int) -> dict[str, Floats]:
+@np.errstate(all="ignore")
+def _variables(
+    fitted: Fitted, totals: GroupTotals, settings: TotalSettings, target: int
+) -> dict[str, Floats]:
+    """One target's variables by suffix. A total with a negative weight, such as a contrast, is taken as normal."""
     divisor = np.where(totals.weights == 0, np.nan, totals.weights) if settings.average else 1.0
     mean = totals.value[target] / divisor
     variance = totals.variance[target] / divisor**2
     found = {"mean": mean, "variance": variance, "model_variance": totals.model_variance[target] / divisor**2}
-    transform = fitted.spec.target_transform
-    points = {}
-    if transform:
-        points["median"] = 0.0
-    if settings.interval:
-        reach = float(ndtri((1 + settings.interval) / 2)) * _widening(fitted, target)
-        points |= {"lower": -reach, "upper": reach}
-    for suffix, z in points.items():
-        with np.errstate(all="ignore"):
-            found[suffix] = mean + z * np.sqrt(variance)
-            if transform:
-                shift = transform.offset * totals.weights / divisor
-                skewed = _lognormal_quantile(mean + shift, variance, z) - shift
-                found[suffix] = np.where((totals.negative == 0) & (variance > 0), skewed, found[suffix])
+    moments = TotalMoments(
+        mean=mean,
+        variance=variance * _widening(fitted, target) ** 2,
+        weights=totals.weights / divisor,
+        exposure=totals.exposure / divisor,
+        is_plain=not (settings.weight or settings.average),
+    )
+    normal = NormalDistribution(moments.mean, moments.variance)
+    own = Distribution(fitted).likelihoods[target].total(moments)
+    is_own = (totals.negative == 0) & (variance > 0)
+    for suffix, chances in settings.chances(with_median=bool(fitted.spec.transform)).items():
+        quantiles = np.array([np.where(is_own, own.at_score(z), normal.at_score(z)) for z in ndtri(chances)])
+        found[suffix] = quantiles if suffix == "quantile" else quantiles[0]
+    if settings.exceed:
+        thresholds = np.array(settings.exceed)
+        found["exceedance"] = np.array([np.where(is_own, own.above(t), normal.above(t)) for t in thresholds])
     return found
-
-
-def _lognormal_quantile(mean: Floats, variance: Floats, z: float) -> Floats:
-    """Of the lognormal that has these two moments, at a standard normal's quantile z."""
-    spread = np.log1p(variance / mean**2)
-    return mean * np.exp(z * np.sqrt(spread) - spread / 2)
 
 
 def _widening(fitted: Fitted, target: int) -> float:
@@ -108,7 +135,7 @@ def _widening(fitted: Fitted, target: int) -> float:
     return max(float(np.sqrt(middles**2 @ shares)), 1.0)
 
 
-def _warnings(totals: Totals, settings: TotalSettings) -> list[str]:
+def _warnings(totals: GroupTotals, settings: TotalSettings) -> list[str]:
     warnings = totals.outcome.warnings()
     outcome = totals.outcome
     if outcome.incomplete or outcome.unpredicted or outcome.inestimable or outcome.groupless:

@@ -46,7 +46,7 @@ def open_for_totals(fitted: Fitted, source: Any, settings: TotalSettings) -> Tab
 
 
 @dataclass(frozen=True)
-class Groups:
+class TotalGroups:
     """The cells, in C order, of a grid with these `sizes`.
 
     An axis is a column with `distinct` values, or a dimension of the table, on which neighbours are `steps`
@@ -58,7 +58,7 @@ class Groups:
     steps: Mapping[str, int]
 
     @staticmethod
-    def of(rows: RowSet, settings: TotalSettings) -> "Groups":
+    def of(rows: RowSet, settings: TotalSettings) -> "TotalGroups":
         """The groups of some rows. It takes a pass over the columns that are not dimensions."""
         table = rows.table
         columns = total_request(settings, rows.table).raw
@@ -71,7 +71,7 @@ class Groups:
         _refuse_many(sizes)
         lengths = list(table.sizes.values())
         steps = {name: math.prod(lengths[axis + 1 :]) for axis, name in enumerate(table.sizes)}
-        return Groups(sizes, distinct, steps)
+        return TotalGroups(sizes, distinct, steps)
 
     @property
     def count(self) -> int:

@@ -28,6 +28,11 @@ class KeyedSums:
         return KeyedSums(keys[order[starts]], adder @ values)
 
     @staticmethod
+    def empty(width: int) -> "KeyedSums":
+        """Dense sums of no rows, by group."""
+        return KeyedSums(np.empty((0, 1), np.int64), np.empty((0, width)))
+
+    @staticmethod
     def joined(parts: Sequence["KeyedSums"]) -> "KeyedSums":
         """The sum of several."""
         values = [part.values for part in parts]
@@ -41,6 +46,14 @@ class KeyedSums:
     def groups(self) -> Integers:
         """The group of each row."""
         return self.keys[:, 0]
+
+    def by_group(self, groups: Integers, values: Floats) -> Floats:
+        """For each of these rising groups, the sum of some values, of which each row has one."""
+        return np.bincount(np.searchsorted(groups, self.groups), values, len(groups)).astype(float)
+
+    def columns(self, groups: Integers) -> Floats:
+        """Its own dense values, summed for each of these rising groups: (columns, groups)."""
+        return np.array([self.by_group(groups, each) for each in self.values.T])
 
 
 def is_first(keys: Integers) -> Flags:

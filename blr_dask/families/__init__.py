@@ -1,0 +1,1 @@
+"""Families: the distribution of a target, given its linear predictor."""
