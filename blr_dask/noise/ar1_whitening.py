@@ -9,11 +9,11 @@ import numpy as np
 from scipy.linalg import qr
 
 from blr_dask.arrays.axis import Axis
-from blr_dask.arrays.block import Block, Integers
+from blr_dask.arrays.block import Block
 from blr_dask.features.tiler import tile_rows
 from blr_dask.noise.base import Whitened, Whitener
 from blr_dask.noise.boundary import Pairs
-from blr_dask.noise.packed_tiles import TileBoundary, packed, unpacked
+from blr_dask.noise.packed_tiles import TileBoundary, TilePairs, unpacked
 from blr_dask.statistics.statistic import Statistic
 from blr_dask.statistics.tile import Tile
 
@@ -34,8 +34,8 @@ class _PairWhitener(Whitener):
     def identity(self) -> Any:
         return ["series", self._axis and [self._axis.stride, self._axis.length]]
 
-    def of_pairs(self, rows: Tile, before: Tile, gaps: Integers, folds: Integers) -> Iterator[Whitened]:
-        """What to accumulate of rows that lie `gaps` steps after those `before`. A gap of 0 starts a series."""
+    def of_pairs(self, pairs: TilePairs) -> Iterator[Whitened]:
+        """What to accumulate of some rows and their predecessors."""
         raise NotImplementedError
 
     @cached_property
@@ -49,23 +49,19 @@ class _PairWhitener(Whitener):
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         self._like = self._like or tile[np.empty(0, int)]
-        rows, before, gaps = self._tracker.pair(block.positions, packed(tile, block.folds))
-        if len(ready := np.flatnonzero(gaps >= 0)) < len(gaps):
-            rows = rows.T.take(ready, axis=1).T
-            before = before.T.take(ready, axis=1).T
-        if len(ready):
-            yield from self._of_packed(Pairs(rows, before, gaps[ready]), tile)
-
-    def _of_packed(self, pairs: Pairs, like: Tile) -> Iterator[Whitened]:
-        rows, folds = unpacked(pairs.rows, like)
-        return self.of_pairs(rows, unpacked(pairs.before, like)[0], pairs.gaps, folds)
+        pairs = self._tracker.pair_tile(block, tile)
+        if len(pairs.gaps):
+            yield from self.of_pairs(pairs)
 
     def _in_tiles(self, pairs: Pairs, like: Tile | None) -> Iterator[Whitened]:
         if like is None:
             return
         step = tile_rows(like.size)
         for start in range(0, len(pairs.gaps), step):
-            yield from self._of_packed(Pairs(*(each[start : start + step] for each in pairs)), like)
+            some = slice(start, start + step)
+            rows, folds = unpacked(pairs.rows[some], like)
+            before, _ = unpacked(pairs.before[some], like)
+            yield from self.of_pairs(TilePairs(rows, before, pairs.gaps[some], folds))
 
     def boundary(self) -> TileBoundary:
         return TileBoundary(self._tracker.boundary(), self._like)
@@ -89,7 +85,8 @@ class PraisWinsten(_PairWhitener):
     def identity(self) -> Any:
         return [*super().identity(), self._rho]
 
-    def of_pairs(self, rows: Tile, before: Tile, gaps: Integers, folds: Integers) -> Iterator[Whitened]:
+    def of_pairs(self, pairs: TilePairs) -> Iterator[Whitened]:
+        rows, before, gaps, folds = pairs
         carried = self._rho * (gaps > 0)
         np.power(self._rho, gaps, out=carried, where=gaps > 1)
         variances = (1 - carried) * (1 + carried)
@@ -110,12 +107,12 @@ class LagStatistics(_PairWhitener):
     def identity(self) -> Any:
         return [*super().identity(), "lags"]
 
-    def of_pairs(self, rows: Tile, before: Tile, gaps: Integers, folds: Integers) -> Iterator[Whitened]:
-        gaps = np.where(gaps > LONGEST_GAP, 0, gaps)
+    def of_pairs(self, pairs: TilePairs) -> Iterator[Whitened]:
+        gaps = np.where(pairs.gaps > LONGEST_GAP, 0, pairs.gaps)
         for gap in np.flatnonzero(np.bincount(gaps)):
             chosen = np.flatnonzero(gaps == gap)
-            now = rows[chosen]
-            earlier = before[chosen]
+            now = pairs.rows[chosen]
+            earlier = pairs.before[chosen]
             if gap and self._uses_qr:
                 yield Whitened(Tile.of(np.vstack([now.full(), earlier.full()])), None, key=f"{gap} both")
                 continue

@@ -55,7 +55,7 @@ class BoundaryRows:
         places = pd.Index(self.keys).get_indexer(later.keys)
         is_new = places < 0
         places[is_new] = np.arange(len(self.keys), len(self.keys) + np.count_nonzero(is_new))
-        both = self._padded(np.count_nonzero(is_new), later.firsts.shape[1])
+        both = self._padded(int(is_new.sum()), later.firsts.shape[1])
         both.keys[places] = later.keys
         both.groups[places] = later.groups
 
@@ -78,8 +78,10 @@ class BoundaryRows:
         """A copy with `count` more series, and rows of at least this width: a run that kept none may have 0."""
 
         def padded(values: NDArray[Any]) -> NDArray[Any]:
-            widths = [(0, count), (0, max(width - values.shape[-1], 0))]
-            return np.pad(values, widths[: values.ndim])
+            shape = (len(values) + count, max(width, values.shape[-1]))
+            larger = np.zeros(shape[: values.ndim], values.dtype)
+            larger[tuple(map(slice, values.shape))] = values
+            return larger
 
         return BoundaryRows(**{name: padded(values) for name, values in vars(self).items()})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,34 @@ from blr_dask.noise.boundary import BoundaryRows
 from blr_dask.statistics.tile import Tile
 
 
+class TilePairs(NamedTuple):
+    """Rows that lie `gaps` steps after their predecessors in `before`. A gap of 0 starts a series."""
+
+    rows: Tile
+    before: Tile
+    gaps: Integers
+    folds: Integers | None
+
+
 def packed(tile: Tile, folds: Integers | None) -> Floats:
     """(rows, width): each row's dense values, its sparse values, the columns of those, and its fold."""
-    return np.vstack([tile.dense, tile.value, tile.index, np.zeros(tile.rows) if folds is None else folds]).T
+    own_folds = np.zeros(tile.rows, int) if folds is None else folds
+    return np.vstack([tile.dense, tile.value, tile.index, own_folds], dtype=np.float64).T
+
+
+def packed_width(like: Tile) -> int:
+    """How many numbers a packed row takes."""
+    return len(like.columns) + 2 * like.slots + 1
+
+
+def packed_parts(rows: Floats, like: Tile) -> list[Floats]:
+    """Views of the four parts of packed rows."""
+    return np.split(rows, np.cumsum([len(like.columns), like.slots, like.slots]), axis=1)
 
 
 def unpacked(rows: Floats, like: Tile) -> tuple[Tile, Integers]:
     """The tile, which has the columns and the slots of `like`, and the folds."""
-    bounds = np.cumsum([len(like.columns), like.slots, like.slots])
-    dense, value, index, folds = np.split(np.ascontiguousarray(rows.T), bounds)
+    dense, value, index, folds = (np.ascontiguousarray(each.T) for each in packed_parts(rows, like))
     return replace(like, dense=dense, index=index.astype(np.uint32), value=value), folds[0].astype(int)
 
 

@@ -5,15 +5,18 @@ fit keeps it, so a row that is dropped leaves a gap.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from blr_dask.arrays.axis import Axis
-from blr_dask.arrays.block import Block, Floats, Integers
+from blr_dask.arrays.block import Block, Flags, Floats, Integers, Levels
 from blr_dask.arrays.compiled import compiled
 from blr_dask.arrays.hashing import hashed
 from blr_dask.arrays.numbering import Numbering, with_room
 from blr_dask.noise.boundary import RESTART, BoundaryRows, Pairs
+from blr_dask.noise.packed_tiles import TilePairs, packed, packed_parts, packed_width
+from blr_dask.statistics.tile import Tile
 
 _NOW, _FIRST, _LAST = range(
     3
@@ -29,10 +32,8 @@ def _count_steps(series: Integers, clocks: Integers, steps: Integers) -> None:
 
 
 @compiled
-def _find_gaps(
-    series: Integers, steps: Integers, rows: Floats, clocks: Integers, firsts: Floats, gaps: Integers
-) -> None:
-    """The steps since each row's predecessor. A row that has none here is copied to `firsts`."""
+def _find_gaps(series: Integers, steps: Integers, clocks: Integers, gaps: Integers) -> None:
+    """The steps since each row's predecessor: 0 if its series restarts, and −1 if it has none here."""
     for row in range(len(series)):
         own = series[row]
         if clocks[own, _LAST]:
@@ -41,25 +42,40 @@ def _find_gaps(
         else:
             gaps[row] = -1
             clocks[own, _FIRST] = steps[row]
-            for column in range(rows.shape[1]):
-                firsts[own, column] = rows[row, column]
         clocks[own, _LAST] = steps[row]
 
 
 @compiled
-def _exchange(series: Integers, rows: Floats, lasts: Floats, before: Floats) -> None:
+def _exchange_rows(series: Integers, rows: Floats, lasts: Floats, before: Floats) -> None:
     """Each row takes the last row of its series as its predecessor, and becomes the last itself."""
-    count, width = rows.shape
-    if rows.flags.c_contiguous:  # the loops follow the memory
-        for row in range(count):
-            for column in range(width):
-                before[row, column] = lasts[series[row], column]
-                lasts[series[row], column] = rows[row, column]
-    else:
-        for column in range(width):
-            for row in range(count):
-                before[row, column] = lasts[series[row], column]
-                lasts[series[row], column] = rows[row, column]
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            before[row, column] = lasts[series[row], column]
+            lasts[series[row], column] = rows[row, column]
+
+
+@compiled
+def _exchange_columns(
+    series: Integers, runs: Integers, waits: Flags, values: Floats, lasts: Floats, pairs: Floats
+) -> None:
+    """The same for `values` (columns, rows), in which `runs` bound the runs of rows of one series.
+
+    `pairs` (2, columns, rows) gets the rows that do not wait, and then their predecessors.
+    """
+    for column in range(len(values)):
+        own, now, before = values[column], pairs[0, column], pairs[1, column]
+        place = 0
+        for run in range(len(runs) - 1):
+            start, stop = runs[run], runs[run + 1]
+            if not waits[start]:
+                now[place] = own[start]
+                before[place] = lasts[series[start], column]
+                place += 1
+            for step in range(stop - start - 1):  # unsigned indices let this run on vectors
+                now[np.uintp(place + step)] = own[np.uintp(start + step + 1)]
+                before[np.uintp(place + step)] = own[np.uintp(start + step)]
+            place += stop - start - 1
+            lasts[series[start], column] = own[stop - 1]
 
 
 class SeriesTracker:
@@ -89,14 +105,15 @@ class SeriesTracker:
         """The same block, once each of its rows has a series and a step."""
         self._start = int(block.positions[0])
         self._steps = np.ones(block.rows, np.int64)
-        if self._axis and not self._group_of:
+        if self._group_of:
+            self._series = self._numbering(self._keys_within(self._group_of, block))
+        elif self._axis:
             # Lines that follow one another share a key, so only as many are held as are under way at once.
-            keys = block.positions % self._axis.stride
+            self._series = self._numbering(block.positions % self._axis.stride)
             if self._axis.length:
                 self._steps[self._axis.run_of_steps(self._start, block.rows) == 0] = RESTART
         else:
-            keys = self._keys(block)
-        self._series = self._numbering(keys)
+            self._series = self._table_series(block)
         self._clocks = with_room(self._clocks, self._numbering.count)
         self._groups = with_room(self._groups, self._numbering.count)
         _count_steps(self._series, self._clocks, self._steps)
@@ -104,11 +121,23 @@ class SeriesTracker:
             self._groups[self._series[new]] = self._group_of(block[new])
         return block
 
-    def _keys(self, block: Block) -> Integers:
+    def _keys_within(self, group_of: Callable[[Block], Integers], block: Block) -> Integers:
         if self._axis:
             return self._axis.lines(block.positions)
-        groups = self._group_of(block) if self._group_of else np.zeros(block.rows, np.int64)
+        groups = group_of(block)
         return hashed([block.levels[name] for name in self._columns], groups) if self._columns else groups
+
+    def _table_series(self, block: Block) -> Integers:
+        """Each row's series. Only the first row of each run of equal labels is looked up."""
+        opens = np.zeros(block.rows, bool)
+        opens[0] = True
+        columns = [block.levels[name] for name in self._columns]
+        for each in columns:
+            opens[1:] |= each.codes[1:] != each.codes[:-1]
+        starts = np.flatnonzero(opens)
+        heads = [Levels(each.codes[starts], each.labels) for each in columns]
+        keys = hashed(heads) if heads else np.zeros(1, np.int64)
+        return np.repeat(self._numbering(keys), np.diff(starts, append=block.rows))
 
     def located(self, positions: Integers) -> tuple[Integers, Integers]:
         """The key of the series, and the step within this partition, of some rows of the latest block."""
@@ -117,13 +146,39 @@ class SeriesTracker:
 
     def pair(self, positions: Integers, rows: Floats) -> Pairs:
         """The `rows` (count, width) at these positions of the latest block, each beside its predecessor."""
-        self._reserve(rows.shape[1])
+        series, gaps = self._linked(positions, rows.shape[1])
+        waiting = np.flatnonzero(gaps < 0)
+        self._firsts[series[waiting]] = rows[waiting]
+        before = np.empty_like(rows)
+        _exchange_rows(series, rows, self._lasts, before)
+        return Pairs(rows, before, gaps)
+
+    def pair_tile(self, block: Block, tile: Tile) -> TilePairs:
+        """The same for a sparse tile of the rows of `block`, but without those that wait for another partition."""
+        series, gaps = self._linked(block.positions, packed_width(tile))
+        waits = gaps < 0
+        waiting = np.flatnonzero(waits)
+        folds = block.folds
+        self._firsts[series[waiting]] = packed(tile[waiting], None if folds is None else folds[waiting])
+        runs = np.flatnonzero(np.diff(series, prepend=-1, append=-1))
+        found = []
+        for values, lasts in zip(
+            (tile.dense, tile.value, tile.index), packed_parts(self._lasts, tile), strict=False
+        ):
+            found.append(np.empty((2, len(values), tile.rows - len(waiting)), values.dtype))
+            _exchange_columns(series, runs, waits, values, lasts, found[-1])
+        dense, value, index = found
+        rows, before = (replace(tile, dense=dense[k], value=value[k], index=index[k]) for k in range(2))
+        return TilePairs(rows, before, gaps[~waits], None if folds is None else folds[~waits])
+
+    def _linked(self, positions: Integers, width: int) -> tuple[Integers, Integers]:
+        """The series of some kept rows of the latest block, and their gaps."""
+        self._reserve(width)
         places = positions - self._start
         series = self._series[places]
-        pairs = Pairs(rows, np.empty_like(rows), np.empty(len(rows), np.int64))
-        _find_gaps(series, self._steps[places], rows, self._clocks, self._firsts, pairs.gaps)
-        _exchange(series, rows, self._lasts, pairs.before)
-        return pairs
+        gaps = np.empty(len(series), np.int64)
+        _find_gaps(series, self._steps[places], self._clocks, gaps)
+        return series, gaps
 
     def _reserve(self, width: int) -> None:
         if not self._firsts.size:

@@ -1,6 +1,7 @@
 """A few thousand rows of [Φ | t], the unit that the kernels work on."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,18 +41,14 @@ class Tile:
         return len(self.index)
 
     def __getitem__(self, rows: slice | Integers) -> "Tile":
-        dense = np.ascontiguousarray(self.dense[:, rows])
-        value = np.ascontiguousarray(self.value[:, rows])
-        return Tile(self.size, self.columns, dense, np.ascontiguousarray(self.index[:, rows]), value)
+        def part(values: NDArray[Any]) -> NDArray[Any]:
+            return (
+                np.ascontiguousarray(values[:, rows])
+                if isinstance(rows, slice)
+                else values.take(rows, axis=1)
+            )
 
-    def then(self, other: "Tile") -> "Tile":
-        """These rows followed by the other's."""
-        return replace(
-            self,
-            dense=np.hstack([self.dense, other.dense]),
-            index=np.hstack([self.index, other.index]),
-            value=np.hstack([self.value, other.value]),
-        )
+        return replace(self, dense=part(self.dense), index=part(self.index), value=part(self.value))
 
     def scaled(self, factors: Floats) -> "Tile":
         """With each row times its factor."""
