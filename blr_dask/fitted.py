@@ -37,13 +37,13 @@ class Inventory:
 class Placement:
     """The rows as they were when the knots, the centres and the noise function were placed.
 
-    `spans` maps each span's key to its file's name and its end. `noise_levels` are each target's mean
-    squared whitened residual.
+    `noise_levels` are each target's mean squared whitened residual. `has_lost_rows` says that rows have since
+    been corrected, or have left the source.
     """
 
     ranges: Ranges
-    spans: Mapping[str, tuple[str, int]]
     noise_levels: Sequence[float]
+    has_lost_rows: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -83,7 +83,6 @@ def predict(job: JobFile, settings: Settings = None) -> None:
     with _cluster(loaded):
         if loaded.predict or not loaded.totals:
             tables.line(f"Predictions: {redact(steps.predict(loaded, model).location)}")
-            steps.warn_of_withdrawn_predictions(loaded, model)
         if loaded.totals:
             tables.line(f"Totals: {redact(steps.totals(loaded, model).location)}")
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from blr_dask.changes.difference import Difference
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import staleness
 from blr_dask.fitting.automatic import Searched, searched
@@ -13,28 +14,49 @@ from blr_dask.fitting.groups.layout import least_group_rows, shape_of
 from blr_dask.fitting.loop import Fit, fit_rows
 from blr_dask.fitting.training_rows import Source, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
+from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
 
 
 def fit(
-    source: Any, spec: ModelSpec, cache: StatisticsCache | None = None, earlier: Fitted | None = None
+    source: Any,
+    spec: ModelSpec,
+    cache: StatisticsCache | None = None,
+    earlier: Fitted | None = None,
+    changes: Difference | None = None,
 ) -> Fit:
     """The job's model. With `earlier` this is an update, which keeps its terms and reuses what is saved.
+
+    `changes` says how the source differs from the rows that the earlier model was fitted on.
 
     Under `rejoin` there are two models, each with terms and knots from its own rows. The one without the
     holdout is calibrated and evaluated. The one of all rows is published, with the other's calibration.
     """
+    if earlier and changes and _is_up_to_date(earlier, changes):
+        Source.opened(source, earlier.spec if spec.is_automatic else spec, earlier)  # refuses another shape
+        return Fit(earlier, 0)
+    if earlier and (changes is None or changes.withdrawn):
+        earlier = staleness.with_rows_withdrawn(earlier)
     before = earlier and (earlier.model_without_holdout or earlier)
     done = _fit_model(source, spec, cache, before, holds_out=True)
     if spec.held and spec.held.rejoin:
         whole = _fit_model(source, spec, cache, earlier, holds_out=False)
-        is_unchanged = done.fitted is before and whole.fitted is earlier
-        done = whole if is_unchanged else replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
-    if done.fitted is not earlier and (counts := done.fitted.counts).dropped:
+        done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
+    if (counts := done.fitted.counts).dropped:
         log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
     return done
+
+
+def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:
+    """Whether the source has the rows that a model saw, and in their places if those decide anything."""
+    spec = fitted.spec
+    is_split_by_position = bool(spec.held and not spec.held.time and not spec.held.groups)
+    is_correlated = isinstance(spec.noise, Ar1Noise | BlockNoise)
+    if changes.moved and (is_split_by_position or is_correlated or spec.prior.fold_count > 1):
+        return False
+    return changes.is_empty and bool(fitted.inventory.spans)  # without their keys, the rows were only counted
 
 
 def _fit_model(
@@ -51,8 +73,6 @@ def _fit_model(
         return _fit_model(source, spec, cache, None, holds_out)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
     training = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
-    if earlier and earlier.inventory.spans and [*training.extents] == [*earlier.inventory.spans]:
-        return Fit(earlier, 0)
     if holds_out:
         training = without_holdout(training, earlier)
     done = fit_rows(training, cache, earlier)

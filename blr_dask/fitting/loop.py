@@ -107,7 +107,6 @@ def assembled(
         found = posterior.warnings + spec.noise.doubts(posterior)
         warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
     derived, stored = spec.derivation.divided(training.source.request)
-    spans = {span.key: (span.name, span.stop) for span in training.rows.spans if span.key}
     return Fitted(
         spec=spec,
         features=prepared.features,
@@ -123,7 +122,7 @@ def assembled(
         },
         dates=tuple(name for name in training.source.request.numbers if table.kinds[name] == "date"),
         inventory=replace(training.inventory(), cache_keys=done.cache_keys),
-        placement=Placement(counts.ranges, spans, staleness.noise_levels(solution.posteriors)),
+        placement=Placement(counts.ranges, staleness.noise_levels(solution.posteriors)),
         qr_reason=qr_reason,
         warnings=warnings,
     )

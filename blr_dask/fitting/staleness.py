@@ -1,6 +1,7 @@
 """Whether what an earlier fit placed (knots, centres, the noise function) still suits the rows."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,7 +44,9 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
         tolerated = _MOVED * (then[1] - then[0]) if name in placed else _FAR * (now[1] - now[0])
         if vacated > tolerated or (name in placed & clocks and _has_spread(then, now)):
             return f"{name!r} spans {_shown(fitted, name, now)} now, and spanned {_shown(fitted, name, then)} then"
-    if fitted.groups or not _rows_have_left(fitted):  # each group's noise is estimated again at every update
+    if (
+        fitted.groups or not fitted.placement.has_lost_rows
+    ):  # each group's noise is estimated again at every update
         return None
     if spec.noise.passes:
         return "some of the rows from which the noise was estimated have changed or left"
@@ -105,11 +108,11 @@ def _noise_change(fitted: Fitted) -> float | None:
     return float(np.exp(largest)) if abs(largest) > max(np.log(_NOISE_CHANGE), chance) else None
 
 
-def _rows_have_left(fitted: Fitted) -> bool:
-    """Whether a span that placed the model is gone or changed. One whose end an append has moved is neither."""
-    spans = fitted.inventory.spans
-    cuts = fitted.inventory.cuts
-    return not fitted.placement.spans or any(
-        key not in spans and (stop in cuts.get(name, [stop]) or stop > cuts[name][-1])
-        for key, (name, stop) in fitted.placement.spans.items()
+def with_rows_withdrawn(fitted: Fitted) -> Fitted:
+    """The model, noting that some of the rows that it saw have been corrected or have left the source."""
+    inner = fitted.model_without_holdout
+    return replace(
+        fitted,
+        placement=replace(fitted.placement, has_lost_rows=True),
+        model_without_holdout=inner and with_rows_withdrawn(inner),
     )

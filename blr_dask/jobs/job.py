@@ -57,18 +57,23 @@ class Evaluate(EvaluateSettings):
 
 
 class Gate(Spec):
-    """The `gate` key: limits for every target. Coverage is within a distance of the evaluation's `interval`."""
+    """The `gate` key: limits for every target. Coverage is within a distance of the evaluation's `interval`.
+
+    `max_outside` limits the share of rows to predict that lie far outside a column's training range.
+    """
 
     max_rmse: Positive | None = None
     max_nlpd: float | None = None
     coverage_within: Fraction | None = None
     segment_coverage_within: Fraction | None = None
     max_forward_rmse: Positive | None = None
+    max_outside: Annotated[float, Field(ge=0, le=1)] | None = 0.5
 
     @property
     def needs_evaluation(self) -> bool:
-        """False for a gate that judges only the new rows."""
-        return self.written().keys() != {"max_forward_rmse"}
+        """Whether some limit is on the figures of held-out rows."""
+        limits = (self.max_rmse, self.max_nlpd, self.coverage_within, self.segment_coverage_within)
+        return any(limit is not None for limit in limits)
 
 
 class Cluster(Spec):

@@ -1,5 +1,6 @@
 """From format 2 to format 3. Each step changes a tree in place."""
 
+from itertools import accumulate
 from typing import Any
 
 Tree = dict[str, Any]
@@ -9,6 +10,7 @@ def upgrade_fit(fit: Tree) -> None:
     """The tree that `model/stored.py` reads. Under `rejoin` it holds a second fit, of the same shape."""
     fit["smearing_sketches"] = fit["sketches"]
     _name_structures(fit)
+    _note_lost_rows(fit["placement"], fit["inventory"])
     if fit["judged"]:
         upgrade_fit(fit["judged"])
 
@@ -24,6 +26,16 @@ def _name_structures(fit: Tree) -> None:
     fit["plain"] = fit["plain"] and named(fit["plain"], 4)
 
 
+def _note_lost_rows(placement: Tree, inventory: Tree) -> None:
+    """Format 2 listed the spans that placed the model. One whose end an append has moved is not lost."""
+    placed = placement.pop("spans")
+    cuts = inventory["cuts"]
+    placement["has_lost_rows"] = not placed or any(
+        key not in inventory["spans"] and (stop in cuts.get(name, [stop]) or stop > cuts[name][-1])
+        for key, (name, stop) in placed.items()
+    )
+
+
 def upgrade_header(header: Tree) -> None:
     """The job's digests, the summary and the keys of the saved statistics."""
     header["summary_is_outdated"] = True
@@ -31,3 +43,14 @@ def upgrade_header(header: Tree) -> None:
 
 def upgrade_output(record: Tree) -> None:
     """The record of an output, whose `ledger` says which rows of the source it holds. That of totals is empty."""
+    if not (ledger := record["ledger"]):
+        return
+    names, locations, starts, stops, versions, fingerprints, checksums = zip(
+        *ledger.pop("entries"), strict=True
+    )
+    entries = [[*each, None] for each in zip(names, locations, starts, stops, fingerprints, strict=True)]
+    ledger["manifest"] = {"request": ledger.pop("request"), "targets": [], "entries": entries}
+    ledger["stops"] = list(accumulate(stop - start for start, stop in zip(starts, stops, strict=True)))
+    ledger["versions"] = [[version] for version in versions]
+    ledger["sizes"] = {}
+    ledger["unverified"] = {"checksums": checksums}  # see output_checks.py

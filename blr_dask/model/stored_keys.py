@@ -47,7 +47,7 @@ COUNTS = StoredKeys(
 SPLIT = StoredKeys(Split, "share", "groups", "time", "cut")
 TRAITS = StoredKeys(Traits, "kind", "units", "calendar", "whole_days", "is_integer", "is_vague")
 INVENTORY = StoredKeys(Inventory, "files", "cuts", "spans", "generation", "cache_keys")
-PLACEMENT = StoredKeys(Placement, "ranges", "spans", "noise_levels")
+PLACEMENT = StoredKeys(Placement, "ranges", "noise_levels", "has_lost_rows")
 GROUP_POSTERIORS = StoredKeys(
     GroupPosteriors,
     "rows",

@@ -126,7 +126,6 @@ def predict(run: Session) -> str:
     began = time.monotonic()
     with run.step("predict"):
         outcome = steps.predict(run.job, _published_model(run))
-        steps.warn_of_withdrawn_predictions(run.job, run.model)
     page = pages.predictions(outcome, run.model.version, time.monotonic() - began)
     run.artifacts.page("predictions", "Where the predictions are", page)
     return outcome.location

@@ -1,13 +1,12 @@
-"""The rows on which a fitted model is judged: its holdout, another source, or what is new to it."""
+"""The rows on which a fitted model is evaluated: its holdout, or another source."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
-from blr_dask.errors import NoRowsError, listing
+from blr_dask.errors import listing
 from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted
-from blr_dask.rows.partition import Span
 from blr_dask.sources import Request, identity
 
 
@@ -25,7 +24,7 @@ def _scored(fitted: Fitted) -> Request:
     return fitted.spec.inputs() | Request(fitted.spec.target)
 
 
-def _as_fitted(fitted: Fitted, source: Any, more: Request) -> RowSet:
+def as_fitted(fitted: Fitted, source: Any, more: Request) -> RowSet:
     """The source in the partitions that an update would make of it, so that unchanged ones are recognised."""
     spec = fitted.spec
     inventory = fitted.inventory
@@ -33,7 +32,7 @@ def _as_fitted(fitted: Fitted, source: Any, more: Request) -> RowSet:
     table = spec.opened(source, request | more, fitted.traits)
     pieces = plan.plan(table, request, spec.chunk_rows, earlier=inventory.cuts)
     rows = RowSet(table, plan.aligned(pieces, spec.noise.stride), spec.pipeline(_scored(fitted)))
-    return rows.fingerprinted(request) if inventory.spans else rows
+    return rows.fingerprinted(request)
 
 
 def _training_names(fitted: Fitted, rows: RowSet) -> dict[str, str]:
@@ -53,7 +52,7 @@ def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
     reading = {"read": fitted.spec.read, "chunk_rows": fitted.spec.chunk_rows}
     model = replace(model, spec=model.spec.model_copy(update=reading))
     split = model.split
-    rows = _as_fitted(model, source, more)
+    rows = as_fitted(model, source, more)
     names = _training_names(model, rows)
     extents = model.inventory.spans
     rows = rows.changed(
@@ -94,28 +93,3 @@ def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
             )
         )
     return JudgedRows(fitted, rows, "training rows")
-
-
-def new_rows(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
-    """The rows of the model's own source that were not there, or were otherwise, when it was fitted."""
-    inventory = fitted.inventory
-    rows = _as_fitted(fitted, source, more)
-    last_unchanged = {span.file: span.stop for span in rows.spans if span.key in inventory.spans}
-
-    def first_new_row(span: Span) -> int:
-        """Adding to a file writes its last chunks again, or all of it, but their old rows are not new."""
-        old_end = inventory.cuts.get(span.name, [0])[-1]
-        if span.key in inventory.spans:
-            return span.stop
-        has_grown = rows.table.files[span.file].rows > old_end
-        is_replaced = not has_grown or span.stop < last_unchanged.get(span.file, 0)
-        return span.start if inventory.spans and is_replaced else max(span.start, old_end)
-
-    spans = [
-        replace(span, start=start, offset=span.offset + start - span.start)
-        for span in rows.spans
-        if (start := first_new_row(span)) < span.stop
-    ]
-    if not spans:
-        raise NoRowsError("No rows are new since the model was fitted.")
-    return JudgedRows(fitted, replace(rows, partitions=[(span,) for span in spans]), "new rows")

@@ -1,38 +1,45 @@
-"""The pass that writes predictions to an output: all of them, or only those that it lacks."""
+"""Writing predictions to an output: those of all rows, or only those that it lacks."""
 
-import operator
-from bisect import bisect_right
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from itertools import groupby
-from typing import Any
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-import numpy as np
-from numpy.typing import NDArray
-
-from blr_dask.errors import BlrError, warn
-from blr_dask.execution import graph
+from blr_dask.changes.origins import ADDED
+from blr_dask.changes.selection import rows_of_kind
+from blr_dask.errors import BlrError, GateError, warn
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.features.custom import source_digest
-from blr_dask.locations import redact
-from blr_dask.prediction.forecast import RowWork
-from blr_dask.prediction.ledger import HASH_RANGE, Ledger, Piece, continued_pieces, hash_values, new_pieces
+from blr_dask.locations import is_url, redact
+from blr_dask.migration.output_checks import output_settings
+from blr_dask.prediction.earlier_output import VERSION, EarlierOutput, OutputRecord
 from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.output_plan import OutputPlan, plan_all_rows, plan_new_rows
 from blr_dask.prediction.prediction import Prediction, refuse_clash
-from blr_dask.rows.partition import Partition, PartitionInput, Span
-from blr_dask.sources.values import TEXT, as_raw
+from blr_dask.prediction.range_gate import RangeGate
+from blr_dask.prediction.settings import PredictSettings
+from blr_dask.prediction.writing_pass import UNSAVED, WritingPass, variable_types
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
+from blr_dask.sources.values import TEXT
 from blr_dask.storage import predictions
+from blr_dask.storage.cache import StatisticsCache
 from blr_dask.storage.packing import digest
-from blr_dask.storage.predictions import Columns, Layout, Published, Segment, Variable, Writer
-from blr_dask.storage.predictions.layout import count_rows
+from blr_dask.storage.predictions import Layout, Segment, Variable
 from blr_dask.storage.records import DamagedError
-
-VERSION = "model_version"
-UNSAVED = "unsaved"
 
 
 @dataclass(frozen=True)
-class Written:
+class OutputOrder:
+    """What a job asks of an output. With `only_new`, rows keep their predictions, but for `withdrawn` versions'."""
+
+    location: str
+    settings: PredictSettings
+    only_new: bool
+    withdrawn: Collection[str]
+    gate: RangeGate
+
+
+@dataclass(frozen=True)
+class WrittenPredictions:
     """Where the output is. `outcome` counts the rows that were predicted, and `kept` those that it had already."""
 
     location: str
@@ -40,32 +47,36 @@ class Written:
     kept: int
 
 
-def write(prediction: Prediction, output: str, version: str, only_new: bool) -> Written:
-    """Bring an output up to date with the source. With `only_new`, rows that it has keep their predictions."""
-    layout = _output_layout(prediction.layout, version, only_new)
-    types = {
-        name: variable.dtype.str if variable.dtype != TEXT else "T"
-        for name, variable in layout.variables.items()
-    }
-    code = [] if only_new else [source_digest(each) for each in prediction.fitted.spec.functions]
-    ledger = Ledger(_settings(prediction.layout), types, code, prediction.request, [])
-    with predictions.opened(output) as place:
-        earlier = _published(place, only_new)
-        pieces = _pieces(prediction, version, ledger, earlier, only_new)
-        kept = sum(piece.span.rows for piece in pieces if piece.earlier_start is not None)
-        if earlier and version != UNSAVED and _is_current(earlier, layout, _with_entries(ledger, pieces, {})):
-            place.clear()
-            return Written(earlier.location, Outcome(), layout.rows)
-        segments = [Segment(_rows(piece.span), piece.earlier_start) for piece in pieces]
-        writer = place.begin(layout, segments, earlier if kept else None)
-        task = _Task(prediction.forecaster, writer, earlier if kept else None, pieces)
-        done = task.run(prediction)
-        location = place.publish(writer, done.receipts, _with_entries(ledger, pieces, done.hashes))
-    return Written(location, done.outcome, kept)
-
-
-def _rows(span: Span) -> range:
-    return range(span.offset, span.offset + span.rows)
+def write(prediction: Prediction, version: str | None, order: OutputOrder) -> WrittenPredictions:
+    """Bring an output up to date with the source, using the model of this version."""
+    version = version or UNSAVED
+    layout = _output_layout(prediction.layout, version, order.only_new)
+    with predictions.opened(order.location) as output:
+        hashes = StatisticsCache(output.row_hashes, "")
+        earlier = _earlier_output(output, prediction, layout, order)
+        if earlier and order.only_new:
+            plan = plan_new_rows(prediction, version, earlier, set(order.withdrawn) - {version}, hashes)
+        else:
+            plan = plan_all_rows(prediction, version, hashes if order.only_new else None)
+        record = _record(prediction, layout, order, plan)
+        has_work = version == UNSAVED or (order.only_new and plan.kept < layout.rows)
+        if earlier and not has_work and _is_up_to_date(earlier, record):
+            output.clear()
+            return WrittenPredictions(earlier.published.location, Outcome(), layout.rows)
+        if plan.kept and is_url(order.location):  # rows may be added in place there, and cannot be taken back
+            order.gate.check_rows(_rows_to_predict(prediction, plan, order.gate, hashes))
+        earlier = earlier if plan.kept else None
+        segments = [Segment(each.rows, each.earlier_start) for each in plan.segments]
+        writer = output.begin(layout, segments, earlier and earlier.published)
+        done = WritingPass(prediction.forecaster, order.gate, writer, plan, earlier, hashes).run(prediction)
+        try:
+            order.gate.check(done.outside, done.outcome.rows)
+        except GateError:
+            output.clear()
+            raise
+        location = output.publish(writer, done.receipts, record.to_json())
+        hashes.keep_only(plan.manifest.digests)
+    return WrittenPredictions(location, done.outcome, plan.kept)
 
 
 def _output_layout(layout: Layout, version: str, only_new: bool) -> Layout:
@@ -76,173 +87,66 @@ def _output_layout(layout: Layout, version: str, only_new: bool) -> Layout:
     return replace(layout, variables={**layout.variables, VERSION: Variable(TEXT)}, grows=True)
 
 
-def _settings(layout: Layout) -> str:
-    """Rows that were predicted under another digest cannot stand beside these."""
-    first, *inner = layout.sizes.items()
-    return digest(
-        [{name: layout.describe(name) for name in layout.variables}, layout.attributes, first[0], inner]
+def _settings(prediction: Prediction, order: OutputOrder) -> str:
+    """A digest of what the job asks to have predicted. Nothing that depends on a night's rows may enter it."""
+    asked = {
+        key: value for key, value in order.settings.written().items() if key in PredictSettings.model_fields
+    }
+    return digest([list(prediction.forecaster.outputs), asked])
+
+
+def _record(prediction: Prediction, layout: Layout, order: OutputOrder, plan: OutputPlan) -> OutputRecord:
+    return OutputRecord(
+        settings=_settings(prediction, order),
+        types=variable_types(layout),
+        sizes=layout.sizes,
+        code=[] if order.only_new else [source_digest(each) for each in prediction.fitted.spec.functions],
+        manifest=plan.manifest,
+        stops=[each.rows.stop for each in plan.segments],
+        versions=[each.versions for each in plan.segments],
     )
 
 
-def _published(place: predictions.Output, only_new: bool) -> Published | None:
+def _earlier_output(
+    output: predictions.Output, prediction: Prediction, layout: Layout, order: OutputOrder
+) -> EarlierOutput | None:
+    """What is published at the output, if its predictions are the ones that the job asks for."""
     try:
-        found = place.published()
+        published = output.published()
     except DamagedError as error:
-        if only_new:
+        if order.only_new:
             raise BlrError(
                 f"{error.fault}, so the earlier predictions cannot be kept. Restore it, or predict every row again "
                 "with `--set predict.rows=all`."
             ) from None
         return None
-    return found if found and found.ledger else None
-
-
-def _pieces(
-    prediction: Prediction, version: str, ledger: Ledger, earlier: Published | None, only_new: bool
-) -> list[Piece]:
-    if earlier and only_new:
-        then = Ledger.from_json(earlier.ledger)
-        if then.settings == ledger.settings and _can_convert(then.types, ledger.types):
-            return continued_pieces(prediction, version, then)
+    if not (published and published.ledger):
+        return None
+    record = OutputRecord.from_json(published.ledger)
+    settings = _settings(prediction, order)
+    if record.unverified:
+        variables = {name: layout.describe(name) for name in prediction.layout.variables}
+        if record.settings == digest(output_settings(variables, published.attributes, layout.sizes)):
+            record = replace(record, settings=settings, sizes=layout.sizes)
+    if record.settings == settings:
+        return EarlierOutput(published, record, layout)
+    if order.only_new:
         warn(
-            f"{redact(earlier.location)} has other variables, settings or another grid than the job now asks for, "
-            "so every row is predicted again."
+            f"{redact(published.location)} has other variables or settings than the job now asks for, so every "
+            "row is predicted again."
         )
-    return new_pieces(prediction, version, {})
+    return None
 
 
-def _can_convert(then: Mapping[str, str], now: Mapping[str, str]) -> bool:
-    """A copied column's type follows all the source's files, so a new file may widen it."""
-    kinds = [(np.dtype(then[name]).kind, np.dtype(now[name]).kind) for name in then.keys() & now.keys()]
-    return all(old == new or new == "T" or {old, new} <= set("biuf") for old, new in kinds)
+def _is_up_to_date(earlier: EarlierOutput, record: OutputRecord) -> bool:
+    published = earlier.published
+    has_same_coordinates = published.coordinates == earlier.layout.digest_of_coordinates()
+    return earlier.record.to_json() == record.to_json() and has_same_coordinates and published.is_settled()
 
 
-def _with_entries(ledger: Ledger, pieces: Sequence[Piece], hashes: Mapping[int, int]) -> dict[str, Any]:
-    entries = [
-        replace(piece.entry, values=hashes[number] % HASH_RANGE) if number in hashes else piece.entry
-        for number, piece in enumerate(pieces)
-    ]
-    return replace(ledger, entries=entries).as_json()
-
-
-def _is_current(earlier: Published, layout: Layout, ledger: Mapping[str, Any]) -> bool:
-    same_coordinates = earlier.coordinates == layout.digest_of_coordinates()
-    return earlier.ledger == ledger and same_coordinates and earlier.is_settled()
-
-
-@dataclass
-class _Done:
-    """What some runs of rows came to. `hashes` are of the values that were read, by the piece's number."""
-
-    outcome: Outcome = field(default_factory=Outcome)
-    receipts: list[str] = field(default_factory=list)
-    hashes: Counter[int] = field(default_factory=Counter)
-
-    def __add__(self, other: "_Done") -> "_Done":
-        return _Done(self.outcome + other.outcome, self.receipts + other.receipts, self.hashes + other.hashes)
-
-
-class _Task:
-    """Writes one of the writer's runs: each span of it is predicted, or copied from the earlier output."""
-
-    def __init__(
-        self, forecaster: RowWork, writer: Writer, earlier: Published | None, pieces: Sequence[Piece]
-    ) -> None:
-        self.forecaster = forecaster
-        self.writer = writer
-        self.earlier = earlier
-        self.pieces = pieces
-        self.starts = [piece.span.offset for piece in pieces]
-
-    def run(self, prediction: Prediction) -> _Done:
-        """The whole pass."""
-        if not self.writer.runs:
-            return _Done()
-        partitions = list(map(self._partition, self.writer.runs))
-        return graph.reduced(
-            "Predicting", self, operator.add, prediction.table, prediction.request, partitions
-        )
-
-    def _piece_at(self, row: int) -> int:
-        return bisect_right(self.starts, row) - 1
-
-    def _partition(self, run: range) -> Partition:
-        spans = []
-        for piece in self.pieces[self._piece_at(run.start) : self._piece_at(run.stop - 1) + 1]:
-            span = piece.span
-            shift = piece.span.start - piece.span.offset
-            start, stop = max(span.offset, run.start), min(span.offset + span.rows, run.stop)
-            spans.append(replace(span, start=start + shift, stop=stop + shift, offset=start))
-        return tuple(spans)
-
-    def __call__(self, part: PartitionInput) -> _Done:
-        key = None if self.writer.layout.attributes[VERSION] == UNSAVED else part.key()
-        if mark := self.writer.resume(part.number, key):
-            part.tick(part.rows, reused=part.rows)
-            outcome = Outcome(**mark["outcome"])
-            return _Done(
-                replace(outcome, reused=outcome.rows), [mark["receipt"]], Counter(dict(mark["hashes"]))
-            )
-        done = _Done()
-        receipt = self.writer.write(self.writer.runs[part.number], self._columns(part, done))
-        self.writer.mark(
-            part.number, key, receipt, {"outcome": asdict(done.outcome), "hashes": [*done.hashes.items()]}
-        )
-        return replace(done, receipts=[receipt])
-
-    def _columns(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
-        row = first = part.spans[0].offset
-        for columns in self._predict_or_copy(part, done):
-            rows = range(row, row + count_rows(columns))
-            yield columns | {VERSION: self._versions(rows)} if self.writer.layout.grows else columns
-            row = rows.stop
-            part.tick(row - first, reused=row - first - done.outcome.rows)
-
-    def _predict_or_copy(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
-        """Spans that lay together in the earlier output are copied together, since they may share a chunk."""
-        for shift, group in groupby(
-            zip(part.spans, part.readers, strict=True), lambda pair: self._shift(pair[0])
-        ):
-            pairs = list(group)
-            if shift is None:
-                for span, reader in pairs:
-                    yield from self._predict(
-                        replace(part, spans=(span,), readers=(reader,), tick=_ignore), done
-                    )
-            else:
-                yield from self._copy(range(pairs[0][0].offset + shift, _rows(pairs[-1][0]).stop + shift))
-
-    def _shift(self, span: Span) -> int | None:
-        """How much later a span's rows lie in the earlier output; None if it lacks them."""
-        piece = self.pieces[self._piece_at(span.offset)]
-        return None if piece.earlier_start is None else piece.earlier_start - piece.span.offset
-
-    def _versions(self, rows: range) -> NDArray[Any]:
-        pieces = self.pieces[self._piece_at(rows.start) : self._piece_at(rows.stop - 1) + 1]
-        starts = [max(piece.span.offset, rows.start) for piece in pieces]
-        return np.array([piece.entry.version for piece in pieces], TEXT).repeat(np.diff([*starts, rows.stop]))
-
-    def _predict(self, part: PartitionInput, done: _Done) -> Iterator[Columns]:
-        number = self._piece_at(part.spans[0].offset)
-        start = part.spans[0].start
-        for block in self.forecaster.blocks(part):
-            if self.writer.layout.grows:
-                done.hashes[number] += hash_values(block, start)
-            columns, outcome = self.forecaster(block)
-            done.outcome += outcome
-            start += block.rows
-            yield {**columns, **block.raw}
-
-    def _copy(self, rows: range) -> Iterator[Columns]:
-        assert self.earlier
-        layout = self.writer.layout
-        types = {name: each.dtype for name, each in layout.variables.items() if name != VERSION}
-        for columns in self.earlier.read(rows, layout, types):
-            yield {
-                name: values if values.dtype == types[name] else as_raw(values, types[name])
-                for name, values in columns.items()
-            }
-
-
-def _ignore(rows: int) -> None:
-    """Progress is reported for a whole run, not for each of its spans."""
+def _rows_to_predict(
+    prediction: Prediction, plan: OutputPlan, gate: RangeGate, hashes: StatisticsCache
+) -> RowSet:
+    partitions = [(each.span,) for each in plan.segments]
+    rows = RowSet(prediction.table, partitions, RowPipeline(Request(tuple(gate.ranges))))
+    return rows_of_kind(rows, [each.origins for each in plan.segments], ADDED, hashes)

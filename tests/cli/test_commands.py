@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 import yaml
@@ -79,13 +80,13 @@ def test_predict_writes_totals_and_leaves_them_until_their_rows_change(blr, job,
     assert (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns == written
 
 
-def test_predict_warns_of_rows_that_a_withdrawn_version_predicted(blr, job, rows):
+def test_predict_replaces_what_a_withdrawn_version_predicted(blr, job, rows, tmp_path):
     job(source="rows.parquet", features=TERMS, predict={"output": "p.parquet", "rows": "new"})
     for command in ("fit", "fit", "predict"):
         blr(command, "job.yaml")
     blr("rollback", "model")
-    with pytest.warns(blr_dask.BlrWarning, match="600 rows keep the predictions of the withdrawn 0002"):
-        blr("predict", "job.yaml")
+    blr("predict", "job.yaml")
+    assert set(pd.read_parquet(tmp_path / "p.parquet").model_version.str[:4]) == {"0001"}
 
 
 def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):

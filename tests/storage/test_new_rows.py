@@ -132,7 +132,7 @@ def test_files_that_come_change_and_leave(nights, tmp_path, name):
     nights.deliver(2, 3, day(2).assign(id=[1, 2, 3, 4, None]))
     assert nights.predict(4, inputs=("x", "z")) == 0
     nights.check()
-    assert sorted(each.name for each in tmp_path.glob(".*")) == [f".{name}.lock"]
+    assert sorted(each.name for each in tmp_path.glob(".*")) == [f".{name}.lock", f".{name}.rows"]
 
 
 @FORMATS

@@ -8,11 +8,10 @@ from blr_dask.jobs.steps.predicting import predict
 from blr_dask.jobs.steps.reporting import needs_data, report
 from blr_dask.jobs.steps.totalling import WrittenTotals, totals
 from blr_dask.jobs.steps.training import Candidate, candidate, gated_evaluation, publish, train
-from blr_dask.jobs.steps.withdrawing import Restored, rollback, warn_of_withdrawn_predictions
+from blr_dask.jobs.steps.withdrawing import Restored, rollback
 
 __all__ = [
     "Candidate", "KeyedEvaluation", "Restored", "WrittenTotals", "backtest", "candidate", "cataloguing", "check",
     "current", "evaluate", "gated_evaluation", "kept_backtest", "needs_data", "open_sources", "predict",
-    "publish", "report", "rollback", "totals", "train", "warn_of_withdrawn_predictions",
-    "writing",
+    "publish", "report", "rollback", "totals", "train", "writing",
 ]  # fmt: skip

@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from blr_dask.errors import BlrError, NoRowsError, warn
+from blr_dask.errors import BlrError, warn
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.jobs import Job
 from blr_dask.jobs.steps.folder import cataloguing
 from blr_dask.model import Model, fitted_of
@@ -124,16 +125,15 @@ def held_out_evaluation(job: Job, model: Model) -> KeyedEvaluation:
     return keyed
 
 
-def forward_evaluation(job: Job, model: Model) -> dict[str, Any] | None:
-    """The model's figures on the rows of its source that are new to it, or None if none is.
+def forward_evaluation(job: Job, model: Model, rows: RowSet, on: str) -> dict[str, Any] | None:
+    """The model's figures on some rows that it has not seen, or None if there are none.
 
-    Raises NoRowsError if there are new rows, but none can be scored.
+    Raises NoRowsError if there are rows, but none can be scored.
     """
-    try:
-        rows = evaluation_rows.new_rows(fitted_of(model), job.source, Request())
-    except NoRowsError:
+    if not rows.partitions:
         return None
-    return engine.evaluate_rows(rows, EvaluateSettings(interval=job.evaluation.interval)).figures
+    unseen = evaluation_rows.JudgedRows(fitted_of(model), rows, on)
+    return engine.evaluate_rows(unseen, EvaluateSettings(interval=job.evaluation.interval)).figures
 
 
 def evaluate(job: Job, model: Model) -> Evaluation:

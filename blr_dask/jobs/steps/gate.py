@@ -5,7 +5,9 @@ from math import sqrt
 from typing import Any
 
 from blr_dask.errors import BlrError
-from blr_dask.jobs import Gate
+from blr_dask.jobs import Gate, Job
+from blr_dask.model import Model, fitted_of
+from blr_dask.prediction.range_gate import RangeGate
 
 Figures = Mapping[str, Any]
 FEWEST_ROWS = 30
@@ -86,7 +88,7 @@ def evaluation_failures(gate: Gate, evaluation: Figures) -> list[str]:
 
 
 def forward_failures(gate: Gate, forward: Figures) -> list[str]:
-    """A clause for each target whose new rows are suspect, by the outgoing model's evaluation on them."""
+    """A clause for each limit that the outgoing model's evaluation on the new rows breaks."""
     if gate.max_forward_rmse is None:
         return []
     return [
@@ -97,3 +99,26 @@ def forward_failures(gate: Gate, forward: Figures) -> list[str]:
             *_above("the forward RMSE, on the new rows,", figures["rmse"], gate.max_forward_rmse),
         )
     ]
+
+
+def correction_failures(gate: Gate, corrected: Figures) -> list[str]:
+    """The same for the corrected rows. Blanking a few bad values is a correction too, and does not fail."""
+    if gate.max_forward_rmse is None:
+        return []
+    failures = []
+    for target, figures in corrected["targets"].items():
+        found: list[str] = []
+        if corrected["rows_dropped"] + corrected["rows_unpredicted"] >= FEWEST_ROWS:
+            found += _mostly_unscored(corrected, figures["rows"], "corrected rows")
+        if figures["rows"]:
+            found += _above(
+                "the forward RMSE, on the corrected rows,", figures["rmse"], gate.max_forward_rmse
+            )
+        failures += [f"for {target}, {failure}" for failure in found]
+    return failures
+
+
+def range_gate(job: Job, model: Model) -> RangeGate:
+    """The check of `max_outside`, which applies with or without a `gate` key."""
+    clocks = [job.backtest.by] if job.backtest else []
+    return RangeGate.of(fitted_of(model), (job.gate or Gate()).max_outside, clocks)

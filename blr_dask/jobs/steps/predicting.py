@@ -5,12 +5,15 @@ from dataclasses import replace
 
 from blr_dask.errors import BlrError, warn
 from blr_dask.jobs import Job
+from blr_dask.jobs.steps.gate import range_gate
 from blr_dask.jobs.steps.places import refuse_places
+from blr_dask.jobs.steps.totalling import check_rows_to_total
 from blr_dask.locations import redact
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction import writing
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.prediction import Prediction
+from blr_dask.storage.models import ModelStore
 
 log = logging.getLogger("blr_dask")
 
@@ -22,11 +25,29 @@ def predict(job: Job, model: Model) -> Outcome:
             "The job has no `predict` key. Add `predict: {source: new.zarr, output: predictions.zarr}`."
         )
     refuse_places(job)
-    prediction = Prediction(fitted_of(model), job.predict.source or job.source, job.predict)
-    version = model.version or writing.UNSAVED
-    written = writing.write(prediction, job.predict.output, version, only_new=job.predict.rows == "new")
+    source = job.predict.source or job.source
+    only_new = job.predict.rows == "new"
+    if job.totals and (only_new or job.totals_source != source):
+        check_rows_to_total(
+            job, model
+        )  # so that a run whose totals would fail the gate writes neither output
+    order = writing.OutputOrder(
+        location=job.predict.output,
+        settings=job.predict,
+        only_new=only_new,
+        withdrawn=ModelStore(job.model).withdrawn() if only_new else (),
+        gate=range_gate(job, model),
+    )
+    written = writing.write(Prediction(fitted_of(model), source, job.predict), model.version, order)
+    _log(written)
     outcome = written.outcome
     kept = written.kept
+    return replace(outcome, rows=outcome.rows + kept, reused=outcome.reused + kept, location=written.location)
+
+
+def _log(written: writing.WrittenPredictions) -> None:
+    outcome = written.outcome
+    kept = f"{written.kept:,}"
     place = redact(written.location)
     if outcome.reused:
         log.info("Resumed: %s rows had been written already.", f"{outcome.reused:,}")
@@ -37,11 +58,8 @@ def predict(job: Job, model: Model) -> Outcome:
     for message in outcome.warnings():
         warn(message)
     if not outcome.rows:
-        log.info("No rows are new: %s holds all %s predictions.", place, f"{kept:,}")
-    elif kept:
-        log.info(
-            "Wrote %s predictions to %s, and kept its other %s.", f"{outcome.rows:,}", place, f"{kept:,}"
-        )
+        log.info("No rows are new: %s holds all %s predictions.", place, kept)
+    elif written.kept:
+        log.info("Wrote %s predictions to %s, and kept its other %s.", f"{outcome.rows:,}", place, kept)
     else:
         log.info("Wrote %s predictions to %s.", f"{outcome.rows:,}", place)
-    return replace(outcome, rows=outcome.rows + kept, reused=outcome.reused + kept, location=written.location)

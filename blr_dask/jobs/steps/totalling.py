@@ -7,13 +7,17 @@ from typing import Any
 import xarray as xr
 
 from blr_dask.errors import BlrError, warn
+from blr_dask.execution import plan
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted
 from blr_dask.jobs import Job, Totals
+from blr_dask.jobs.steps.gate import range_gate
 from blr_dask.jobs.steps.places import refuse_places
 from blr_dask.locations import redact
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction import totals as engine
 from blr_dask.prediction.totals.groups import open_for_totals, total_request
+from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
 from blr_dask.storage.packing import digest
 from blr_dask.storage.predictions import published_at, write_dataset
@@ -47,16 +51,39 @@ def _total(job: Job, fitted: Fitted, settings: Totals) -> tuple[xr.Dataset, list
     return dataset, list(dict.fromkeys(warnings))
 
 
+def _up_to_date(model: Model, settings: Totals, key: str) -> str | None:
+    """The location of the totals, if they were written under this key."""
+    found = published_at(settings.output)
+    return found.location if found and model.version and found.attributes.get("digest") == key else None
+
+
+def _check_ranges(job: Job, model: Model) -> None:
+    gate = range_gate(job, model)
+    if gate.ranges:
+        fitted = fitted_of(model)
+        request = Request(tuple(gate.ranges))
+        table = fitted.opened(job.totals_source, fitted.spec.inputs())
+        gate.check_rows(
+            RowSet(table, plan.plan(table, request, fitted.spec.chunk_rows), RowPipeline(request))
+        )
+
+
+def check_rows_to_total(job: Job, model: Model) -> None:
+    """Raise GateError if `totals` would, for `gate.max_outside`."""
+    if job.totals and not _up_to_date(model, job.totals, _key(model, job.totals_source, job.totals)):
+        _check_ranges(job, model)
+
+
 def totals(job: Job, model: Model) -> WrittenTotals:
     """Write the totals, and check their intervals on the rows that the job evaluates on."""
     if (settings := job.totals) is None:
         raise BlrError("The job has no `totals` key. Add `totals: {by: [store], output: totals.zarr}`.")
     refuse_places(job)
     key = _key(model, job.totals_source, settings)
-    found = published_at(settings.output)
-    if found and model.version and found.attributes.get("digest") == key:
-        log.info("The totals at %s are up to date.", redact(found.location))
-        return WrittenTotals(found.location)
+    if location := _up_to_date(model, settings, key):
+        log.info("The totals at %s are up to date.", redact(location))
+        return WrittenTotals(location)
+    _check_ranges(job, model)
     dataset, warnings = _total(job, fitted_of(model), settings)
     for message in warnings:
         warn(message)

@@ -5,17 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from blr_dask import model as models
-from blr_dask.errors import BlrError, listing, warn
-from blr_dask.jobs import Job
+from blr_dask.errors import BlrError, warn
 from blr_dask.jobs.steps.evaluating import stored_evaluation
 from blr_dask.jobs.steps.history import Verdict, record
 from blr_dask.jobs.steps.reporting import replace_report
 from blr_dask.locations import redact
 from blr_dask.model import Model
 from blr_dask.prediction.evaluation import Evaluation
-from blr_dask.prediction.ledger import Ledger
 from blr_dask.storage.models import ModelStore
-from blr_dask.storage.predictions import published_at
 
 
 @dataclass(frozen=True)
@@ -47,17 +44,3 @@ def rollback(store: ModelStore, to: str | None = None) -> Restored:
         except (OSError, BlrError) as error:
             warn(redact(f"The report still describes the withdrawn version ({error}). Run `blr report`."))
     return Restored(version=version, summary=summary, model=model, evaluation=evaluation, report=report)
-
-
-def warn_of_withdrawn_predictions(job: Job, model: Model) -> None:
-    """Warn if `predict.rows: new` keeps rows from versions after the current one, as it does after a rollback."""
-    found = published_at(job.predict.output) if job.predict and job.predict.rows == "new" else None
-    if not (found and found.ledger and model.version):
-        return
-    entries = [each for each in Ledger.from_json(found.ledger).entries if each.version > model.version]
-    if entries:
-        warn(
-            f"{sum(each.stop - each.start for each in entries):,} rows keep the predictions of the withdrawn "
-            f"{listing(sorted({each.version for each in entries}))}. `--set predict.rows=all` predicts every "
-            "row again with the current version."
-        )

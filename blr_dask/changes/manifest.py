@@ -1,0 +1,180 @@
+"""A manifest: the rows that a source had at one moment, as a list of spans with the hashes of their rows."""
+
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+
+from blr_dask.changes.hashes import RowHashes
+from blr_dask.execution.row_sets import RowSet
+from blr_dask.rows.partition import PartitionInput, Span
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request, Table
+from blr_dask.storage.cache import StatisticsCache
+
+
+@dataclass(frozen=True)
+class ManifestEntry:
+    """Rows start:stop of one file.
+
+    `fingerprint` changes when the file is written, and `digest` only when the rows' values change. The digest is
+    None if the rows were not hashed.
+    """
+
+    name: str
+    location: str
+    start: int
+    stop: int
+    fingerprint: str | None = None
+    digest: str | None = None
+
+    @staticmethod
+    def of(span: Span) -> "ManifestEntry":
+        return ManifestEntry(span.name, span.location, span.start, span.stop, span.fingerprint)
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A source's rows in order. `request` names the columns that identify a row, and includes the `targets`."""
+
+    request: Request
+    targets: tuple[str, ...]
+    entries: Sequence[ManifestEntry]
+
+    @staticmethod
+    def of(spans: Sequence[Span], request: Request, targets: tuple[str, ...] = ()) -> "Manifest":
+        """The manifest of some spans, whose rows are not hashed yet."""
+        return Manifest(request, targets, [ManifestEntry.of(span) for span in spans])
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """The number of each entry's first row in the source, and then the number of rows."""
+        return list(accumulate((entry.rows for entry in self.entries), initial=0))
+
+    @property
+    def cuts(self) -> dict[str, list[int]]:
+        """Where each file's entries end, by the file's name."""
+        cuts: dict[str, list[int]] = {}
+        for entry in self.entries:
+            cuts.setdefault(entry.name, []).append(entry.stop)
+        return cuts
+
+    @property
+    def digests(self) -> set[str]:
+        """The keys under which the hashes of its rows are stored."""
+        return {entry.digest for entry in self.entries if entry.digest}
+
+    def has_columns(self, request: Request) -> bool:
+        """Whether its rows were hashed by these columns, in whatever order."""
+        pairs = zip(astuple(self.request), astuple(request), strict=True)
+        return all(set(ours) == set(theirs) for ours, theirs in pairs)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values, equal to what comes back from a file."""
+        return {
+            "request": {form: list(names) for form, names in vars(self.request).items()},
+            "targets": list(self.targets),
+            "entries": [list(vars(entry).values()) for entry in self.entries],
+        }
+
+    @staticmethod
+    def from_json(plain: Mapping[str, Any]) -> "Manifest":
+        """The inverse of `to_json`."""
+        request = Request(**{form: tuple(names) for form, names in plain["request"].items()})
+        return Manifest(request, tuple(plain["targets"]), [ManifestEntry(*row) for row in plain["entries"]])
+
+
+def fingerprinted(table: Table, request: Request, spans: Sequence[Span]) -> list[Span]:
+    """The spans with their fingerprints of these columns. No rows are read."""
+    return RowSet(table, [(span,) for span in spans], RowPipeline(request)).fingerprinted(request).spans
+
+
+def hashed(
+    manifest: Manifest,
+    table: Table,
+    spans: Mapping[int, Span],
+    store: StatisticsCache,
+    earlier: Manifest | None,
+) -> Manifest:
+    """The manifest with a digest for each entry that is given a span. Those that `earlier` has are not read."""
+    known = {}
+    if earlier and earlier.has_columns(manifest.request):
+        stored = store.keys()
+        known = {_identity(each): each.digest for each in earlier.entries if each.digest in stored}
+    entries = list(manifest.entries)
+    unknown = {}
+    for number, span in spans.items():
+        entry = ManifestEntry.of(span)
+        entries[number] = replace(entry, digest=known.get(_identity(entry)) if span.fingerprint else None)
+        if entries[number].digest is None:
+            unknown[number] = span
+    return with_hashes(replace(manifest, entries=entries), table, unknown, store)
+
+
+def _identity(entry: ManifestEntry) -> tuple[Any, ...]:
+    return entry.name, entry.start, entry.stop, entry.fingerprint
+
+
+def with_hashes(
+    manifest: Manifest, table: Table, spans: Mapping[int, Span], store: StatisticsCache
+) -> Manifest:
+    """Read the span of each of some entries, store its hashes, and give the entry that digest if it has none."""
+    if not spans:
+        return manifest
+    work = partial(_hash_and_store, manifest.targets, store)
+    partitions = [(span,) for span in spans.values()]
+    digests = RowSet(table, partitions, RowPipeline(manifest.request)).reduced("Hashing", work, operator.add)
+    entries = list(manifest.entries)
+    for number, digest in zip(spans, digests, strict=True):
+        entries[number] = replace(entries[number], digest=entries[number].digest or digest)
+    return replace(manifest, entries=entries)
+
+
+def _hash_and_store(targets: tuple[str, ...], store: StatisticsCache, part: PartitionInput) -> list[str]:
+    hashes = RowHashes.of(RowPipeline(Request()).numbered(part), targets)
+    digest = hashes.digest
+    store.put(digest, vars(hashes))
+    return [digest]
+
+
+def read_hashes(entry: ManifestEntry, store: StatisticsCache) -> RowHashes | None:
+    """The hashes of an entry's rows, or None if they were never stored or have been lost."""
+    tree = store.get(entry.digest) if entry.digest else None
+    return RowHashes(**tree) if tree else None
+
+
+def spans_in_place(manifest: Manifest, numbers: Collection[int], table: Table) -> dict[int, Span]:
+    """For each of some entries, the rows that now lie in its place, if its file is there and long enough."""
+    by_location = {file.location: number for number, file in enumerate(table.files)}
+    by_name = {file.name: number for number, file in enumerate(table.files)}
+    offsets = list(accumulate((file.rows for file in table.files), initial=0))
+    spans = {}
+    for number in numbers:
+        entry = manifest.entries[number]
+        found = by_location.get(entry.location, by_name.get(entry.name))
+        if found is not None and entry.stop <= (file := table.files[found]).rows:
+            offset = offsets[found] + entry.start
+            spans[number] = Span(found, file.name, file.location, entry.start, entry.stop, offset)
+    return dict(zip(spans, fingerprinted(table, manifest.request, list(spans.values())), strict=True))
+
+
+def restored(manifest: Manifest, table: Table, store: StatisticsCache) -> Manifest:
+    """An earlier manifest, after hashing the rows in the place of each entry whose hashes are not stored.
+
+    Hashes are stored under their digest, so they return only if those rows are the same. An entry that has no
+    digest must have kept its fingerprint.
+    """
+    stored = store.keys()
+    lacking = [number for number, entry in enumerate(manifest.entries) if entry.digest not in stored]
+    spans = {}
+    for number, span in spans_in_place(manifest, lacking, table).items():
+        entry = manifest.entries[number]
+        if entry.digest or (span.fingerprint and span.fingerprint == entry.fingerprint):
+            spans[number] = span
+    return with_hashes(manifest, table, spans, store)
