@@ -1,4 +1,4 @@
-"""A task per partition, a fixed merge tree over them, and its run on the active client or on threads."""
+"""Dask tasks for partitions, their progress, and their run on the active client or on threads."""
 
 import sys
 import threading
@@ -7,12 +7,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import dask
 from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
+from dask.system import CPU_COUNT
 
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.execution.cluster.checks import with_worker_checks
@@ -21,8 +22,6 @@ from blr_dask.execution.progress import Meter, Ticker
 from blr_dask.execution.threads import active_threads, stop_if_abandoned
 from blr_dask.rows.partition import Partition, PartitionInput, rows_of
 from blr_dask.sources import Reader, Request, Table
-
-FAN_IN = 4
 
 _local_meters: dict[str, Meter] = {}
 _reporting = threading.Lock()
@@ -36,6 +35,13 @@ def active_client() -> Any:
     return None
 
 
+def thread_count() -> int:
+    """How many tasks can run at once."""
+    if client := active_client():
+        return max(sum(client.nthreads().values()), 1)
+    return threads.count if (threads := active_threads()) else CPU_COUNT
+
+
 def shared(value: Any) -> Delayed:
     """A value that travels to each worker once, and that Dask does not look into.
 
@@ -44,6 +50,11 @@ def shared(value: Any) -> Delayed:
     """
     key: Any = (f"settings-{uuid.uuid4().hex}", 0)
     return delayed(value, name=key, traverse=False)
+
+
+def shared_work(work: Callable[[PartitionInput], Any]) -> Delayed:
+    """A pass's work, shared. It checks its worker's release, and brings the user's code with it."""
+    return shared(with_worker_checks(with_shipped_code(work)))
 
 
 @dataclass(frozen=True)
@@ -62,38 +73,15 @@ def _run(part: PartitionInput, work: Callable[[PartitionInput], Any], *made: Rea
         return work(replace(part, readers=made) if made else part)
 
 
-def _folded(merge: Callable[[Any, Any], Any], *results: Any) -> Any:
-    with single_threaded():
-        return reduce(merge, results)
-
-
-class Leaves:
-    """A task for any partition of a pass. They share one copy of `work` on each worker."""
-
-    def __init__(
-        self,
-        name: str,
-        work: Callable[[PartitionInput], Any],
-        table: Table,
-        request: Request,
-        topic: str | None,
-    ) -> None:
-        self._name = name
-        self._table = table
-        self._request = request
-        self._topic = topic
-        self._work = shared(with_worker_checks(with_shipped_code(work)))
-        self._token = uuid.uuid4().hex
-        self._ticker = Ticker if active_client() else _LocalTicker
-
-    def task(self, number: int, spans: Partition) -> Delayed:
-        """The task of one partition."""
-        files = self._table.files
-        readers: list[Any] = [files[span.file].reader(self._request, span.start, span.stop) for span in spans]
-        made = readers if isinstance(readers[0], Delayed) else []
-        part = PartitionInput(number, spans, () if made else readers, self._ticker(self._topic, number))
-        task = delayed(partial(_run, part), name=self._name)
-        return task(self._work, *made, dask_key_name=(f"{self._name}-{self._token}", number))
+def partition_input(
+    table: Table, request: Request, partitions: Sequence[Partition], topic: str | None, number: int
+) -> tuple[PartitionInput, list[Delayed]]:
+    """A partition's input. If the source is a Dask collection, its readers come apart, as tasks to depend on."""
+    spans = partitions[number]
+    readers: list[Any] = [table.files[span.file].reader(request, span.start, span.stop) for span in spans]
+    made = readers if isinstance(readers[0], Delayed) else []
+    ticker = Ticker if active_client() else _LocalTicker
+    return PartitionInput(number, spans, () if made else readers, ticker(topic, number)), made
 
 
 def tasks(
@@ -104,22 +92,15 @@ def tasks(
     partitions: Sequence[Partition],
     topic: str | None = None,
 ) -> list[Delayed]:
-    """A task for each partition."""
-    leaves = Leaves(name, work, table, request, topic)
-    return [leaves.task(number, spans) for number, spans in enumerate(partitions)]
-
-
-def merged(results: Sequence[Delayed], merge: Callable[[Any, Any], Any]) -> Delayed:
-    """The results as one. Neighbours merge in order, in a tree that only their number decides."""
-    folding = delayed(_folded, name="merge")
-    how = shared(merge)
-    while len(results) > 1:
-        name = f"merge-{uuid.uuid4().hex}"
-        results = [
-            folding(how, *results[at : at + FAN_IN], dask_key_name=(name, at))
-            for at in range(0, len(results), FAN_IN)
-        ]
-    return results[0]
+    """A task for each partition, for results that are not merged. They share one copy of `work` on each worker."""
+    common = shared_work(work)
+    token = uuid.uuid4().hex
+    results = []
+    for number in range(len(partitions)):
+        part, made = partition_input(table, request, partitions, topic, number)
+        task = delayed(partial(_run, part), name=name)
+        results.append(task(common, *made, dask_key_name=(f"{name}-{token}", number)))
+    return results
 
 
 @contextmanager
@@ -156,18 +137,3 @@ def computed(result: Delayed) -> Any:
         # A posterior must be in the graph, not scattered, to survive the death of the worker that has it.
         warnings.filterwarnings("ignore", "Sending large graph")
         return watched(client, result)
-
-
-def reduced(
-    label: str,
-    work: Callable[[PartitionInput], Any],
-    merge: Callable[[Any, Any], Any],
-    table: Table,
-    request: Request,
-    partitions: Sequence[Partition],
-) -> Any:
-    """One whole pass: `work` on each partition, and the merge of the results."""
-    with metered(label, partitions) as topic:
-        return computed(
-            merged(tasks(label.split()[0].lower(), work, table, request, partitions, topic), merge)
-        )

@@ -8,7 +8,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.errors import NoRowsError
-from blr_dask.execution import graph, plan
+from blr_dask.execution import plan, reduction
 from blr_dask.rows.partition import Band, Partition, PartitionInput, Span, rows_of
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Split
@@ -41,7 +41,7 @@ class RowSet:
         if not self.partitions:
             raise NoRowsError("No rows are left. None lies on that side of `holdout`.")
         request = self.pipeline.request | (more or Request())
-        return graph.reduced(label, work, merge, self.table, request, self.partitions)
+        return reduction.reduced(label, work, merge, self.table, request, self.partitions)
 
     def changed(self, change: Callable[[Span], Span]) -> "RowSet":
         """With the change made to every span."""

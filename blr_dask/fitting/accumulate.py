@@ -56,13 +56,17 @@ class Accumulation:
     targets: tuple[str, ...]
     target_shifts: Floats
     pipeline: RowPipeline
-    structure: Structure[Any]
+    structure: Structure
     whitener: Whitener = field(default_factory=Whitener)
     also_sum_unwhitened: bool = False
     generation: str | None = None
     room: int | None = None  # the bytes of a worker
 
     def __call__(self, part: PartitionInput) -> Accumulated:
+        return self.held(self.read(part))
+
+    def read(self, part: PartitionInput) -> Accumulated:
+        """One partition's rows, summed."""
         counts = RowCounts()
         whitener = copy(self.whitener)
         found = Findings()
@@ -75,7 +79,7 @@ class Accumulation:
             return block
 
         sums = self.summed(map(noted, self.pipeline.kept(part, counts, whitener.marked)), whitener)
-        return Accumulated(sums, replace(found, counts=counts), self._held(whitener.boundary()))
+        return Accumulated(sums, replace(found, counts=counts), whitener.boundary())
 
     def summed(self, blocks: Iterable[Block], whitener: Whitener) -> PartitionStatistics:
         """The statistics of kept rows."""
@@ -86,7 +90,7 @@ class Accumulation:
         stride = whitener.stride
         step = tile_rows(tiler.size if self.structure.uses_qr or stride > 1 else tiler.width)
         for block in blocks:
-            block = self._encoded(block)
+            block = self.encoded(block)
             for start, stop in pairwise(_tile_bounds(block, step, stride)):
                 rows = block[start:stop]
                 shifted = zip(self.targets, self.target_shifts, strict=True)
@@ -96,7 +100,8 @@ class Accumulation:
                 yield from whitener.whitened(tile, rows)
             del block, rows  # before the next one is read
 
-    def _encoded(self, block: Block) -> Block:
+    def encoded(self, block: Block) -> Block:
+        """The block with its levels numbered as the features number them."""
         if (
             isinstance(self.pipeline.folds, Periods)
             and block.folds is not None
@@ -113,29 +118,37 @@ class Accumulation:
     def merge(self, left: Accumulated, right: Accumulated) -> Accumulated:
         findings = left.findings + right.findings
         if left.boundary is None or right.boundary is None:
-            return Accumulated(left.sums + right.sums, findings)
+            return self.held(Accumulated(left.sums + right.sums, findings))
         boundary, pieces = self.whitener.joined(left.boundary, right.boundary)
-        return Accumulated(
-            left.sums + summed(pieces, self.structure) + right.sums, findings, self._held(boundary)
-        )
+        sums = left.sums + summed(pieces, self.structure) + right.sums
+        return self.held(Accumulated(sums, findings, boundary))
 
-    def _held(self, boundary: TileBoundary | None) -> TileBoundary | None:
-        """The same boundary, unless a worker has no room to merge it."""
-        if boundary and self.room and (needed := _BOUNDARY_COPIES * boundary.rows.nbytes) > self.room:
+    def held(self, result: Accumulated) -> Accumulated:
+        """The same result, unless a worker has no room to merge it. Only the rows show how large it is."""
+        if not self.room:
+            return result
+        room = format_bytes(self.room)
+        if (boundary := result.boundary) and (needed := _BOUNDARY_COPIES * boundary.rows.nbytes) > self.room:
             raise BlrError(
                 f"`ar1` noise follows at least {len(boundary.rows.keys):,} series at once, whose first and last "
-                f"rows need {format_bytes(needed)} on a worker that has {format_bytes(self.room)}. Use fewer "
+                f"rows need {format_bytes(needed)} on a worker that has {room}. Use fewer "
                 "features, make time the last dimension of a grid, or raise `cluster.memory`."
             )
-        return boundary
+        if (needed := 2 * result.sums.nbytes) > self.room:
+            raise BlrError(
+                f"Merging the statistics of {self.features.size:,} features needs {format_bytes(needed)} on a "
+                f"worker that has {room}. Use fewer features, or raise `cluster.memory`."
+            )
+        return result
 
     def closed(self, whole: Accumulated) -> PartitionStatistics:
         """The statistics of the whole table, with the rows that waited at its ends."""
-        return (
-            whole.sums + summed(self.whitener.closed(whole.boundary), self.structure)
-            if whole.boundary
-            else whole.sums
-        )
+        sums = whole.sums
+        if whole.boundary:
+            sums += summed(self.whitener.closed(whole.boundary), self.structure)
+        if not sums.is_finite:
+            raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
+        return sums
 
     @cached_property
     def _identity(self) -> str:

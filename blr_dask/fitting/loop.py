@@ -7,14 +7,14 @@ from blr_dask.features.base import State
 from blr_dask.fitted import Fitted, Placement
 from blr_dask.fitting import preparation, staleness
 from blr_dask.fitting.accumulate import UNWHITENED
-from blr_dask.fitting.groups.layout import GroupLayout, shape_of
-from blr_dask.fitting.partition_statistics import PartitionStatistics
+from blr_dask.fitting.groups.layout import shape_of
 from blr_dask.fitting.passes import Pass, Passes, loss_warnings
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
-from blr_dask.fitting.survey import Findings
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.noise.base import MeanModel
+from blr_dask.per import GroupModels
+from blr_dask.rows.counts import RowCounts
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -28,52 +28,35 @@ class Fit:
 
 def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
     """Survey, estimate the noise, accumulate and solve. An update keeps the `earlier` knots and noise."""
-    done = (_fit_each_group if training.source.spec.per else _fit_pooled)(training, cache, earlier)
-    inventory = replace(done.fitted.inventory, generation=cache.generation if cache else None)
-    return replace(done, fitted=replace(done.fitted, inventory=inventory))
-
-
-def _fit_pooled(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
-    spec = training.source.spec
-    prepared = preparation.extend(training, earlier, cache) if earlier else preparation.place(training, cache)
+    prepared = prepare(training, cache, earlier)
     if not earlier:
-        training = training.suited_to(prepared.features)
+        training = prepared.partitioned(training)
     prepared.checked(training)
-    passes = Passes(spec, prepared.accumulation(training), training.rows, cache, prepared.qr_reason)
+    passes = prepared.passes(training, cache)
+    noise = prepared.noise
     noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
-    done, solution = passes.fit(
-        spec.noise.whitener(noise_state), spec.noise.known_variance, spec.noise.whitens
-    )
+    done, solution = passes.fit(noise.whitener(noise_state), noise.known_variance, noise.whitens)
     fitted = assembled(training, prepared, noise_state, done, solution, passes.qr_reason)
-    return Fit(fitted, done.rows_read)
+    inventory = replace(fitted.inventory, generation=cache.generation if cache else None)
+    return Fit(replace(fitted, inventory=inventory), done.rows_read)
 
 
-def _fit_each_group(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
-    from blr_dask.fitting.groups import fitting as groups  # which loads the compiler
+def prepare(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Prepared:
+    """The features, placed on the rows or taken from the earlier fit, and under `per` the groups."""
+    spec = training.source.spec
+    prepared = preparation.carried_over(earlier, spec) if earlier else preparation.place(training, cache)
+    if spec.per:
+        from blr_dask.fitting.groups.preparation import by_group  # which loads the compiler
 
-    layout = GroupLayout.of(training.source.spec, shape_of(training.source.table))
-    prepared = (
-        groups.extend(training, earlier, layout, cache) if earlier else preparation.place(training, cache)
-    )
-    found = groups.fit_groups(training, prepared, layout, cache)
-    counts = found.done.census.findings.counts
-    masked = round(found.models.masked_share * counts.seen)  # which have a warning of their own
-    done = Pass(
-        sums=PartitionStatistics(),
-        findings=Findings(replace(counts, dropped=max(counts.dropped - masked, 0))),
-        cache_keys=found.done.cache_keys,
-        warnings=found.warnings,
-    )
-    solution = Solution([], [], found.loss)
-    fitted = assembled(training, prepared, found.noise_state, done, solution, found.qr_reason)
-    return Fit(replace(fitted, counts=counts, groups=found.models), found.done.rows_read)
+        prepared = by_group(prepared, training, cache)
+    return preparation.extend(prepared, training, earlier.noise_state, cache) if earlier else prepared
 
 
 def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
     """The noise model's state, after the rounds that it needs: none, one for rho, or several for learned noise."""
     spec = training.source.spec
     work = prepared.accumulation(training)
-    estimate = spec.noise.estimate(
+    estimate = prepared.noise.estimate(
         MeanModel(work.features, work.target_shifts, shape_of(training.source.table)), prepared.noise_features
     )
     if estimate.on_sample and not (prepared.sample and prepared.sample.rows):
@@ -101,8 +84,12 @@ def assembled(
     spec = training.source.spec
     table = training.source.table
     counts = done.findings.counts
-    warnings = [*spec.noise.check(table.sizes), *prepared.warnings, *counts.warnings()]
-    warnings += [*noise_state.get("warnings", ()), *done.warnings, *loss_warnings(solution.loss)]
+    warnings = [
+        *spec.noise.check(table.sizes),
+        *prepared.warnings,
+        *_counts_warnings(counts, solution.groups),
+    ]
+    warnings += [*noise_state.get("warnings", ()), *solution.warnings, *loss_warnings(solution.loss)]
     for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):
         found = posterior.warnings + spec.noise.doubts(posterior)
         warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
@@ -115,6 +102,7 @@ def assembled(
         statistics=solution.statistics,
         unwhitened=next(iter(done.sums.folds(UNWHITENED)), None),
         posteriors=solution.posteriors,
+        groups=solution.groups,
         counts=counts,
         split=training.split,
         traits={
@@ -126,3 +114,9 @@ def assembled(
         qr_reason=qr_reason,
         warnings=warnings,
     )
+
+
+def _counts_warnings(counts: RowCounts, groups: GroupModels | None) -> list[str]:
+    """The empty cells of a grid have a warning of their own, so their rows do not count as dropped here."""
+    masked = round(groups.masked_share * counts.seen) if groups else 0
+    return replace(counts, dropped=max(counts.dropped - masked, 0)).warnings()

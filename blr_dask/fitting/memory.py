@@ -1,34 +1,26 @@
 """The memory that a fit will need."""
 
-from typing import Any
-
-from blr_dask.execution.graph import FAN_IN
 from blr_dask.execution.memory import PROCESS_BYTES, Projection
+from blr_dask.execution.reduction import FAN_IN
 from blr_dask.execution.threads import memory_limit
 from blr_dask.features.base import MOST_FEATURES
-from blr_dask.features.map import FeatureMap
 from blr_dask.features.tiler import tile_rows
-from blr_dask.fitting.structures.base import Structure
 from blr_dask.model_spec import ModelSpec
 
 _CLIENT_MATRICES = 9  # the statistic, its factor, and the solver's working copies
 
 
-def projected(
-    read_bytes: int, spec: ModelSpec, features: FeatureMap, partitions: int, structure: Structure[Any]
-) -> Projection:
-    """The memory of a fit of these features."""
+def projected(read_bytes: int, spec: ModelSpec, size: int, sparse: int, partitions: int) -> Projection:
+    """The memory of a pooled fit whose statistic has a dense block of this `size`, and `sparse` bytes more."""
     reading = Projection.of_reading(read_bytes).reading
     targets = len(spec.target)
-    size = structure.dense_size(features, targets)
     statistics = spec.prior.fold_count * spec.noise.copies(targets)
-    sparse = structure.sparse_bytes(features, targets)
     matrix = 8 * size**2
     waiting = min(partitions - 1, 2 * FAN_IN)  # results held for the merge tree
     tile = 8 * size * max(tile_rows(size), spec.noise.stride)
     arithmetic = matrix * (statistics * (2 + waiting) + 1) + 3 * tile + 24 * spec.noise.stride**2
     client = _client_bytes(size - targets, targets) + 3 * matrix * (statistics - 1) + sparse
-    return Projection(size - targets, reading, arithmetic + sparse // 2, client, structure.remark)
+    return Projection(size - targets, reading, arithmetic + sparse // 2, client)
 
 
 def _client_bytes(features: int, targets: int) -> int:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from blr_dask.execution.memory import Projection
-from blr_dask.fitting import preparation
 from blr_dask.fitting.automatic import searched
-from blr_dask.fitting.groups.layout import GroupLayout, least_group_rows, shape_of
+from blr_dask.fitting.groups.layout import least_group_rows
+from blr_dask.fitting.loop import prepare
 from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 
@@ -29,13 +29,10 @@ def outline(source: Any, spec: ModelSpec) -> Outline:
     terms = searched(source, spec, None)
     opened = Source.opened(source, terms.spec)
     training = without_holdout(all_rows(opened, is_saved=False, least=least_group_rows(opened)))
-    prepared = preparation.place(training, None)
-    if spec.per:
-        GroupLayout.of(spec, shape_of(opened.table)).refuse_large(prepared.features.size, len(spec.target))
-    else:
-        training = training.suited_to(prepared.features)
+    prepared = prepare(training, None, None)
+    training = prepared.partitioned(training)
     holdout = spec.held
-    rounds = 0 if spec.per else spec.noise.passes
+    rounds = prepared.noise.passes
     passes = (spec.is_automatic + prepared.surveys + rounds + 1) * (2 if holdout and holdout.rejoin else 1)
     return Outline(
         rows=opened.table.rows,

@@ -1,17 +1,15 @@
 """The statistics of a run of partitions: how they are summed, merged, saved and placed in a later map."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from blr_dask.arrays.block import Integers
 from blr_dask.features.map import FeatureMap
-from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.base import Accumulator, Structure
 from blr_dask.noise.base import Whitened
 from blr_dask.rows.counts import Ranges, merge_ranges
-from blr_dask.statistics.kernels import Accumulator
 from blr_dask.statistics.statistic import Statistic
 
 
@@ -19,7 +17,7 @@ from blr_dask.statistics.statistic import Statistic
 class PartitionStatistics:
     """A statistic for each whitener's key and fold. `reached` is the range of the log variances by key."""
 
-    statistics: dict[tuple[str, int], Statistic] = field(default_factory=dict)
+    statistics: dict[tuple[str, int], Any] = field(default_factory=dict)
     reached: Ranges = field(default_factory=dict)
 
     def __add__(self, other: "PartitionStatistics") -> "PartitionStatistics":
@@ -43,14 +41,14 @@ class PartitionStatistics:
         """The statistics under one key, in the order of their folds."""
         return [self.statistics[each] for each in sorted(self.statistics) if each[0] == key]
 
-    def as_tree(self, features: FeatureMap, structure: Structure[Any]) -> Any:
+    def as_tree(self, features: FeatureMap, structure: Structure) -> Any:
         """As plain values, for the cache."""
         statistics = [[*key, structure.saved(each, features)] for key, each in self.statistics.items()]
         return {"statistics": statistics, "reached": self.reached}
 
     @staticmethod
     def from_tree(
-        tree: Any, features: FeatureMap, targets: int, structure: Structure[Any]
+        tree: Any, features: FeatureMap, targets: int, structure: Structure
     ) -> "PartitionStatistics | None":
         """Saved statistics in the columns of this map; None if it lacks a feature of theirs."""
         statistics = {}
@@ -61,17 +59,19 @@ class PartitionStatistics:
         return PartitionStatistics(statistics, tree["reached"])
 
 
-def _by_fold(piece: Whitened) -> Iterator[tuple[int, slice | Integers]]:
+def _by_fold(piece: Whitened) -> Iterator[tuple[int, Whitened]]:
     """Each fold of a piece, and its rows."""
     if piece.folds is None or piece.folds.min() == piece.folds.max():
-        yield 0 if piece.folds is None else int(piece.folds[0]), slice(None)
+        yield 0 if piece.folds is None else int(piece.folds[0]), piece
         return
     for fold in np.unique(piece.folds):
-        yield int(fold), np.flatnonzero(piece.folds == fold)
+        rows = np.flatnonzero(piece.folds == fold)
+        logs = None if piece.log_variances is None else piece.log_variances[rows]
+        yield int(fold), replace(piece, tile=piece.tile[rows], folds=None, log_variances=logs)
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the merged statistic is checked
-def summed(pieces: Iterable[Whitened], structure: Structure[Any]) -> PartitionStatistics:
+def summed(pieces: Iterable[Whitened], structure: Structure) -> PartitionStatistics:
     """The statistics of whitened tiles."""
     sums: dict[tuple[str, int], Accumulator] = {}
     reached: Ranges = {}
@@ -81,6 +81,6 @@ def summed(pieces: Iterable[Whitened], structure: Structure[Any]) -> PartitionSt
             reached = merge_ranges(reached, {piece.key: (float(logs.min()), float(logs.max()))})
         for fold, rows in _by_fold(piece):
             if (piece.key, fold) not in sums:
-                sums[piece.key, fold] = Accumulator(structure.kernel(piece.tile))
-            sums[piece.key, fold].add(piece.tile[rows], 0.0 if logs is None else float(logs[rows].sum()))
+                sums[piece.key, fold] = structure.accumulator(piece.tile)
+            sums[piece.key, fold].add(rows)
     return PartitionStatistics({key: sums.pop(key).statistic() for key in list(sums)}, reached)

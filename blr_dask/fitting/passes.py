@@ -10,18 +10,19 @@ from typing import Any
 
 from blr_dask.arrays.block import Block
 from blr_dask.arrays.threads import single_threaded
-from blr_dask.errors import BlrError, NoRowsError
-from blr_dask.execution import reuse
+from blr_dask.errors import NoRowsError
+from blr_dask.execution.reduction import reduced_with_cache
 from blr_dask.execution.row_sets import RowSet
-from blr_dask.fitting.accumulate import Accumulation
+from blr_dask.fitting.accumulate import Accumulated, Accumulation
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.solver import RoundingAmplification, Solution, Solver
-from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.fitting.structures.dense import Dense
 from blr_dask.fitting.survey import Findings
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise.base import Measured, NoiseEstimate, Whitener
 from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.priors import Prior
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
@@ -36,7 +37,10 @@ class Pass:
     findings: Findings
     rows_read: int = 0
     cache_keys: Sequence[str] = ()
-    warnings: Sequence[str] = ()
+
+    def no_rows(self) -> NoRowsError:
+        """The error for a pass that kept no row."""
+        return NoRowsError(f"No rows are left to fit. {self.findings.counts.why_empty()}.")
 
 
 class Passes:
@@ -50,41 +54,47 @@ class Passes:
         cache: StatisticsCache | None = None,
         qr_reason: str | None = None,
     ) -> None:
-        self._spec = spec
-        self._work = work
-        self._rows = rows
-        self._cache = cache
-        self.solver = Solver(spec.prior, work.features, work.target_shifts, work.structure)
+        self.spec = spec
+        self.rows = rows
+        self.cache = cache
         self.qr_reason = qr_reason
+        self._work = replace(work, generation=cache.generation if cache else None)
         self._latest: Sequence[Posterior] = ()  # where the next search starts
 
     @property
-    def structure(self) -> Structure[Any]:
-        """The structure that the next pass accumulates."""
-        return self.solver.structure
+    def structure(self) -> PooledStructure[Any]:
+        """The structure that the next pass of a pooled fit accumulates."""
+        assert isinstance(self._work.structure, PooledStructure)
+        return self._work.structure
+
+    @property
+    def solver(self) -> Solver:
+        """What solves the statistics of the next pass."""
+        return Solver(self.spec.prior, self._work.features, self._work.target_shifts, self.structure)
+
+    def work(self, whitener: Whitener, also_sum_unwhitened: bool) -> Accumulation:
+        """What the next pass does with each partition."""
+        return replace(self._work, whitener=whitener, also_sum_unwhitened=also_sum_unwhitened)
 
     def accumulate(
         self, label: str, whitener: Whitener, also_sum_unwhitened: bool = False, is_dense: bool = False
     ) -> Pass:
         """One pass. One whose whitener yields other columns than [Φ | t] must be dense, and is in the Gram form."""
-        structure = Dense() if is_dense else self.structure
-        work = replace(
-            self._work, whitener=whitener, structure=structure, also_sum_unwhitened=also_sum_unwhitened
-        )
-        rows = self._rows
+        work = self.work(whitener, also_sum_unwhitened)
+        if is_dense:
+            work = replace(work, structure=Dense())
+        rows = self.rows
         if isinstance(rows, Block):
             with single_threaded():
-                done = Pass(work.summed([rows], copy(whitener)), Findings())
+                whole = Accumulated(work.summed([rows], copy(whitener)), Findings())
+            done = Pass(work.closed(whole), whole.findings)
         else:
-            cache = self._cache
-            work = replace(work, generation=cache.generation if cache else None)
-            found = reuse.reduced(label, work, rows.table, rows.pipeline.request, rows.partitions, cache)
-            whole = found.result
-            done = Pass(work.closed(whole), whole.findings, found.rows_read, found.keys)
+            found = reduced_with_cache(
+                label, work, rows.table, work.pipeline.request, rows.partitions, self.cache
+            )
+            done = Pass(work.closed(found.result), found.result.findings, found.rows_read, found.keys)
         if not done.sums.statistics:
-            raise NoRowsError(f"No rows are left to fit. {done.findings.counts.why_empty()}.")
-        if not done.sums.is_finite:
-            raise BlrError("The sums of squares overflow float64. Rescale the largest inputs or the target.")
+            raise done.no_rows()
         return done
 
     def fit(
@@ -92,16 +102,22 @@ class Passes:
     ) -> tuple[Pass, Solution]:
         """One pass and one solve, and both again if that shows the need for the square-root form.
 
-        A fit that follows another and adds no plain statistic is a round of the noise, so its search is rough.
+        A fit that follows another and sums no unwhitened rows is a round of the noise, so its search is rough.
         """
-        prior = self._spec.prior if also_sum_unwhitened else self._spec.prior.rough()
+        prior = self.spec.prior if also_sum_unwhitened else self.spec.prior.rough()
         while True:
-            done = self.accumulate("Fitting", whitener, also_sum_unwhitened)
-            solver = replace(self.solver, prior=prior)
-            solution = solver.solve(done.sums, whitener.key_for, variance, self._latest)
+            done, solution = self.fit_once(whitener, prior, variance, also_sum_unwhitened)
             if not self.switch_to_qr(solution.loss):
                 self._latest = solution.posteriors
                 return done, solution
+
+    def fit_once(
+        self, whitener: Whitener, prior: Prior, variance: float | None, also_sum_unwhitened: bool
+    ) -> tuple[Pass, Solution]:
+        """One pass, and the solve of its statistics on the client."""
+        done = self.accumulate("Fitting", whitener, also_sum_unwhitened)
+        solver = replace(self.solver, prior=prior)
+        return done, solver.solve(done.sums, whitener.key_for, variance, self._latest)
 
     def measure(self, estimate: NoiseEstimate) -> Measured:
         """The pass that a noise estimate asks for."""
@@ -116,17 +132,17 @@ class Passes:
             if uses_qr or not estimate.follows_solver:
                 return measured
             if not self.switch_to_qr(
-                self.solver.loss(estimate.typical(measured), self._spec.noise.known_variance)
+                self.solver.loss(estimate.typical(measured), self.spec.noise.known_variance)
             ):
                 return measured
 
     def switch_to_qr(self, loss: RoundingAmplification) -> bool:
         """Take the square-root form from now on, if the loss calls for it and the job allows it."""
-        if loss.magnification <= self._spec.prior.tolerated or self._spec.solver != "auto":
+        if loss.magnification <= self.spec.prior.tolerated or self.spec.solver != "auto":
             return False
-        structure = self.structure.in_qr_form(self._work.features, len(self._work.targets))
+        structure = self._work.structure.in_qr_form(self._work.features, len(self._work.targets))
         assert structure, "the solver reports only a loss that has a remedy"
-        self.solver = replace(self.solver, structure=structure)
+        self._work = replace(self._work, structure=structure)
         self.qr_reason = loss.describe()
         log.info("Reading every row again in the square-root form (QR): %s.", self.qr_reason)
         return True

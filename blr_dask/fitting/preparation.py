@@ -8,20 +8,23 @@ import numpy as np
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.errors import NoRowsError
-from blr_dask.execution import graph, reuse
+from blr_dask.execution import graph
 from blr_dask.execution.memory import Limits, Projection
+from blr_dask.execution.reduction import reduced_with_cache
 from blr_dask.execution.row_sets import SAMPLE_ROWS, RowSet
+from blr_dask.features.base import State
 from blr_dask.features.categorical import spelling_warnings
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.warnings import survey_warnings
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.accumulate import Accumulation
-from blr_dask.fitting.memory import projected
+from blr_dask.fitting.passes import Passes
 from blr_dask.fitting.structures.choice import chosen_structure
 from blr_dask.fitting.structures.dense import Dense
 from blr_dask.fitting.survey import Finder, Findings, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.model_spec import ModelSpec
+from blr_dask.noise import Noise
 from blr_dask.solvers.priors import Evidence
 from blr_dask.storage.cache import StatisticsCache
 
@@ -35,7 +38,7 @@ class Prepared:
     """The maps of the mean and of the noise, the targets' `centres`, and what the survey left.
 
     `qr_reason` says why the fit starts in the square-root form. `surveys` counts the passes made, and
-    `findings` are theirs if they placed the terms on every row.
+    `findings` are theirs if they placed the terms on every row. `noise` is the noise model to fit with.
     """
 
     features: FeatureMap
@@ -43,44 +46,46 @@ class Prepared:
     centres: Floats
     qr_reason: str | None
     warnings: list[str]
+    noise: Noise
     sample: Block | None = None
     surveys: int = 0
     findings: Findings | None = None
 
     def accumulation(self, training: TrainingRows) -> Accumulation:
         """The work of a pass over these rows, with no whitening yet."""
-        shifts = self.centres * self.features.intercept
         spec = training.source.spec
+        shifts = self.centres * self.features.intercept
         structure = chosen_structure(spec, self.features, self.qr_reason is not None)
+        pipeline = training.rows.pipeline
         return Accumulation(
-            self.features,
-            spec.target,
-            shifts,
-            training.rows.pipeline,
-            structure,
-            room=Limits.here().worker,
+            self.features, spec.target, shifts, pipeline, structure, room=Limits.here().worker
         )
+
+    def passes(self, training: TrainingRows, cache: StatisticsCache | None) -> Passes:
+        """The passes of a fit of these rows."""
+        return Passes(training.source.spec, self.accumulation(training), training.rows, cache, self.qr_reason)
+
+    def partitioned(self, training: TrainingRows) -> TrainingRows:
+        """The rows, in partitions that are worth the statistic that each sends on."""
+        return training.suited_to(self.features)
 
     def checked(self, training: TrainingRows) -> Projection:
         """The memory that the fit will need. Refuses what cannot fit, and a prior of another size."""
         spec = training.source.spec
-        reading = training.source.read_bytes
         count = len(training.rows.partitions)
-        both = (
-            projected(reading, spec, self.features, count, self.accumulation(training).structure),
-            projected(reading, spec, self.noise_features, count, Dense()),
-        )
-        for each in both:
-            each.refuse_beyond(Limits.here())
-        projection = max(both, key=lambda each: each.client)
+        maps = ((self.accumulation(training).structure, self.features), (Dense(), self.noise_features))
+        both = [
+            structure.checked_memory(training.source.read_bytes, spec, features, count, Limits.here())
+            for structure, features in maps
+        ]
         spec.prior.check(self.features.size - self.features.intercept)
-        return projection
+        return max(both, key=lambda each: each.client)
 
 
 def survey(rows: RowSet, surveyor: Surveyor, cache: StatisticsCache | None) -> Findings:
     """One pass of the survey."""
     surveyor = replace(surveyor, generation=cache.generation if cache else None)
-    found = reuse.reduced(
+    found = reduced_with_cache(
         "Surveying", surveyor, rows.table, rows.pipeline.request, rows.partitions, cache
     ).result
     if not found.counts.rows:
@@ -139,32 +144,39 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
             *spelling_warnings(noise_features.levels | features.levels),
             *survey_warnings(spec.all_terms, states, of_mean),
         ],
+        noise=spec.noise,
         sample=of_mean.sample,
         surveys=surveys,
         findings=replace(found, samples=()) if surveys else None,
     )
 
 
-def extend(training: TrainingRows, earlier: Fitted, cache: StatisticsCache | None) -> Prepared:
-    """The earlier map, on the levels that the source holds now. A prior of fixed size keeps those that left."""
+def carried_over(earlier: Fitted, spec: ModelSpec) -> Prepared:
+    """What an update keeps of the earlier fit."""
+    no_features = FeatureMap((), (), True)
+    return Prepared(earlier.features, no_features, earlier.centres, earlier.qr_reason, [], spec.noise)
+
+
+def extend(
+    prepared: Prepared, training: TrainingRows, noise_state: State, cache: StatisticsCache | None
+) -> Prepared:
+    """An earlier map, on the levels that the source holds now. A prior of fixed size keeps those that left."""
     spec = training.source.spec
     rows = training.rows
-    features = earlier.features
-    prepared = Prepared(features, FeatureMap((), (), True), earlier.centres, earlier.qr_reason, [])
+    features = prepared.features
     if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
         return prepared
-    accumulation = replace(
-        prepared.accumulation(training),
-        whitener=spec.noise.whitener(earlier.noise_state),
-        also_sum_unwhitened=spec.noise.whitens,
-        generation=cache.generation if cache else None,
+    accumulation = prepared.passes(training, cache).work(
+        prepared.noise.whitener(noise_state), prepared.noise.whitens
     )
     finder = Finder(features.terms, features.states)
     found = survey(
         rows, Surveyor(rows.pipeline, finder, Limits.here(), statistics_key=accumulation.key), cache
     )
     features = features.extended(found.survey(rows.pipeline.columns), keeps_all=spec.prior.has_fixed_size)
-    return replace(prepared, features=features, warnings=spelling_warnings(features.levels), surveys=1)
+    return replace(
+        prepared, features=features, warnings=spelling_warnings(features.levels), surveys=prepared.surveys + 1
+    )
 
 
 def _glance(rows: RowSet, surveyor: Surveyor) -> Findings:

@@ -14,7 +14,8 @@ from blr_dask.arrays.threads import single_threaded
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.partition_statistics import PartitionStatistics
-from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.base import PooledStructure
+from blr_dask.per import GroupModels
 from blr_dask.solvers.conditioning import amplification
 from blr_dask.solvers.covariance import squares
 from blr_dask.solvers.posterior import Posterior
@@ -39,11 +40,16 @@ class RoundingAmplification(NamedTuple):
 
 @dataclass(frozen=True)
 class Solution:
-    """A statistic and a posterior for each target, and the worst loss among them."""
+    """A statistic and a posterior for each target, and the worst loss among them.
+
+    Under `per` those lists are empty, and `groups` has the posteriors, with their `warnings`.
+    """
 
     statistics: list[Statistic]
     posteriors: list[Posterior]
     loss: RoundingAmplification
+    groups: GroupModels | None = None
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class Solver:
     prior: Prior
     features: FeatureMap
     target_shifts: Floats
-    structure: Structure[Any]
+    structure: PooledStructure[Any]
 
     def solve(
         self,

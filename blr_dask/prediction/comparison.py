@@ -9,7 +9,7 @@ from dask.delayed import delayed
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError, NoRowsError, listing
-from blr_dask.execution import graph
+from blr_dask.execution import graph, reduction
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
@@ -108,7 +108,7 @@ def compare(first: Fitted, second: Fitted, source: Any, level: float = 0.9) -> d
                 graph.tasks("score", work, rows.table, rows.pipeline.request, rows.partitions, own_topic)
             )
         pairs = [delayed(_paired)(a, b) for a, b in zip(*leaves, strict=True)]
-        paired: _PairedSums = graph.computed(graph.merged(pairs, _PairedSums.__add__))
+        paired: _PairedSums = graph.computed(reduction.merged(pairs, _PairedSums.__add__))
     if not paired.rows.any():
         raise NoRowsError(
             "No row has a target and can be predicted by both models. Evaluate each to see why."

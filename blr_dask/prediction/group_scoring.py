@@ -32,7 +32,7 @@ class GroupScorer(Scorer):
         return np.where(groups < 0, np.nan, self._models.posteriors.noise_variance[groups].T)
 
     def _score(self, block: Block, whole: Flags, variance: Floats | None) -> tuple[Floats, Floats, Outcome]:
-        from blr_dask.solvers.groups.loops import squared_norms  # which loads the compiler
+        from blr_dask.statistics.packed import squared_norms  # which loads the compiler
 
         posteriors = self._models.posteriors
         groups = self._groups(block.where(whole))

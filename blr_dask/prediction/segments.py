@@ -9,7 +9,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.errors import BlrError
-from blr_dask.execution import graph, plan
+from blr_dask.execution import graph, plan, reduction
 from blr_dask.execution.row_sets import SAMPLE_ROWS, RowSet, sampled
 from blr_dask.features.categorical import in_order
 from blr_dask.model_spec import ModelSpec
@@ -126,7 +126,7 @@ def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> lis
         leaves = graph.tasks(
             "sample", sampling, rows.table, pipeline.request | Request(open_columns), partitions
         )
-        points |= _quintiles(open_columns, graph.computed(graph.merged(leaves, list.__add__)))
+        points |= _quintiles(open_columns, graph.computed(reduction.merged(leaves, list.__add__)))
     return [
         _binned(name, points[name], rows.table, spec.timezone) if name in points else Segmenter(name)
         for name in settings.columns

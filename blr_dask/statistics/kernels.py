@@ -138,22 +138,3 @@ def _divided(tile: Tile, layout: LevelLayout) -> tuple[Tile, Integers, Floats]:
         ~index[is_own],
         tile.value[is_own],
     )
-
-
-class Accumulator:
-    """A kernel, with a count of the rows that it has taken in and their log|C|."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
-        self._rows = 0
-        self._log_det = 0.0
-
-    def add(self, tile: Tile, log_det: float = 0.0) -> None:
-        """Take in a tile, and its share of log|C|."""
-        self._kernel.add(tile)
-        self._rows += tile.rows
-        self._log_det += log_det
-
-    def statistic(self) -> Statistic:
-        """Of all the tiles so far."""
-        return self._kernel.statistic(self._rows, self._log_det)

@@ -12,7 +12,7 @@ from dask import delayed
 
 from blr_dask import BlrError
 from blr_dask.execution import computing as computing_module
-from blr_dask.execution import graph
+from blr_dask.execution import graph, reduction
 from blr_dask.execution.computing import computing
 from blr_dask.execution.progress import watching
 from blr_dask.execution.threads import Threads, on_threads
@@ -58,7 +58,7 @@ def test_no_task_outlives_a_pass_that_ends_early(error):
         raise error
 
     with on_threads(Threads(2, print)), pytest.raises(error):
-        graph.computed(graph.merged([delayed(endless)(), delayed(fail)()], max))
+        graph.computed(reduction.merged([delayed(endless)(), delayed(fail)()], max))
     (last,) = ends
     assert last < 2999
 

@@ -10,6 +10,7 @@ import xarray as xr
 import blr_dask
 from blr_dask import BlrError, BlrWarning
 from blr_dask.fitting.groups import layout
+from blr_dask.fitting.structures import by_group
 from blr_dask.jobs import steps as pipeline
 from tests.oracles import close
 
@@ -183,7 +184,7 @@ def test_cells_that_are_read_in_sweeps_give_the_same_bits_and_updates(noise, job
     monkeypatch.setattr(layout, "_SHARD_CELLS", 2)
     data, keys = grid(), {**TREND, "per": ["lat", "lon"], "noise": noise, "chunk_rows": 30}
     at_once = blr_dask.fit(data, **keys)
-    monkeypatch.setattr(layout, "_HELD", 10**15)
+    monkeypatch.setattr(by_group.ByGroup, "sweeps", lambda self, *_: self.layout.sweeps(1))
     with caplog.at_level("INFO", "blr_dask"):
         swept = blr_dask.fit(data, **keys)
     assert "Reading the rows 3 times" in caplog.text

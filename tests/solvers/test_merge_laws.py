@@ -10,7 +10,6 @@ from blr_dask.fitting.structures.dense import Dense
 from blr_dask.solvers.covariance import Covariance
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import Predictor
-from blr_dask.statistics.kernels import Accumulator
 from blr_dask.statistics.statistic import Statistic
 from blr_dask.statistics.tile import Tile
 
@@ -36,9 +35,9 @@ def tiles(draw):
 
 
 def statistic(tile, uses_qr):
-    accumulator = Accumulator(Dense(uses_qr=uses_qr).kernel(tile))
-    accumulator.add(tile, 0.5 * tile.rows)
-    return accumulator.statistic()
+    kernel = Dense(uses_qr=uses_qr).kernel(tile)
+    kernel.add(tile)
+    return kernel.statistic(tile.rows, 0.5 * tile.rows)
 
 
 def same(first, second):

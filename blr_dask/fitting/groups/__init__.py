@@ -1,1 +1,1 @@
-"""The pass and the solves of a model with `per`."""
+"""What `per` adds to the fit loop: which group a row is in, and the solve of many groups on the workers."""

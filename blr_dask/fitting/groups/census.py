@@ -1,9 +1,8 @@
-"""What a run of rows holds, with the groups of a table that it has met."""
+"""The pass that finds a table's groups, so that a fit too large for memory is refused before it starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,48 +11,75 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.arrays.hashing import hashed
-from blr_dask.fitting.survey import Findings
-
-
-def _first_of_each(keys: Integers) -> Integers:
-    return np.flatnonzero(~pd.Index(keys).duplicated() & (keys != 0))
+from blr_dask.execution import plan
+from blr_dask.execution.memory import Limits, refuse_levels
+from blr_dask.execution.reduction import reduced_with_cache
+from blr_dask.execution.row_sets import RowSet
+from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.partition import EVERY_ROW, Partition, PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request
+from blr_dask.storage.cache import StatisticsCache
+from blr_dask.storage.packing import digest
 
 
 @dataclass(frozen=True)
 class GroupCensus:
-    """The survey's `findings`, and each group's key and its `labels` (groups, columns)."""
+    """Each group's key and its `labels` (groups, columns). `cache_keys` name what the pass saved."""
 
-    findings: Findings
     keys: Integers
     labels: NDArray[np.object_]
+    cache_keys: Sequence[str] = ()
 
-    @staticmethod
-    def of_findings(findings: Findings, per: Sequence[str]) -> "GroupCensus":
-        """With no groups."""
-        return GroupCensus(findings, np.empty(0, np.int64), np.empty((0, len(per)), object))
 
-    @staticmethod
-    def of_groups(block: Block, per: Sequence[str]) -> "GroupCensus":
-        """With no findings."""
-        columns = [block.levels[name] for name in per]
+def census(rows: RowSet, per: tuple[str, ...], cache: StatisticsCache | None) -> GroupCensus:
+    """The groups of the rows that pass `where`. One counts even if all its rows lack a value or are held out."""
+    pipeline = RowPipeline(Request((), per), where=rows.pipeline.where)
+    work = _Counting(pipeline, Limits.here(), cache.generation if cache else None)
+    partitions = plan.within(rows.partitions, EVERY_ROW)
+    found = reduced_with_cache("Finding the groups", work, rows.table, pipeline.request, partitions, cache)
+    return replace(found.result, cache_keys=found.keys)
+
+
+def _first_of_each(keys: Integers) -> Integers:
+    return np.flatnonzero(~pd.Index(keys).duplicated())
+
+
+@dataclass(frozen=True)
+class _Counting:
+    """The work of the census, which reads only the columns of `per`."""
+
+    pipeline: RowPipeline
+    limits: Limits
+    generation: str | None
+
+    @property
+    def _per(self) -> tuple[str, ...]:
+        return self.pipeline.required.levels
+
+    def __call__(self, part: PartitionInput) -> GroupCensus:
+        none = GroupCensus(np.empty(0, np.int64), np.empty((0, len(self._per)), object))
+        return reduce(self.merge, map(self._of_block, self.pipeline.kept(part, RowCounts())), none)
+
+    def _of_block(self, block: Block) -> GroupCensus:
+        columns = [block.levels[name] for name in self._per]
         rows = _first_of_each(keys := hashed(columns))
         labels = [np.array(each.labels, object)[each.codes[rows]] for each in columns]
-        return GroupCensus(Findings(), keys[rows], np.column_stack(labels))
+        return GroupCensus(keys[rows], np.column_stack(labels))
 
-    @staticmethod
-    def joined(parts: Sequence["GroupCensus"]) -> "GroupCensus":
-        """Of several runs."""
-        rows = _first_of_each(keys := np.concatenate([part.keys for part in parts]))
-        findings = reduce(add, (part.findings for part in parts))
-        return GroupCensus(findings, keys[rows], np.vstack([part.labels for part in parts])[rows])
+    def merge(self, left: GroupCensus, right: GroupCensus) -> GroupCensus:
+        rows = _first_of_each(keys := np.concatenate([left.keys, right.keys]))
+        refuse_levels(" by ".join(self._per), len(rows), self.limits)
+        return GroupCensus(keys[rows], np.vstack([left.labels, right.labels])[rows])
 
-    def as_tree(self) -> dict[str, Any]:
-        """As plain values, in which an update's survey finds the findings."""
-        return {"findings": self.findings.as_tree(), "keys": self.keys, "labels": self.labels.T.tolist()}
-
-    @staticmethod
-    def from_tree(tree: dict[str, Any]) -> "GroupCensus":
-        """The inverse of `as_tree`."""
-        return GroupCensus(
-            Findings.from_tree(tree["findings"]), tree["keys"], np.array(tree["labels"], object).T
+    def key(self, partition: Partition) -> str | None:
+        keys = [span.key for span in partition]
+        return (
+            digest(["census", self.generation, keys, self._per, self.pipeline.where]) if all(keys) else None
         )
+
+    def as_tree(self, result: GroupCensus) -> Any:
+        return {"keys": result.keys, "labels": result.labels.T.tolist()}
+
+    def from_tree(self, tree: Any) -> GroupCensus:
+        return GroupCensus(tree["keys"], np.array(tree["labels"], object).T)

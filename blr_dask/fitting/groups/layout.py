@@ -1,26 +1,22 @@
 """How a source's rows fall into groups and into shards."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from dask.utils import format_bytes
 
 from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.arrays.hashing import hashed
 from blr_dask.errors import BlrError, listing
-from blr_dask.execution.memory import Limits
 from blr_dask.fitting.training_rows import Source
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise
 from blr_dask.noise.base import Shape
 from blr_dask.sources import Table
 
-MOST_FEATURES = 300
 _SHARD_CELLS = 2**17
-_HELD = 5  # a worker holds about this many tasks' statistics, as they wait, merge and are solved
 _ROWS_A_CELL = 64
 _SHARDED_ROWS = 2**21
 _MOST_ROWS = 2**25
@@ -63,47 +59,45 @@ class GroupLayout:
         return GroupLayout(spec.per, dict(sizes), cells, along)
 
     @property
+    def cell_count(self) -> int:
+        """How many cells a grid has; 1 for a table."""
+        return math.prod(self.cells.values())
+
+    @property
     def shards(self) -> int:
         """Into how many runs of cells the statistic is cut, each of which is merged and solved apart."""
-        return -(-math.prod(self.cells.values()) // _SHARD_CELLS)
+        return -(-self.cell_count // _SHARD_CELLS)
 
     @property
     def _cells_come_first(self) -> bool:
         """Whether the first dimension is among the cells, so that a partition meets few of them."""
         return next(iter(self.sizes)) in self.cells
 
-    def sweeps(self, cell_bytes: int, room: int) -> list[range]:
-        """The shards, in runs that fit in `room`. Each run takes a reading of the rows."""
+    def largest_shard(self, groups: int) -> int:
+        """How many of so many groups one shard may hold. A table has only one."""
+        return min(groups, _SHARD_CELLS) if self.cells else groups
+
+    def sweeps(self, most: int) -> list[range]:
+        """The shards, in runs of which a worker holds at most so many at once."""
         if self._cells_come_first:
             return [range(self.shards)]
-        step = max(room // (_HELD * cell_bytes * _SHARD_CELLS), 1)
-        return [range(self.shards)[start : start + step] for start in range(0, self.shards, step)]
+        return [range(self.shards)[start : start + most] for start in range(0, self.shards, most)]
+
+    def shards_held(self, sweeps: Sequence[range]) -> int:
+        """How many shards a worker holds at once in these sweeps."""
+        return 1 if self._cells_come_first else len(sweeps[0])
 
     @property
     def least_rows(self) -> int:
         """The fewest rows that make a partition worth the statistics that it sends on."""
         if self._cells_come_first:
             return _SHARDED_ROWS if self.shards > 1 else 0
-        return min(_ROWS_A_CELL * math.prod(self.cells.values()), _MOST_ROWS)
+        return min(_ROWS_A_CELL * self.cell_count, _MOST_ROWS)
 
     @property
     def follows_offsets(self) -> bool:
         """Whether keys change with the rows that come before, as they do if they count the first dimension."""
         return self._cells_come_first or bool(self.along and self.along.length)
-
-    def refuse_large(self, features: int, targets: int) -> None:
-        """Refuse too many features, and posteriors of a grid that the client cannot hold."""
-        groups = math.prod(self.cells.values())
-        if features > MOST_FEATURES:
-            raise BlrError(
-                f"The model has {features:,} features, and with `per` the limit is {MOST_FEATURES}. Use "
-                "smaller terms, or `max_features` for `auto`; or take products with a `categorical` term instead."
-            )
-        if (needed := 8 * groups * targets * features * (features + 8)) > (has := Limits.here().client):
-            raise BlrError(
-                f"The posteriors of {groups:,} groups with {features} features need {format_bytes(needed)} on the "
-                f"client, which has {format_bytes(has)}. Use fewer features, or fit a part of the grid at a time."
-            )
 
     def shard_of(self, keys: Integers) -> Integers:
         """The shard of each cell."""

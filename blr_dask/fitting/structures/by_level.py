@@ -10,7 +10,7 @@ from blr_dask.arrays.block import Floats
 from blr_dask.execution.memory import LEVEL_BYTES
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.memory import fits_densely
-from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.fitting.structures.dense import (
     Dense,
     column_places,
@@ -31,7 +31,7 @@ _COPIES = 4  # of a statistic's part by level, as it is merged, sent and solved
 
 
 @dataclass(frozen=True, kw_only=True)
-class ByLevel(Structure[LevelProblem]):
+class ByLevel(PooledStructure[LevelProblem]):
     """Each row touches one level of the `layout`, so the levels' own part of ZᵀZ is block diagonal."""
 
     layout: LevelLayout
@@ -90,7 +90,7 @@ class ByLevel(Structure[LevelProblem]):
     ) -> Posterior:
         return prior.solve_by_level(problem, features.structure, start)
 
-    def in_qr_form(self, features: FeatureMap, targets: int) -> Structure[Any] | None:
+    def in_qr_form(self, features: FeatureMap, targets: int) -> Dense | None:
         return Dense(uses_qr=True) if fits_densely(features.size, targets) else None
 
     def dense_size(self, features: FeatureMap, targets: int) -> int:

@@ -1,9 +1,9 @@
-"""Which structure a fit's statistic takes."""
+"""Which structure the statistic of a pooled fit takes."""
 
 from typing import Any
 
 from blr_dask.features.map import FeatureMap
-from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.fitting.structures.by_level import ByLevel
 from blr_dask.fitting.structures.dense import Dense
 from blr_dask.model_spec import ModelSpec
@@ -14,7 +14,7 @@ from blr_dask.statistics.layout import LevelLayout
 FEWEST_LEVELS = 1500  # for fewer the dense solve is quick, and its passes and predictions are quicker
 
 
-def chosen_structure(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> Structure[Any]:
+def chosen_structure(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> PooledStructure[Any]:
     """The largest factor is eliminated if it has many levels, holds a third of the weights, and nothing forbids it."""
     many = [name for name, labels in features.levels.items() if len(labels) >= FEWEST_LEVELS]
     if not many:

@@ -8,7 +8,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.features.map import FeatureMap
-from blr_dask.fitting.structures.base import Structure
+from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.priors import Prior
 from blr_dask.solvers.problem import Problem, problems
@@ -18,7 +18,7 @@ from blr_dask.statistics.tile import Tile
 
 
 @dataclass(frozen=True, kw_only=True)
-class Dense(Structure[Problem]):
+class Dense(PooledStructure[Problem]):
     """ZᵀZ, or if it `uses_qr` the triangular R of Z = QR."""
 
     uses_qr: bool = False

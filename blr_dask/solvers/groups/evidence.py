@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats, Integers
-from blr_dask.solvers.groups.loops import cholesky, inverses
 from blr_dask.solvers.groups.prior_factors import PriorFactors
 from blr_dask.solvers.groups.problems import Problems, Tuned, column_squares, diagonals, regularised, times
+from blr_dask.statistics.packed import cholesky, inverses
 
 _MOST_STEPS = 200
 _SMALLEST = 1e-10  # a prior variance, over the variance of its estimate

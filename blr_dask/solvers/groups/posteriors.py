@@ -50,7 +50,7 @@ class GroupPosteriors:
 
     def variances(self, target: int, groups: Integers, rows: sparse.csr_array) -> Floats:
         """The variance of row·w for each row, which may be a sum of rows, under its group's posterior."""
-        from blr_dask.solvers.groups.loops import squared_norms  # which loads the compiler
+        from blr_dask.statistics.packed import squared_norms  # which loads the compiler
 
         result = np.empty(len(groups))
         root = np.ascontiguousarray(self.root[:, target : target + 1])

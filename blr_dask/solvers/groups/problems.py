@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats, Integers
-from blr_dask.solvers.groups.loops import inverses, packed_roots, unpacked_roots
 from blr_dask.solvers.problem import EPSILON
+from blr_dask.statistics.packed import inverses, packed_roots, unpacked_roots
 
 
 def times(matrices: Floats, vectors: Floats) -> Floats:

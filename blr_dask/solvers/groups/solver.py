@@ -9,7 +9,6 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.groups.evidence import tuned_evidence
-from blr_dask.solvers.groups.loops import packed_roots
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
 from blr_dask.solvers.groups.prior_factors import PriorFactors
 from blr_dask.solvers.groups.problems import (
@@ -24,9 +23,10 @@ from blr_dask.solvers.groups.problems import (
     weights,
 )
 from blr_dask.solvers.groups.rho_search import least
-from blr_dask.solvers.groups.statistic import GroupStatistic
 from blr_dask.solvers.priors import Evidence, Flat, Normal, Prior
 from blr_dask.solvers.structure import FeatureStructure
+from blr_dask.statistics.by_group import GroupStatistic
+from blr_dask.statistics.packed import packed_roots
 
 _BATCH_ENTRIES = 2**18
 

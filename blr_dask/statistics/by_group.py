@@ -6,7 +6,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.arrays.numbering import Numbering, with_room
-from blr_dask.solvers.groups import loops
+from blr_dask.statistics import packed
 
 _ROWS = -2
 _LOG_DET = -1
@@ -17,7 +17,7 @@ class GroupStatistic:
     """For each of the `keys`, `sums` has the packed ZᵀZ or its root, then the rows and log|C|. Z has `size` columns.
 
     Under AR(1) noise Z is not whitened. `lags` then has an entry for each group (`owners`) and each of its
-    `gaps`, which gives the statistic at any rho: the sums of loops.add_lags, or the root of [z | z′], and then
+    `gaps`, which gives the statistic at any rho: the sums of packed.add_lags, or the root of [z | z′], and then
     a count. In the square-root form, `sums` has only the rows that are in no entry.
     """
 
@@ -35,9 +35,15 @@ class GroupStatistic:
         return self.sums[:, _ROWS]
 
     @property
-    def is_finite(self) -> bool:
-        """Whether no sum has overflowed."""
-        return bool(np.isfinite(self.sums).all() and np.isfinite(self.lags).all())
+    def arrays(self) -> list[np.ndarray]:
+        """All the sums that it holds."""
+        return [self.sums, self.lags]
+
+    def __add__(self, other: "GroupStatistic") -> "GroupStatistic":
+        total = GroupAccumulator(self.size, self.uses_qr)
+        total.merge(self)
+        total.merge(other)
+        return total.statistic()
 
     def pairs(self, longest: float = np.inf) -> Floats:
         """How many of each group's rows follow another within so many steps."""
@@ -69,10 +75,10 @@ class GroupStatistic:
         sums = self.sums[groups]
         if len(self.owners):
             starts = np.append(0, np.cumsum(np.bincount(self.owners, minlength=len(self.keys))))
-            loops.whiten(groups, rhos, longest, starts, self.gaps, self.lags, self.size, self.uses_qr, sums)
+            packed.whiten(groups, rhos, longest, starts, self.gaps, self.lags, self.size, self.uses_qr, sums)
         if self.uses_qr:
-            return loops.unpacked_roots(sums, self.size, features), sums[:, _LOG_DET]
-        return loops.cholesky(sums, self.size), sums[:, _LOG_DET]
+            return packed.unpacked_roots(sums, self.size, features), sums[:, _LOG_DET]
+        return packed.cholesky(sums, self.size), sums[:, _LOG_DET]
 
 
 class GroupAccumulator:
@@ -81,16 +87,11 @@ class GroupAccumulator:
     def __init__(self, size: int, uses_qr: bool) -> None:
         self._size = size
         self._is_root = uses_qr
-        self._columns = loops.unrolled(size)
+        self._columns = packed.unrolled(size)
         self._groups = Numbering()
         self._entries = Numbering()
         self._sums = np.zeros((0, size * (size + 1) // 2 + 2))
         self._lags = np.zeros((0, size * (2 * size + 1) + 1 if uses_qr else size * (size + 1) + 1))
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the sums take so far."""
-        return self._sums[: self._groups.count].nbytes + self._lags[: self._entries.count].nbytes
 
     def group_bytes(self, gaps: int) -> int:
         """The memory of one group with so many lengths of gap."""
@@ -106,21 +107,21 @@ class GroupAccumulator:
         self._lags = with_room(self._lags, self._entries.count)
         return entries
 
-    def add(self, keys: Integers, rows: Floats, log_variances: Floats | None = None) -> None:
+    def add_rows(self, keys: Integers, rows: Floats, log_variances: Floats | None = None) -> None:
         """Independent rows, already whitened. They may be overwritten."""
         groups = self._group_numbers(keys)
         if self._is_root:
-            loops.add_roots(rows, groups, self._sums)
+            packed.add_roots(rows, groups, self._sums)
             np.add.at(self._sums[:, _ROWS], groups, 1.0)
         else:
-            loops.add_squares(rows, groups, self._sums, self._columns)
+            packed.add_squares(rows, groups, self._sums, self._columns)
         if log_variances is not None:
             np.add.at(self._sums[:, _LOG_DET], groups, log_variances)
 
     def add_pairs(self, keys: Integers, rows: Floats, before: Floats, gaps: Integers) -> None:
         """Rows that lie `gaps` steps after those `before`. A gap of 0 starts a series; a negative one is left out."""
         if not (follows := gaps > 0).all():
-            self.add(keys[gaps == 0], rows[gaps == 0])
+            self.add_rows(keys[gaps == 0], rows[gaps == 0])
             chosen = np.flatnonzero(follows)
             keys = keys[chosen]
             gaps = gaps[chosen]
@@ -129,25 +130,25 @@ class GroupAccumulator:
         groups = self._group_numbers(keys)
         entries = self._entry_numbers(groups, gaps)
         if self._is_root:
-            loops.add_roots(np.hstack([rows, before]), entries, self._lags)
+            packed.add_roots(np.hstack([rows, before]), entries, self._lags)
             np.add.at(self._lags[:, -1], entries, 1.0)
             np.add.at(self._sums[:, _ROWS], groups, 1.0)
         else:
-            loops.add_squares(rows, groups, self._sums, self._columns)
-            loops.add_lags(rows, before, entries, self._lags, self._columns)
+            packed.add_squares(rows, groups, self._sums, self._columns)
+            packed.add_lags(rows, before, entries, self._lags, self._columns)
 
     def merge(self, other: GroupStatistic) -> None:
         """The statistic of other rows."""
         groups = self._group_numbers(other.keys)
         entries = self._entry_numbers(groups[other.owners], other.gaps)
         if self._is_root:
-            loops.merge_roots(other.sums, self._size, groups, self._sums)
-            loops.merge_roots(other.lags, 2 * self._size, entries, self._lags)
+            packed.merge_roots(other.sums, self._size, groups, self._sums)
+            packed.merge_roots(other.lags, 2 * self._size, entries, self._lags)
             self._sums[groups, _ROWS:] += other.sums[:, _ROWS:]
             self._lags[entries, -1] += other.lags[:, -1]
         else:
-            loops.merge_sums(other.sums, groups, self._sums)
-            loops.merge_sums(other.lags, entries, self._lags)
+            packed.merge_sums(other.sums, groups, self._sums)
+            packed.merge_sums(other.lags, entries, self._lags)
 
     def statistic(self) -> GroupStatistic:
         """All that has been added."""
