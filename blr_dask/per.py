@@ -1,7 +1,7 @@
 """The groups of a `per` model: what names them, which one a row is in, and their posteriors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Flags, Integers, Levels
 from blr_dask.arrays.hashing import hashed
+from blr_dask.features.spelling import KnownLevels
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
 from blr_dask.sources import Table
 
@@ -46,9 +47,9 @@ class GroupColumn:
         return texts == "True" if kind == "b" else texts.astype(self.dtype)
 
     @cached_property
-    def numbering(self) -> dict[str, int]:
-        """Each label's place."""
-        return {label: place for place, label in enumerate(self.labels)}
+    def known(self) -> KnownLevels:
+        """What numbers a row's label."""
+        return KnownLevels(self.labels)
 
 
 @dataclass(frozen=True)
@@ -77,14 +78,17 @@ class GroupModels:
     @cached_property
     def _keys(self) -> pd.Index:
         assert self.codes is not None
-        pairs = zip(self.codes.T, self.columns, strict=True)
-        return pd.Index(hashed([Levels(codes, tuple(column.labels)) for codes, column in pairs]))
+        return pd.Index(self._hashed(self.codes.T))
+
+    def _hashed(self, codes: Iterable[Integers]) -> Integers:
+        pairs = zip(codes, self.columns, strict=True)
+        return hashed([Levels(own, tuple(column.labels)) for own, column in pairs])
 
     def places(self, block: Block) -> Integers:
         """Each row's group; −1 for one that the fit never met."""
+        steps = [column.known.codes(block.levels[column.name]) for column in self.columns]
         if self.codes is not None:
-            return self._keys.get_indexer(hashed([block.levels[column.name] for column in self.columns]))
-        steps = [block.levels[column.name].recoded(column.numbering) for column in self.columns]
+            return self._keys.get_indexer(self._hashed(steps))
         cells = np.ravel_multi_index(steps, tuple(self.sizes.values()), mode="clip")
         return np.where(np.min(steps, axis=0) < 0, -1, cells)
 

@@ -1,8 +1,6 @@
 """One indicator per level."""
 
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +9,8 @@ import numpy as np
 from blr_dask.arrays.block import Block, Flags, Floats, Integers, Levels
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Entries, Index, Labels
+from blr_dask.features.spelling import KnownLevels
+from blr_dask.features.spelling import spelling_warnings as spelling_warnings
 
 _MISSING = "\0missing"  # the missing level's label in an encoded block, which no table can hold
 
@@ -28,20 +28,17 @@ class Indicators(Basis):
         self.key = ("categorical", column)
         self.missing = (column,) if has_missing else ()
         self.size = len(labels) + has_missing
+        self.known = KnownLevels(labels)
 
     @cached_property
     def _labels(self) -> tuple[str, ...]:
         return (*self.levels[self.label], *(_MISSING for _ in self.missing))
 
-    @cached_property
-    def _numbering(self) -> dict[str, int]:
-        return {label: code for code, label in enumerate(self._labels)}
-
     def encoded(self, column: Levels) -> Levels:
-        """The column in this numbering, where −1 is an unseen level."""
+        """The column in this numbering, where −1 is an unseen level that matches none in spelling."""
         if column.labels is self._labels or column.labels == self._labels:
             return column
-        codes = column.recoded(self._numbering)
+        codes = self.known.codes(column)
         if self.missing:
             codes[column.codes < 0] = self.size - 1
         return Levels(codes, self._labels)
@@ -55,8 +52,10 @@ class Indicators(Basis):
         return [[None if level is _MISSING else level for level in levels]]
 
     def find(self, labels: Labels) -> Integers:
+        missing = self.size - 1 if self.missing else -1
+        numbering = self.known.numbering
         return np.array(
-            [self._numbering.get(_MISSING if each is None else str(each), -1) for each in labels[0]], int
+            [missing if each is None else numbering.get(str(each), -1) for each in labels[0]], int
         )
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
@@ -79,25 +78,6 @@ def in_order(labels: Iterable[str]) -> list[str]:
         return [ordered[place] for place in np.argsort([float(each) for each in ordered], kind="stable")]
     except ValueError:
         return ordered
-
-
-def spelling_warnings(levels: Mapping[str, Sequence[str]]) -> list[str]:
-    """Levels that may be one level typed in several ways. They stay apart, since codes can differ by case."""
-    warnings = []
-    for column, labels in levels.items():
-        if (joined := "".join(labels)).isascii() and joined.isdigit():
-            continue  # codes, of which there may be a million
-        spellings = defaultdict(list)
-        for label in labels:
-            words = unicodedata.normalize("NFKC", label).casefold().split()
-            spellings[" ".join(words).rstrip(".")].append(label)
-        if alike := [group for group in spellings.values() if len(group) > 1]:
-            warnings.append(
-                f"Column {column!r} has levels that differ only in letter case, spacing, a final full stop or "
-                f"Unicode form, such as {alike[0][0]!a} and {alike[0][1]!a} ({sum(map(len, alike)):,} levels in "
-                "all). Each gets its own weight. If they mean the same, spell them alike in the source."
-            )
-    return warnings
 
 
 class Categorical(ColumnTerm):

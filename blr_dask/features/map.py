@@ -70,6 +70,7 @@ class FeatureMap:
         parts = (part for basis in self.bases for part in basis.parts)
         self._indicators = {part.label: part for part in parts if isinstance(part, Indicators)}
         self.levels = {name: tuple(each.levels[name]) for name, each in self._indicators.items()}
+        self.known_levels = {name: each.known for name, each in self._indicators.items()}
 
     @staticmethod
     def learned(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from blr_dask.errors import listing
 from blr_dask.rows.counts import merge_notes
 
 _FEWEST_TO_DOUBT = 100  # rows, before unseen levels in most of them suggest a change of spelling
@@ -16,7 +17,8 @@ class Outcome:
     `incomplete` rows lack an input and `inestimable` ones ask what the fit cannot tell, so both got NaN.
     So did `groupless` ones, for which no model of `per` has the weights.
     `unseen` rows have a new level or gap, and those of them that are `unpredicted` got NaN for it. `far` counts,
-    by column, the rows far outside its training range. `notes` are the readers' warnings, and
+    by column, the rows far outside its training range, and `respelled` the rows whose
+    level was matched to another spelling, by a phrase that names both. `notes` are the readers' warnings, and
     `location` is where the predictions were written.
     """
 
@@ -28,6 +30,7 @@ class Outcome:
     inestimable: int = 0
     groupless: int = 0
     far: Mapping[str, int] = field(default_factory=dict)
+    respelled: Mapping[str, int] = field(default_factory=dict)
     notes: Sequence[str] = ()
     location: str = ""
 
@@ -41,6 +44,7 @@ class Outcome:
             inestimable=self.inestimable + other.inestimable,
             groupless=self.groupless + other.groupless,
             far=dict(Counter(self.far) + Counter(other.far)),
+            respelled=dict(Counter(self.respelled) + Counter(other.respelled)),
             notes=merge_notes(self.notes, other.notes),
         )
 
@@ -63,6 +67,13 @@ class Outcome:
             found.append(
                 f"{self.groupless:,} of {self.rows:,} rows are in a group that the fit never saw or that did not "
                 "have enough rows, or have a level that no group had, so their predictions are NaN."
+            )
+        if self.respelled:
+            matches = (f"{match} ({count:,} rows)" for match, count in sorted(self.respelled.items()))
+            found.append(
+                f"Some levels are spelt otherwise than in the fit, and were predicted as the level that they match: "
+                f"{listing(matches, most=3)}. Spell them alike in the source, since a fit or an update on these "
+                "rows would make each spelling a level of its own."
             )
         for name, count in self.far.items():
             found.append(

@@ -1,7 +1,7 @@
 """A fitted model applied to a block of rows, on the scale on which it was fitted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -59,8 +59,12 @@ class Scorer:
         self._variances = spec.noise.variances(fitted.noise_state)
         self._noise_inputs = spec.pipeline(Request(spec.noise.numbers, spec.noise.levels)).required
         extrapolated = features.extrapolated
+        self._known_levels = dict(features.known_levels)
         if isinstance(self._variances, LogVariance):
             extrapolated += self._variances.features.extrapolated
+            self._known_levels |= self._variances.features.known_levels
+        if fitted.groups:
+            self._known_levels |= {column.name: column.known for column in fitted.groups.columns}
         self._near = _near_ranges(fitted, extrapolated)
 
     def __call__(self, block: Block) -> Scores:
@@ -72,14 +76,14 @@ class Scorer:
             model_variance=_placed(known_variance + level_variance, whole),
             level_variance=_placed(level_variance, whole),
             noise_variance=self._noise_variance(block),
-            outcome=outcome,
+            outcome=replace(outcome, respelled=self._respelled(block)),
         )
 
     def means(self, block: Block) -> tuple[Floats, Outcome]:
         """The mean alone, which needs no noise column, and what became of the rows."""
         whole = has_inputs(self.features, block)
         mean, _, outcome = self._score(block, whole, None)
-        return _placed(mean, whole), outcome
+        return _placed(mean, whole), replace(outcome, respelled=self._respelled(block))
 
     def unmasked(self, block: Block) -> Block:
         """Without the rows that stand for nothing, and so should not count as lacking a value."""
@@ -131,6 +135,14 @@ class Scorer:
         block = block.where(noisy)
         variances = self._noise_scales(block) * self._variances(block)
         return _placed(np.broadcast_to(variances, (len(self.targets), noisy.sum())), noisy)
+
+    def _respelled(self, block: Block) -> dict[str, int]:
+        return {
+            f"{label!r} as {level!r} in column {name!r}": count
+            for name, known in self._known_levels.items()
+            if name in block.levels  # `means` may lack the noise's columns
+            for (label, level), count in known.respelled(block.levels[name]).items()
+        }
 
     def _far(self, block: Block) -> dict[str, int]:
         counts = {}

@@ -121,11 +121,11 @@ def test_arguments_without_names_and_a_path_through_a_file(tmp_path):
         blr_dask.fit(table(), target="t").save(tmp_path / "file" / "model")
 
 
-def test_levels_in_another_spelling_are_a_warning():
+def test_levels_that_are_all_new_are_a_warning():
     data = table(200)
     model = blr_dask.fit(data, target="t", features=[blr_dask.Categorical(columns="g")])
     with pytest.warns(BlrWarning, match="200 of 200 rows have a level"):
-        predicted = model.predict(data.assign(g=data.g.str.upper()), keep=data.columns[:2]).compute()
+        predicted = model.predict(data.assign(g=data.g + "2"), keep=data.columns[:2]).compute()
     assert {"x", "z"} < set(predicted)
 
 
