@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         Categorical,
         Constant,
         Custom,
+        Drift,
         Fourier,
         Gaussian,
         Linear,
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Ar1Noise", "Auto", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
-    "Evidence", "Flat", "Fourier", "GateError", "Gaussian", "LearnedNoise", "Linear", "Model", "Normal",
+    "Drift", "Evidence", "Flat", "Fourier", "GateError", "Gaussian", "LearnedNoise", "Linear", "Model", "Normal",
     "Penalty", "PerRowNoise", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "backtest",
     "fit", "load",
 ]  # fmt: skip

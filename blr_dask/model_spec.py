@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Typ
 from blr_dask.errors import BlrError
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
+from blr_dask.features.drift import Drift, check_drifts
 from blr_dask.features.registry import Terms
 from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise
 from blr_dask.rows.derivation import Derivation, Step
@@ -127,6 +128,37 @@ class ModelSpec(Spec):
             )
         return self
 
+    @model_validator(mode="after")
+    def _can_drift(self) -> Self:
+        if any(isinstance(term, Drift) for term in self.noise.terms):
+            raise ValueError(
+                "A drift belongs among the `features` of the mean, and not among those of the noise."
+            )
+        check_drifts(self.features)
+        if self.drifts and self.drift_obstacle:
+            raise ValueError(f"A drift cannot be fitted {self.drift_obstacle}.")
+        return self
+
+    @property
+    def drifts(self) -> tuple[Drift, ...]:
+        """The terms for levels that drift."""
+        return tuple(term for term in self.features if isinstance(term, Drift))
+
+    @property
+    def drift_obstacle(self) -> str | None:
+        """Which of the keys would rule a drift out, and the remedy."""
+        if self.per:
+            return "with `per`. Drop that, and name the same columns in the drift's `by`"
+        if self.noise.is_correlated:
+            return "with correlated noise, whose part it plays itself. Use `constant`, `per_row` or `learned` noise"
+        if self.prior.fold_count > 1:
+            return "with cross-validation, since it ties the folds together. Give `prior.strength` a number"
+        if self.solver == "qr":
+            return "in the square-root form. Drop `solver: qr`"
+        if not self.intercept and len(self.drifts) == len(self.features):
+            return "with no other term and no intercept. Keep the intercept"
+        return None
+
     def refuse_per(self, what: str) -> None:
         """Refuse something that needs one posterior for all rows, if each group has its own."""
         if self.per:
@@ -198,6 +230,7 @@ class ModelSpec(Spec):
             needed = {
                 *self.target,
                 *self.per,
+                *(term.column for term in self.drifts),
                 *self.noise.ordering,
                 *(() if self.noise.terms else self.noise.numbers),
             }

@@ -50,7 +50,7 @@ class Block:
     `raw` columns keep their own type, to be copied to the output. `notes` are warnings from the reader.
 
     The row pipeline adds each row's `positions` in the table and, where the pass has them, its `folds` and
-    whether it is set `aside`.
+    whether it is set `aside`. A feature map with a drift adds the keys of their `cells`.
     """
 
     rows: int
@@ -61,9 +61,10 @@ class Block:
     positions: Integers = field(default_factory=lambda: np.empty(0, int))
     folds: Integers | None = None
     aside: Flags | None = None
+    cells: Integers | None = None
 
     def _marks(self) -> dict[str, Any]:
-        marks = {"positions": self.positions, "folds": self.folds, "aside": self.aside}
+        marks = {"positions": self.positions, "folds": self.folds, "aside": self.aside, "cells": self.cells}
         return {name: values for name, values in marks.items() if values is not None and len(values)}
 
     def __getitem__(self, chosen: slice | Integers) -> "Block":

@@ -4,6 +4,7 @@ from blr_dask.features.auto import Auto
 from blr_dask.features.categorical import Categorical
 from blr_dask.features.constant import Constant
 from blr_dask.features.custom import Custom
+from blr_dask.features.drift import Drift
 from blr_dask.features.fourier import Fourier
 from blr_dask.features.gaussian import Gaussian
 from blr_dask.features.polynomial import Linear, Polynomial
@@ -25,5 +26,6 @@ TERMS.update(
     random_fourier=RandomFourier,
     product=Product,
     custom=Custom,
+    drift=Drift,
     auto=Auto,
 )

@@ -26,7 +26,8 @@ class Survey:
     """What the terms may learn from: the ranges, levels and cells of the rows fitted, and a sample of them.
 
     `missing` names the inputs that lack a value in some row. `origin_free` asks for features on which the
-    evidence prior gives one answer, wherever each input has its zero.
+    evidence prior gives one answer, wherever each input has its zero. `rows` counts those fitted, and `clocks`
+    has the time zone and any unusual calendar of each column of dates.
     """
 
     ranges: Mapping[str, Sequence[float]]
@@ -35,6 +36,8 @@ class Survey:
     missing: frozenset[str] = frozenset()
     cells: Cells = field(default_factory=dict)
     origin_free: bool = False
+    rows: int = 0
+    clocks: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
 
     @staticmethod
     def of(block: Block) -> "Survey":

@@ -16,6 +16,7 @@ from blr_dask.features.basis import Basis, Company, Labels
 from blr_dask.features.categorical import Indicators
 from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
+from blr_dask.features.drift import DriftMap
 from blr_dask.features.overlap import implied_bases, outdone_curves
 from blr_dask.solvers.structure import FeatureStructure, Scales, VarianceComponent
 
@@ -55,6 +56,7 @@ class FeatureMap:
         self.states = list(states)
         self.intercept = intercept
         self.keeps_missing = keeps_missing
+        self.drift = DriftMap.of(terms, states)
         self.bases: list[Basis] = [Ones("intercept")] if intercept else []
         for term, state in zip(terms, states, strict=True):
             self.bases += term.bases(state, intercept, keeps_missing)
@@ -159,9 +161,15 @@ class FeatureMap:
         return np.repeat([not basis.slots for basis in self.bases], [basis.size for basis in self.bases])
 
     def encoded(self, block: Block) -> Block:
-        """With levels in this map's numbering, as its bases need them; −1 is an unseen level."""
+        """With levels in this map's numbering, as its bases need them; −1 is an unseen level. A drift adds cells."""
         present = {name: each for name, each in self._indicators.items() if name in block.levels}
         ours = {name: each.encoded(block.levels[name]) for name, each in present.items()}
+        if (
+            self.drift
+            and block.cells is None
+            and {self.drift.column, *self.drift.by} <= {*block.numbers, *block.levels}
+        ):
+            block = replace(block, cells=self.drift.cells(block))  # while new series still have their labels
         return replace(block, levels={**block.levels, **ours})
 
     @cached_property

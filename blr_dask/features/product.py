@@ -14,6 +14,7 @@ from blr_dask.features.base import Cells, State, Survey, Term
 from blr_dask.features.basis import Basis
 from blr_dask.features.categorical import Categorical, Indicators
 from blr_dask.features.cells import SeenCells, cells_with_rows
+from blr_dask.features.drift import Drift
 from blr_dask.features.outer import Outer
 from blr_dask.features.registry import AnyTerm
 from blr_dask.features.spline import Spline
@@ -34,6 +35,8 @@ class Product(Term):
     @model_validator(mode="after")
     def _parts_suit(self) -> Self:
         for term in self.of:
+            if isinstance(term, Drift):
+                raise ValueError("a drift cannot be a part. For a level in each series, give it `by`.")
             if isinstance(term, Auto) or term.needs_cells:
                 raise ValueError(
                     "`auto`, or a product with `cells: seen`, cannot be a part. List it by itself."

@@ -67,4 +67,5 @@ class Tiler:
         index += self._offsets
         for place, each in enumerate(further, column):
             values[place] = each
-        return Tile(self.size, self.columns, values[slots:], index, values[:slots])
+        cells = encoded.cells if self.features.drift else None
+        return Tile(self.size, self.columns, values[slots:], index, values[:slots], cells)

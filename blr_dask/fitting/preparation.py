@@ -25,7 +25,9 @@ from blr_dask.fitting.survey import Finder, Findings, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Noise
+from blr_dask.rows.timeline import Timeline
 from blr_dask.solvers.priors import Evidence
+from blr_dask.sources import Table
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
@@ -118,6 +120,7 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
         found = sampling_survey(rows, surveyor, wanted, cache)
         surveys = 1
     of_noise = found.survey(rows.pipeline.columns, origin_free=True)
+    of_noise = replace(of_noise, rows=found.counts.rows, clocks=clocks_of(rows.table, spec))
     of_mean = replace(of_noise, origin_free=isinstance(spec.prior, Evidence))
     with single_threaded():
         states = [term.learn(of_mean) for term in spec.features] + [
@@ -164,7 +167,7 @@ def extend(
     spec = training.source.spec
     rows = training.rows
     features = prepared.features
-    if not (features.levels or spec.missing == "keep" or any(term.needs_cells for term in features.terms)):
+    if not (spec.missing == "keep" or any(term.levels or term.needs_cells for term in features.terms)):
         return prepared
     accumulation = prepared.passes(training, cache).work(
         prepared.noise.whitener(noise_state), prepared.noise.whitens
@@ -179,6 +182,14 @@ def extend(
     )
 
 
+def clocks_of(table: Table, spec: ModelSpec) -> dict[str, tuple[str | None, str | None]]:
+    """The time zone and any unusual calendar of each column of dates."""
+    dates = (
+        Timeline.of(table, name, "", spec.timezone) for name, kind in table.kinds.items() if kind == "date"
+    )
+    return {each.column: (None if each.calendar else each.timezone, each.calendar) for each in dates}
+
+
 def _glance(rows: RowSet, surveyor: Surveyor) -> Findings:
     first = rows.partitions[0][0]
     head = replace(first, stop=min(rows.table.files[first.file].rows, _HEAD_ROWS))
@@ -187,7 +198,7 @@ def _glance(rows: RowSet, surveyor: Surveyor) -> Findings:
 
 def _reason_for_qr(spec: ModelSpec, features: FeatureMap) -> str | None:
     """What is plain before any pass. A sparse product with a distant input looks exactly singular in ΦᵀΦ."""
-    if spec.solver != "auto":
+    if spec.solver != "auto" or features.drift:
         return "the job asks for it" if spec.solver == "qr" else None
     for basis in features.bases:
         if basis.slots and basis.amplification > spec.prior.tolerated:

@@ -173,7 +173,7 @@ def _doubted(posterior: Posterior, loss: RoundingAmplification) -> Posterior:
     if loss.magnification <= _DOUBTFUL_LOSS:
         return posterior
     warning = (
-        f"The answer is in doubt: {loss.describe()}, and the largest factor has too many levels for the "
+        f"The answer is in doubt: {loss.describe()}, and a drift or a huge factor rules out the "
         "square-root form. Centre the inputs, and remove those that repeat others."
     )
     return replace(posterior, warnings=(*posterior.warnings, warning))

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from blr_dask.features.base import Term
+from blr_dask.features.drift import Drift
 from blr_dask.fitted import Fitted
 from blr_dask.rows.counts import Ranges
 from blr_dask.rows.timeline import Timeline
@@ -21,7 +22,7 @@ def placed_columns(terms: Sequence[Term]) -> Iterator[str]:
     for term in terms:
         if parts := getattr(term, "of", ()):
             yield from placed_columns(parts)
-        elif term.needs_survey and not getattr(term, "period", None):
+        elif term.needs_survey and not (isinstance(term, Drift) or getattr(term, "period", None)):
             yield from term.numbers
 
 
@@ -61,7 +62,10 @@ def _ranges(
     fitted: Fitted, more: Sequence[str] = ()
 ) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
     """Each numeric input and each of `more`, with its range when the features were placed and its range now."""
-    for name in dict.fromkeys([*more, *(name for term in fitted.spec.all_terms for name in term.numbers)]):
+    terms = [
+        term for term in fitted.spec.all_terms if not isinstance(term, Drift)
+    ]  # a drift follows its column
+    for name in dict.fromkeys([*more, *(name for term in terms for name in term.numbers)]):
         if name in fitted.placement.ranges and name in fitted.counts.ranges:
             yield name, fitted.placement.ranges[name], fitted.counts.ranges[name]
 

@@ -15,12 +15,14 @@ from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap, distinct
 from blr_dask.features.readings import Reading, Share, by_basis, by_term, by_view, shares
 from blr_dask.fitted import Fitted
+from blr_dask.model.drift_effects import drift_effects
 from blr_dask.model.grids import Axis, even_axes, grid_block, grids, plot_axes
 from blr_dask.noise.learned import LogVariance
 from blr_dask.prediction.term_effects import Moments, row_moments
 from blr_dask.solvers.covariance import Covariance
 from blr_dask.solvers.posterior import Posterior
 
+_PLOTTED_SERIES = 8
 _TAKEN = ("target", "effect_mean", "effect_std", "missing_mean", "missing_std")
 
 
@@ -144,6 +146,7 @@ def effects(fitted: Fitted) -> dict[str, xr.Dataset]:
         found += [
             (table.title, table.dataset(fitted.spec.target, of)) for each in tables.values() for table in each
         ]
+    found += drift_effects(fitted).items()
     return dict(zip(distinct(title for title, _ in found), (each for _, each in found), strict=True))
 
 
@@ -153,7 +156,10 @@ def grouped_effects(fitted: Fitted, wanted: Collection[str] | None = None) -> di
     A term has one dataset, with the attribute `title`; but one for each cycle of its inputs, and for each input
     if it has over two. The coordinate `rows along x` is the share of the training rows at each point.
     """
-    found = {}
+    found = {
+        name: [each.assign_attrs(title=name)]
+        for name, each in drift_effects(fitted, _PLOTTED_SERIES, wanted).items()
+    }
     moments = row_moments(fitted, 0)
     for of, prefix, features, split in _functions(fitted, by_rows=True):
         readings = by_view(features)

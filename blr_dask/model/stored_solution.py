@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from blr_dask.solvers.covariance import Covariance
+from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.levels.covariance import LevelCovariance
 from blr_dask.solvers.posterior import LevelPrior, Posterior
+from blr_dask.statistics.by_cell import CellStatistic
 from blr_dask.statistics.by_level import LevelStatistic
 from blr_dask.statistics.statistic import Statistic
 
-_STATISTICS = {each.kind: each for each in (Statistic, LevelStatistic)}
+_STATISTICS = {each.kind: each for each in (Statistic, LevelStatistic, CellStatistic)}
 _COVARIANCES = {each.kind: each for each in (Covariance, LevelCovariance)}
 
 
@@ -33,7 +35,10 @@ def solution_of(tree: dict[str, Any]) -> tuple[list[Statistic], list[Posterior]]
         _COVARIANCES[kind].from_tree(each, statistics[at % len(statistics)])
         for at, (kind, each) in enumerate(tree["forms"])
     ]
-    posteriors = [_posterior(each, forms) for each in tree["posteriors"]]
+    posteriors = [
+        _posterior(each, forms, statistics[at % len(statistics)])
+        for at, each in enumerate(tree["posteriors"])
+    ]
     return statistics * (len(posteriors) // len(statistics)), posteriors
 
 
@@ -60,10 +65,14 @@ def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, 
         "figures": posterior.figures,
         "level_prior": prior and [prior.mean, prior.factor],
         "null_space": lacking and [lacking.probes, lacking.norms, lacking.floor],
+        **({"drift": posterior.drift.as_tree()} if posterior.drift else {}),
     }
 
 
-def _posterior(tree: dict[str, Any], forms: Sequence[Covariance]) -> Posterior:
+def _posterior(tree: dict[str, Any], forms: Sequence[Covariance], statistic: Statistic) -> Posterior:
+    drift = None
+    if isinstance(statistic, CellStatistic):
+        drift = DriftPosterior.from_tree(tree["drift"], statistic, forms[tree["form"]].factor)
     return Posterior(
         mean=tree["mean"],
         form=forms[tree["form"]],
@@ -73,4 +82,5 @@ def _posterior(tree: dict[str, Any], forms: Sequence[Covariance]) -> Posterior:
         level_prior=tree["level_prior"] and LevelPrior(*tree["level_prior"]),
         null_space=tree["null_space"] and NullSpace(*tree["null_space"]),
         weight_form=None if tree["weight_form"] is None else forms[tree["weight_form"]],
+        drift=drift,
     )

@@ -14,12 +14,18 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     """For each target, its terms' `term`, `features`, `effective_dof` and `importance`, most important first."""
     effects = TermEffects(fitted)
     figures = {}
-    sizes = np.bincount(effects.owners)
+    sizes = np.bincount(effects.owners, minlength=len(effects.names))
     for target, name in enumerate(fitted.spec.target):
         importance = row_moments(fitted, target).deviations(effects.weights[target].toarray())
         if fitted.unwhitened is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
             importance[:] = np.nan  # format 1 kept only the differences between such rows
-        dof = np.bincount(effects.owners, fitted.posteriors[target].dof(fitted.statistics[target]))
+        posterior = fitted.posteriors[target]
+        dof = np.bincount(effects.owners, posterior.dof(fitted.statistics[target]), len(sizes))
+        if drift := posterior.drift:
+            last = np.s_[-len(drift.processes) :]
+            sizes[last] = drift.sizes
+            importance[last] = drift.moments()[:, 1]
+            dof[last] = [posterior.figures["drift"][label]["effective_dof"] for label in effects.names[last]]
         rows: list[dict[str, Any]] = [
             {
                 "term": effects.names[place],

@@ -105,7 +105,9 @@ class _Scoring(_PerTarget):
         self.shifts = mean.target_shifts
         self.floors = floors
         self.rough = rough
-        self.predictors = [Predictor(fit, mean.features.slots > 0, len(fits)) for fit in fits]
+        self.predictors = [
+            Predictor(fit, mean.features.slots > 0, len(fits), fitted_rows=True) for fit in fits
+        ]
         self.means = [fit.mean for fit in fits]
 
     def identity(self) -> Any:

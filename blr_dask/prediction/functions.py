@@ -1,5 +1,6 @@
 """The random function h at many rows jointly: its covariance, and draws of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from blr_dask.arrays.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.errors import BlrError, BlrWarning, warn
 from blr_dask.execution import graph, plan, reduction
 from blr_dask.features.novelty import novelties
@@ -16,6 +17,8 @@ from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.scoring import Scorer, has_inputs, tiles
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.solvers.drift.posterior import RowSums
+from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import projected
 from blr_dask.sources import Table
 from blr_dask.storage.packing import digest
@@ -69,13 +72,47 @@ def _joint(fitted: Fitted, target: int, block: Block) -> Floats:
     posterior = fitted.posteriors[target]
     encoded = fitted.features.encoded(block)
     rows = sparse.vstack([tile.matrix() for _, tile in tiles(fitted.features, encoded)], format="csr")
-    joint = posterior.covariance(rows)
+    if posterior.drift and encoded.cells is not None:
+        joint = posterior.noise_variance * posterior.drift.covariance(RowSums.of_rows(rows, encoded.cells))
+    else:
+        joint = posterior.covariance(rows)
     for novelty in novelties(fitted.features, encoded):
         assert posterior.level_prior
         for members in novelty.members(block).values():
             own = novelty.features[members] @ posterior.level_prior.factor
             joint[np.ix_(novelty.rows[members], novelty.rows[members])] += (own @ own.T).toarray()
     return joint
+
+
+@dataclass(frozen=True)
+class _DriftDraws:
+    """One target's draws of a model with a drift. `deviations` are those of its weights and knots, over σ."""
+
+    posterior: Posterior
+    deviations: Floats
+    seeds: tuple[int, int]
+
+    @staticmethod
+    def of(posterior: Posterior, seeds: tuple[int, int], draws: int) -> "_DriftDraws":
+        assert posterior.drift
+        factor = posterior.drift.factor
+        normal = np.random.default_rng(seeds).standard_normal((draws, factor.shape[1]))
+        return _DriftDraws(posterior, factor @ normal.T, seeds)
+
+    @property
+    def weights(self) -> Floats:
+        """(weights, draws)."""
+        mean = self.posterior.mean
+        return mean[:, None] + np.sqrt(self.posterior.noise_variance) * self.deviations[: len(mean)]
+
+    def levels(self, cells: Integers) -> Floats:
+        """(rows, draws)."""
+        drift = self.posterior.drift
+        assert drift
+        errors = drift.drawn(
+            cells, self.deviations, lambda key: np.random.default_rng([*self.seeds, key + 1])
+        )
+        return drift.means(cells).sum(axis=0)[:, None] + np.sqrt(self.posterior.noise_variance) * errors
 
 
 @dataclass(frozen=True)
@@ -86,6 +123,7 @@ class _Sampler:
     pipeline: RowPipeline
     weights: Floats
     seed: int
+    drifts: Sequence[_DriftDraws]
 
     def __call__(self, part: PartitionInput) -> Floats:
         from distributed import warn  # it reaches the client from a worker too
@@ -113,6 +151,8 @@ class _Sampler:
         values = np.empty((block.rows, draws))
         for rows, tile in tiles(features, encoded):
             values[rows] = projected(tile, self.weights[target])
+        if self.drifts and encoded.cells is not None and encoded.rows:
+            values += self.drifts[target].levels(encoded.cells)
         if prior is None:
             return values
         for novelty in novelties(features, encoded):
@@ -141,11 +181,14 @@ def sample(fitted: Fitted, source: Any, draws: int, seed: int) -> xr.DataArray:
     )
     table, pipeline = _opened(fitted, source)
     _refuse_past(MOST_DRAWN_VALUES, targets * table.rows * draws, "Targets × rows × draws", fewer)
-    weights = [
+    drifts = [
+        _DriftDraws.of(each, (seed, at), draws) for at, each in enumerate(fitted.posteriors) if each.drift
+    ]
+    weights = [each.weights for each in drifts] or [
         each.draws(np.random.default_rng([seed, target]), draws)
         for target, each in enumerate(fitted.posteriors)
     ]
-    sampler = _Sampler(Scorer(fitted), pipeline, np.array(weights), seed)
+    sampler = _Sampler(Scorer(fitted), pipeline, np.array(weights), seed, drifts)
     rows = min(fitted.spec.chunk_rows or plan.USUAL_ROWS, max(_TASK_VALUES // (draws * targets), 1))
     partitions = plan.plan(table, pipeline.required, rows)
     leaves = graph.tasks("sample", sampler, table, pipeline.required, partitions)

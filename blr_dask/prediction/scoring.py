@@ -18,6 +18,7 @@ from blr_dask.solvers.predictor import Predictor
 from blr_dask.sources import Request
 from blr_dask.statistics.tile import Tile
 
+_DRIFT_TILE_VALUES = 2**23  # each tile runs the filter over the whole past of its series
 _FAR = 0.25  # of a column's training range, beyond either end
 
 
@@ -25,7 +26,8 @@ _FAR = 0.25  # of a column's training range, beyond either end
 class Scores:
     """Each row's normal predictive distribution: (targets, rows), with NaN where there is none.
 
-    `level_variance` is the part of `model_variance` that is due to weights which the fit never met.
+    `level_variance` is the part of `model_variance` that is due to weights, or steps of a drift, which the fit
+    never met.
     """
 
     mean: Floats
@@ -55,6 +57,7 @@ class Scorer:
         self.targets = spec.target
         self._predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
         self.level_priors: list[LevelPrior | None] = [each.level_prior for each in fitted.posteriors]
+        self._cell_table = next((each.drift.table for each in fitted.posteriors if each.drift), None)
         self._scales = np.array([[each.noise_variance] for each in fitted.posteriors])
         self._variances = spec.noise.variances(fitted.noise_state)
         self._noise_inputs = spec.pipeline(Request(spec.noise.numbers, spec.noise.levels)).required
@@ -97,12 +100,14 @@ class Scorer:
         """The mean and the level variance of the `whole` rows. Fills in the known weights' `variance`, if given."""
         encoded = self.features.encoded(block.where(whole))
         mean = np.empty((len(self.targets), encoded.rows))
+        ahead = np.zeros(mean.shape)
         for rows, tile in tiles(self.features, encoded):
             for target, predictor in enumerate(self._predictors):
                 mean[target, rows] = np.where(predictor.estimable(tile), predictor.mean(tile), np.nan)
                 if variance is not None:
-                    variance[target, rows] = predictor.variance(tile)
+                    variance[target, rows], ahead[target, rows] = predictor.variances(tile)
         level_variance, unseen = self._add_novelties(encoded, mean)
+        level_variance += ahead
         level_variance[np.isnan(mean)] = np.nan
         lost = np.isnan(mean).any(axis=0)
         outcome = Outcome(
@@ -120,6 +125,8 @@ class Scorer:
         """Add the prior mean of new weights in place. Returns their variance, and the rows with a new level."""
         variance = np.zeros(mean.shape)
         unseen = np.zeros(encoded.rows, bool)
+        if self._cell_table and encoded.cells is not None:
+            unseen = self._cell_table.numbers(encoded.cells[:, 0]) < 0
         for novelty in novelties(self.features, encoded):
             unseen[novelty.rows] |= novelty.cells is None
             for target, prior in enumerate(self.level_priors):
@@ -166,7 +173,7 @@ def _near_ranges(fitted: Fitted, names: tuple[str, ...]) -> dict[str, tuple[floa
 def tiles(features: FeatureMap, encoded: Block) -> Iterator[tuple[slice, Tile]]:
     """Runs of a block's rows, each with its features. A tile lasts until the next is made."""
     tiler = Tiler(features)
-    step = tile_rows(tiler.width)
+    step = _DRIFT_TILE_VALUES // tiler.width + 1 if features.drift else tile_rows(tiler.width)
     for start in range(0, encoded.rows, step):
         rows = slice(start, start + step)
         yield rows, tiler(encoded[rows])
@@ -175,6 +182,8 @@ def tiles(features: FeatureMap, encoded: Block) -> Iterator[tuple[slice, Tile]]:
 def has_inputs(features: FeatureMap, block: Block) -> Flags:
     """The rows whose features can be computed."""
     needed = Request() if features.keeps_missing else Request(features.numbers, tuple(features.levels))
+    if drift := features.drift:
+        needed |= Request((drift.column,), () if features.keeps_missing else drift.by)
     return _complete(block, needed)
 
 

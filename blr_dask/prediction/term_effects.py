@@ -46,7 +46,7 @@ def row_moments(fitted: Fitted, target: int) -> Moments:
 
 
 class TermEffects:
-    """The mean as a sum over `names`: the intercept, if there is one, and then each term.
+    """The mean as a sum over `names`: the intercept, if there is one, then each term, and last any drifts.
 
     With an intercept, each term's effect has a mean of zero over the training rows.
     `weights` has a sparse (features, names) matrix for each target.
@@ -55,7 +55,9 @@ class TermEffects:
     def __init__(self, fitted: Fitted) -> None:
         self.features = features = fitted.features
         terms = by_term(by_view(features))
-        self.names = ("intercept", *terms) if features.intercept else tuple(terms)
+        self._drifts = [each.drift for each in fitted.posteriors if each.drift]
+        levels = features.drift.labels if features.drift else []
+        self.names = ("intercept", *terms, *levels) if features.intercept else (*terms, *levels)
         self.owners = np.zeros(features.size, int)  # each feature's place in `names`
         for place, readings in enumerate(terms.values(), features.intercept):
             for reading in readings:
@@ -91,6 +93,11 @@ class TermEffects:
                 effects[:, start : start + step] = (
                     weights[tile.columns].T @ tile.dense + (entries @ weights).T
                 )
+        for effects, drift in zip(result, self._drifts, strict=False):
+            if encoded.cells is not None and encoded.rows:
+                centres = drift.moments()[:, :1] * self.features.intercept
+                effects[-len(centres) :] = drift.means(encoded.cells) - centres
+                effects[0] += centres.sum()
         for novelty in novelties(self.features, encoded):
             used = sparse.coo_array(novelty.features)
             places = (self.owners[used.col + self.features.intercept], novelty.rows[used.row])

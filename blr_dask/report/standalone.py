@@ -25,8 +25,8 @@ def _segment_columns(fitted: Fitted) -> list[str]:
     else:
         readings = by_term(by_view(fitted.features))
         terms = term_figures(fitted)[fitted.spec.target[0]]
-        bases = [readings[each["term"]][0].bases[0] for each in terms]
-        columns = []
+        bases = [readings[each["term"]][0].bases[0] for each in terms if each["term"] in readings]
+        columns = [drift.column] if (drift := fitted.features.drift) else []
     for basis in bases:
         columns += [name for name, labels in basis.levels.items() if len(labels) <= _MOST_LEVELS]
         columns += basis.numbers

@@ -10,6 +10,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.covariance import Covariance, Rows, squares
+from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.structure import FeatureStructure
@@ -47,6 +48,7 @@ class Posterior:
     amplification: float = 1.0
     null_space: NullSpace | None = None
     weight_form: Covariance | None = None  # of `weights`, where unshifting `form` does not give it
+    drift: DriftPosterior | None = None  # of any levels that drift, which `mean` and `form` leave out
 
     def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
         """The variance of (row − about)·w for each row, which may be a sum of rows."""
@@ -66,7 +68,7 @@ class Posterior:
 
     def dof(self, statistic: Statistic) -> Floats:
         """Each weight's share of the effective degrees of freedom, given the statistic that was solved."""
-        return self.form.dof(statistic)
+        return self.drift.weight_dof if self.drift else self.form.dof(statistic)
 
     def weight_std(self, structure: FeatureStructure) -> Floats:
         """The standard deviations of `weights`."""

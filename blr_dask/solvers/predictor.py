@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats
+from blr_dask.solvers.drift.posterior import FittedCellVariances, RowSums
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.statistics.tile import Tile
 
@@ -14,22 +15,31 @@ _SMALL = 48  # up to this many features, the sum of squares is as fast
 class Predictor:
     """φᵀSφ as ‖Fᵀφ‖², or from a sparse row's few entries of S where that cannot lose the answer.
 
-    `further` counts tile columns after the features, which are ignored.
+    `further` counts tile columns after the features, which are ignored. If the tiles hold `fitted_rows`, a
+    drift gives their variances as quick estimates.
     """
 
-    def __init__(self, posterior: Posterior, is_sparse: bool, further: int = 0) -> None:
+    def __init__(
+        self, posterior: Posterior, is_sparse: bool, further: int = 0, fitted_rows: bool = False
+    ) -> None:
         self._posterior = posterior
         self._mean = np.pad(posterior.mean, (0, further))
         form = posterior.form
-        if not form.is_dense:
+        self._in_fitted_cells = (
+            FittedCellVariances(posterior.drift) if posterior.drift and fitted_rows else None
+        )
+        if not form.is_dense or posterior.drift:
             return
         factor = np.pad(form.factor, ((0, further), (0, 0))) if further else form.factor
         self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_ill_conditioned
         self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
 
     def mean(self, tile: Tile) -> Floats:
-        """φᵀm for each row, whether or not it is `estimable`."""
-        return tile.times(self._mean)
+        """φᵀm for each row, plus any level that drifts, whether or not it is `estimable`."""
+        mean = tile.times(self._mean)
+        if (drift := self._posterior.drift) and tile.cells is not None:
+            mean += drift.means(tile.cells).sum(axis=0)
+        return mean
 
     def estimable(self, tile: Tile) -> Flags:
         """Whether the data or the prior determines each row's mean."""
@@ -39,9 +49,26 @@ class Predictor:
 
     def variance(self, tile: Tile) -> Floats:
         """φᵀSφ for each row."""
+        if self._posterior.drift:
+            return self.variances(tile).sum(axis=0)
         if not self._posterior.form.is_dense:
             return self._posterior.variances(tile.matrix(len(self._posterior.mean)))
         return self._posterior.noise_variance * self._unit_variance(tile)
+
+    def variances(self, tile: Tile) -> Floats:
+        """(2, rows): the variance in two parts. The second is that of a drift's steps which the fit never met."""
+        posterior = self._posterior
+        if not posterior.drift:
+            return np.array([self.variance(tile), np.zeros(tile.rows)])
+        assert tile.cells is not None
+        features = tile.matrix(len(posterior.mean))
+        if self._in_fitted_cells:
+            parts = np.array([self._in_fitted_cells(features, tile.cells), np.zeros(tile.rows)])
+        else:
+            parts = posterior.drift.variance_parts(RowSums.of_rows(features, tile.cells))
+            is_met = posterior.drift.table.places(tile.cells) >= 0
+            parts = np.where(is_met, [parts.sum(axis=0), np.zeros(tile.rows)], parts)
+        return posterior.noise_variance * parts
 
     def _unit_variance(self, tile: Tile) -> Floats:
         if not self._by_entries:

@@ -16,6 +16,8 @@ class Tile:
 
     `dense` (columns, rows) holds the matrix columns listed in `columns`. The others are sparse: each of a
     row's slots adds `value` (slots, rows) to column `index` (slots, rows). Slots may repeat a column.
+
+    In a model with a drift, a row takes `scale` times the level in its cell. `cells` (rows, 3) are their keys.
     """
 
     size: int
@@ -23,6 +25,8 @@ class Tile:
     dense: Floats
     index: NDArray[np.uint32]
     value: Floats
+    cells: Integers | None = None
+    scale: Floats | float = 1.0
 
     @staticmethod
     def of(matrix: Floats) -> "Tile":
@@ -48,11 +52,16 @@ class Tile:
                 else values.take(rows, axis=1)
             )
 
-        return replace(self, dense=part(self.dense), index=part(self.index), value=part(self.value))
+        tile = replace(self, dense=part(self.dense), index=part(self.index), value=part(self.value))
+        if self.cells is None:
+            return tile
+        return replace(tile, cells=self.cells[rows], scale=np.broadcast_to(self.scale, self.rows)[rows])
 
     def scaled(self, factors: Floats) -> "Tile":
         """With each row times its factor."""
-        return replace(self, dense=self.dense * factors, value=self.value * factors)
+        return replace(
+            self, dense=self.dense * factors, value=self.value * factors, scale=self.scale * factors
+        )
 
     def __add__(self, other: "Tile") -> "Tile":
         return replace(

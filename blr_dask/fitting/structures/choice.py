@@ -4,6 +4,7 @@ from typing import Any
 
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.structures.base import PooledStructure
+from blr_dask.fitting.structures.by_cell import ByCell
 from blr_dask.fitting.structures.by_level import ByLevel
 from blr_dask.fitting.structures.dense import Dense
 from blr_dask.model_spec import ModelSpec
@@ -16,6 +17,11 @@ FEWEST_LEVELS = 1500  # for fewer the dense solve is quick, and its passes and p
 
 def chosen_structure(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> PooledStructure[Any]:
     """The largest factor is eliminated if it has many levels, holds a third of the weights, and nothing forbids it."""
+    if features.drift:
+        remark = (
+            "Beside a drift no factor can be eliminated. The series in its `by` need no categorical term."
+        )
+        return ByCell(has_common=len(features.drift.levels) > 1, remark=remark)
     many = [name for name, labels in features.levels.items() if len(labels) >= FEWEST_LEVELS]
     if not many:
         return Dense(uses_qr=uses_qr)

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from blr_dask.arrays.block import Floats, Integers
+from blr_dask.arrays.keyed import KeyedSums, is_first
 from blr_dask.noise.boundary import BoundaryRows
-from blr_dask.prediction.totals.keyed import KeyedSums, is_first
 
 _MOST_VALUES = 2**22  # in one product with a block's correlation
 _NEGLIGIBLE = 1e-20  # a correlation

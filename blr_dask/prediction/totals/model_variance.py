@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from blr_dask.arrays.block import Block, Floats, Integers
+from blr_dask.arrays.keyed import KeyedSums, grouped
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.fitted import Fitted
 from blr_dask.per import GroupModels
 from blr_dask.prediction.scoring import has_inputs, tiles
-from blr_dask.prediction.totals.keyed import KeyedSums
 from blr_dask.prediction.totals.shares import RowShares, finite
+from blr_dask.solvers.drift.posterior import RowSums
 
 MOST_FEATURE_SUMS = 50_000_000
 
@@ -24,11 +25,13 @@ class FeatureSums:
     """The sums u, for all targets together or for each. They are empty for no rows.
 
     `known` has those of the fitted weights, by group and, under `per`, by model. `novel` has those of the weights
-    that the fit never met, by group and by the level that owns them.
+    that the fit never met, by group and by the level that owns them. In a model with a drift, `cells` has the
+    rows' weights by group and cell.
     """
 
     known: Sequence[KeyedSums] = ()
     novel: Sequence[KeyedSums] = ()
+    cells: Sequence[KeyedSums] = ()
 
     @staticmethod
     def of(
@@ -40,15 +43,18 @@ class FeatureSums:
         groups = groups[whole]
         encoded = features.encoded(block)
         owners = np.column_stack([groups, models.places(block)]) if models else groups
+        # The errors of the weights and of a drift cancel in part, so both must take the same factors.
+        factors = finite((shares.novel if features.drift else shares.known)[:, whole])
         return FeatureSums(
-            known=_known_sums(features, encoded, owners, finite(shares.known[:, whole])),
+            known=_known_sums(features, encoded, owners, factors),
             novel=_novel_sums(features, block, encoded, groups, finite(shares.novel[:, whole])),
+            cells=_cell_sums(encoded, groups, factors),
         )
 
     def __add__(self, other: "FeatureSums") -> "FeatureSums":
         known = _joined([self.known, other.known])
         _refuse_large(known)
-        return FeatureSums(known, _joined([self.novel, other.novel]))
+        return FeatureSums(known, _joined([self.novel, other.novel]), _joined([self.cells, other.cells]))
 
     def variances(self, fitted: Fitted, target: int, groups: Integers) -> Floats:
         """uᵀSu for each of these rising groups."""
@@ -57,6 +63,9 @@ class FeatureSums:
             known = self.known[target % len(self.known)]
             if fitted.groups:
                 parts = fitted.groups.posteriors.variances(target, known.keys[:, 1], known.values)
+            elif drift := fitted.posteriors[target].drift:
+                sums = _with_levels(known, self.cells[target % len(self.cells)])
+                parts = fitted.posteriors[target].noise_variance * drift.variances(sums)
             else:
                 parts = fitted.posteriors[target].variances(known.values)
             variances += known.by_group(groups, parts)
@@ -73,6 +82,17 @@ def _known_sums(features: FeatureMap, encoded: Block, owners: Integers, factors:
         parts.append([KeyedSums.of(owners[rows], matrix, each[rows]) for each in factors])
         _refuse_large([each for sums in parts for each in sums])
     return _joined(parts)
+
+
+def _cell_sums(encoded: Block, groups: Integers, factors: Floats) -> list[KeyedSums]:
+    if encoded.cells is None or not encoded.rows:
+        return []
+    return [KeyedSums.of(np.column_stack([groups, encoded.cells]), each[:, None]) for each in factors]
+
+
+def _with_levels(known: KeyedSums, cells: KeyedSums) -> RowSums:
+    """Each group's sum of features, with what it takes of the levels that drift."""
+    return RowSums(known.values, cells.keys[:, 1:], grouped(cells.keys[:, :1], cells.values[:, 0])[1])
 
 
 def _novel_sums(

@@ -8,13 +8,13 @@ import numpy as np
 
 from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Block, Floats, Integers
+from blr_dask.arrays.keyed import KeyedSums
 from blr_dask.errors import BlrError
 from blr_dask.fitted import Fitted
 from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.noise.ar1 import axis_of
 from blr_dask.noise.boundary import BoundaryRows
 from blr_dask.prediction.totals.correlation import Chains, within_blocks
-from blr_dask.prediction.totals.keyed import KeyedSums
 from blr_dask.prediction.totals.shares import finite
 from blr_dask.sources import Table
 

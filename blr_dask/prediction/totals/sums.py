@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
+from blr_dask.arrays.keyed import KeyedSums
 from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.families.lognormal import covariance_series
@@ -22,7 +23,6 @@ from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.scoring import Scores
 from blr_dask.prediction.settings import TotalSettings
 from blr_dask.prediction.totals.groups import TotalGroups, total_request
-from blr_dask.prediction.totals.keyed import KeyedSums
 from blr_dask.prediction.totals.model_variance import FeatureSums
 from blr_dask.prediction.totals.noise_variance import NoiseAdder, NoiseSums
 from blr_dask.prediction.totals.shares import RowShares

@@ -20,12 +20,8 @@ class KeyedSums:
     @staticmethod
     def of(keys: Integers, values: Any, weights: Floats | None = None) -> "KeyedSums":
         """The weighted sum of the rows that have each key. `keys` is (rows,) or (rows, parts)."""
-        keys = keys[:, None] if keys.ndim == 1 else keys
-        order = np.lexsort(keys.T[::-1])
-        starts = np.flatnonzero(is_first(keys[order]))
-        entries = np.ones(len(order)) if weights is None else weights[order]
-        adder = sparse.csr_array((entries, order, np.append(starts, len(order))), (len(starts), len(order)))
-        return KeyedSums(keys[order[starts]], adder @ values)
+        distinct, adder = grouped(keys[:, None] if keys.ndim == 1 else keys, weights)
+        return KeyedSums(distinct, adder @ values)
 
     @staticmethod
     def empty(width: int) -> "KeyedSums":
@@ -54,6 +50,15 @@ class KeyedSums:
     def columns(self, groups: Integers) -> Floats:
         """Its own dense values, summed for each of these rising groups: (columns, groups)."""
         return np.array([self.by_group(groups, each) for each in self.values.T])
+
+
+def grouped(keys: Integers, weights: Floats | None = None) -> tuple[Integers, sparse.csr_array]:
+    """The distinct rows of `keys` in order, and the matrix that sums the rows of each, with their weights."""
+    order = np.lexsort(keys.T[::-1]).astype(np.int32)  # which keeps the indices of sparse products small
+    starts = np.flatnonzero(is_first(keys[order]))
+    entries = np.ones(len(order)) if weights is None else weights[order]
+    pointers = np.append(starts, len(order)).astype(np.int32)
+    return keys[order[starts]], sparse.csr_array((entries, order, pointers), (len(starts), len(order)))
 
 
 def is_first(keys: Integers) -> Flags:
