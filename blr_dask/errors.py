@@ -37,12 +37,12 @@ def install_advice(extra: str) -> str:
     return f"Run `pip install {EXTRAS[extra]}`, or in a clone of blr-dask `pip install '.[{extra}]'`."
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists some."""
+def suggestion(name: str, known: Iterable[str], most: int = 20) -> str:
+    """A sentence that offers the nearest known name, or else lists the names, up to `most` of them."""
     names = {str(each).casefold(): str(each) for each in known}
     if nearest := difflib.get_close_matches(name.casefold(), names, n=1):
         return f"Did you mean {names[nearest[0]]!r}?"
-    return f"Choose from: {listing(names.values(), most=20)}."
+    return f"Choose from: {listing(names.values(), most)}."
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -110,7 +110,7 @@ class Spec(BaseModel, metaclass=_Explaining):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in keys if isinstance(keys, Mapping) else ():
             if key not in known:
-                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), known)}")
+                raise ValueError(f"unknown key {key!r}. {suggestion(str(key), known, most=len(known))}")
         return keys
 
     @classmethod
@@ -150,7 +150,7 @@ def by_kind(registry: Mapping[str, type[S]]) -> Callable[[Any, Any], Any]:
             raise ValueError(f"the key 'kind' is required. Choose from: {', '.join(registry)}.")
         kind = str(value["kind"]).strip().lower()
         if kind not in registry:
-            raise ValueError(f"unknown kind {kind!r}. {suggestion(kind, registry)}")
+            raise ValueError(f"unknown kind {kind!r}. {suggestion(kind, registry, most=len(registry))}")
         return registry[kind].model_validate({**value, "kind": kind}, context=info.context)
 
     return choose

@@ -121,7 +121,7 @@ class Job(ModelSpec):
     cluster: Cluster = Cluster()
 
     @model_validator(mode="after")
-    def _has_rows_to_judge_by(self) -> Self:
+    def _has_rows_to_evaluate_on(self) -> Self:
         other = self.evaluation.source
         if self.evaluate and not other and not self.holdout:
             raise ValueError("There is nothing to evaluate on. Add `holdout: 0.1`, or `evaluate.source`.")
@@ -158,7 +158,7 @@ class Job(ModelSpec):
 
     @property
     def can_evaluate(self) -> bool:
-        """Whether the job names rows to judge its model on."""
+        """Whether the job names rows to evaluate its model on."""
         return bool(self.holdout or self.evaluation.source)
 
     @property

@@ -11,7 +11,7 @@ from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import NoRowsError
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
-from blr_dask.prediction.evaluation_rows import JudgedRows
+from blr_dask.prediction.evaluation_rows import EvaluationRows
 from blr_dask.prediction.losses import LossScorer, LossSums, RowLosses, batches
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.segments import Segmenter, refuse_many, segmenters
@@ -131,10 +131,10 @@ def evaluate(fitted: Fitted, source: Any, held_out: bool, settings: EvaluateSett
     return evaluate_rows(choose(fitted, source, settings.request()), settings)
 
 
-def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
+def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluation:
     """One pass over the rows. NoRowsError if none can be scored."""
-    fitted = judged.model
-    rows = judged.rows
+    fitted = chosen.model
+    rows = chosen.rows
     scorer = LossScorer(fitted, settings.interval)
     by = segmenters(settings, fitted.spec, rows)
     more = Request()
@@ -153,13 +153,13 @@ def evaluate_rows(judged: JudgedRows, settings: EvaluateSettings) -> Evaluation:
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
         warnings.append("The predictive variance is zero or undefined, so some figures are undefined too.")
     figures = {
-        "on": judged.on,
+        "on": chosen.on,
         "interval": settings.interval,
         "intervals": scorer.distribution.intervals,
         "rows_dropped": sums.counts.dropped,
         "rows_unpredicted": sums.outcome.unpredicted + sums.outcome.inestimable + sums.outcome.groupless,
         "targets": targets,
-        "warnings": [*warnings, *judged.warnings],
+        "warnings": [*warnings, *chosen.warnings],
     }
     return Evaluation(
         figures=jsonable(figures),

@@ -11,8 +11,8 @@ from blr_dask.sources import Request, identity
 
 
 @dataclass(frozen=True)
-class JudgedRows:
-    """The `rows`, and the `model` to judge on them. `on` says what they are to that model."""
+class EvaluationRows:
+    """The `rows`, and the `model` to evaluate on them. `on` says what they are to that model."""
 
     model: Fitted
     rows: RowSet
@@ -42,11 +42,11 @@ def _training_names(fitted: Fitted, rows: RowSet) -> dict[str, str]:
     return {location: names[each] for location, each in identities.items() if each in names}
 
 
-def _judging_band(fitted: Fitted, high: float) -> tuple[float, float]:
+def _evaluation_band(fitted: Fitted, high: float) -> tuple[float, float]:
     return 0.0 if fitted.sketches is None else fitted.split.calibrating[1], high
 
 
-def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
+def held_out(fitted: Fitted, source: Any, more: Request) -> EvaluationRows:
     """The holdout of the model's own source, less the rows that calibrated its intervals."""
     model = fitted.model_without_holdout or fitted
     reading = {"read": fitted.spec.read, "chunk_rows": fitted.spec.chunk_rows}
@@ -70,21 +70,21 @@ def held_out(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
             f"The fit did not read {listing(unknown)}. If that is training data under a new name, its held-out "
             "rows cannot be told apart, and these figures flatter the model. Run `blr update` first."
         )
-    return JudgedRows(
-        model, rows.within(split, _judging_band(model, split.share)), "holdout", tuple(warnings)
+    return EvaluationRows(
+        model, rows.within(split, _evaluation_band(model, split.share)), "holdout", tuple(warnings)
     )
 
 
-def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
+def whole_source(fitted: Fitted, source: Any, more: Request) -> EvaluationRows:
     """Every row of a source, but those that calibrated the intervals."""
     spec = fitted.spec
     pipeline = fitted.spec.pipeline(_scored(fitted))
     table = spec.opened(source, pipeline.request | more, fitted.traits)
     rows = RowSet(table, plan.plan(table, pipeline.request | more, spec.chunk_rows), pipeline)
     if not (names := _training_names(fitted, rows)):
-        return JudgedRows(fitted, rows, "source")
+        return EvaluationRows(fitted, rows, "source")
     if fitted.sketches is not None and not fitted.model_without_holdout:
-        band = _judging_band(fitted, 1.0)
+        band = _evaluation_band(fitted, 1.0)
         pipeline = replace(pipeline, split=fitted.split)
         table = spec.opened(source, pipeline.request | more, fitted.traits)
         rows = RowSet(table, rows.partitions, pipeline).changed(
@@ -92,4 +92,4 @@ def whole_source(fitted: Fitted, source: Any, more: Request) -> JudgedRows:
                 replace(span, name=names[span.location], band=band) if span.location in names else span
             )
         )
-    return JudgedRows(fitted, rows, "training rows")
+    return EvaluationRows(fitted, rows, "training rows")

@@ -16,6 +16,7 @@ from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 
 FEWEST_ROWS = 100
+_ALL_ROWS = ""  # the key that counts every row; no column has this name
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ class RangeGate:
         return RangeGate({} if limit is None else ranges, limit)
 
     def count(self, block: Block) -> Counter[str]:
-        """By column, the rows of a block that lie far outside."""
-        counts: Counter[str] = Counter()
+        """By column, the rows of a block that lie far outside. Counts of several blocks add up."""
+        counts = Counter({_ALL_ROWS: block.rows})
         for name, (low, high) in self.ranges.items():
             values = block.numbers[name]
             width = high - low
@@ -50,15 +51,16 @@ class RangeGate:
             )
         return counts
 
-    def check(self, counts: Mapping[str, int], rows: int) -> None:
-        """Raise GateError if too many of these rows lie far outside."""
+    def check(self, counts: Counter[str]) -> None:
+        """Raise GateError if too many of the rows that were counted lie far outside."""
+        rows = counts[_ALL_ROWS]
         if self.limit is None or rows < FEWEST_ROWS:
             return
         failures = [
-            f"{count:,} of the {rows:,} rows to predict have a value of {name!r} far outside its training range, "
-            f"{self.ranges[name][0]:g} to {self.ranges[name][1]:g}"
-            for name, count in counts.items()
-            if count > self.limit * rows
+            f"{counts[name]:,} of the {rows:,} rows to predict have a value of {name!r} far outside its training "
+            f"range, {low:g} to {high:g}"
+            for name, (low, high) in self.ranges.items()
+            if counts[name] > self.limit * rows
         ]
         if failures:
             raise GateError(
@@ -70,18 +72,12 @@ class RangeGate:
     def check_rows(self, rows: RowSet) -> None:
         """Read some rows, and check those that their pipeline does not set aside."""
         if self.ranges and rows.rows >= FEWEST_ROWS:
-            counts = rows.reduced(
-                "Checking ranges", partial(self._count_partition, rows.pipeline), operator.add
-            )
-            total = counts.pop(None, 0)
-            self.check(counts, total)
+            self.check(rows.reduced("Checking ranges", partial(self._count_all, rows.pipeline), operator.add))
 
-    def _count_partition(self, pipeline: RowPipeline, part: PartitionInput) -> Counter[str | None]:
-        """The counts by column, and under None the number of rows."""
-        counts: Counter[str | None] = Counter()
+    def _count_all(self, pipeline: RowPipeline, part: PartitionInput) -> Counter[str]:
+        counts: Counter[str] = Counter()
         for block in pipeline.numbered(part):
-            used = block if block.aside is None else block.where(~block.aside)
-            counts.update({None: used.rows, **self.count(used)})
+            counts += self.count(block if block.aside is None else block.where(~block.aside))
         return counts
 
 
@@ -90,7 +86,7 @@ def _time_columns(fitted: Fitted, clocks: Collection[str]) -> set[str]:
     spec = fitted.spec
     times = {*clocks, *fitted.dates, *(name for name, own in fitted.traits.items() if own.kind == "date")}
     times.update(name for basis in fitted.features.bases for name in basis.periods)
-    times.update(name for term in spec.features if term.kind == "drift" for name in term.numbers)
+    times.update(name for term in spec.drifts for name in term.numbers)
     if spec.held and spec.held.time:
         times.add(spec.held.time)
     derived = (name for name in spec.derive or () if times.intersection(spec.derivation.of([name]).inputs))

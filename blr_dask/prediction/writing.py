@@ -67,10 +67,10 @@ def write(prediction: Prediction, version: str | None, order: OutputOrder) -> Wr
             order.gate.check_rows(_rows_to_predict(prediction, plan, order.gate, hashes))
         earlier = earlier if plan.kept else None
         segments = [Segment(each.rows, each.earlier_start) for each in plan.segments]
-        writer = output.begin(layout, segments, earlier and earlier.published)
+        writer = output.begin(layout, segments, earlier.published if earlier else None)
         done = WritingPass(prediction.forecaster, order.gate, writer, plan, earlier, hashes).run(prediction)
         try:
-            order.gate.check(done.outside, done.outcome.rows)
+            order.gate.check(done.outside)
         except GateError:
             output.clear()
             raise

@@ -60,6 +60,7 @@ def test_paths_start_at_the_file_and_settings_override(tmp_path):
         (CLEAN + "target: other\n", (), "line 7: the key 'target' appears twice"),
         (CLEAN.replace("  - ", "\t- "), (), "line 4.*indent with spaces"),
         (CLEAN + "predict: {outptu: p}\n", (), "predict: unknown key 'outptu'. Did you mean 'output'"),
+        (CLEAN + "zzz: 1\n", (), "Choose from: target, features, .*, model, predict, .*, cluster[.]$"),
         (CLEAN + "gate: {max_rmse: 1}\n", (), "needs held-out rows"),
         (CLEAN + "cluster: {memory: 2}\n", (), "such as 2GB"),
         (CLEAN + "holdout: 0,1\n", (), "holdout.*'0,1'"),

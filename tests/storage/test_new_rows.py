@@ -267,3 +267,42 @@ def test_a_grid_grows_along_its_first_dimension(job, tmp_path, name, time):
         pd.testing.assert_frame_equal(found[["lat", "lon"]], cells[["lat", "lon"]])
     close(np.ravel(found.t_mean), np.ravel(versions * grid.x))
     assert np.ravel(found.model_version).tolist() == ["1"] * 18 + ["2"] * 12
+
+
+@FORMATS
+def test_predictions_outlive_a_change_of_calibration_and_of_a_kept_column_s_type(job, tmp_path, name):
+    (tmp_path / "days").mkdir()
+    predict = {"output": name, "rows": "new", "interval": 0.9, "keep": ["id", "at"]}
+    keys = {"holdout": {"by": "n", "last": 1, "rejoin": True}, "intervals": "calibrated", "predict": predict}
+    job = job(source="days/*.parquet", features=[{"kind": "linear", "columns": ["x"]}], **keys)
+
+    def deliver(number, rows, **columns):
+        rows = day(number, rows).assign(n=number, t=lambda frame: frame.x + frame.z, **columns)
+        rows.to_parquet(tmp_path / "days" / f"{number}.parquet")
+
+    def night():
+        steps.predict(job, fitted := steps.train(job, refit=False).model)
+        return fitted.summary()["intervals"], read(job.predict.output)
+
+    deliver(1, 1500, at=np.nan)
+    deliver(2, 1500, at=np.nan)
+    intervals, before = night()
+    deliver(3, 300, id=[f"A{n}" for n in range(300)])
+    with pytest.warns(BlrWarning, match="calibrate"):
+        quiet, after = night()
+    assert (intervals, quiet) == ("calibrated", "normal")
+    predicted = [column for column in before if column not in ("id", "at")]
+    pd.testing.assert_frame_equal(after[predicted][:3000], before[predicted])
+    assert after.id[:3000].tolist() == before.id.astype(str).tolist()
+    assert after["at"].notna().tolist() == [False] * 3000 + [True] * 300
+
+
+@FORMATS
+def test_a_grid_that_gains_a_station_keeps_its_other_cells(job, tmp_path, name):
+    x = np.random.default_rng(0).normal(size=(4, 3))
+    job = job(predict={"output": name, "rows": "new"})
+    for version, stations in ((1, 2), (2, 3)):
+        grid = xr.Dataset({"x": (("time", "station"), x[:, :stations])})
+        grid.to_zarr(job.source, mode="w", consolidated=False)
+        steps.predict(job, model(version))
+    close(read(job.predict.output).t_mean, np.ravel(x * [1, 1, 2]))

@@ -132,7 +132,7 @@ def forward_evaluation(job: Job, model: Model, rows: RowSet, on: str) -> dict[st
     """
     if not rows.partitions:
         return None
-    unseen = evaluation_rows.JudgedRows(fitted_of(model), rows, on)
+    unseen = evaluation_rows.EvaluationRows(fitted_of(model), rows, on)
     return engine.evaluate_rows(unseen, EvaluateSettings(interval=job.evaluation.interval)).figures
 
 

@@ -116,9 +116,8 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
         corrected = _forward(job, outgoing, changes, CORRECTED)
     before = fitted_of(outgoing) if outgoing and not refit else None
     generation = (before and before.inventory.generation) or f"after {store.history()[-1:]}"
-    done = fitting.fit(
-        job.source, job.spec(), store.saved(generation), before, changes and changes.difference
-    )
+    difference = changes.difference if changes else None
+    done = fitting.fit(job.source, job.spec(), store.saved(generation), before, difference)
     fitted = done.fitted
     if outgoing and changes and fitted is before:
         log.info("Nothing is new in the source, so version %s stays current.", outgoing.version)
