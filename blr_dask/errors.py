@@ -27,6 +27,14 @@ class BlrWarning(UserWarning):
     """The result stands, but something about it deserves a look."""
 
 
+class HoldoutCaveat(str):
+    """The text of a warning about the holdout, or about what was calibrated on it.
+
+    Under `rejoin` the published model inherits these from the model without the holdout. Other warnings of
+    that model do not concern it, since it makes its own.
+    """
+
+
 def warn(message: str) -> None:
     """Issue a BlrWarning."""
     warnings.warn(message, BlrWarning, stacklevel=2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Floats
+from blr_dask.errors import HoldoutCaveat
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.prediction.group_scoring import scorer_for
@@ -31,7 +32,7 @@ def calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
         work = partial(_error_sketches, scorer_for(fitted), rows.pipeline)
         errors, noise_errors = rows.reduced("Calibrating", work, np.add)
     if (count := int(errors.sum(axis=1).min())) < FEWEST_TO_CALIBRATE:
-        warning = (
+        warning = HoldoutCaveat(
             f"Only {count} held-out rows could calibrate the intervals, and {FEWEST_TO_CALIBRATE} are needed, so "
             "the intervals are normal ones. Raise `holdout`."
         )

@@ -1,11 +1,11 @@
 """A fit or an update of a job's model: its terms, its holdout, its calibration and, under `rejoin`, all rows."""
 
 import logging
-import re
 from dataclasses import replace
 from typing import Any
 
 from blr_dask.changes.difference import Difference
+from blr_dask.errors import HoldoutCaveat
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import staleness
 from blr_dask.fitting.automatic import Searched, searched
@@ -46,7 +46,7 @@ def fit(
         done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
     if (counts := done.fitted.counts).dropped:
         log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
-    return done
+    return replace(done, fitted=replace(done.fitted, warnings=[*map(str, done.fitted.warnings)]))
 
 
 def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:
@@ -91,20 +91,12 @@ def _fit_model(
 
 
 def _rejoined(whole: Fitted, without: Fitted) -> Fitted:
-    """The model of all rows, with the calibration of the one `without` the holdout, and the warnings of both."""
-    told = set(map(_without_figures, whole.warnings))
+    """The model of all rows, with the calibration of the one `without` the holdout, and its warnings about that."""
+    inherited = [each for each in without.warnings if isinstance(each, HoldoutCaveat)]
     return replace(
         whole,
         model_without_holdout=without,
         sketches=without.sketches,
         smearing_sketches=without.smearing_sketches,
-        warnings=[
-            *whole.warnings,
-            *(each for each in without.warnings if _without_figures(each) not in told),
-        ],
+        warnings=[*whole.warnings, *inherited],
     )
-
-
-def _without_figures(warning: str) -> str:
-    """The two fits of a `rejoin` tend to give the same warning, with slightly different figures."""
-    return re.sub(r"-?\b\d[\d.,e+-]*", "", warning)
