@@ -76,7 +76,7 @@ class BlrRegressor(RegressorMixin, BaseEstimator):
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, including a hidden `transform` and any that a subclass adds."""
-        parameters = {name: getattr(self, name, None) for name in self._get_param_names()}
+        parameters: dict[str, Any] = {name: getattr(self, name, None) for name in self._get_param_names()}
         for name, value in list(parameters.items()):
             if deep and hasattr(value, "get_params") and not isinstance(value, type):
                 parameters |= {f"{name}__{key}": each for key, each in value.get_params().items()}

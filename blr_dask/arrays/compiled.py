@@ -39,7 +39,7 @@ class _OptionalCache(caching.FunctionCache):
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile on first use, release the GIL, and cache the result where there is somewhere to write."""
     dispatcher: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"})(function)
-    if not numba.config.DISABLE_JIT:
+    if dispatcher is not function:  # NUMBA_DISABLE_JIT leaves the function as it is
         with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
             dispatcher._cache = _OptionalCache(function, dispatcher.targetctx.codegen().magic_tuple())
     return dispatcher

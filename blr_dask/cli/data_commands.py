@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from blr_dask.cli import tables, terminal
+from blr_dask.cli import terminal
 from blr_dask.cli.arguments import ReadSettings
 from blr_dask.cli.job_commands import run
 from blr_dask.errors import BlrError
@@ -60,7 +60,7 @@ def ingest(
             chunk_rows=chunk_rows,
             progress=lambda rows: show(Progress("ingest", "Ingesting", rows, 0, 0, time.monotonic() - began)),
         )
-    tables.line(f"{'Appended' if append else 'Wrote'} {rows:,} rows to {redact(destination)}")
+    terminal.print_line(f"{'Appended' if append else 'Wrote'} {rows:,} rows to {redact(destination)}")
 
 
 class Data(StrEnum):
@@ -80,5 +80,5 @@ def demo(
     from blr_dask.cli.demos import prepared
 
     for job in prepared(data.value, folder):
-        tables.line(f"\n$ blr run {job}", "bold cyan")
+        terminal.print_line(f"\n$ blr run {job}", "bold cyan")
         run(str(job))

@@ -3,11 +3,12 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from blr_dask.cli import tables, terminal
+from blr_dask.cli import terminal
 from blr_dask.cli.arguments import AsJson, JobFile, Settings
 
 if TYPE_CHECKING:
@@ -41,26 +42,27 @@ def run(
 ) -> None:
     """Run the Prefect flow: fit or update, evaluate, gate, publish, predict and report."""
     from blr_dask import orchestration
-    from blr_dask.locations import redact
+    from blr_dask.report import results
 
     with terminal.progress_shown():
         result = orchestration.run(job, settings or (), refit)
-    tables.fit(result.fit)
+    terminal.print_sections(results.fit(result.fit))
     if result.evaluation:
-        tables.evaluation(result.evaluation)
+        terminal.print_sections(results.evaluation(result.evaluation, terminal.MOST_ROWS))
     places = {"Predictions": result.predictions, "Totals": result.totals, "Report": result.report}
     for name, location in places.items():
         if location:
-            tables.line(f"{name}: {redact(location)}")
+            terminal.print_location(name, location)
 
 
 def _train(path: str, settings: list[str] | None, as_json: bool, refit: bool) -> None:
     job = _job(path, settings)
     from blr_dask.jobs import steps
+    from blr_dask.report import results
 
     with _cluster(job):
         found = steps.train(job, refit)
-    terminal.show(found.figures(), as_json, tables.fit)
+    terminal.print_result(found.figures(), as_json, results.fit)
 
 
 def fit(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
@@ -77,56 +79,57 @@ def predict(job: JobFile, settings: Settings = None) -> None:
     """Write the current model's predictions and totals."""
     loaded = _job(job, settings)
     from blr_dask.jobs import steps
-    from blr_dask.locations import redact
 
     model = steps.current(loaded)
     with _cluster(loaded):
         if loaded.predict or not loaded.totals:
-            tables.line(f"Predictions: {redact(steps.predict(loaded, model).location)}")
+            terminal.print_location("Predictions", steps.predict(loaded, model).location)
         if loaded.totals:
-            tables.line(f"Totals: {redact(steps.totals(loaded, model).location)}")
+            terminal.print_location("Totals", steps.totals(loaded, model).location)
 
 
 def evaluate(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Score the current model on held-out rows, overall and by segment."""
     loaded = _job(job, settings)
     from blr_dask.jobs import steps
+    from blr_dask.report import results
 
     model = steps.current(loaded)
     with _cluster(loaded):
         result = steps.evaluate(loaded, model)
-    terminal.show(result.figures, as_json, tables.evaluation)
+    terminal.print_result(result.figures, as_json, partial(results.evaluation, most=terminal.MOST_ROWS))
 
 
 def backtest(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Score each of the last spans of time by the model of all rows before it."""
     loaded = _job(job, settings)
     from blr_dask.jobs import steps
+    from blr_dask.report import results
 
     with _cluster(loaded):
         result = steps.backtest(loaded)
-    terminal.show(result, as_json, tables.backtest)
+    terminal.print_result(result, as_json, results.backtest)
 
 
 def check(job: JobFile, settings: Settings = None, as_json: AsJson = False) -> None:
     """Validate a job, and project its rows, features, passes and memory."""
     loaded = _job(job, settings)
     from blr_dask.jobs import steps
+    from blr_dask.report import results
 
     with _cluster(loaded):
         figures = steps.check(loaded)
-    terminal.show(figures, as_json, tables.check)
+    terminal.print_result(figures, as_json, results.check)
 
 
 def report(job: JobFile, settings: Settings = None) -> None:
     """Write the current model's report, as one HTML file."""
     loaded = _job(job, settings)
     from blr_dask.jobs import steps
-    from blr_dask.locations import redact
 
     model = steps.current(loaded)
     with _cluster(loaded) if steps.needs_data(loaded, model) else nullcontext():
-        tables.line(f"Report: {redact(steps.report(loaded, model))}")
+        terminal.print_location("Report", steps.report(loaded, model))
 
 
 def serve(

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from blr_dask.cli import tables, terminal
+from blr_dask.cli import terminal
 from blr_dask.cli.arguments import AsJson, ModelFolder
 from blr_dask.errors import BlrError, warn
+from blr_dask.report.layout import Section
 
 if TYPE_CHECKING:
     from blr_dask.storage.models import ModelStore
@@ -42,28 +43,38 @@ def show(
     ] = False,
 ) -> None:
     """Print a model's terms by importance, its fit figures and its weights."""
+    from blr_dask.report import results
+
     store = _store(model)
     summary = _summary(store, version := store.required())
-    if terms:
-        if "chosen" not in summary:
-            raise BlrError(f"Version {version} is too old to list its terms. They are those of its job file.")
-        terminal.show(summary["chosen"], as_json, terminal.print_yaml)
-    elif as_json:
-        terminal.print_json(summary)
+    if terms and summary["chosen"] is None:
+        raise BlrError(f"Version {version} does not list its terms. They are those of its job file.")
+    if as_json:
+        terminal.print_json(summary["chosen"] if terms else summary)
+    elif terms:
+        terminal.print_yaml(summary["chosen"])
     else:
         kept = ", ".join(each.partition("-")[0] for each in store.history())
-        tables.line(f"Version {version}; kept: {kept}")
-        tables.model(summary, every_weight)
+        terminal.print_line(f"Version {version}; kept: {kept}")
+        most = None if every_weight else terminal.MOST_ROWS
+        terminal.print_sections([*results.terms(summary, most), *results.fit(summary)])
+        terminal.print_sections([*results.weights(summary, most), Section(warnings=summary["warnings"])])
+        if most and len(summary["features"]) > most:
+            terminal.print_line("Add --all to list every term and weight.")
 
 
 def history(model: ModelFolder, as_json: AsJson = False) -> None:
     """Print a row for each run or rollback, oldest first."""
     from blr_dask.jobs.steps.history import history
+    from blr_dask.report import results
 
     store = _store(model)
     if not store.exists():
         store.required()
-    terminal.show(history(store), as_json, tables.history)
+    runs = history(store)
+    terminal.print_result(runs, as_json, results.history)
+    if runs and runs[-1]["message"] and not as_json:
+        terminal.print_line(f"The last run: {runs[-1]['message']}")
 
 
 def compare(
@@ -80,6 +91,7 @@ def compare(
     from blr_dask.locations import absolute
     from blr_dask.model import fitted_of, load
     from blr_dask.prediction.comparison import compare
+    from blr_dask.report import results
 
     a, b = (fitted_of(load(each, allow_code=allow_code)) for each in (first, second))
     locations = [absolute(each) for each in source]
@@ -87,7 +99,7 @@ def compare(
         result = compare(a, b, locations if len(locations) > 1 else locations[0])
     for message in result["warnings"]:
         warn(message)
-    terminal.show(result, as_json, tables.comparison)
+    terminal.print_result(result, as_json, results.comparison)
 
 
 def rollback(
@@ -100,5 +112,5 @@ def rollback(
 
     store = _store(model)
     restored = steps.rollback(store, to)
-    tables.line(f"Version {restored.version} is now current.")
+    terminal.print_line(f"Version {restored.version} is now current.")
     announce_rollback(store, restored)

@@ -1,14 +1,16 @@
-"""Messages and progress bars, on standard error. Users' text is never read as markup."""
+"""Results on standard output, and messages and progress on standard error. Users' text is never read as markup."""
 
 import json
 import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+import rich.box
+import rich.table
 from rich.console import Console
 from rich.text import Text
 
@@ -16,11 +18,14 @@ from blr_dask.errors import BlrWarning
 
 if TYPE_CHECKING:
     from blr_dask.execution.progress import Progress
+    from blr_dask.report.layout import Section, Table
+
+MOST_ROWS = 40  # of a table
 
 messages = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
-def plain(text: object, style: str = "") -> Text:
+def _harmless(text: object, style: str = "") -> Text:
     """The text without control characters, which a terminal would obey."""
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "?", str(text)), style)
 
@@ -29,7 +34,7 @@ def say(message: str, lead: str = "", style: str = "") -> None:
     """Print a message, free of credentials, after a styled lead."""
     from blr_dask.locations import redact
 
-    messages.print(Text.assemble((lead, style), plain(redact(message))), soft_wrap=True)
+    messages.print(Text.assemble((lead, style), _harmless(redact(message))), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
@@ -46,12 +51,57 @@ def print_yaml(items: list[Any]) -> None:
     sys.stdout.write("".join(lines) or "[]\n")
 
 
-def show(figures: Any, as_json: bool, as_tables: Callable[[Any], None]) -> None:
-    """Print a result as JSON, or else as tables."""
+def _output() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=200)
+
+
+def print_line(text: str, style: str = "") -> None:
+    """Print a line on standard output."""
+    _output().print(_harmless(text, style), soft_wrap=True)
+
+
+def print_location(name: str, location: str) -> None:
+    """Print where an output is, free of credentials."""
+    from blr_dask.locations import redact
+
+    print_line(f"{name}: {redact(location)}")
+
+
+def _print_table(table: "Table") -> None:
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for place, name in enumerate(table.head):
+        is_number = place > 0 and place not in table.prose_columns
+        grid.add_column(_harmless(name), justify="right" if is_number else "left", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(_harmless, row))
+    _output().print(grid, "")
+    if table.note:
+        print_line(table.note)
+
+
+def print_sections(sections: Iterable["Section"]) -> None:
+    """Print a result on standard output, for people to read."""
+    for section in sections:
+        for text, style in ((section.title, "bold"), (section.text, ""), (section.location, "")):
+            if text:
+                print_line(text, style)
+        for warning in section.warnings:
+            print_line(f"Warning: {warning}", "yellow")
+        if section.lead:
+            _print_table(section.lead)
+        for note in section.notes:
+            print_line(note)
+        for table in section.tables:
+            _print_table(table)
+
+
+def print_result(figures: Any, as_json: bool, sections: Callable[[Any], Iterable["Section"]]) -> None:
+    """Print a result as JSON, or else as its sections."""
     if as_json:
         print_json(figures)
     else:
-        as_tables(figures)
+        print_sections(sections(figures))
 
 
 class _Handler(logging.Handler):
@@ -80,14 +130,12 @@ def show_messages() -> None:
     warnings.simplefilter("default", BlrWarning)
 
 
-def _rate(rows: int, seconds: float) -> str:
-    return f"{rows / max(seconds, 1e-3):,.0f} rows/s"
-
-
 @contextmanager
 def bars() -> Iterator[Callable[["Progress"], None]]:
     """A bar for the pass that is running, and a line for each that has ended, which suits a log file too."""
     from rich import progress
+
+    from blr_dask.report.text import rate
 
     display = progress.Progress(
         progress.TextColumn("{task.description}"),
@@ -105,14 +153,14 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
     def update(now: "Progress") -> None:
         if now.number in ended:
             return
-        rate = _rate(now.rows - now.reused, now.seconds)
+        speed = rate(now.rows - now.reused, now.seconds)
         if now.number not in running:
-            running[now.number] = display.add_task(now.label, total=now.total or None, rate=rate)
-        display.update(running[now.number], completed=now.rows, rate=rate)
+            running[now.number] = display.add_task(now.label, total=now.total or None, rate=speed)
+        display.update(running[now.number], completed=now.rows, rate=speed)
         if now.total and now.rows == now.total:
             ended.add(now.number)
             display.remove_task(running.pop(now.number))
-            pace = f"{now.reused:,} of them reused" if now.reused else rate
+            pace = f"{now.reused:,} of them reused" if now.reused else speed
             say(f"{now.label}: {now.rows:,} rows in {now.seconds:.1f} s, {pace}", style="dim")
 
     with display:

@@ -185,20 +185,21 @@ class Model:
 
     def report(self, path: str | os.PathLike[str], source: Any = None) -> None:
         """Write the HTML report, judged on the source, or else on the rows that `fit` held out, if any."""
-        from blr_dask.report import write_page  # it lies above this layer
+        from blr_dask.report.standalone import write_page  # Matplotlib is slow to import
 
-        write_page(self, absolute(path), self._source if source is None else source, held_out=source is None)
+        rows = self._source if source is None else source
+        write_page(self._fitted, self._summary, self.version, absolute(path), rows, held_out=source is None)
 
     def plot(self, term: str | None = None) -> "Figure":
         """A matplotlib figure of one of `terms`, or of the most important ones."""
-        from blr_dask.report import effects_figure
+        from blr_dask.report.overview import effects_figure
 
-        return effects_figure(self, term)
+        return effects_figure(self._fitted, term)
 
     def _repr_html_(self) -> str:
-        from blr_dask.report import card
+        from blr_dask.report.notebook import card
 
-        return card(self)
+        return card(self._fitted, self._summary)
 
     @cached_property
     def _summary(self) -> dict[str, Any]:

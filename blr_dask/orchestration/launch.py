@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from blr_dask.errors import BlrError
 from blr_dask.locations import absolute, redact
 from blr_dask.orchestration.result import RunResult
 
@@ -20,16 +19,12 @@ def run(job_path: str, overrides: Sequence[str] = (), refit: bool = False) -> Ru
 
     A job file that is not valid makes a failed run on a server that answers, but none is started for it.
     """
-    from blr_dask.jobs import load_job
     from blr_dask.orchestration import server
     from blr_dask.orchestration.ending import observing
-    from blr_dask.orchestration.parameters import withheld
+    from blr_dask.orchestration.parameters import load_or_record, withheld
 
-    try:
-        load_job(job_path, overrides)
-    except BlrError:
-        if not server.answers():
-            raise
+    if not server.answers():
+        load_or_record(job_path, overrides)
     from blr_dask.orchestration import flows
 
     with withheld(overrides) as shown, observing() as ending, server.recording(ending):

@@ -1,57 +1,58 @@
-"""The pieces of an artifact's markdown. Whatever comes from the user's data is shown as text."""
+"""Sections as the markdown of an artifact. Whatever comes from the user's data is shown as text."""
 
 import base64
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 
 from blr_dask.locations import redact
+from blr_dask.report.layout import Section, Table
 
-MOST_ROWS = 200
+_DATE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d")
 
 
-def text(value: object) -> str:
+def text(value: str) -> str:
     """The value with its ASCII punctuation behind backslashes, which both of Prefect's UIs render."""
-    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(str(value).split()))
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(value.split()))
 
 
-def prose(message: str) -> str:
+def _prose(message: str) -> str:
     """A message as text, free of credentials. A long path in it may wrap, or it would overprint the side panel."""
     return text(
         re.sub(r"\S{60,}", lambda word: word[0].replace("/", "/\N{ZERO WIDTH SPACE}"), redact(message))
     )
 
 
-def place(lead: str, location: str) -> str:
-    """A location in a block of its own, which scrolls if it is long and can be copied as it is."""
-    return f"{lead}\n\n    {' '.join(redact(location).splitlines())}"
+def _cell(value: str) -> str:
+    """A time is kept on one line."""
+    if _DATE.fullmatch(value):
+        return value.replace("-", "\N{NON-BREAKING HYPHEN}").replace(" ", "\N{NO-BREAK SPACE}")
+    return text(value)
 
 
-def number(value: float | None) -> str:
-    """A figure to five digits, or whole with separators where that needs no exponent."""
-    if value is None:
-        return "undefined"
-    if isinstance(value, int):
-        return f"{value:,}"
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.5g}"
+def _table(table: Table) -> str:
+    lines = [map(text, table.head), ["---"] * len(table.head), *(map(_cell, row) for row in table.rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\n{text(table.note)}"
 
 
-def _cell(value: object) -> str:
-    return number(value) if value is None or isinstance(value, int | float) else text(value)
+def _blocks(section: Section, heading: str) -> Iterator[str]:
+    if section.title:
+        yield f"{heading} {text(section.title)}"
+    yield _prose(section.text)
+    if section.location:  # in a block of its own, which scrolls if it is long and can be copied as it is
+        yield f"    {' '.join(redact(section.location).splitlines())}"
+    for warning in section.warnings:
+        yield f"> **Warning:** {_prose(warning)}"
+    if section.lead:
+        yield _table(section.lead)
+    yield from map(_prose, section.notes)
+    for plot in section.plots:
+        yield f"### {text(plot.title)}"
+        yield f"![plot](data:image/png;base64,{base64.b64encode(plot.png()).decode()})"
+        yield text(plot.caption)
+    yield from map(_table, section.tables)
 
 
-def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """A table of the first rows."""
-    body = list(rows)
-    lines = [[*map(_cell, header)], ["---"] * len(header), *([*map(_cell, row)] for row in body[:MOST_ROWS])]
-    shown = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"{shown}\n\nThe first {MOST_ROWS} of {len(body):,}." if len(body) > MOST_ROWS else shown
-
-
-def image(title: str, png: bytes) -> str:
-    """A titled plot, held in the page itself."""
-    return f"### {text(title)}\n\n![plot](data:image/png;base64,{base64.b64encode(png).decode()})"
-
-
-def page(lead: str, *parts: str, warnings: Sequence[str] = ()) -> str:
-    """The parts as one page, with the warnings after its lead."""
-    return "\n\n".join([lead, *(f"> **Warning:** {prose(each)}" for each in warnings), *parts])
+def rendered(sections: Sequence[Section]) -> str:
+    """The sections as one page, whose title is that of the first."""
+    blocks = (block for at, each in enumerate(sections) for block in _blocks(each, "###" if at else "##"))
+    return "\n\n".join(filter(None, map(str.rstrip, blocks)))

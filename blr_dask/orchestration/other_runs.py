@@ -11,6 +11,7 @@ from prefect.client.schemas import filters, sorting
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
+from blr_dask.jobs.steps.history import Verdict, record
 from blr_dask.orchestration.failures import standing
 from blr_dask.orchestration.parameters import Identity
 from blr_dask.orchestration.sender import mark_of
@@ -39,6 +40,7 @@ def signed_in(store: ModelStore, name: str) -> Iterator[None]:
     """Name this run in the model's folder while it holds the lock. A run still named there was killed."""
     earlier = last_run(store).get("flow_run")
     if earlier and earlier != runtime.flow_run.id:
+        record(store, Verdict.CANCELLED, message="It was killed, as the job's next run found at this time.")
         _mark_crashed(UUID(earlier), store)
     note_run(store, name, runtime.flow_run.id)
     try:

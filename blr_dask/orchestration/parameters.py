@@ -11,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from blr_dask.errors import BlrError
+from blr_dask.jobs import Job, load_job
 from blr_dask.jobs.document import read_keys
+from blr_dask.jobs.steps.history import Verdict, record
 from blr_dask.locations import absolute, redact
+from blr_dask.storage.models import ModelStore
 
 _WITHHELD = "BLR_DASK_WITHHELD_OVERRIDES"  # in the environment, which a served run's process inherits
 _MAY_HOLD_A_SECRET = re.compile(r"options|password|secret|token|credential", re.IGNORECASE)
@@ -45,6 +48,18 @@ def identity_of(job_path: str | os.PathLike[str], overrides: Sequence[str]) -> I
     name = _slug(keys.get("name", "")) or _slug(path.parent.name if path.stem == "job" else path.stem)
     model = keys.get("model")
     return Identity(name or "job", absolute(model, path.parent) if isinstance(model, str) else None)
+
+
+def load_or_record(job_path: str | os.PathLike[str], overrides: Sequence[str]) -> Job:
+    """The job. If it is not valid, the history of the model that it names gets a failed run."""
+    try:
+        return load_job(job_path, overrides)
+    except BlrError as error:
+        with suppress(OSError, BlrError):  # the job's own error is the one to tell
+            if (model := identity_of(job_path, overrides).model) and (store := ModelStore(model)).exists():
+                with store.writing():
+                    record(store, Verdict.FAILED, message=str(error))
+        raise
 
 
 @contextmanager

@@ -6,16 +6,16 @@ from prefect import flow
 
 from blr_dask.jobs.steps import Restored
 from blr_dask.orchestration import logs, notices, pages
-from blr_dask.orchestration.markdown import text
 from blr_dask.orchestration.parameters import Identity
 from blr_dask.orchestration.sender import ArtifactSender
+from blr_dask.report.layout import Section
 from blr_dask.storage.models import ModelStore
 
 
 def _post(artifacts: ArtifactSender, store: ModelStore, restored: Restored) -> None:
     subject = f"Version {restored.version}"
-    lacking = text(f"{subject} is back in use. The job's next run will post this page for it.")
-    notices.post_model(artifacts, store, "The model was rolled back. Its predictions are as they were.")
+    lacking = [Section(text=f"{subject} is back in use. The job's next run will post this page for it.")]
+    notices.post_model(artifacts, store, "The model was rolled back. The predictions follow at the next run.")
     notices.post_history(artifacts, store)
     artifacts.page("fit", subject, pages.fit(restored.summary, subject))
     evaluation = restored.evaluation

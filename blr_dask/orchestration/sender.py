@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -12,7 +12,9 @@ from prefect import get_client, runtime
 from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 
 from blr_dask.execution.progress import Progress, Watcher
-from blr_dask.orchestration import pages
+from blr_dask.orchestration import markdown
+from blr_dask.report.layout import Section
+from blr_dask.report.text import rate
 from blr_dask.storage.packing import digest
 
 log = logging.getLogger("blr_dask")
@@ -53,16 +55,23 @@ class ArtifactSender:
 
         return post
 
-    def page(self, key: str, description: str, markdown: str) -> None:
+    def page(self, key: str, description: str, sections: Sequence[Section]) -> None:
         """Post a page of markdown."""
-        self._poster(key, "markdown")(description, markdown)
+        self._poster(key, "markdown")(description, markdown.rendered(sections))
+
+    def link(self, key: str, description: str, url: str) -> None:
+        """Post a link."""
+        self._poster(key, "markdown")(description, f"[{url}]({url})")
 
     def progress(self, key: str) -> Watcher:
         """A watcher that shows the pass in hand on one bar."""
         post = self._poster(f"{key}-progress", "progress")
 
         def watch(state: Progress) -> None:
-            post(pages.progress(state), 100 * state.rows / max(state.total, 1))
+            reused = f", {state.reused:,} reused" if state.reused else ""
+            speed = rate(state.rows - state.reused, state.seconds)
+            caption = f"{markdown.text(state.label)}: {state.rows:,} of {state.total:,} rows{reused}, {speed}"
+            post(caption, 100 * state.rows / max(state.total, 1))
 
         return watch
 

@@ -21,9 +21,10 @@ from blr_dask.orchestration.ending import Ending
 log = logging.getLogger("blr_dask")
 
 _FLUSH_SECONDS = 5
-# Prefect's defaults wait over a minute for each request to a dead server. The user's own settings win.
+# Prefect's defaults wait over a minute for each request to a dead server. Some retries must stay, since a server
+# on SQLite answers 503 when two writes collide. The user's own settings win.
 _IMPATIENT: dict[Any, int] = {
-    settings.PREFECT_CLIENT_MAX_RETRIES: 1,
+    settings.PREFECT_CLIENT_MAX_RETRIES: 2,
     settings.PREFECT_API_REQUEST_TIMEOUT: 20,
 }
 _RECONNECTIONS = 3  # the most that Prefect tries without sleeping, for each event in its queue
@@ -31,9 +32,8 @@ _RECONNECTIONS = 3  # the most that Prefect tries without sleeping, for each eve
 
 def _fault() -> str | None:
     """Why the server does not answer, if it does not."""
-    quick: dict[Any, int] = {settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 10}
     try:
-        with settings.temporary_settings(quick), get_client(sync_client=True) as client:
+        with settings.temporary_settings(_IMPATIENT), get_client(sync_client=True) as client:
             client.read_flows(limit=1)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         return (str(error) or type(error).__name__).splitlines()[0].rstrip(".")

@@ -18,8 +18,9 @@ from blr_dask.orchestration import logs, notices, pages
 from blr_dask.orchestration.ending import ending
 from blr_dask.orchestration.failures import cause_of, standing
 from blr_dask.orchestration.other_runs import signed_in, warn_of_shared_name
-from blr_dask.orchestration.parameters import identity_of, restored
+from blr_dask.orchestration.parameters import identity_of, load_or_record, restored
 from blr_dask.orchestration.sender import ArtifactSender
+from blr_dask.storage.locks import BusyError
 from blr_dask.storage.models import ModelStore
 
 log = logging.getLogger("blr_dask")
@@ -37,6 +38,7 @@ class Session:
         self._cluster = cluster
         self.candidate: steps.Candidate | None = None
         self.evaluation: steps.KeyedEvaluation | None = None
+        self.has_passed_gate = store is None  # a session that only predicts uses the version as it is
         self._current: Model | None = None
         self._client: Client | None = None
 
@@ -61,9 +63,7 @@ class Session:
             link = self._client.dashboard_link
             workers = len(self._client.nthreads())
             log.info("Dask workers: %d. Dashboard: %s", workers, link)
-            self.artifacts.page(
-                "dashboard", "The Dask dashboard, while the cluster is up", f"[{link}]({link})"
-            )
+            self.artifacts.link("dashboard", "The Dask dashboard, while the cluster is up", link)
         return self._client
 
     @contextmanager
@@ -80,15 +80,21 @@ class Session:
         ):
             yield
 
-    def post_evaluation(self, is_rejected: bool = False) -> None:
-        """Post the evaluation, if there is one, saying which model it is of."""
-        if self.evaluation is None:
-            return
+    def _status(self, is_rejected: bool) -> str:
+        """Which model this session holds, and whether it is in use."""
         if version := self.model.version:
-            subject = f"Version {version}, which fails its gate" if is_rejected else f"Version {version}"
-        else:
-            subject = "A candidate that was rejected" if is_rejected else "A candidate that is not published"
-        self.artifacts.page("evaluation", subject, pages.evaluation(self.evaluation.figures, subject))
+            return f"Version {version}, which fails its gate" if is_rejected else f"Version {version}"
+        fate = "was rejected" if is_rejected else "is not published"
+        return f"A candidate that {fate}. {standing(self.store)}"
+
+    def post_candidate(self, is_rejected: bool = False) -> None:
+        """Post the fit and the evaluation that this session has, saying which model they are of."""
+        status = self._status(is_rejected)
+        if self.candidate:
+            self.artifacts.page("fit", "The fit and its weights", pages.fit(self.candidate.figures(), status))
+        if self.evaluation:
+            page = pages.evaluation(self.evaluation.figures, status)
+            self.artifacts.page("evaluation", "Error and coverage", page)
 
 
 @contextmanager
@@ -107,8 +113,8 @@ def _tell_failure(
     note = standing(store, run.published if run else None)
     error.add_note(note)
     logs.record(note)
-    if run and isinstance(error, GateError):
-        run.post_evaluation(is_rejected=True)
+    if run and isinstance(error, GateError) and not run.has_passed_gate:
+        run.post_candidate(is_rejected=True)
     if store:
         with _optional("model"):
             notices.post_model(artifacts, store, f"The run failed. {cause_of(error)}")
@@ -123,10 +129,11 @@ def session(
     identity = identity_of(job, overrides)
     folder = ModelStore(identity.model) if identity.model else None
     run: Session | None = None
+    is_recorded = writing  # whether the history has this run
     with logs.forwarded(), closing(ArtifactSender(identity.name, identity.model)) as artifacts:
         try:
             with ExitStack() as stack:
-                loaded = load_job(job, overrides)
+                loaded = load_or_record(job, overrides) if writing else load_job(job, overrides)
                 warn_of_shared_name(identity)
                 store = stack.enter_context(steps.writing(loaded)) if writing else None
                 stack.enter_context(steps.cataloguing(loaded))
@@ -140,9 +147,10 @@ def session(
                 yield run
         except Exception as error:
             ending().error = error
+            is_recorded = writing and not (isinstance(error, BusyError) and run is None)
             _tell_failure(error, folder, artifacts, run)
             raise
         finally:
-            if folder:
+            if folder and is_recorded:
                 with _optional("history"):
                     notices.post_history(artifacts, folder)

@@ -15,9 +15,10 @@ from prefect.cache_policies import NO_CACHE
 from blr_dask.errors import BlrError
 from blr_dask.jobs import steps
 from blr_dask.model import Model, fitted_of
-from blr_dask.orchestration import history_page, logs, notices, pages
-from blr_dask.orchestration.markdown import number
+from blr_dask.orchestration import logs, notices, pages
 from blr_dask.orchestration.session import Session, session
+from blr_dask.report import tables
+from blr_dask.report.text import ROWS
 from blr_dask.sources.options import ReadOptions
 from blr_dask.storage.ingest.ingest import ingest as ingest_table
 from blr_dask.storage.models import ModelStore
@@ -27,6 +28,7 @@ __all__ = ["backtest", "evaluate", "fit", "ingest", "predict", "publish", "repor
 log = logging.getLogger("blr_dask")
 
 _LOGGED = {"rmse": "RMSE", "nlpd": "NLPD", "coverage": "coverage"}
+_ACTIONS = {"fit": "Full fit", "update": "Update", "none": "Nothing was new"}
 _LASTING = (BlrError, Warning, ValueError, TypeError, LookupError, AttributeError, ImportError, MemoryError)
 _LASTING_CODES = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES}
 
@@ -64,7 +66,7 @@ def ingest(source: str, destination: str, append: bool = False, read: dict[str, 
 
 def _log_scores(lead: str, figures: Mapping[str, Any]) -> None:
     for target, each in figures["targets"].items():
-        scores = ", ".join(f"{label} {number(each[name])}" for name, label in _LOGGED.items())
+        scores = ", ".join(f"{label} {tables.score(name, each[name])}" for name, label in _LOGGED.items())
         logs.record(f"{lead}, {target} has {scores}, over {each['rows']:,} rows.")
 
 
@@ -77,14 +79,13 @@ def fit(run: Session, refit: bool = False) -> dict[str, Any]:
         if run.job.is_automatic:
             steps.open_sources(run.job, fitted_of(run.model).spec)
     figures = run.candidate.figures()
-    title = pages.ACTIONS[run.candidate.action]
     if figures["forward"]:
         _log_scores("Under the outgoing model, on the new rows", figures["forward"])
     logs.record(
-        f"{title}: {figures['rows_read']:,} rows read and {figures['rows_reused']:,} reused. The model has "
-        f"{figures['rows']:,} rows and {len(figures['features']):,} features."
+        f"{_ACTIONS[run.candidate.action]}: {figures['rows_read']:,} rows read and {figures['rows_reused']:,} "
+        f"reused. The model has {figures['rows']:,} rows and {len(figures['features']):,} features."
     )
-    run.artifacts.page("fit", "Rows, throughput and the fitted model", pages.fit(figures, title))
+    run.post_candidate()
     return figures
 
 
@@ -94,8 +95,8 @@ def evaluate(run: Session) -> dict[str, Any]:
     with run.step("evaluate"):
         run.evaluation = steps.gated_evaluation(run.job, run.model)
     figures = run.evaluation.figures
-    _log_scores(f"On the {pages.ROWS[figures['on']]}", figures)
-    run.post_evaluation()
+    _log_scores(f"On the {ROWS[figures['on']]}", figures)
+    run.post_candidate()
     return figures
 
 
@@ -111,7 +112,8 @@ def publish(run: Session) -> str | None:
         if gate and gate.needs_evaluation and run.evaluation is None:
             run.evaluation = steps.gated_evaluation(run.job, found.model)
         steps.publish(run.job, store, found, run.evaluation)
-    run.post_evaluation()
+    run.has_passed_gate = True
+    run.post_candidate()
     if found.action == "none":
         verdict = "Nothing was new, and the version still passes its gate." if gate else "Nothing was new."
     else:
@@ -148,7 +150,7 @@ def backtest(run: Session) -> dict[str, Any]:
     with run.step("backtest"):
         result = steps.kept_backtest(run.job, _published_model(run))
     _log_scores(f"Over the backtest's {len(result['folds'])} folds", result)
-    run.artifacts.page("backtest", "Error and coverage from fold to fold", history_page.backtest(result))
+    run.artifacts.page("backtest", "Error and coverage from fold to fold", pages.backtest(result))
     return result
 
 

@@ -17,7 +17,11 @@ from matplotlib.layout_engine import TightLayoutEngine
 
 from blr_dask.report.ticks import shorten_large_ticks
 
-BLUE, ORANGE, GREY, INK = "#2563a8", "#d9711c", "#8793a1", "#3b4654"
+BLUE = "#2563a8"
+ORANGE = "#d9711c"
+RED = "#c0262d"
+GREY = "#8793a1"
+INK = "#3b4654"
 SERIES = (BLUE, ORANGE, "#2a9d78", "#b5478f", "#6f5bc4", "#b39b1e", "#46b1d6", INK)
 MOST_ROWS = 20
 WIDTH, HEIGHT = 4.9, 3.2  # inches

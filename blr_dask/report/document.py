@@ -4,15 +4,17 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from blr_dask.errors import listing
-from blr_dask.model import Model, fitted_of
+from blr_dask.fitted import Fitted
+from blr_dask.model.group_views import group_posterior
 from blr_dask.model.terms import term_figures
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, sections, sentences, tables
 from blr_dask.report.canvas import Plot
 from blr_dask.report.group_plots import group_plots
+from blr_dask.report.layout import Section
 from blr_dask.report.ranking import rank_noise, rank_terms
 from blr_dask.report.templates import render
-from blr_dask.report.text import Figures
+from blr_dask.report.text import ROWS, Figures, plain
 from blr_dask.report.verdict import verdict
 
 _MOST_TARGETS = 4
@@ -20,13 +22,12 @@ _MOST_WARNINGS = 30
 _KEY_EFFECTS = 2
 
 
-def _target(model: Model, summary: Figures, evaluation: Evaluation | None, target: int) -> Figures:
-    fitted = fitted_of(model)
-    headline = []
+def _target(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, target: int) -> Figures:
+    headline = None
     name = fitted.spec.target[target]
-    parts: list[sections.Section | None]
+    parts: list[Section | None]
     if fitted.groups:
-        parts = [sections.groups(model.posterior, target, summary["per"])]
+        parts = [sections.groups(group_posterior(fitted), target, summary["per"])]
     else:
         parts = [
             sections.effects(fitted, target, summary["targets"][name]["terms"]),
@@ -34,7 +35,7 @@ def _target(model: Model, summary: Figures, evaluation: Evaluation | None, targe
         ]
     if evaluation:
         figures = evaluation.figures["targets"][name]
-        headline = tables.headline(figures, evaluation.figures["interval"])
+        headline = tables.headline(name, figures, evaluation.figures["interval"])
         if figures["rows"]:
             parts += [
                 sections.predictions(evaluation, target, name),
@@ -51,13 +52,26 @@ def _warnings(summary: Figures, figures: Figures | None) -> list[str]:
     return found
 
 
-def page(model: Model, evaluation: Evaluation | None, run: Figures) -> str:
-    """The page's HTML. Without an evaluation, it shows only what the model holds."""
-    fitted = fitted_of(model)
-    summary = model.summary()
+def _run_facts(run: Figures, summary: Figures) -> dict[str, str]:
+    """The run's single values that the model's summary lacks."""
+    return {
+        key.replace("_", " "): plain(value)
+        for key, value in run.items()
+        if key not in summary and isinstance(value, str | int | float)
+    }
+
+
+def page(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, run: Figures) -> str:
+    """A page that needs no other file and runs no script. Without an evaluation, it shows only the model.
+
+    `run` may add the model's `version`, its `history`, its `backtest` and the figures of its fit.
+    """
     names = fitted.spec.target
     figures = evaluation.figures if evaluation else None
-    trends = [sections.backtest(run.get("backtest")), sections.history(run.get("history", ()))]
+    trends = [
+        run.get("backtest") and sections.backtest(run["backtest"]),
+        sections.history(run.get("history", ())),
+    ]
     return render(
         "page.html",
         title=listing(names, _MOST_TARGETS),
@@ -68,11 +82,13 @@ def page(model: Model, evaluation: Evaluation | None, run: Figures) -> str:
         warnings=_warnings(summary, figures),
         overview=tables.targets(figures["targets"]) if figures and len(names) > 1 else None,
         target_count=len(names),
-        targets=[_target(model, summary, evaluation, each) for each in range(len(names))[:_MOST_TARGETS]],
+        targets=[_target(fitted, summary, evaluation, each) for each in range(len(names))[:_MOST_TARGETS]],
         trends=list(filter(None, trends)),
-        facts={"Model": tables.model(summary), "Run": tables.run(run, summary)},
-        summary=summary,
-        version=model.version,
+        facts={
+            "Model": tables.row_counts(summary) | tables.choices(summary),
+            "Run": _run_facts(run, summary),
+        },
+        version=run.get("version"),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
 
@@ -89,10 +105,9 @@ def _key_checks(evaluation: Evaluation, name: str) -> list[Plot]:
     return plots
 
 
-def _key_effects(model: Model) -> list[Plot]:
-    fitted = fitted_of(model)
+def _key_effects(fitted: Fitted) -> list[Plot]:
     if fitted.groups:
-        return group_plots(model.posterior)[: _KEY_EFFECTS + 1]
+        return group_plots(group_posterior(fitted))[: _KEY_EFFECTS + 1]
     terms = term_figures(fitted)[fitted.spec.target[0]]
     effects = [
         *rank_terms(fitted, 0, terms, _KEY_EFFECTS).effects[:_KEY_EFFECTS],
@@ -101,13 +116,12 @@ def _key_effects(model: Model) -> list[Plot]:
     return [replace(effect_plots.plot(each), title=f"Effect of {each.title}") for each in effects]
 
 
-def key_plots(model: Model, evaluation: Evaluation | None) -> list[tuple[str, bytes]]:
-    """The first target's main checks and its strongest effects, each as a title and a PNG."""
-    fitted = fitted_of(model)
-    plots = []
+def key_plots(fitted: Fitted, evaluation: Evaluation | None) -> list[Plot]:
+    """The first target's main checks and its strongest effects."""
     name, *others = fitted.spec.target
+    plots = []
     if evaluation:
-        rows = sentences.ROWS[evaluation.figures["on"]]
-        plots += [(f"{each.title}, on {rows}", each) for each in _key_checks(evaluation, name)]
-    plots += [(". ".join(filter(None, (each.title, each.caption))), each) for each in _key_effects(model)]
-    return [(f"{name}: {title}" if others else title, plot.png()) for title, plot in plots]
+        rows = ROWS[evaluation.figures["on"]]
+        plots += [replace(each, title=f"{each.title}, on {rows}") for each in _key_checks(evaluation, name)]
+    plots += _key_effects(fitted)
+    return [replace(each, title=f"{name}: {each.title}") for each in plots] if others else plots

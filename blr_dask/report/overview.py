@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.fitted import Fitted
-from blr_dask.model import Model, fitted_of
 from blr_dask.model.effects import grouped_effects
+from blr_dask.model.group_views import group_posterior
 from blr_dask.model.terms import term_figures
 from blr_dask.report import effect_plots
 from blr_dask.report.canvas import GREY, HEIGHT, WIDTH, Plot, styled
@@ -99,14 +99,13 @@ def _of_groups(posterior: xr.Dataset, feature: str | None) -> list[Plot]:
     return group_plots(posterior.sel(feature=[feature]))
 
 
-def effects_figure(model: Model, term: str | None) -> Figure:
+def effects_figure(fitted: Fitted, term: str | None) -> Figure:
     """Every plot of a term in full, or one for each of the most important terms, for the first few targets.
 
     With `per`, it has the first target's weights and noise over the groups.
     """
-    fitted = fitted_of(model)
     if fitted.groups:
-        plots = _of_groups(model.posterior, term)
+        plots = _of_groups(group_posterior(fitted), term)
     elif term is None:
         plots = [effect_plots.plot(each) for each in _most_important(fitted)]
     else:

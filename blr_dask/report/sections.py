@@ -1,37 +1,24 @@
 """The sections of the page, and how much each shows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import xarray as xr
 
 from blr_dask.errors import listing
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.evaluation import Evaluation
-from blr_dask.report import check_plots, effect_plots, tables, trend_plots
-from blr_dask.report.canvas import Plot
+from blr_dask.report import check_plots, effect_plots, results, tables, trend_plots
 from blr_dask.report.group_plots import group_plots
+from blr_dask.report.layout import Section
 from blr_dask.report.ranking import Ranking, rank_noise, rank_terms
-from blr_dask.report.sentences import MEDIANS, ROWS
-from blr_dask.report.tables import Table
-from blr_dask.report.text import Figures, counted, level, modelled, number, percent
+from blr_dask.report.sentences import MEDIANS
+from blr_dask.report.text import ROWS, Figures, counted, level, modelled
 
 _MOST_COLUMNS = 6
 _MOST_NAMED = 20
 _MOST_TERMS = 12
 _MOST_TERMS_OF_SEVERAL = 6
-
-
-@dataclass(frozen=True, kw_only=True)
-class Section:
-    """A part of the page, in the order of these fields. Its `lead` is always open, and its `tables` fold."""
-
-    title: str
-    text: str = ""
-    lead: Table | None = None
-    notes: Sequence[str] = ()
-    plots: Sequence[Plot] = ()
-    tables: Sequence[Table] = ()
 
 
 def _most_terms(fitted: Fitted) -> int:
@@ -143,27 +130,14 @@ def fit(summary: Figures, name: str) -> Section:
     figures = summary["targets"][name]
     text = MEDIANS if "per" in summary else ""
     plots = [check_plots.penalty_path(figures)] if "cross_validation" in figures else []
-    listed = [tables.fit(figures), tables.weights(summary["features"], figures)]
+    listed = [tables.fit(summary, [name]), tables.weights(summary["features"], figures)]
     return Section(title="Fit", text=text, plots=plots, tables=listed)
 
 
-def backtest(found: Figures | None) -> Section | None:
+def backtest(result: Figures) -> Section:
     """The first target's error and coverage in each fold of a backtest."""
-    if not found:
-        return None
-    name, pooled = next(iter(found["targets"].items()))
-    text = (
-        f"Each of the last {counted(len(found['folds']), 'span')} of {found['by']} is predicted by the model of "
-        f"all the rows before it. Together, the RMSE of {name} is {number(pooled['rmse'])}, and its "
-        f"{level(found['interval'])} intervals cover {percent(pooled['coverage'])} of the rows."
-    )
-    return Section(
-        title="Backtest",
-        text=text,
-        notes=found["warnings"],
-        plots=trend_plots.backtest_plots(found),
-        tables=[tables.folds(found, name)],
-    )
+    first = next(results.backtest(result))
+    return replace(first, warnings=result["warnings"], plots=trend_plots.backtest_plots(result))
 
 
 def history(rows: Sequence[Figures]) -> Section | None:
@@ -171,7 +145,7 @@ def history(rows: Sequence[Figures]) -> Section | None:
     if not (plots := trend_plots.history_plots(rows)):
         return None
     text = (
-        "The evaluation is of each run's new model. The forward figures are of the model that was in use, on "
-        "rows that arrived after it was fitted."
+        "The evaluation is of each published version. The forward figures are of the version before it, on "
+        "rows that arrived after that one was fitted. A cross marks a run that failed its gate."
     )
     return Section(title="From run to run", text=text, plots=plots)

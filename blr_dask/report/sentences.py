@@ -1,15 +1,10 @@
 """What the model is, and which rows it was judged on, in words."""
 
 from blr_dask.fitted import Fitted
-from blr_dask.report.text import Figures, counted, modelled
+from blr_dask.report.text import ROWS, Figures, counted, modelled
 from blr_dask.rows.holdout import Holdout
 
 MEDIANS = "Each figure is the median over the groups."
-ROWS = {
-    "holdout": "held-out rows",
-    "source": "rows of the evaluation source",
-    "training rows": "rows of the training data",
-}
 
 
 def description(fitted: Fitted) -> str:

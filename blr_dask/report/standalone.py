@@ -6,11 +6,11 @@ from blr_dask.errors import BlrError
 from blr_dask.features.readings import by_term, by_view
 from blr_dask.fitted import Fitted
 from blr_dask.locations import redact
-from blr_dask.model import Model, fitted_of
 from blr_dask.model.terms import term_figures
 from blr_dask.prediction.evaluation import evaluate
 from blr_dask.prediction.settings import EvaluateSettings
 from blr_dask.report.document import page
+from blr_dask.report.text import Figures
 from blr_dask.storage import files
 
 _MOST_COLUMNS = 3
@@ -33,13 +33,14 @@ def _segment_columns(fitted: Fitted) -> list[str]:
     return list(dict.fromkeys(columns))[:_MOST_COLUMNS]
 
 
-def write_page(model: Model, location: str, source: Any, *, held_out: bool) -> None:
+def write_page(
+    fitted: Fitted, summary: Figures, version: str | None, location: str, source: Any, *, held_out: bool
+) -> None:
     """Evaluate the model, by its main inputs, and write the page. With no source, the page has no checks."""
     if not location.lower().endswith((".html", ".htm")):
         raise BlrError(redact(f"The report's path is {location}, but it must name an .html file."))
-    fitted = fitted_of(model)
     evaluation = None
     if source is not None:
         settings = EvaluateSettings.parse({"by": _segment_columns(fitted)})
         evaluation = evaluate(fitted, source, held_out, settings)
-    files.write(location, page(model, evaluation, {}).encode(errors="replace"))
+    files.write(location, page(fitted, summary, evaluation, {"version": version}).encode(errors="replace"))

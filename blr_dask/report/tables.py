@@ -1,153 +1,227 @@
-"""The page's figures, as rows of text."""
+"""Every table of figures, built once for the terminal, the page and Prefect."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from blr_dask.report.text import UNDEFINED, Figures, level, number, percent, plain
+from blr_dask.report.layout import Table
+from blr_dask.report.text import Figures, level, number, percent, plain
 from blr_dask.report.verdict import furthest
 
-_MOST_ROWS = 200
-_SCORES = {"width": "Width", "mae": "MAE", "r_squared": "R²", "nlpd": "NLPD", "crps": "CRPS"}
+MOST_ROWS = 200
+# Each evaluation figure's name and meaning. A family that has no such figure leaves it out.
+_SCORES = {
+    "rmse": ("RMSE", "the typical error, in the units of {target}; large errors count most"),
+    "mae": ("MAE", "the mean size of an error, in the units of {target}"),
+    "r_squared": ("R²", "the share of the variance that is explained"),
+    "nlpd": ("NLPD", "the negative log density of the observed value; lower is better"),
+    "crps": ("CRPS", "the error of the whole distribution, in the units of {target}"),
+    "coverage": ("coverage", "the share of rows inside their {level} interval"),
+    "width": ("width", "the mean width of those intervals, in the units of {target}"),
+    "bias": ("bias", "the mean of predicted minus observed {target}"),
+    "interval_score": ("interval score", "the width plus a penalty for each miss; lower is better"),
+    "deviance": ("deviance", "the family's own measure of error; lower is better"),
+    "log_loss": ("log loss", "the negative log chance of what happened; lower is better"),
+    "brier": ("Brier score", "the mean squared error of the chances"),
+    "auc": ("AUC", "how often a yes is ranked above a no; 0.5 is chance"),
+}
+_COLUMNS = ("rmse", "mae", "r_squared", "nlpd", "crps", "coverage", "width")
 _FIT = {
-    "noise_variance": "Noise variance, or its scale",
-    "effective_dof": "Effective degrees of freedom",
-    "r_squared": "R², weighted by the noise",
-    "log_likelihood": "Log likelihood",
-    "log_evidence": "Log evidence",
-    "strength": "Penalty strength",
+    "r_squared": "R²",
+    "noise_variance": "noise variance",
+    "effective_dof": "effective dof",
+    "log_likelihood": "log likelihood",
+    "log_evidence": "log evidence",
+    "strength": "penalty strength",
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    """Rows of text, whose first cell is their key. With `bars`, each row's second cell has a bar of that length."""
-
-    title: str
-    head: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    note: str = ""
-    bars: Sequence[float] = ()
+def score(key: str, value: float | None) -> str:
+    """An evaluation figure, in the one format that it has everywhere."""
+    return percent(value) if key == "coverage" else number(value)
 
 
-def headline(figures: Figures, interval: float) -> list[tuple[str, str, str]]:
-    """Each figure's name, value and meaning."""
-    return [
-        ("RMSE", number(figures["rmse"]), f"MAE {number(figures['mae'])}"),
-        ("R²", number(figures["r_squared"]), "variance explained"),
-        ("Coverage", percent(figures["coverage"]), f"of {level(interval)} intervals"),
-        ("Mean width", number(figures["width"]), "of those intervals"),
-        ("NLPD", number(figures["nlpd"]), "lower is better"),
-        ("CRPS", number(figures["crps"]), "lower is better"),
-    ]
-
-
-def _scores(title: str, first: str, named: Mapping[str, Figures], note: str) -> Table:
+def headline(target: str, figures: Figures, interval: float) -> Table:
+    """The name, the value and the meaning of each of a target's evaluation figures."""
     rows = [
-        [
-            name,
-            plain(each["rows"]),
-            number(each["rmse"]),
-            percent(each["coverage"]),
-            *(number(each[key]) for key in _SCORES),
-        ]
-        for name, each in named.items()
+        [name, score(key, figures[key]), meaning.format(target=target, level=level(interval))]
+        for key, (name, meaning) in _SCORES.items()
+        if key in figures
     ]
-    return Table(title, [first, "Rows", "RMSE", "Coverage", *_SCORES.values()], rows, note)
+    return Table(["figure", "value", "meaning"], rows, prose_columns=[2])
 
 
-def _cut(total: int, which: str) -> str:
-    return f"Only {_MOST_ROWS} of {total:,} are listed: {which}." if total > _MOST_ROWS else ""
+def _cut_note(total: int, most: int | None, which: str) -> str:
+    return f"Only {most} of {total:,} are listed: {which}." if most and total > most else ""
 
 
-def targets(named: Mapping[str, Figures]) -> Table:
+def first_rows(head: Sequence[str], rows: Iterable[Sequence[Any]], most: int | None = MOST_ROWS) -> Table:
+    """A table of the first rows of any plain values."""
+    body = list(rows)
+    cells = [[plain(each) for each in row] for row in body[:most]]
+    return Table(head, cells, note=_cut_note(len(body), most, "the first"))
+
+
+def scores(first: str, named: Iterable[tuple[str, Figures]], title: str = "", note: str = "") -> Table:
+    """A row of evaluation figures for each name. `first` heads the column of names."""
+    rows = [[name, plain(each["rows"]), *(score(key, each[key]) for key in _COLUMNS)] for name, each in named]
+    return Table([first, "rows", *(_SCORES[key][0] for key in _COLUMNS)], rows, title, note)
+
+
+def targets(named: Mapping[str, Figures], first: str = "target") -> Table:
     """Each target's evaluation figures."""
-    return _scores("Targets", "Target", dict(list(named.items())[:_MOST_ROWS]), _cut(len(named), "the first"))
+    return scores(first, list(named.items())[:MOST_ROWS], note=_cut_note(len(named), MOST_ROWS, "the first"))
 
 
-def segments(column: str, named: Mapping[str, Figures], interval: float) -> Table:
+def segments(column: str, named: Mapping[str, Figures], interval: float, most: int = MOST_ROWS) -> Table:
     """The evaluation figures of a column's segments."""
-    chosen = {label: named[label] for label in furthest(named, interval, _MOST_ROWS)}
-    note = _cut(len(named), "those that miss the level most clearly")
-    return _scores(f"Figures by {column}", column, chosen, note)
+    chosen = [(label, named[label]) for label in furthest(named, interval, most)]
+    note = _cut_note(len(named), most, "those whose coverage misses its level most clearly")
+    return scores(column, chosen, f"Figures by {column}", note)
 
 
 def folds(backtest: Figures, target: str) -> Table:
-    """A backtest's figures: of all its folds together, and of the latest ones."""
-    named = {"All folds": backtest["targets"][target]}
-    named |= {f"to {fold['end']}": fold["targets"][target] for fold in backtest["folds"][-_MOST_ROWS:]}
-    return _scores("Figures by fold", "Fold", named, _cut(len(backtest["folds"]), "the latest"))
+    """A backtest's figures: of its latest folds, and of all of them together."""
+    shown = backtest["folds"][-MOST_ROWS:]
+    named = [(f"{fold['start']} to {fold['end']}", fold["targets"][target]) for fold in shown]
+    table = scores("span", [*named, ("all", backtest["targets"][target])])
+    fitted = [*(plain(fold["rows_fitted"]) for fold in shown), plain(None)]
+    return Table(
+        [table.head[0], "fitted on", *table.head[1:]],
+        [[name, count, *cells] for (name, *cells), count in zip(table.rows, fitted, strict=True)],
+        "Figures by fold",
+        _cut_note(len(backtest["folds"]), MOST_ROWS, "the latest"),
+    )
 
 
-def terms(ranked: Sequence[Figures], idle: Collection[str] = (), most: int = _MOST_ROWS) -> Table:
+def differences(figures: Figures) -> Table:
+    """Two models' evaluation figures for one target, with their differences."""
+    rows = [
+        [name, *(score(key, figures[key][each]) for each in ("a", "b", "difference", "standard_error"))]
+        for key, (name, _) in _SCORES.items()
+        if isinstance(figures.get(key), Mapping)
+    ]
+    return Table(["", "A", "B", "B − A", "standard error"], rows)
+
+
+def run_figure(run: Figures, kind: str, target: str, key: str) -> float | None:
+    """A figure of a history's row, from its `evaluation` or its `forward` figures."""
+    return (run[kind] or {}).get("targets", {}).get(target, {}).get(key)
+
+
+def _run_columns() -> Iterator[tuple[str, str, str]]:
+    for kind, prefix in (("evaluation", ""), ("forward", "forward ")):
+        for key in ("rmse", "coverage"):
+            yield prefix + _SCORES[key][0], kind, key
+
+
+def runs(history: Sequence[Figures], target: str) -> Table:
+    """A row for each run, with the figures of one target."""
+    rows = [
+        [
+            run["time"].replace("T", " ")[:16],
+            run["verdict"],
+            (run["version"] or "none").partition("-")[0],
+            plain(run["rows"]),
+            *(score(key, run_figure(run, kind, target, key)) for _, kind, key in _run_columns()),
+        ]
+        for run in history
+    ]
+    return Table(["time (UTC)", "verdict", "in use", "rows", *(name for name, _, _ in _run_columns())], rows)
+
+
+def changes(published: Sequence[Figures], target: str) -> Table:
+    """Each figure of the last of these runs, beside the latest earlier one."""
+    rows = []
+    for name, kind, key in _run_columns():
+        *earlier, now = (run_figure(run, kind, target, key) for run in published)
+        before = next((each for each in reversed(earlier) if each is not None), None)
+        if now is None or before is None:
+            continue
+        if key == "coverage":
+            change = f"{100 * (now - before):+.1f} points"
+        else:
+            change = f"{now / before - 1:+.1%}" if before else number(now)
+        rows.append([name, score(key, before), score(key, now), change])
+    return Table([f"{target}: since the version before", "before", "now", "change"], rows)
+
+
+def terms(
+    ranked: Sequence[Figures], idle: Collection[str] = (), most: int | None = MOST_ROWS, first: str = "term"
+) -> Table:
     """The first of `term_figures`. Those that are `idle` are said to have no effect."""
     listed = ranked[:most]
     rows = [
         [
             each["term"],
             "no effect" if each["term"] in idle else number(each["importance"], 3),
-            UNDEFINED if each["effective_dof"] is None else f"{each['effective_dof']:,.1f}",
+            plain(None) if each["effective_dof"] is None else f"{each['effective_dof']:,.1f}",
             plain(each["features"]),
         ]
         for each in listed
     ]
-    sizes = np.nan_to_num(np.array([each["importance"] for each in listed], float))
-    note = f"The {most} most important of {len(ranked):,} terms are listed." if len(ranked) > most else ""
-    head = ["Term", "Importance", "Degrees of freedom", "Features"]
-    return Table("Terms, by importance", head, rows, note, list(sizes / (sizes.max(initial=0) or 1)))
+    note = _cut_note(len(ranked), most, "the most important")
+    head = [first, "importance", "effective dof", "features"]
+    return Table(head, rows, "Terms, by importance", note, bars([each["importance"] for each in listed]))
 
 
-def weights(names: Sequence[str], fit: Figures) -> Table:
-    """The weights, or of many, those that are the most clearly not zero."""
+def bars(sizes: Sequence[float | None]) -> list[float]:
+    """Each size as a share of the largest."""
+    known = np.nan_to_num(np.array(sizes, float))
+    return list(known / (known.max(initial=0) or 1))
+
+
+def weights(
+    names: Sequence[str], fit: Figures, most: int | None = MOST_ROWS, first: str = "feature"
+) -> Table:
+    """The weights or, where they are many, those that are most clearly not zero."""
     mean, std = (np.array(fit[key], float) for key in ("mean", "std"))
     with np.errstate(divide="ignore", invalid="ignore"):
-        chosen = np.sort(np.argsort(-np.abs(mean) / std, kind="stable")[:_MOST_ROWS])
+        chosen = np.sort(np.argsort(-np.abs(mean) / std, kind="stable")[:most])
     rows = [[names[place], number(mean[place], 6), number(std[place])] for place in chosen]
-    note = _cut(len(names), "those that are the most deviations from zero")
-    return Table("Weights", ["Feature", "Mean", "Standard deviation"], rows, note)
+    note = _cut_note(len(names), most, "those that are the most standard deviations from zero")
+    head = [first, "mean", "std (approximate)" if fit["variance_is_approximate"] else "std"]
+    return Table(head, rows, "Weights", note)
 
 
-def fit(figures: Figures) -> Table:
-    """One target's figures on the training rows."""
-    rows = [[name, number(figures[key], 6)] for key, name in _FIT.items() if key in figures]
-    return Table("The fit, on the training rows", ["Figure", "Value"], rows)
+def fit(summary: Figures, names: Sequence[str]) -> Table:
+    """These targets' figures on the training rows."""
+    keys = [key for key in _FIT if key in summary["targets"][names[0]]]
+    if summary["noise"]["kind"] == "learned":  # it has no one variance
+        keys.remove("noise_variance")
+    rows = [[name, *(number(summary["targets"][name][key], 6) for key in keys)] for name in names]
+    return Table(["target", *(_FIT[key] for key in keys)], rows, "The fit, on the training rows")
 
 
-def _spoken(key: str) -> str:
-    return str(key).replace("_", " ").capitalize()
+def _with_settings(choice: Figures) -> str:
+    settings = [f"{key} {plain(each)}" for key, each in choice.items() if isinstance(each, int | float)]
+    return ", ".join([choice["kind"], *settings])
 
 
-def model(summary: Figures) -> list[tuple[str, str]]:
-    """What the model is, as names and values."""
-    noise = [summary["noise"]["kind"]]
-    noise += [
-        f"{key} {plain(value)}" for key, value in summary["noise"].items() if isinstance(value, int | float)
-    ]
-    facts = [
-        ("Rows fitted", plain(summary["rows"])),
-        ("Rows held out", plain(summary["rows_held_out"])),
-        ("Rows dropped for a missing value", plain(summary["rows_dropped"])),
-    ]
+def row_counts(summary: Figures) -> dict[str, str]:
+    """What became of the source's rows."""
+    counts = {
+        "rows fitted": summary["rows"],
+        "dropped for a missing value": summary["rows_dropped"],
+        "of the fitted were first held out" if summary.get("rejoined") else "held out": summary[
+            "rows_held_out"
+        ],
+    }
     if summary["rows_filtered"]:
-        facts.append(("Rows that fail the condition", plain(summary["rows_filtered"])))
-    if summary["transform"]:
-        facts.append(("Transform", summary["transform"]))
-    return [
-        *facts,
-        ("Features", plain(len(summary["features"]))),
-        ("Prior", summary["prior"]),
-        ("Noise", ", ".join(noise)),
-        ("Intervals", summary["intervals"]),
-        ("Solver", ": ".join(filter(None, (summary["solver"], summary["solver_reason"])))),
-    ]
+        counts["filtered out"] = summary["rows_filtered"]
+    return {name: plain(count) for name, count in counts.items()}
 
 
-def run(figures: Mapping[str, Any], summary: Figures) -> list[tuple[str, str]]:
-    """The single values that the model's summary lacks."""
-    return [
-        (_spoken(key), plain(value))
-        for key, value in figures.items()
-        if key not in summary and isinstance(value, str | int | float)
-    ]
+def choices(summary: Figures) -> dict[str, str]:
+    """What kind of model it is."""
+    kinds = {
+        "features": plain(len(summary["features"])),
+        "family": summary.get("family") and _with_settings(summary["family"]),
+        "transform": summary["transform"],
+        "prior": summary["prior"],
+        "noise": _with_settings(summary["noise"]),
+        "intervals": summary["intervals"],
+        "solver": summary["solver"] + (f" ({summary['solver_reason']})" if summary["solver_reason"] else ""),
+    }
+    return {name: kind for name, kind in kinds.items() if kind}

@@ -1,4 +1,4 @@
-"""Numbers and names, as the page and the plots write them."""
+"""Numbers and names, as every table and plot writes them."""
 
 import math
 from collections.abc import Mapping
@@ -8,6 +8,11 @@ import numpy as np
 
 Figures = Mapping[str, Any]
 UNDEFINED = "–"
+ROWS = {
+    "holdout": "held-out rows",
+    "source": "rows of the evaluation source",
+    "training rows": "rows of the training data",
+}
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -15,8 +20,8 @@ def number(value: float | None, digits: int = 4) -> str:
     if value is None or not math.isfinite(value):
         return UNDEFINED
     if 10**digits <= abs(value) + 0.5 < 1e12:
-        return f"{value:,.0f}".replace("-", "−")
-    return f"{value:#.{digits}g}".removesuffix(".").replace("-", "−") if value else "0"
+        return f"{value:,.0f}"
+    return f"{value:#.{digits}g}".removesuffix(".") if value else "0"
 
 
 def percent(share: float | None) -> str:
@@ -42,7 +47,7 @@ def plain(value: Any) -> str:
 
 def point(value: Any) -> str:
     """A value of an input, without trailing zeros."""
-    return f"{value:,.6g}".replace("-", "−") if isinstance(value, float) else plain(value)
+    return f"{value:,.6g}" if isinstance(value, float) else plain(value)
 
 
 def short(name: object, most: int = 22) -> str:
@@ -54,6 +59,11 @@ def short(name: object, most: int = 22) -> str:
 def counted(count: int, noun: str) -> str:
     """A count with its noun, such as "1 row" or "1,200 rows"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def rate(rows: int, seconds: float) -> str:
+    """A speed in words."""
+    return f"{rows / max(seconds, 1e-3):,.0f} rows a second"
 
 
 def modelled(target: str, transform: str | None) -> str:

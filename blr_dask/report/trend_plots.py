@@ -9,60 +9,77 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from blr_dask.report.canvas import BLUE, GREY, ORANGE, Plot
+from blr_dask.report.canvas import BLUE, GREY, ORANGE, RED, Plot
+from blr_dask.report.tables import run_figure
+from blr_dask.report.text import Figures
+from blr_dask.report.ticks import date_ticks
 
-Figures = Mapping[str, Any]
-Series = Mapping[str, Sequence[Figures | None]]  # by label, an evaluation or a gap for each point of time
 _STYLES: list[dict[str, Any]] = [
     {"color": BLUE, "markersize": 5},
     {"color": ORANGE, "markersize": 3, "linestyle": ":"},  # so that the first shows through where they agree
 ]
+_FAILED_GATE = ("rejected", "fails its gate")
+_FIGURES = {"rmse": "RMSE", "coverage": "Coverage"}
 
 
-def _draw(times: Any, series: Series, target: str, figure: str, level: float | None, axes: Axes) -> None:
-    for (label, evaluations), style in zip(series.items(), _STYLES, strict=False):
-        found = [(each or {}).get("targets", {}).get(target, {}).get(figure) for each in evaluations]
-        values = np.array(found, float)
+def _draw(
+    times: Any, series: Mapping[str, Sequence[float | None]], level: float | None, marks: Any, axes: Axes
+) -> None:
+    """Lines of RMSE, or of coverage if there is a `level`. `marks` are times with a cross and no value."""
+    for (label, figures), style in zip(series.items(), _STYLES, strict=False):
+        values = np.array(figures, float)
         if (known := np.isfinite(values)).any():
             axes.plot(times[known], values[known], marker="o", label=label, **style)
-    if figure == "coverage":
+    if level:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.axhline(level or np.nan, color=GREY, linestyle="--", linewidth=1, label="promised")
+        axes.axhline(level, color=GREY, linestyle="--", linewidth=1, label="promised")
     else:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
+    if times.dtype.kind == "M":
+        date_ticks(axes.xaxis, None)
+    if len(marks):
+        along_the_top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(marks, np.ones(len(marks)), "x", color=RED, label="failed its gate", **along_the_top)
     if axes.lines:
         axes.legend()
-
-
-def _plots(times: Any, series: Series, target: str, level: float | None, span: str) -> list[Plot]:
-    return [
-        Plot(f"{name} of {target}, {span}", "", partial(_draw, times, series, target, figure, level))
-        for figure, name in (("rmse", "RMSE"), ("coverage", "Coverage"))
-    ]
 
 
 def _instants(texts: Sequence[str]) -> Any:
     return pd.to_datetime(texts, utc=True, format="ISO8601").tz_localize(None).to_numpy()
 
 
-def history_plots(rows: Sequence[Figures]) -> list[Plot]:
-    """RMSE and coverage of the first target, for the rows of `blr history`. None until two have figures."""
-    judged = [row for row in rows if row["evaluation"] or row["forward"]]
-    if len(judged) < 2:
+def history_plots(runs: Sequence[Figures]) -> list[Plot]:
+    """RMSE and coverage of the first target, for the rows of `blr history`. Empty until two have figures.
+
+    A run that failed its gate is only marked, since its figures may be so large as to flatten all the others.
+    """
+    scored = [run for run in runs if run["evaluation"] or run["forward"]]
+    passed = [run for run in scored if run["verdict"] not in _FAILED_GATE]
+    if len(scored) < 2 or not passed:
         return []
-    latest = judged[-1]["evaluation"] or judged[-1]["forward"]
-    series = {
-        "evaluation": [row["evaluation"] for row in judged],
-        "forward, on new rows": [row["forward"] for row in judged],
-    }
-    times = _instants([row["time"] for row in judged])
-    return _plots(times, series, next(iter(latest["targets"])), latest["interval"], "from run to run (UTC)")
+    latest = passed[-1]["evaluation"] or passed[-1]["forward"]
+    target = next(iter(latest["targets"]))
+    times = _instants([run["time"] for run in passed])
+    marks = _instants([run["time"] for run in runs if run["verdict"] in _FAILED_GATE])
+    plots = []
+    for key, name in _FIGURES.items():
+        series = {
+            label: [run_figure(run, kind, target, key) for run in passed]
+            for kind, label in (("evaluation", "evaluation"), ("forward", "forward, on new rows"))
+        }
+        draw = partial(_draw, times, series, latest["interval"] if key == "coverage" else None, marks)
+        plots.append(Plot(f"{name} of {target}, from run to run (UTC)", "", draw))
+    return plots
 
 
 def backtest_plots(backtest: Figures) -> list[Plot]:
     """RMSE and coverage of the first target, at the end of each fold of `blr backtest`."""
-    folds = backtest["folds"]
     ends = [fold["end"] for fold in backtest["folds"]]
     times = _instants(ends) if isinstance(ends[0], str) else np.array(ends, float)
     target = next(iter(backtest["targets"]))
-    return _plots(times, {"backtest": folds}, target, backtest.get("interval"), "from fold to fold")
+    plots = []
+    for key, name in _FIGURES.items():
+        series = {"backtest": [fold["targets"][target][key] for fold in backtest["folds"]]}
+        draw = partial(_draw, times, series, backtest["interval"] if key == "coverage" else None, ())
+        plots.append(Plot(f"{name} of {target}, from fold to fold", "", draw))
+    return plots

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 import blr_dask
 from blr_dask.cli import terminal
 from blr_dask.cli.commands import app
-from blr_dask.orchestration import pages
-from blr_dask.orchestration.markdown import number
+from blr_dask.orchestration import markdown, pages
 from tests.oracles import TERMS, close, table
 
 
@@ -57,7 +56,7 @@ def test_backtest_takes_its_keys_from_the_job_and_from_overrides(blr, job, rows)
     assert [(fold["start"], fold["rows_fitted"]) for fold in found["folds"]] == [(5, 360), (7, 480)]
     refit = blr_dask.fit(rows[:480], target="t", features=TERMS).evaluate(rows[480:])
     assert found["folds"][1]["targets"]["t"]["rmse"] == pytest.approx(refit["targets"]["t"]["rmse"])
-    assert "(7.0, 9.0]" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
+    assert "7.0 to 9.0" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
 
 
 @pytest.mark.parametrize("by", [[], ["g", "day"]])
@@ -74,7 +73,7 @@ def test_predict_writes_totals_and_leaves_them_until_their_rows_change(blr, job,
         predicted, totals = (xr.open_zarr(tmp_path / name, chunks=None) for name in ("p.zarr", "t.zarr"))
         close(totals.t_mean.sum(), predicted.t_mean.sum())
     assert totals.t_lower.dims == tuple(by) and predicted.t_quantile.shape == (1, 150)
-    assert f"| {totals.rows.values.flat[0]} |" in pages.totals(totals, "t.zarr", [])
+    assert f"| {totals.rows.values.flat[0]} |" in markdown.rendered(pages.totals(totals, "t.zarr", []))
     written = (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns
     assert "Totals:" in blr("predict", "job.yaml", "--set", "totals.interval=0.8")
     assert (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns == written
@@ -97,10 +96,3 @@ def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):
     mae = json.loads(blr("compare", "a", "b", "--source", "rows.parquet", "--json"))["targets"]["t"]["mae"]
     assert mae["difference"] == pytest.approx(np.mean(errors[1] - errors[0]))
     assert f"{mae['difference']:.4g}" in blr("compare", "a", "b", "--source", "rows.parquet")
-
-
-@pytest.mark.parametrize(
-    ("value", "text"), [(153854.2, "153,854"), (99999.7, "100,000"), (0.123456, "0.12346")]
-)
-def test_an_artifact_writes_large_figures_out(value, text):
-    assert number(value) == text

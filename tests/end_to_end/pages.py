@@ -24,15 +24,15 @@ from tests.end_to_end.harness import BIN, ROOT
 
 # These set up an environment, run until stopped, or take minutes. CI and the other tests of this folder run them.
 LEFT_OUT = ("git clone", "make", "pip install", "source", "blr serve", "blr demo")
-_NUMBER = re.compile(r"-?\d[\d,]*(\.\d+)?(e[-+]\d+)?")
+_NUMBER = re.compile(r"-?\d[\d,]*(\.\d+)?(e[-+]\d+)?%?")
 
 
 def _is_same(shown, printed):
     if not (_NUMBER.fullmatch(shown) and _NUMBER.fullmatch(printed)):
         return shown == printed
-    decimals = len(shown.partition(".")[2])
-    ours, theirs = (float(each.replace(",", "")) for each in (shown, printed))
-    return abs(ours - theirs) <= 0.6 * 10**-decimals
+    decimals = len(shown.removesuffix("%").partition(".")[2])
+    ours, theirs = (float(each.removesuffix("%").replace(",", "")) for each in (shown, printed))
+    return shown.endswith("%") == printed.endswith("%") and abs(ours - theirs) <= 0.6 * 10**-decimals
 
 
 def _is_part(shown, printed):

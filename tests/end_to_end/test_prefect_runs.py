@@ -33,14 +33,18 @@ from tests.end_to_end.harness import (
 
 class Server:
     def __init__(self, url):
+        from prefect.client.base import PrefectHttpxSyncClient
+
         self.url = url
+        # A server on SQLite answers 503 when two writes collide, which Prefect's own client tries again.
+        self.client = PrefectHttpxSyncClient(base_url=url, timeout=30)
 
     def is_up(self):
         with suppress(httpx.TransportError):
             return httpx.get(f"{self.url}/health").is_success
 
     def post(self, path, **body):
-        return httpx.post(f"{self.url}/{path}", json=body, timeout=30).raise_for_status().json()
+        return self.client.post(path, json=body).json()
 
     def latest(self):
         return self.post(
@@ -57,11 +61,11 @@ class Server:
 
     def latest_page(self, key):
         """The newest artifact of a key, as HTML."""
-        found = httpx.get(f"{self.url}/artifacts/{key}/latest").raise_for_status().json()
+        found = self.client.get(f"artifacts/{key}/latest").json()
         return MarkdownIt().enable("table").render(found["data"])
 
     def state(self, run):
-        return httpx.get(f"{self.url}/flow_runs/{run['id']}").json()["state"]
+        return self.client.get(f"flow_runs/{run['id']}").json()["state"]
 
     def log(self, run):
         found = self.post("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
@@ -71,13 +75,13 @@ class Server:
 @pytest.fixture(scope="module")
 def services(tmp_path_factory, pause):
     home, port, address = tmp_path_factory.mktemp("prefect"), free_port(), f"tcp://127.0.0.1:{free_port()}"
-    server = Server(f"http://127.0.0.1:{port}/api")
+    url = f"http://127.0.0.1:{port}/api"
     private = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         for name in [name for name in os.environ if name.startswith("PREFECT_") and "ANALYTICS" not in name]:
             patch.delenv(name)
         patch.setenv("PREFECT_HOME", str(home))
-        patch.setenv("PREFECT_API_URL", server.url)
+        patch.setenv("PREFECT_API_URL", url)
         patch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
         for line in (
             ("prefect", "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"),
@@ -87,6 +91,8 @@ def services(tmp_path_factory, pause):
             stack.enter_context(Command(*line))
         from prefect import settings
 
+        server = Server(url)
+        stack.enter_context(server.client)
         until(server.is_up, 300)
         with settings.temporary_settings({settings.PREFECT_API_URL: server.url, settings.PREFECT_HOME: home}):
             yield server, address
@@ -130,7 +136,7 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
     shown = server.artifacts(run)
     assert shown["fit-progress"] == shown["predict-progress"] == 100
     assert "/status" in shown["dashboard"]
-    assert all(word in shown["fit"] for word in ("Read", "Reused", "Dropped", "Rows a second"))
+    assert all(word in shown["fit"] for word in ("rows read", "reused", "dropped", "rows a second"))
     pages = {
         key: MarkdownIt().enable("table").render(shown[key])
         for key in ("fit", "evaluation", "model", "predictions")
@@ -138,7 +144,7 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
     assert f"<td>{html.escape(MARKUP)}</td>" in pages["evaluation"]
     assert not any(mark in page for page in pages.values() for mark in ("<b>", "<a ", "<em>"))
     assert not any("&#" in shown[key] for key in pages)
-    assert f"<td>{version(job)}</td>" in pages["model"]
+    assert f"In use: {version(job)}" in pages["model"]
     assert f"<pre><code>{job.parent / 'predictions.zarr'}\n" in pages["predictions"]
     assert "data:image/png;base64," in shown["report"]
     assert f"Published version {version(job)}" in server.log(run)
@@ -193,7 +199,8 @@ def test_a_failed_gate_fails_the_run_once_with_its_reason(server, job):
     assert "depend" in server.log(run)
     assert "Traceback" not in server.log(run)
     assert run["state_name"] == "GateFailed" and "There is no current version" in run["state"]["message"]
-    assert "A candidate that was rejected" in server.latest_page("sales-evaluation")
+    for key in ("sales-fit", "sales-evaluation"):
+        assert "A candidate that was rejected. There is no current version." in server.latest_page(key)
 
 
 def test_the_artifacts_follow_the_model_through_nights_failures_and_a_rollback(server, job):
@@ -206,7 +213,7 @@ def test_the_artifacts_follow_the_model_through_nights_failures_and_a_rollback(s
     history = server.latest_page("north-sales-history")
     assert server.latest()["name"].startswith("north-sales-")
     assert history.count("<td>published</td>") == history.count("data:image/png") == 2
-    assert "change since the last run" in history and f"In use: {second}" in history
+    assert "since the version before" in history and f"In use: {second}" in history
 
     for fault, cause in (("target=yy", "Did you mean 'y'?"), ("holdot=1", "Did you mean 'holdout'?")):
         with pytest.raises(BlrError, match="Did you mean"):
@@ -214,6 +221,9 @@ def test_the_artifacts_follow_the_model_through_nights_failures_and_a_rollback(s
         state = server.latest()["state"]
         assert (state["type"], state["name"]) == ("FAILED", "BadJob")
         assert state["message"].endswith(f"{cause} Version {second} stays current.")
+        assert (
+            "Last run: failed" in (history := server.latest_page("north-sales-history")) and cause in history
+        )
 
     rollback(str(job.parent / "model"))
     assert server.latest()["name"].startswith("north-sales-")
@@ -237,27 +247,32 @@ def test_the_next_run_marks_a_killed_one_as_crashed(server, job, pause):
         orchestration.run(str(job), ["target=yy"])
     assert server.state(killed)["type"] == "CRASHED" and "killed" in server.state(killed)["message"]
     assert server.tasks(killed) == {"fit or update": ("CRASHED", 1)}
+    assert "<td>cancelled</td>" in server.latest_page("sales-history")
 
 
-def test_a_served_job_runs_and_a_schedule_that_was_switched_off_is_told(server, job):
-    line = ("blr", "serve", job, "--cron", "0 2 1 1 *", "--set", "predict=null")
+def test_a_schedule_fires_and_one_that_was_switched_off_is_told(server, job):
+    cron = "* * * * * */15"  # the sixth field is the second
+    line = ("blr", "serve", job, "--cron", cron, "--set", "predict=null")
     with Command(*line, PREFECT_RUNNER_POLL_FREQUENCY="1") as command:
         until(lambda: "Stop with Ctrl-C" in command.err or command.poll() is not None)
-        assert f"Serving {job} at '0 2 1 1 *' (UTC)" in command.err
+        assert f"Serving {job} at '{cron}' (UTC)" in command.err
         (deployment,) = server.post("deployments/filter", deployments={"name": {"like_": "sales-"}})
-        run = server.post(f"deployments/{deployment['id']}/create_flow_run")
-        until(lambda: server.state(run)["type"] not in ("SCHEDULED", "PENDING", "RUNNING"))
-        assert server.state(run)["type"] == "COMPLETED" and version(job), command.err
+        ended = {
+            "deployment_id": {"any_": [deployment["id"]]},
+            "state": {"type": {"not_any_": ["SCHEDULED", "PENDING", "RUNNING"]}},
+        }
+        run = until(lambda: server.post("flow_runs/filter", flow_runs=ended, sort="START_TIME_ASC"), 240)[0]
+        assert (run["state_type"], run["auto_scheduled"]) == ("COMPLETED", True), command.err
+        assert version(job)
         command.send_signal(signal.SIGINT)
         command.ends_with(0)
-    place = f"{server.url}/deployments/{deployment['id']}"
-    assert httpx.get(place).json()["paused"]
-    httpx.patch(
-        f"{place}/schedules/{deployment['schedules'][0]['id']}", json={"active": False}
-    ).raise_for_status()
+    place = f"deployments/{deployment['id']}"
+    paused = server.client.get(place).json()
+    assert paused["paused"]
+    server.client.patch(f"{place}/schedules/{paused['schedules'][0]['id']}", json={"active": False})
     with Command(*line) as command:
         until(lambda: "Stop with Ctrl-C" in command.err or command.poll() is not None)
-        assert "switched off" in command.err and "0 2 1 1" not in command.err
+        assert "switched off" in command.err and cron not in command.err
 
 
 def test_the_demo_runs_and_keeps_changes_to_its_job(services, tmp_path, monkeypatch, capsys):
@@ -267,7 +282,7 @@ def test_the_demo_runs_and_keeps_changes_to_its_job(services, tmp_path, monkeypa
     (job,) = demos.prepared("synthetic", tmp_path)
     job.write_text(job.read_text().replace("{workers: 2}", f"{{address: '{services[1]}'}}"))
     data_commands.demo(data_commands.Data.synthetic, tmp_path)
-    assert "demand on the holdout" in capsys.readouterr().out and services[1] in job.read_text()
+    assert "held-out rows, with 90% calibrated" in capsys.readouterr().out and services[1] in job.read_text()
     predicted, truth = predictions(job), xr.open_zarr(job.parent / "test.zarr", consolidated=False).demand
     assert 0.87 < ((predicted.demand_lower < truth) & (truth < predicted.demand_upper)).mean() < 0.93
 
@@ -302,6 +317,7 @@ def test_a_terminated_run_is_recorded_and_leaves_no_process(server, job, pause):
         until(lambda: not any(map(is_alive, children)), 10)
         assert "Traceback" not in command.err
     assert (server.latest()["state_type"], version(job)) == ("CRASHED", None)
+    assert "Last run: cancelled" in server.artifacts(server.latest())["history"]
 
 
 def test_an_embedded_server_is_reached_past_a_proxy_and_results_land_when_it_dies(job, pause, tmp_path):

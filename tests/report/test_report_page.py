@@ -11,7 +11,7 @@ import blr_dask
 from blr_dask.model import fitted_of
 from blr_dask.prediction.evaluation import evaluate
 from blr_dask.prediction.settings import EvaluateSettings
-from blr_dask.report import check_plots, key_plots, page, text
+from blr_dask.report import check_plots, document, text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 LINE = {"kind": "linear", "columns": ["x"]}
@@ -38,6 +38,14 @@ def table(rows=600, seed=0):
     return pd.DataFrame({"x": x, "g": rng.choice(list("abc"), rows), "t": 2 * x + rng.gamma(2, 0.2 + x)})
 
 
+def page(model, evaluation, run=None):
+    return document.page(fitted_of(model), model.summary(), evaluation, run or {})
+
+
+def key_plots(model, evaluation):
+    return [(each.title, each.png()) for each in document.key_plots(fitted_of(model), evaluation)]
+
+
 def judged(model, data, held_out=False, **settings):
     return evaluate(fitted_of(model), data, held_out, EvaluateSettings.parse(settings))
 
@@ -49,9 +57,9 @@ def test_the_page_is_self_contained_and_shows_the_figures():
     html = page(model, evaluation, {**model.summary(), "rows_read": 12345})
     found, figures = Page(html), evaluation.figures["targets"]["t"]
     assert f"The figures are on {figures['rows']} held-out rows." in found.text
-    assert f"RMSE {figures['rmse']:#.4g} MAE" in found.text
-    assert f"Coverage {figures['coverage']:.1%} of 90% intervals" in found.text
-    for title in ("noise: x", "Predicted against", "Squared loss", "Coverage by g", "Rows read 12,345"):
+    assert f"RMSE {figures['rmse']:#.4g} the typical error, in the units of t" in found.text
+    assert f"coverage {figures['coverage']:.1%} the share of rows inside their 90% interval" in found.text
+    for title in ("noise: x", "Predicted against", "Squared loss", "Coverage by g", "rows read 12,345"):
         assert title in found.text
     assert {"normal", "calibrated"} <= set(found.drawn)
     assert found.links and all(link.startswith(("#", "data:")) for link in found.links)
@@ -168,9 +176,9 @@ def test_numbers_keep_their_digits():
         "–",
         "–",
         "0",
-        "−0.5000",
+        "-0.5000",
         "1234",
         "10,000",
         "1,234,568",
-        "1.500e−09",
+        "1.500e-09",
     ]

@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 import blr_dask
 from blr_dask import BlrError
 from blr_dask.model import fitted_of
-from blr_dask.report import check_plots, page, sentences
-from tests.report.test_report_page import LINE, Page, judged, table
+from blr_dask.report import check_plots, sentences
+from tests.report.test_report_page import LINE, Page, judged, page, table
 
 
 def test_a_model_with_no_job_is_judged_on_its_holdout_and_by_its_main_inputs(tmp_path):
@@ -65,7 +65,10 @@ def test_the_backtest_and_the_runs_are_plotted():
     data = table().assign(day=np.arange(600) // 10)
     keys = {"target": "t", "features": [LINE]}
     model, found = blr_dask.fit(data, **keys), blr_dask.backtest(data, by="day", horizon=10, folds=3, **keys)
-    history = [{"time": f"2024-01-0{n}T02:00:00Z", "evaluation": found, "forward": None} for n in (1, 2)]
+    history = [
+        {"time": f"2024-01-0{n}T02:00:00Z", "verdict": "published", "evaluation": found, "forward": None}
+        for n in (1, 2)
+    ]
     shown = Page(page(model, None, {"backtest": found, "history": history}))
     assert f"the RMSE of t is {found['targets']['t']['rmse']:#.4g}" in shown.text
     assert all(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import Any
 
 from blr_dask import model as models
 from blr_dask.errors import BlrError, GateError, warn
@@ -40,9 +41,21 @@ def cataloguing(job: Job) -> Iterator[None]:
                 write_record(location, {"files": catalog}, durable=False)
 
 
+def _record_ending(store: ModelStore, error: BaseException, latest: list[dict[str, Any]]) -> None:
+    """Record a run that ended early. `latest` holds the last row that this run added, if it added one."""
+    verdicts = {row["verdict"] for row in latest}
+    message = str(error) or type(error).__name__
+    if not isinstance(error, Exception):
+        record(store, Verdict.CANCELLED, message="It was stopped before its end.")
+    elif not isinstance(error, GateError) or verdicts & {Verdict.PUBLISHED, Verdict.UNCHANGED}:
+        record(store, Verdict.FAILED, message=message)
+    elif not verdicts & {Verdict.REJECTED, Verdict.FAILS_GATE}:
+        record(store, Verdict.REJECTED, message=message)
+
+
 @contextmanager
 def writing(job: Job) -> Iterator[ModelStore]:
-    """Hold the model's lock. A failure before any verdict becomes a row of the history."""
+    """Hold the model's lock. A failure or a cancellation becomes a row of the history."""
     refuse_places(job)
     store = ModelStore(job.model)
     history = History(job.model)
@@ -50,11 +63,9 @@ def writing(job: Job) -> Iterator[ModelStore]:
         last = history.last_number()
         try:
             yield store
-        except Exception as error:
-            verdict = Verdict.REJECTED if isinstance(error, GateError) else Verdict.FAILED
+        except BaseException as error:
             with suppress(OSError, BlrError):  # the first error is the one to tell
-                if history.last_number() == last:
-                    record(store, verdict, message=str(error) or type(error).__name__)
+                _record_ending(store, error, history.rows(1) if history.last_number() > last else [])
             raise
 
 

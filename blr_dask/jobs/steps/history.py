@@ -21,6 +21,7 @@ class Verdict(StrEnum):
     REJECTED = "rejected"
     FAILS_GATE = "fails its gate"
     FAILED = "failed"
+    CANCELLED = "cancelled"
     ROLLED_BACK = "rolled back"
 
 

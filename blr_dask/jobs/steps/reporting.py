@@ -13,9 +13,8 @@ from blr_dask.jobs.steps.evaluating import any_evaluation, reusable_evaluation
 from blr_dask.jobs.steps.history import RECENT_ROWS, Verdict, history
 from blr_dask.jobs.steps.places import refuse_places
 from blr_dask.locations import is_url, redact
-from blr_dask.model import Model
+from blr_dask.model import Model, fitted_of
 from blr_dask.prediction.evaluation import Evaluation
-from blr_dask.report import page
 from blr_dask.sources.storage import content
 from blr_dask.storage import files
 from blr_dask.storage.models import ModelStore
@@ -40,6 +39,12 @@ def _written_page(store: ModelStore) -> tuple[str, str | None] | None:
         if checksum(content(location) or b"") == record["checksum_of_page"]
         else None
     )
+
+
+def _page(model: Model, evaluation: Evaluation, run: Mapping[str, Any]) -> str:
+    from blr_dask.report.document import page  # Matplotlib is slow to import
+
+    return page(fitted_of(model), model.summary(), evaluation, {**run, "version": model.version})
 
 
 def _write_page(store: ModelStore, location: str, text: str, key: str | None) -> None:
@@ -80,7 +85,7 @@ def report(
         run["backtest"] = kept_backtest(job, model)
     key = _key(model, evaluation, run)
     if _written_page(store) != (location, key):
-        _write_page(store, location, page(model, evaluation, run), key)
+        _write_page(store, location, _page(model, evaluation, run), key)
     return location
 
 
@@ -92,7 +97,7 @@ def replace_report(store: ModelStore, model: Model | None, evaluation: Evaluatio
     if (written := _written_page(store)) is None:
         return None
     if model and evaluation:
-        text = page(model, evaluation, {"history": history(store, RECENT_ROWS)})
+        text = _page(model, evaluation, {"history": history(store, RECENT_ROWS)})
     else:
         log.info("Run `blr report` for this version's figures and plots.")
         text = (

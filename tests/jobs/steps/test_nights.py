@@ -27,7 +27,7 @@ def plain_pages(monkeypatch):
     def page(model, evaluation, run):
         return json.dumps([model.version, evaluation.figures["targets"]["t"]["rows"], len(run["history"])])
 
-    monkeypatch.setattr(reporting, "page", page)
+    monkeypatch.setattr(reporting, "_page", page)
 
 
 @pytest.fixture

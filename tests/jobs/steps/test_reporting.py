@@ -31,7 +31,7 @@ def test_the_evaluation_is_reused_until_the_settings_or_the_version_change(job_w
     first = Path(steps.report(halves, model)).read_text("utf-8")
     Path(job.source).unlink()
     second = Path(steps.report(halves, model)).read_text("utf-8")
-    assert "of 50% intervals" in first
+    assert "their 50% interval" in first
     assert "held-out rows" in first
     assert first.partition("<footer>")[0] == second.partition("<footer>")[0]
 
