@@ -247,5 +247,5 @@ class _ManifestComparison:
 
 
 def _column_keys(entry: ManifestEntry, hashes: RowHashes) -> list[Hashable]:
-    place = entry.name, entry.start
+    place = entry.name, entry.start, entry.stop
     return [(place, "inputs", hashes.inputs_digest), (place, "targets", hashes.targets_digest)]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Flags, Levels
 from blr_dask.sources.values import as_levels, as_numbers
+from blr_dask.storage.cache import StatisticsCache
 from blr_dask.storage.packing import digest
 
 Words = NDArray[np.uint64]
@@ -24,64 +25,86 @@ _SLICE_ROWS = 2**14  # few enough that the hashes stay in the processor's cache 
 class RowHashes:
     """The hashes of a run of rows. The lowest bit of each says whether the row has all its targets.
 
-    `inputs_digest` and `targets_digest` name those columns' values in the whole run.
+    `digest` names the whole run, in its order. `inputs_digest` and `targets_digest` name only those columns of it.
     """
 
     values: Words
-    inputs_digest: str
-    targets_digest: str
+    digest: str
+    inputs_digest: int
+    targets_digest: int
 
     @staticmethod
     def of(blocks: Iterable[Block], targets: Sequence[str]) -> "RowHashes":
         """The hashes of every column that the blocks have."""
-        values = []
-        sums = np.zeros(2, np.uint64)
-        rows = 0
+        hasher = RowHasher(targets)
         for block in blocks:
-            of_inputs, of_targets, has_targets = _hash_block(block, targets)
-            values.append(pd.util.hash_array(of_inputs ^ pd.util.hash_array(of_targets)) << 1 | has_targets)
-            weights = 2 * np.arange(rows, rows + block.rows, dtype=np.uint64) + 1
-            sums += np.array([of_inputs @ weights, of_targets @ weights])
-            rows += block.rows
-        return RowHashes(np.concatenate(values), f"{rows}-{sums[0]}", f"{rows}-{sums[1]}")
-
-    @property
-    def digest(self) -> str:
-        """A name for these rows in this order."""
-        return digest(self.values)
+            hasher.add(block)
+        return hasher.result()
 
     @property
     def has_targets(self) -> Flags:
         """The rows that a fit can learn from."""
         return (self.values & 1).astype(bool)
 
+    def save(self, store: StatisticsCache) -> str:
+        """Store the hashes under their digest, and return that."""
+        store.put(self.digest, vars(self))
+        return self.digest
 
-def _hash_block(block: Block, targets: Sequence[str]) -> tuple[Words, Words, Flags]:
-    """Each row's hash of its inputs, its hash of its targets, and whether it has all the targets."""
-    columns: list[tuple[str, NDArray[Any]]] = sorted(block.numbers.items())
-    columns += [(name, _level_words(levels)) for name, levels in sorted(block.levels.items())]
-    columns += [(name, _raw_words(values)) for name, values in sorted(block.raw.items())]
-    of_inputs = np.zeros(block.rows, np.uint64)
-    of_targets = np.zeros(block.rows, np.uint64)
-    has_targets = np.ones(block.rows, bool)
-    for start in range(0, block.rows, _SLICE_ROWS):
-        rows = slice(start, start + _SLICE_ROWS)
+
+class RowHasher:
+    """Makes RowHashes from one block after another."""
+
+    def __init__(self, targets: Sequence[str]) -> None:
+        self._targets = targets
+        self._values = [np.empty(0, np.uint64)]
+        self._sums = np.zeros(3, np.uint64)  # of the rows' hashes, each times an odd number for its position
+        self._rows = 0
+
+    def add(self, block: Block) -> None:
+        """Hash the next rows."""
+        columns: list[tuple[str, NDArray[Any]]] = sorted(block.numbers.items())
+        columns += [(name, _level_words(levels)) for name, levels in sorted(block.levels.items())]
+        columns += [(name, _raw_words(values)) for name, values in sorted(block.raw.items())]
+        for start in range(0, block.rows, _SLICE_ROWS):
+            stop = min(start + _SLICE_ROWS, block.rows)
+            self._add_slice([(name, values[start:stop]) for name, values in columns], stop - start)
+
+    def _add_slice(self, columns: Sequence[tuple[str, NDArray[Any]]], rows: int) -> None:
+        of_inputs = np.zeros(rows, np.uint64)
+        of_targets = np.zeros(rows, np.uint64)
+        has_targets = np.ones(rows, bool)
         for name, values in columns:
-            words = values[rows] if values.dtype == np.uint64 else _number_words(values[rows])
-            state = of_inputs[rows]
-            if name in targets:
-                state = of_targets[rows]
-                has_targets[rows] &= words != _MISSING
-            state ^= words
-            state *= _MULTIPLIER
-            state ^= state >> 32
-    return of_inputs, of_targets, has_targets
+            words = values if values.dtype == np.uint64 else _number_words(values)
+            if name in self._targets:
+                has_targets &= words != _MISSING
+            _mix(of_targets if name in self._targets else of_inputs, words)
+        hashes = of_inputs * _MULTIPLIER
+        _mix(hashes, of_targets)
+        hashes = hashes << 1 | has_targets
+        weights = np.arange(2 * self._rows + 1, 2 * (self._rows + rows), 2, dtype=np.uint64)
+        self._sums += np.array([hashes @ weights, of_inputs @ weights, of_targets @ weights])
+        self._values.append(hashes)
+        self._rows += rows
+
+    def result(self) -> RowHashes:
+        """The hashes of all the rows that were added."""
+        _, of_inputs, of_targets = sums = self._sums.tolist()
+        return RowHashes(np.concatenate(self._values), digest([self._rows, sums]), of_inputs, of_targets)
+
+
+def _mix(state: Words, words: Words) -> None:
+    """Fold a column into each row's hash, in place. Two different words never give the same hash."""
+    state ^= words
+    state *= _MULTIPLIER
+    state ^= state >> 32
 
 
 def _number_words(values: NDArray[np.float64]) -> Words:
     """The bits of each number, with one pattern for every NaN and one for both zeros."""
     words = (values + 0.0).view(np.uint64)
-    np.copyto(words, _MISSING, where=np.isnan(values))
+    if (is_missing := np.isnan(values)).any():
+        words[is_missing] = _MISSING
     return words
 
 

@@ -2,16 +2,18 @@
 
 import operator
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
 from blr_dask.changes.hashes import RowHashes
+from blr_dask.changes.recording import digest_key, sorted_columns
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.partition import PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request, Table
+from blr_dask.sources.storage import each
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -72,8 +74,7 @@ class Manifest:
 
     def has_columns(self, request: Request) -> bool:
         """Whether its rows were hashed by these columns, in whatever order."""
-        pairs = zip(astuple(self.request), astuple(request), strict=True)
-        return all(set(ours) == set(theirs) for ours, theirs in pairs)
+        return sorted_columns(self.request) == sorted_columns(request)
 
     def to_json(self) -> dict[str, Any]:
         """Plain values, equal to what comes back from a file."""
@@ -102,18 +103,26 @@ def hashed(
     store: StatisticsCache,
     earlier: Manifest | None,
 ) -> Manifest:
-    """The manifest with a digest for each entry that is given a span. Those that `earlier` has are not read."""
+    """The manifest with a digest for each entry that is given a span.
+
+    A span is read only if its digest is neither in the `earlier` manifest nor recorded in the store.
+    """
+    stored = store.keys()
     known = {}
     if earlier and earlier.has_columns(manifest.request):
-        stored = store.keys()
-        known = {_identity(each): each.digest for each in earlier.entries if each.digest in stored}
-    entries = list(manifest.entries)
-    unknown = {}
-    for number, span in spans.items():
+        known = {_identity(entry): entry.digest for entry in earlier.entries}
+
+    def with_digest(span: Span) -> ManifestEntry:
         entry = ManifestEntry.of(span)
-        entries[number] = replace(entry, digest=known.get(_identity(entry)) if span.fingerprint else None)
-        if entries[number].digest is None:
-            unknown[number] = span
+        if (found := known.get(_identity(entry))) is None:
+            key = digest_key(manifest.request, span.location, span.start, span.stop, span.fingerprint)
+            found = store.get(key) if key in stored else None
+        return replace(entry, digest=found) if span.fingerprint and found in stored else entry
+
+    entries = list(manifest.entries)
+    for number, entry in zip(spans, each(store.location, with_digest, list(spans.values())), strict=True):
+        entries[number] = entry
+    unknown = {number: span for number, span in spans.items() if entries[number].digest is None}
     return with_hashes(replace(manifest, entries=entries), table, unknown, store)
 
 
@@ -137,10 +146,7 @@ def with_hashes(
 
 
 def _hash_and_store(targets: tuple[str, ...], store: StatisticsCache, part: PartitionInput) -> list[str]:
-    hashes = RowHashes.of(RowPipeline(Request()).numbered(part), targets)
-    digest = hashes.digest
-    store.put(digest, vars(hashes))
-    return [digest]
+    return [RowHashes.of(RowPipeline(Request()).numbered(part), targets).save(store)]
 
 
 def read_hashes(entry: ManifestEntry, store: StatisticsCache) -> RowHashes | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask import times
+from blr_dask.changes.recording import recorded
 from blr_dask.errors import BlrError
 from blr_dask.execution import plan
 from blr_dask.execution.memory import Limits, Projection
@@ -117,7 +118,8 @@ def all_rows(source: Source, is_saved: bool, least: int = 0, cuts: plan.Cuts | N
     pieces = plan.plan(source.table, source.request, spec.chunk_rows, least, cuts)
     folds = Folds(spec.prior.fold_count) if spec.prior.fold_count > 1 else None
     pipeline = replace(spec.pipeline(spec.request()), folds=folds, audits_all=True)
-    rows = RowSet(source.table, plan.aligned(pieces, spec.noise.stride), pipeline)
+    table = recorded(source.table, spec.training_request(), spec.target) if is_saved else source.table
+    rows = RowSet(table, plan.aligned(pieces, spec.noise.stride), pipeline)
     return TrainingRows(
         source, rows.fingerprinted(source.request) if is_saved else rows, plan.cuts_of(pieces)
     )

@@ -36,7 +36,8 @@ class SourceChanges:
         return rows_of_kind(self.rows, self.difference.origins, kind, self.hashes)
 
 
-def _hashes(store: ModelStore) -> StatisticsCache:
+def row_hashes(store: ModelStore) -> StatisticsCache:
+    """Where a model's folder keeps its manifests and the hashes of their rows."""
     return StatisticsCache(f"{store.location}/rows", "")
 
 
@@ -46,7 +47,7 @@ def _key(version: str) -> str:
 
 def stored_manifest(store: ModelStore, version: str | None) -> Manifest | None:
     """The manifest that is kept for a version, if there is one."""
-    tree = _hashes(store).get(_key(version)) if version else None
+    tree = row_hashes(store).get(_key(version)) if version else None
     return Manifest.from_json(tree) if tree else None
 
 
@@ -54,19 +55,19 @@ def keep_manifest(store: ModelStore, version: str, manifest: Manifest) -> None:
     """Store a version's manifest, and remove the manifests and hashes that no kept version needs."""
     if manifest == stored_manifest(store, version):
         return
-    _hashes(store).put(_key(version), manifest.to_json())
+    row_hashes(store).put(_key(version), manifest.to_json())
     needed = set()
     for name in store.history():
         if found := stored_manifest(store, name):
             needed |= {_key(name), *found.digests}
     store.check_lock()
-    _hashes(store).keep_only(needed)
+    row_hashes(store).keep_only(needed)
 
 
 def source_changes(job: Job, store: ModelStore, model: Model) -> SourceChanges:
     """Compare the source with what a version was fitted on. Only files that were written since are read."""
     fitted = fitted_of(model)
-    hashes = _hashes(store)
+    hashes = row_hashes(store)
     rows = as_fitted(fitted, job.source, Request())
     if earlier := stored_manifest(store, model.version):
         earlier = restored(earlier, rows.table, hashes)
@@ -81,7 +82,7 @@ def manifest_of_fit(job: Job, store: ModelStore, fitted: Fitted, known: Manifest
     """The manifest of the rows that were just fitted. Spans that the `known` manifest has are not read."""
     table = fitted.spec.opened(job.source, fitted.spec.training_request(), fitted.traits)
     is_comparable = known and known.targets == fitted.spec.target
-    return _from_inventory(fitted, table, _hashes(store), known if is_comparable else None)
+    return _from_inventory(fitted, table, row_hashes(store), known if is_comparable else None)
 
 
 def _from_inventory(

@@ -9,6 +9,7 @@ from blr_dask import model as models
 from blr_dask.changes.difference import Difference
 from blr_dask.changes.manifest import Manifest
 from blr_dask.changes.origins import ADDED, CORRECTED
+from blr_dask.changes.recording import recording_hashes
 from blr_dask.errors import GateError, NoRowsError, warn
 from blr_dask.fitting import fit as fitting
 from blr_dask.jobs import Job
@@ -25,6 +26,7 @@ from blr_dask.jobs.steps.manifests import (
     SourceChanges,
     keep_manifest,
     manifest_of_fit,
+    row_hashes,
     source_changes,
     stored_manifest,
 )
@@ -117,7 +119,8 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
     before = fitted_of(outgoing) if outgoing and not refit else None
     generation = (before and before.inventory.generation) or f"after {store.history()[-1:]}"
     difference = changes.difference if changes else None
-    done = fitting.fit(job.source, job.spec(), store.saved(generation), before, difference)
+    with recording_hashes(None if changes else row_hashes(store)):  # a comparison has hashed the rows already
+        done = fitting.fit(job.source, job.spec(), store.saved(generation), before, difference)
     fitted = done.fitted
     if outgoing and changes and fitted is before:
         log.info("Nothing is new in the source, so version %s stays current.", outgoing.version)

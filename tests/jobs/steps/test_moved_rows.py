@@ -186,6 +186,11 @@ def test_a_holdout_by_share_is_drawn_again_only_when_rows_change_their_places(jo
 def test_an_ordinary_night_reads_only_its_new_rows(job, days):
     nightly = Nightly(job, "days/*.parquet")
     day(1, 500).to_parquet(days / "1.parquet")
+    with watching((passes := []).append):
+        steps.train(nightly.job, refit=False)
+    assert passes and "Hashing" not in {
+        each.label for each in passes
+    }  # the fit hashed the rows as it read them
     nightly.run()
     day(2, 60).to_parquet(days / "2.parquet")
     with watching((passes := []).append):
