@@ -101,7 +101,9 @@ def test_a_nightly_job():
     follow("docs/recipes/nightly.md")
     model, written = blr_dask.load("out/model"), pd.read_parquet("out/air-time.parquet")
     assert model.summary()["rows"] == pd.read_parquet("flown").air_time.count()
-    np.testing.assert_allclose(written.air_time_mean, model.predict("planned/*.parquet").air_time_mean)
+    assert written.model_version.str[:4].tolist() == ["0001"] * 890 + ["0002"] * (900 + 928)
+    restored = model.predict("planned/*.parquet").air_time_mean
+    np.testing.assert_allclose(written.air_time_mean[890:], restored[890:])
 
 
 def test_sea_temperature_trends():
