@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from blr_dask.errors import BlrError, BlrWarning, GateError
 
 if TYPE_CHECKING:
+    from blr_dask.families import Binomial, Gamma, NegativeBinomial, NormalFamily, Poisson, StudentT, Tweedie
     from blr_dask.features import (
         Auto,
         Categorical,
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
     from blr_dask.solvers.priors import Evidence, Flat, Normal, Penalty
 
 __all__ = [
-    "Ar1Noise", "Auto", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant", "ConstantNoise", "Custom",
-    "Drift", "Evidence", "Flat", "Fourier", "GateError", "Gaussian", "LearnedNoise", "Linear", "Model", "Normal",
-    "Penalty", "PerRowNoise", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "backtest",
+    "Ar1Noise", "Auto", "Binomial", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant",
+    "ConstantNoise", "Custom", "Drift", "Evidence", "Flat", "Fourier", "Gamma", "GateError", "Gaussian",
+    "LearnedNoise", "Linear", "Model", "NegativeBinomial", "Normal", "NormalFamily", "Penalty", "PerRowNoise",
+    "Poisson", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "StudentT", "Tweedie", "backtest",
     "fit", "load",
 ]  # fmt: skip
 
@@ -38,7 +40,7 @@ def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("blr-dask")
     if name in __all__:
-        for module in ("solvers.priors", "features", "noise", "model"):
+        for module in ("solvers.priors", "families", "features", "noise", "model"):
             if found := getattr(import_module(f"blr_dask.{module}"), name, None):
                 if hasattr(found, "model_rebuild"):
                     found.model_rebuild()  # until it is built, `help` and editors see none of its keys

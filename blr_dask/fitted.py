@@ -6,6 +6,7 @@ from typing import Any
 
 from blr_dask.arrays.block import Floats
 from blr_dask.execution.plan import Cuts
+from blr_dask.families import Family
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
 from blr_dask.model_spec import ModelSpec
@@ -83,6 +84,12 @@ class Fitted:
     def opened(self, source: Any, request: Request) -> Table:
         """Other rows to predict. A derived value that cannot be computed for one counts as missing."""
         return self.spec.opened(source, request, self.traits, lenient=True)
+
+    @property
+    def families(self) -> list[Family]:
+        """Each target's family, with the shapes that the fit estimated."""
+        shapes = self.noise_state.get("shapes") or [{}] * len(self.spec.target)
+        return [self.spec.likelihood.having(each) for each in shapes]
 
     @property
     def target_shifts(self) -> Floats:

@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, TypeAdapter, model_validator
 
 from blr_dask.errors import BlrError
+from blr_dask.families import AnyFamily, Binomial, Family, NormalFamily
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.features.drift import Drift, check_drifts
 from blr_dask.features.registry import Terms
-from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise
+from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise, Noise, PerRowNoise
+from blr_dask.noise.working import WorkingNoise
 from blr_dask.rows.derivation import Derivation, Step
 from blr_dask.rows.dimensions import with_dimensions
 from blr_dask.rows.expressions import columns_of
@@ -52,6 +54,8 @@ class ModelSpec(Spec):
     target: SomeNames
     features: Terms = ()
     intercept: bool = True
+    family: AnyFamily | None = None
+    exposure: str | None = None
     prior: AnyPrior = Evidence()
     noise: AnyNoise = ConstantNoise()
     per: Names = ()
@@ -159,6 +163,76 @@ class ModelSpec(Spec):
             return "with no other term and no intercept. Keep the intercept"
         return None
 
+    @model_validator(mode="after")
+    def _suits_its_family(self) -> Self:
+        if self.exposure and folded(self.exposure) in map(folded, self.target):
+            raise ValueError(f"{self.exposure!r} is both a target and the `exposure`. Name another column.")
+        if self.exposure and self.likelihood.link == "identity":
+            raise ValueError(
+                "`exposure` multiplies the mean under a log link, or counts a binomial's trials. Give `family` as "
+                "`poisson`, `negative_binomial`, `gamma`, `tweedie` or `binomial`."
+            )
+        if not self.is_normal and (obstacle := self.obstacle_to_families):
+            raise ValueError(f"`family: {self.likelihood.name}` {obstacle}")
+        return self
+
+    @property
+    def obstacle_to_families(self) -> str | None:
+        """Why the job's other keys allow only the normal family, if they do."""
+        if self.transform:
+            return "has a link of its own, and cannot have a `transform` too. Remove one of the two."
+        if self.noise.written() != ConstantNoise().written() and not self._row_weight:
+            return (
+                "sets the variance of each row itself, and takes the rows as independent, so `noise` can only "
+                "weigh them. Use `noise: {kind: per_row, weight: COLUMN}`, or `family: normal`."
+            )
+        if self.per:
+            return (
+                "cannot be fitted with `per`, where many a small group has no best weights. Use products with a "
+                "`categorical` term, which shrink each group's weights towards those of all."
+            )
+        if self.prior.fold_count > 1:
+            return (
+                "cannot choose a penalty by cross-validation, which compares squared errors. Give `prior.strength` "
+                "a number, or use the `evidence` prior."
+            )
+        return None
+
+    @property
+    def likelihood(self) -> Family:
+        """The family, which is the normal unless the job or a search has given another."""
+        return self.family or NormalFamily()
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the family is the normal, with or without a transform."""
+        return isinstance(self.likelihood, NormalFamily)
+
+    @property
+    def may_have_classes(self) -> bool:
+        """Whether the targets may be text, whose two values a fit has yet to find."""
+        return isinstance(self.family, Binomial) and not self.family.classes
+
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether held-out rows set the quantiles. A yes or no has no shape to learn beyond its mean."""
+        return self.intervals == "calibrated" and not (
+            isinstance(self.family, Binomial) and not self.exposure
+        )
+
+    @property
+    def _row_weight(self) -> str | None:
+        return self.noise.weight if isinstance(self.noise, PerRowNoise) else None
+
+    @property
+    def working_noise(self) -> Noise:
+        """The noise model that a fit's passes use: the job's own, or that of a family's working response."""
+        if self.is_normal:
+            return self.noise
+        return WorkingNoise(
+            family=self.likelihood, targets=self.target, exposure=self.exposure, weight=self._row_weight
+        )
+
     def refuse_per(self, what: str) -> None:
         """Refuse something that needs one posterior for all rows, if each group has its own."""
         if self.per:
@@ -176,6 +250,11 @@ class ModelSpec(Spec):
     def is_automatic(self) -> bool:
         """Whether a search has yet to choose some of the terms."""
         return any(isinstance(term, Auto) for term in self.all_terms)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a fit fills in some of the keys, which an update then takes from the earlier model."""
+        return self.is_automatic or self.may_have_classes
 
     @property
     def functions(self) -> tuple[Any, ...]:
@@ -198,10 +277,12 @@ class ModelSpec(Spec):
 
     @property
     def derivation(self) -> Derivation:
-        """The steps of `derive`, and then that of `where`."""
+        """The steps of `derive`, then that of `where`, and those that turn a target's classes into 0 and 1."""
         steps = [Step.of(name, expression) for name, expression in (self.derive or {}).items()]
         if self.where and self.filter_column:
             steps.append(Step.of(self.filter_column, self.where, is_filter=True))
+        if isinstance(self.family, Binomial) and self.family.classes:
+            steps += [Step.of(name, self.family.coding(name)) for name in self.target]
         return Derivation(tuple(steps), self.timezone or "UTC")
 
     def feature_inputs(self) -> Request:
@@ -210,7 +291,7 @@ class ModelSpec(Spec):
 
     def inputs(self) -> Request:
         """What a new row must bring."""
-        return self.feature_inputs() | Request(self.noise.numbers, self.noise.levels + self.per)
+        return self.feature_inputs() | Request(self.working_noise.numbers, self.noise.levels + self.per)
 
     def request(self) -> Request:
         """The columns whose values a fit uses."""
@@ -232,13 +313,13 @@ class ModelSpec(Spec):
                 *self.per,
                 *(term.column for term in self.drifts),
                 *self.noise.ordering,
-                *(() if self.noise.terms else self.noise.numbers),
+                *(() if self.noise.terms else self.working_noise.numbers),
             }
             optional = _without(_columns(self.all_terms), needed)
         return RowPipeline(
             required=_without(columns, set(optional.names)),
             optional=optional,
-            noise=self.noise,
+            noise=self.working_noise,
             where=self.filter_column,
             transform=self.target_transform,
             strict=self.missing == "error",
@@ -264,7 +345,14 @@ class ModelSpec(Spec):
     def _table(
         self, source: Any, request: Request, known: Mapping[str, Traits] | None, lenient: bool
     ) -> Table:
-        if self.derive or self.where:
+        if (
+            isinstance(self.family, Binomial)
+            and self.family.classes
+            and self.target[0] not in request.numbers
+        ):
+            as_text = self.model_copy(update={"family": None})  # so that a kept target is not coded
+            return as_text._table(source, request, known, lenient)
+        if self.derivation.steps:
             from blr_dask.rows.derived import open_derived  # which loads Arrow's compute functions
 
             derivation = replace(self.derivation, is_lenient=lenient)

@@ -1,7 +1,7 @@
 """What a family must do: give each row a distribution, and give IRLS its scores and weights."""
 
 from collections.abc import Iterator, Mapping
-from typing import ClassVar, Literal, Protocol
+from typing import ClassVar, Literal, Protocol, Self
 
 import numpy as np
 from scipy.special import exprel
@@ -29,18 +29,37 @@ class Likelihood(Protocol):
 class Family(Spec):
     """The distribution of a target given its linear predictor η, as a job names it.
 
-    `shape_bounds` limits each shape that the fit estimates if the job leaves it out. A family that
-    `has_dispersion` has a variance that is known only up to a factor, which the solver estimates.
+    `shape_bounds` limits each shape that the fit estimates, from at most `shape_rows` rows, if the job leaves it
+    out. A family that `has_dispersion` has a variance that is known only up to a factor, which the solver
+    estimates. If it `weighs_likelihood`, a row's weight multiplies its log likelihood; else it divides its
+    dispersion.
     """
 
     link: ClassVar[Literal["identity", "log", "logit"]] = "identity"
     shape_bounds: ClassVar[Mapping[str, tuple[float, float]]] = {}
+    shape_rows: ClassVar[int] = 2**17
     has_dispersion: ClassVar[bool] = False
+    has_safer_weights: ClassVar[bool] = False
+    weighs_likelihood: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
         """Its `kind`."""
         return self.written()["kind"]
+
+    @property
+    def free_shapes(self) -> list[str]:
+        """The shapes that have no value yet."""
+        return [name for name in self.shape_bounds if getattr(self, name) is None]
+
+    @property
+    def known_dispersion(self) -> float | None:
+        """The factor of the variance function, or None if the solver estimates it."""
+        return None if self.has_dispersion else 1.0
+
+    def having(self, shapes: Shapes) -> Self:
+        """The family with these shapes."""
+        return self.model_copy(update=shapes)
 
     def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
         """The rows with a target that this family cannot have, and the remedy. A missing value is no fault."""
@@ -57,6 +76,18 @@ class Family(Spec):
     def scoring(self, target: Floats, linear: Floats, exposure: Floats) -> tuple[Floats, Floats]:
         """Each row's score and Fisher information for η, at a dispersion of 1."""
         raise NotImplementedError
+
+    def safer_weights(self, target: Floats, linear: Floats) -> Floats:
+        """If it `has_safer_weights`, row weights that find the mode more surely than the information does."""
+        raise NotImplementedError
+
+    def trusted(self, linear: Floats, step: Floats) -> Floats:
+        """The part of each row's step in η that a quadratic expansion can vouch for.
+
+        Newton's step for a mean that must grow k-fold is k − 1, where log k is right.
+        """
+        sizes = np.abs(step)
+        return np.copysign(np.minimum(sizes, 1 + np.log(np.maximum(sizes, 1))), step)
 
     def deviance(self, target: Floats, mean: Floats, exposure: Floats) -> Floats:
         """Each row's unit deviance."""
@@ -80,7 +111,7 @@ class LogLinkFamily(Family):
 
     link: ClassVar[Literal["log"]] = "log"
 
-    def variance_over_mean(self, mean: Floats) -> Floats:
+    def variance_over_mean(self, mean: Floats) -> Floats | float:
         """The variance function V(μ), over μ."""
         raise NotImplementedError
 
@@ -89,7 +120,7 @@ class LogLinkFamily(Family):
         yield (target > 0) & (exposure == 0), "its `exposure` is 0, so it can only be 0. Mend one of the two"
 
     def mean(self, linear: Floats, exposure: Floats) -> Floats:
-        return exposure * np.exp(np.clip(linear, -300, 300))
+        return exposure * np.exp(np.clip(linear, -200, 200))
 
     def start(self, target: Floats, exposure: Floats, typical: float) -> Floats:
         return np.log((target / exposure + typical) / 2)

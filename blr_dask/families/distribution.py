@@ -71,7 +71,7 @@ class LinearPrediction:
     """One target's linear predictor η at some rows, which is normal with this `mean` and `model_variance`.
 
     `level_variance` is the part of that variance which is due to weights that the fit never met. `dispersion` is
-    each row's: the noise variance, under the normal family. `exposure` is 1 where the job has none.
+    each row's: the noise variance, under the normal family. `exposure` and `weight` are 1 where the job has none.
     """
 
     mean: Floats
@@ -79,6 +79,7 @@ class LinearPrediction:
     level_variance: Floats
     dispersion: Floats
     exposure: Floats
+    weight: Floats
 
 
 @dataclass(frozen=True)

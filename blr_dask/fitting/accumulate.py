@@ -161,7 +161,9 @@ class Accumulation:
 
     def key(self, partition: Partition) -> str | None:
         keys = [span.key for span in partition]
-        return digest([self._identity, keys, self.pipeline.identity(partition)]) if all(keys) else None
+        if not all(keys):
+            return None
+        return self.whitener.saved_as(digest([self._identity, keys, self.pipeline.identity(partition)]))
 
     def as_tree(self, result: Accumulated) -> Any:
         return {

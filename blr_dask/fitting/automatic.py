@@ -11,6 +11,7 @@ from blr_dask.execution.memory import Limits
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.fitting import preparation
+from blr_dask.fitting.classes import with_classes
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
@@ -33,6 +34,7 @@ class Searched:
 
 def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_out: bool = True) -> Searched:
     """One pass to sample the rows, then the search, on the client. If it `holds_out`, the sample lacks the holdout."""
+    spec = with_classes(source, spec)
     if not spec.is_automatic:
         return Searched(spec)
     from blr_dask import auto  # which loads the compiler
@@ -109,7 +111,7 @@ def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
         *spec.target,
         *spec.per,
         *spec.noise.ordering,
-        *(() if spec.noise.terms else spec.noise.numbers),
+        *(() if spec.noise.terms else spec.working_noise.numbers),
     }
     related = {*spec.target, *(name for step in derivation.of(spec.target).steps for name in step.columns)}
     related = set(map(folded, related))

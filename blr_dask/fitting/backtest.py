@@ -83,7 +83,7 @@ def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[s
         )
     models = list(prefix_models(rows, settings.by, edges[:-1]))
     scored = _scored_rows(rows, settings.by, edges)
-    if extra:
+    if models[0].spec.is_calibrated:
         models = list(_calibrated(models, _scores(scored, models, settings.interval)))
     scores = _scores(scored, models, settings.interval)[extra:]
     folds = [

@@ -11,6 +11,7 @@ from blr_dask.arrays.block import Floats
 from blr_dask.errors import HoldoutCaveat
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.training_rows import TrainingRows
+from blr_dask.prediction.distribution import Distribution
 from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.losses import batches
 from blr_dask.prediction.scoring import Scorer
@@ -29,7 +30,7 @@ def calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
     rows = replace(training.rows, pipeline=pipeline).within(fitted.split, fitted.split.calibrating)
     errors = noise_errors = np.zeros((1, 1))
     if rows.partitions:
-        work = partial(_error_sketches, scorer_for(fitted), rows.pipeline)
+        work = partial(_error_sketches, scorer_for(fitted), Distribution(fitted), rows.pipeline)
         errors, noise_errors = rows.reduced("Calibrating", work, np.add)
     if (count := int(errors.sum(axis=1).min())) < FEWEST_TO_CALIBRATE:
         warning = HoldoutCaveat(
@@ -68,14 +69,16 @@ def _no_narrower_than_noise(errors: Floats, noise_errors: Floats) -> Iterator[Fl
         yield sketch.moved(counts, 0.0, least / size) if size < least else counts
 
 
-def _error_sketches(scorer: Scorer, pipeline: RowPipeline, part: PartitionInput) -> Floats:
-    """Sketches of the errors over their predicted deviation, and over that of the noise: (2, targets, bins)."""
+def _error_sketches(
+    scorer: Scorer, distribution: Distribution, pipeline: RowPipeline, part: PartitionInput
+) -> Floats:
+    """Sketches of the rows' normal scores, with the model variance and without it: (2, targets, bins)."""
     sketches = np.zeros((2, len(scorer.targets), 1))
     for block in pipeline.kept(part, RowCounts()):
         for batch in batches(block):
             scores = scorer(batch)
-            errors = np.array([batch.numbers[name] for name in scorer.targets]) - scores.mean
-            with np.errstate(divide="ignore", invalid="ignore"):
-                standardised = errors / np.sqrt([scores.variance, scores.noise_variance])
+            certain = 0 * scores.model_variance
+            of_noise = replace(scores, model_variance=certain, level_variance=certain)
+            standardised = np.array([distribution.normal_scores(each, batch) for each in (scores, of_noise)])
             sketches = sketches + np.apply_along_axis(sketch.sketch, -1, standardised)
     return sketches

@@ -35,7 +35,7 @@ def fit(
     holdout is calibrated and evaluated. The one of all rows is published, with the other's calibration.
     """
     if earlier and changes and _is_up_to_date(earlier, changes):
-        Source.opened(source, earlier.spec if spec.is_automatic else spec, earlier)  # refuses another shape
+        Source.opened(source, earlier.spec if spec.is_open else spec, earlier)  # refuses another shape
         return Fit(earlier, 0)
     if earlier and (changes is None or changes.withdrawn):
         earlier = staleness.with_rows_withdrawn(earlier)
@@ -63,7 +63,7 @@ def _fit_model(
     source: Any, spec: ModelSpec, cache: StatisticsCache | None, earlier: Fitted | None, holds_out: bool
 ) -> Fit:
     """One model. An update that finds its terms, knots or noise outdated becomes a full fit."""
-    if earlier and spec.is_automatic:
+    if earlier and spec.is_open:
         terms = Searched(earlier.spec, tuple(earlier.notes))
     else:
         terms = searched(source, spec, cache, holds_out)
@@ -85,7 +85,7 @@ def _fit_model(
             return _fit_model(source, spec, cache, None, holds_out)
         warnings += staleness.warnings(fitted)
     fitted = replace(fitted, notes=terms.notes, warnings=warnings)
-    if holds_out and spec.intervals == "calibrated":
+    if holds_out and fitted.spec.is_calibrated:
         fitted = calibrated(fitted, training)
     return replace(done, fitted=fitted)
 

@@ -1,20 +1,28 @@
 """The fit loop: from a set of rows to the posterior. Every pass and every solve starts in this file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from blr_dask.errors import BlrError
+from blr_dask.arrays.block import Block
+from blr_dask.errors import BlrError, NoRowsError
+from blr_dask.execution.memory import Limits
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted, Placement
 from blr_dask.fitting import preparation, staleness
 from blr_dask.fitting.accumulate import UNWHITENED
+from blr_dask.fitting.expansions import SavedExpansions
 from blr_dask.fitting.groups.layout import shape_of
+from blr_dask.fitting.irls import IrlsRounds
 from blr_dask.fitting.passes import Pass, Passes, loss_warnings
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
+from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
-from blr_dask.noise.base import MeanModel
+from blr_dask.noise.base import MeanFit, MeanModel, NoiseEstimate, Settled
+from blr_dask.noise.working import WorkingNoise
 from blr_dask.per import GroupModels
 from blr_dask.rows.counts import RowCounts
+from blr_dask.solvers.posterior import Posterior
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -34,8 +42,8 @@ def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fit
     prepared.checked(training)
     passes = prepared.passes(training, cache)
     noise = prepared.noise
-    noise_state = earlier.noise_state if earlier else estimate_noise(training, prepared, passes)
-    done, solution = passes.fit(noise.whitener(noise_state), noise.known_variance, noise.whitens)
+    noise_state, last = reweighted(training, prepared, passes, earlier)
+    done, solution = last or passes.fit(noise.whitener(noise_state), noise.known_variance, noise.whitens)
     fitted = assembled(training, prepared, noise_state, done, solution, passes.qr_reason)
     inventory = replace(fitted.inventory, generation=cache.generation if cache else None)
     return Fit(replace(fitted, inventory=inventory), done.rows_read)
@@ -52,24 +60,59 @@ def prepare(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitt
     return preparation.extend(prepared, training, earlier.noise_state, cache) if earlier else prepared
 
 
-def estimate_noise(training: TrainingRows, prepared: Prepared, on_all: Passes) -> State:
-    """The noise model's state, after the rounds that it needs: none, one for rho, or several for learned noise."""
-    spec = training.source.spec
-    work = prepared.accumulation(training)
-    estimate = prepared.noise.estimate(
-        MeanModel(work.features, work.target_shifts, shape_of(training.source.table)), prepared.noise_features
-    )
+def reweighted(
+    training: TrainingRows, prepared: Prepared, on_all: Passes, earlier: Fitted | None = None
+) -> tuple[State, tuple[Pass, Solution] | None]:
+    """Iteratively reweighted least squares (IRLS): rounds of passes, until the rows' weights are settled.
+
+    Most noise models need no round, rho needs one, and learned noise or a family several. Returns the noise
+    model's state and, if it is the model's own, the last round's fit.
+    """
+    estimate = _first_estimate(training, prepared, on_all, earlier)
     if estimate.on_sample and not (prepared.sample and prepared.sample.rows):
         raise BlrError(
             "Too few rows are left to learn the noise from. Use constant noise, or keep more rows."
         )
-    on_sample = prepared.sample and Passes(spec, work, prepared.sample, qr_reason=prepared.qr_reason)
+    work = prepared.accumulation(training)
+    on_sample = prepared.sample and Passes(on_all.spec, work, prepared.sample, qr_reason=prepared.qr_reason)
+    last = None
     while estimate.state is None:
         passes = on_sample if on_sample and estimate.on_sample else on_all
+        measures = estimate.measures
         if weighting := estimate.weighting():
-            estimate = estimate.given(passes.fit(*weighting)[1].posteriors)
-        estimate = estimate.concluded(passes.measure(estimate))
-    return estimate.state
+            last = done, solution = passes.fit(*weighting, also_sum_unwhitened=not measures)
+            estimate = estimate.given(MeanFit(solution.posteriors, done.sums.totals))
+        if measures:
+            last = None
+            estimate = estimate.concluded(passes.measure(estimate))
+    return estimate.state, last
+
+
+def _first_estimate(
+    training: TrainingRows, prepared: Prepared, passes: Passes, earlier: Fitted | None
+) -> NoiseEstimate:
+    """An update keeps the earlier noise. Only a family's weights depend on the fit, and so go round again."""
+    noise = prepared.noise
+    work = prepared.accumulation(training)
+    mean = MeanModel(work.features, work.target_shifts, shape_of(training.source.table))
+    if not isinstance(noise, WorkingNoise):
+        return Settled(earlier.noise_state) if earlier else noise.estimate(mean, prepared.noise_features)
+    saved = SavedExpansions.of(passes, earlier)
+    sample = _sample_of(training, saved, noise) if earlier else prepared.sample
+    return IrlsRounds.first(passes.spec, mean, sample, saved)
+
+
+def _sample_of(training: TrainingRows, saved: SavedExpansions, noise: WorkingNoise) -> Block | None:
+    """Some of the rows that an update reads, if there are shapes to estimate on them."""
+    if not (noise.family.free_shapes and saved.fresh):
+        return None
+    rows = replace(training.rows, partitions=saved.fresh)
+    surveyor = Surveyor(rows.pipeline, Finder(()), Limits.here())
+    try:
+        found = preparation.sampling_survey(rows, surveyor, noise.sample_rows, None)
+    except NoRowsError:  # they are all held out
+        return None
+    return Block.joined(found.samples) if found.samples else None
 
 
 def assembled(
@@ -91,7 +134,7 @@ def assembled(
     ]
     warnings += [*noise_state.get("warnings", ()), *solution.warnings, *loss_warnings(solution.loss)]
     for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):
-        found = posterior.warnings + spec.noise.doubts(posterior)
+        found = posterior.warnings + prepared.noise.doubts(posterior)
         warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
     derived, stored = spec.derivation.divided(training.source.request)
     return Fitted(
@@ -101,7 +144,7 @@ def assembled(
         centres=prepared.centres,
         statistics=solution.statistics,
         unwhitened=next(iter(done.sums.folds(UNWHITENED)), None),
-        posteriors=solution.posteriors,
+        posteriors=_with_figures(solution.posteriors, noise_state),
         groups=solution.groups,
         counts=counts,
         split=training.split,
@@ -114,6 +157,13 @@ def assembled(
         qr_reason=qr_reason,
         warnings=warnings,
     )
+
+
+def _with_figures(posteriors: Sequence[Posterior], noise_state: State) -> list[Posterior]:
+    """With a family's own figures, where the solver gave those of the working response."""
+    figures = noise_state.get("target_figures") or [{}] * len(posteriors)
+    pairs = zip(posteriors, figures, strict=True)
+    return [replace(posterior, figures={**posterior.figures, **own}) for posterior, own in pairs]
 
 
 def _counts_warnings(counts: RowCounts, groups: GroupModels | None) -> list[str]:

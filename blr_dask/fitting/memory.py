@@ -14,7 +14,7 @@ def projected(read_bytes: int, spec: ModelSpec, size: int, sparse: int, partitio
     """The memory of a pooled fit whose statistic has a dense block of this `size`, and `sparse` bytes more."""
     reading = Projection.of_reading(read_bytes).reading
     targets = len(spec.target)
-    statistics = spec.prior.fold_count * spec.noise.copies(targets)
+    statistics = spec.prior.fold_count * spec.working_noise.copies(targets)
     matrix = 8 * size**2
     waiting = min(partitions - 1, 2 * FAN_IN)  # results held for the merge tree
     tile = 8 * size * max(tile_rows(size), spec.noise.stride)

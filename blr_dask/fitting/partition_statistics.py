@@ -1,11 +1,12 @@
 """The statistics of a run of partitions: how they are summed, merged, saved and placed in a later map."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from blr_dask.arrays.block import Floats
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.structures.base import Accumulator, Structure
 from blr_dask.noise.base import Whitened
@@ -15,17 +16,21 @@ from blr_dask.statistics.statistic import Statistic
 
 @dataclass(frozen=True)
 class PartitionStatistics:
-    """A statistic for each whitener's key and fold. `reached` is the range of the log variances by key."""
+    """A statistic for each whitener's key and fold.
+
+    `reached` is the range of the log variances by key, and `totals` are the whitener's own sums.
+    """
 
     statistics: dict[tuple[str, int], Any] = field(default_factory=dict)
     reached: Ranges = field(default_factory=dict)
+    totals: dict[str, Floats] = field(default_factory=dict)
 
     def __add__(self, other: "PartitionStatistics") -> "PartitionStatistics":
-        ours = self.statistics
-        sums = ours | {
-            key: ours[key] + each if key in ours else each for key, each in other.statistics.items()
-        }
-        return PartitionStatistics(sums, merge_ranges(self.reached, other.reached))
+        return PartitionStatistics(
+            _added(self.statistics, other.statistics),
+            merge_ranges(self.reached, other.reached),
+            _added(self.totals, other.totals),
+        )
 
     @property
     def nbytes(self) -> int:
@@ -44,7 +49,7 @@ class PartitionStatistics:
     def as_tree(self, features: FeatureMap, structure: Structure) -> Any:
         """As plain values, for the cache."""
         statistics = [[*key, structure.saved(each, features)] for key, each in self.statistics.items()]
-        return {"statistics": statistics, "reached": self.reached}
+        return {"statistics": statistics, "reached": self.reached, "totals": self.totals}
 
     @staticmethod
     def from_tree(
@@ -56,7 +61,11 @@ class PartitionStatistics:
             if (restored := structure.restored(saved, features, targets)) is None:
                 return None
             statistics[key, fold] = restored
-        return PartitionStatistics(statistics, tree["reached"])
+        return PartitionStatistics(statistics, tree["reached"], tree.get("totals", {}))
+
+
+def _added(ours: dict[Any, Any], theirs: Mapping[Any, Any]) -> dict[Any, Any]:
+    return ours | {key: ours[key] + each if key in ours else each for key, each in theirs.items()}
 
 
 def _by_fold(piece: Whitened) -> Iterator[tuple[int, Whitened]]:
@@ -75,7 +84,9 @@ def summed(pieces: Iterable[Whitened], structure: Structure) -> PartitionStatist
     """The statistics of whitened tiles."""
     sums: dict[tuple[str, int], Accumulator] = {}
     reached: Ranges = {}
+    totals: dict[str, Floats] = {}
     for piece in pieces:
+        totals = _added(totals, piece.totals)
         logs = piece.log_variances
         if logs is not None:
             reached = merge_ranges(reached, {piece.key: (float(logs.min()), float(logs.max()))})
@@ -83,4 +94,4 @@ def summed(pieces: Iterable[Whitened], structure: Structure) -> PartitionStatist
             if (piece.key, fold) not in sums:
                 sums[piece.key, fold] = structure.accumulator(piece.tile)
             sums[piece.key, fold].add(rows)
-    return PartitionStatistics({key: sums.pop(key).statistic() for key in list(sums)}, reached)
+    return PartitionStatistics({key: sums.pop(key).statistic() for key in list(sums)}, reached, totals)

@@ -13,7 +13,7 @@ from blr_dask.execution.row_sets import by_fold
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import preparation, staleness
-from blr_dask.fitting.loop import assembled, estimate_noise, fit_rows
+from blr_dask.fitting.loop import assembled, fit_rows, reweighted
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
@@ -36,10 +36,10 @@ def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Itera
     those suit its rows. Where statistics of periods would not add up to a fit, each model is fitted alone.
     """
     spec = rows.source.spec
-    is_tied = spec.per or spec.noise.is_correlated or spec.prior.fold_count > 1
+    is_tied = spec.per or spec.noise.is_correlated or spec.prior.fold_count > 1 or not spec.is_normal
     if is_tied or time in staleness.placed_columns(spec.all_terms):
         log.info(
-            "Each fold is fitted alone, for `per`, correlated noise, cross-validation or knots along %s.",
+            "Each fold is fitted alone, for `per`, a family, correlated noise, cross-validation or knots along %s.",
             time,
         )
         yield from (fit_rows(rows.until(time, end), None, None).fitted for end in ends)
@@ -56,7 +56,7 @@ def _sharing_knots(rows: TrainingRows, time: str, ends: Sequence[float]) -> list
     first = rows.until(time, ends[0])
     prepared = preparation.place(first, None)
     passes = Passes(spec, prepared.accumulation(first), first.rows, qr_reason=prepared.qr_reason)
-    noise_state = estimate_noise(first, prepared, passes)
+    noise_state = reweighted(first, prepared, passes)[0]
     prepared = replace(prepared, qr_reason=passes.qr_reason)
     findings = _findings(rows, prepared, time, ends)
     placed = findings[0].counts.ranges

@@ -110,13 +110,14 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
     rows = training.rows
     for term in spec.all_terms:
         term.check_kinds(rows.table.kinds)
+    noise = spec.working_noise
     surveyor = Surveyor(rows.pipeline, Finder(spec.all_terms), Limits.here())
     found = Findings()
     surveys = 0
-    if not (spec.noise.sample_rows or spec.missing == "keep" or any(t.needs_survey for t in spec.all_terms)):
+    if not (noise.sample_rows or spec.missing == "keep" or any(t.needs_survey for t in spec.all_terms)):
         found = _glance(rows, replace(surveyor, positions=np.arange(_HEAD_ROWS)))
     if not found.counts.rows:
-        wanted = max(SAMPLE_ROWS, spec.noise.sample_rows, *(term.sample_rows for term in spec.all_terms))
+        wanted = max(SAMPLE_ROWS, noise.sample_rows, *(term.sample_rows for term in spec.all_terms))
         found = sampling_survey(rows, surveyor, wanted, cache)
         surveys = 1
     of_noise = found.survey(rows.pipeline.columns, origin_free=True)
@@ -138,16 +139,17 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
     keeps = spec.missing == "keep"
     features = FeatureMap(spec.features, states[:count], spec.intercept, keeps)
     noise_features = FeatureMap(spec.noise.terms, states[count:], True, keeps)
+    is_linear = spec.likelihood.link == "identity"  # a log or log odds is never far from 0
     return Prepared(
         features=features,
         noise_features=noise_features,
-        centres=np.array([of_mean.middle(target) for target in spec.target]),
+        centres=np.array([of_mean.middle(target) if is_linear else 0.0 for target in spec.target]),
         qr_reason=_reason_for_qr(spec, features),
         warnings=[
             *spelling_warnings(noise_features.levels | features.levels),
             *survey_warnings(spec.all_terms, states, of_mean),
         ],
-        noise=spec.noise,
+        noise=noise,
         sample=of_mean.sample,
         surveys=surveys,
         findings=replace(found, samples=()) if surveys else None,
@@ -157,7 +159,7 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
 def carried_over(earlier: Fitted, spec: ModelSpec) -> Prepared:
     """What an update keeps of the earlier fit."""
     no_features = FeatureMap((), (), True)
-    return Prepared(earlier.features, no_features, earlier.centres, earlier.qr_reason, [], spec.noise)
+    return Prepared(earlier.features, no_features, earlier.centres, earlier.qr_reason, [], spec.working_noise)
 
 
 def extend(

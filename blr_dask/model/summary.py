@@ -6,6 +6,7 @@ from blr_dask.features.base import Term
 from blr_dask.fitted import Fitted
 from blr_dask.model.group_views import group_summary
 from blr_dask.model.terms import term_figures
+from blr_dask.model_spec import ModelSpec
 from blr_dask.storage.packing import jsonable
 
 
@@ -22,10 +23,28 @@ def _as_written(node: Any) -> Any:
     )
 
 
+def _families(fitted: Fitted) -> dict[str, dict[str, Any]]:
+    """Each target's family, with its shapes and, for text, the class that counts as 1."""
+    families = [each.written() for each in fitted.families]
+    for family, posterior in zip(families, fitted.posteriors, strict=False):
+        if family["kind"] == "gamma":
+            family["dispersion"] = posterior.noise_variance
+        if "classes" in family:
+            family["positive"] = family["classes"][1]
+    return dict(zip(fitted.spec.target, families, strict=True))
+
+
+def _pinned(spec: ModelSpec) -> dict[str, Any]:
+    """The keys of `fit` that give this model with no search."""
+    chosen = {"features": spec.features, "family": spec.likelihood.written(), "noise": spec.noise.written()}
+    return _as_written(spec.written() | chosen)
+
+
 def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
     counts = fitted.counts
     terms = {} if fitted.groups else term_figures(fitted)
+    families = _families(fitted)
     targets = {}
     for name, each in zip(fitted.spec.target, fitted.posteriors, strict=not fitted.groups):
         targets[name] = {
@@ -35,6 +54,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "variance_is_approximate": False,
             **each.figures,
             "terms": terms[name],
+            "family": families[name],
         }
     features = fitted.features
     noise = fitted.noise_state.get("figures", {})
@@ -49,8 +69,11 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "rows_held_out": (fitted.model_without_holdout or fitted).counts.set_aside,
             "features": features.names,
             "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
+            "family": families[fitted.spec.target[0]],
+            "exposure": fitted.spec.exposure,
             "transform": fitted.spec.transform,
             "chosen": _as_written(fitted.spec.features),
+            "pinned": _pinned(fitted.spec),
             "notes": fitted.notes,
             "prior": fitted.spec.prior.written()["kind"],
             "noise": {"kind": fitted.spec.noise.written()["kind"], **noise},

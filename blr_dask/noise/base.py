@@ -1,7 +1,7 @@
 """What a noise model must do. Σe = σ²C: a whitener applies C^(-1/2), and σ² is known or estimated."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,12 +20,16 @@ Variances = Callable[[Block], Floats]  # the diagonal of C at a block's rows: (t
 
 @dataclass(frozen=True)
 class Whitened:
-    """Rows for the statistic named `key`, with each one's fold and its share of log|C|."""
+    """Rows for the statistic named `key`, with each one's fold and its share of log|C|.
+
+    Its `totals` are any other sums over these rows, which the pass adds up by name.
+    """
 
     tile: Tile
     folds: Integers | None
     log_variances: Floats | None = None
     key: str = ""
+    totals: Mapping[str, Floats] = field(default_factory=dict)
 
 
 class Whitener:
@@ -43,6 +47,10 @@ class Whitener:
     def key_for(self, target: int) -> str:
         """The key of the statistic that holds this target."""
         return ""
+
+    def saved_as(self, key: str) -> str:
+        """The name under which to save the statistics of the partition that has this key."""
+        return key
 
     def marked(self, block: Block) -> Block:
         """Sees each block before any row is dropped, so that it can count the steps of each series."""
@@ -77,12 +85,21 @@ class Measured:
     log_evidence: Callable[[Statistic, float | None], float]
 
 
-class NoiseEstimate:
-    """A noise model's parameters on their way to being final. The engine takes it through rounds.
+@dataclass(frozen=True)
+class MeanFit:
+    """What a weighted fit yields to a noise estimate: each target's posterior, and the whitener's totals."""
 
-    In each, the mean is fitted if `weighting` says how; then the rows are accumulated under `whitener`, and
-    `concluded` gives the next estimate. Rounds `on_sample` see only the survey's sample. They end when
-    `state` is set: its "figures" go to the summary, and its "warnings" to the user.
+    posteriors: Sequence[Posterior]
+    totals: Mapping[str, Floats]
+
+
+class NoiseEstimate:
+    """The row weights of a fit on their way to being final, by iteratively reweighted least squares (IRLS).
+
+    In each round the mean is fitted, if `weighting` says how, and the estimate is `given` that fit. Then, if it
+    `measures`, the rows are accumulated under `whitener`, and `concluded` gives the next estimate. Rounds
+    `on_sample` see only the survey's sample. They end when `state` is set: its "figures" go to the summary, and
+    its "warnings" to the user. Where `given` sets it, the fit that was given is the model's.
     """
 
     @property
@@ -94,6 +111,11 @@ class NoiseEstimate:
         return False
 
     @property
+    def measures(self) -> bool:
+        """Whether a round has a pass of its own, besides any fit of the mean."""
+        return True
+
+    @property
     def follows_solver(self) -> bool:
         """Whether the round's statistics take the fit's square-root form, when it has that."""
         return False
@@ -102,7 +124,7 @@ class NoiseEstimate:
         """The whitener and the known σ² under which to fit the mean first."""
         return None
 
-    def given(self, fits: Sequence[Posterior]) -> "NoiseEstimate":
+    def given(self, fit: MeanFit) -> "NoiseEstimate":
         """The estimate once it has each target's fitted mean."""
         return self
 
@@ -148,11 +170,15 @@ class MeanModel:
 
 
 class Noise(Spec):
-    """A noise model, as a job names it. `sample_rows` is how large a sample its estimate wants."""
+    """A noise model, as a job names it."""
 
-    sample_rows: ClassVar[int] = 0
     is_correlated: ClassVar[bool] = False
     whitens: ClassVar[bool] = True  # whether its whitener changes the rows
+
+    @property
+    def sample_rows(self) -> int:
+        """How large a sample its estimate wants."""
+        return 0
 
     @property
     def numbers(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ residuals are near zero, from being taken for a quiet one.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -19,7 +19,16 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.features.registry import Terms
 from blr_dask.features.tiler import Tiler, tile_rows
-from blr_dask.noise.base import MeanModel, Measured, Noise, NoiseEstimate, Settled, Whitened, Whitener
+from blr_dask.noise.base import (
+    MeanFit,
+    MeanModel,
+    Measured,
+    Noise,
+    NoiseEstimate,
+    Settled,
+    Whitened,
+    Whitener,
+)
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import Predictor
 from blr_dask.solvers.priors import Evidence
@@ -69,7 +78,7 @@ class LogVariance:
         return [self.features.states, self.features.identity(), self.weights, self.bounds, self.priors]
 
 
-class _PerTarget(Whitener):
+class _TargetWhitener(Whitener):
     """Each target has its own weights, and so its own statistic."""
 
     def __init__(self, current: LogVariance) -> None:
@@ -95,7 +104,7 @@ class _PerTarget(Whitener):
             yield Whitened(tile.scaled(np.exp(-logs / 2)), block.folds, logs, str(target))
 
 
-class _Scoring(_PerTarget):
+class _ScoringWhitener(_TargetWhitener):
     """Yields [ψ | working response]. A `rough` step regresses log r², which is right from any start."""
 
     def __init__(
@@ -129,7 +138,7 @@ class _Scoring(_PerTarget):
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _ScoringStage:
     """Rounds that go on until η moves by less than `tolerance`, as a root mean square."""
 
     on_sample: bool
@@ -137,11 +146,11 @@ class _Stage:
     rough: bool = False
 
 
-_STAGES = (_Stage(True, 0.7, rough=True), _Stage(True, 0.2), _Stage(False, _SETTLED))
+_STAGES = (_ScoringStage(True, 0.7, rough=True), _ScoringStage(True, 0.2), _ScoringStage(False, _SETTLED))
 
 
 @dataclass(frozen=True)
-class _Scored(NoiseEstimate):
+class _ScoringRounds(NoiseEstimate):
     """The log variance after some scoring steps. Its first weights come from a fit with constant noise."""
 
     mean: MeanModel
@@ -149,7 +158,7 @@ class _Scored(NoiseEstimate):
     fits: Sequence[Posterior] = ()
     floors: Floats | None = None
     searches: Sequence[Posterior | None] = ()
-    stages: tuple[_Stage, ...] = _STAGES
+    stages: tuple[_ScoringStage, ...] = _STAGES
     rounds: int = 0
 
     @property
@@ -161,12 +170,13 @@ class _Scored(NoiseEstimate):
         return self.stages[0].on_sample
 
     def weighting(self) -> tuple[Whitener, float | None]:
-        return (Whitener(), None) if self.floors is None else (_PerTarget(self.current), 1.0)
+        return (Whitener(), None) if self.floors is None else (_TargetWhitener(self.current), 1.0)
 
-    def given(self, fits: Sequence[Posterior]) -> "_Scored":
+    def given(self, fit: MeanFit) -> "_ScoringRounds":
+        fits = fit.posteriors
         if self.floors is not None:
             return replace(self, fits=fits)
-        variances = np.nan_to_num([fit.noise_variance for fit in fits], nan=1.0)
+        variances = np.nan_to_num([each.noise_variance for each in fits], nan=1.0)
         floors = np.maximum(1e-12 * variances, 1e-100)
         start = np.log(np.maximum(variances, floors))
         features = self.current.features
@@ -177,7 +187,7 @@ class _Scored(NoiseEstimate):
 
     def whitener(self, uses_qr: bool) -> Whitener:
         assert self.floors is not None
-        return _Scoring(self.current, self.mean, self.fits, self.floors, self.stages[0].rough)
+        return _ScoringWhitener(self.current, self.mean, self.fits, self.floors, self.stages[0].rough)
 
     def concluded(self, measured: Measured) -> NoiseEstimate:
         assert self.floors is not None
@@ -232,7 +242,10 @@ class LearnedNoise(Noise):
 
     kind: Literal["learned"] = "learned"
     features: Terms = Field(min_length=1)
-    sample_rows: ClassVar[int] = 50_000
+
+    @property
+    def sample_rows(self) -> int:
+        return 50_000
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -257,7 +270,9 @@ class LearnedNoise(Noise):
         return self.model_copy(update={"features": tuple(term.expanded(groups) for term in self.features)})
 
     def estimate(self, mean: MeanModel, own: FeatureMap) -> NoiseEstimate:
-        return _Scored(mean, LogVariance(own, weights=np.empty((0, own.size)), bounds=np.empty((0, 2))))
+        return _ScoringRounds(
+            mean, LogVariance(own, weights=np.empty((0, own.size)), bounds=np.empty((0, 2)))
+        )
 
     def doubts(self, posterior: Posterior) -> tuple[str, ...]:
         if (ratio := posterior.figures["noise_variance_ml"]) < _HEAVY_TAILED:
@@ -269,7 +284,7 @@ class LearnedNoise(Noise):
         )
 
     def whitener(self, state: State) -> Whitener:
-        return _PerTarget(self.variances(state))
+        return _TargetWhitener(self.variances(state))
 
     def variances(self, state: State) -> LogVariance:
         features = FeatureMap(self.features, state["terms"], True, state.get("keeps_missing", False))

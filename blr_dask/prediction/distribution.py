@@ -10,7 +10,6 @@ from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.families.base import Likelihood
 from blr_dask.families.distribution import LinearPrediction, Predictive, RowDistribution
 from blr_dask.families.lognormal import Lognormal, Smearing
-from blr_dask.families.normal import NormalFamily
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.scoring import Scores
 
@@ -43,11 +42,13 @@ class Distribution:
     def __init__(self, fitted: Fitted) -> None:
         spec = fitted.spec
         self._targets = spec.target
+        self._exposure = spec.exposure
+        self._weight = None if spec.is_normal else next(iter(spec.noise.numbers), None)
         self._transform = spec.target_transform
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
         sketches = [None] * len(spec.target) if fitted.sketches is None else list(fitted.sketches)
         self.calibrations = [Calibration(counts) for counts in sketches]
-        self.likelihoods: list[Likelihood] = [NormalFamily()] * len(spec.target)
+        self.likelihoods: list[Likelihood] = [*fitted.families]
         if self._transform:
             errors = fitted.smearing_sketches
             smearings = [None] * len(spec.target) if errors is None else [Smearing(each) for each in errors]
@@ -56,6 +57,7 @@ class Distribution:
     def __call__(self, scores: Scores, block: Block) -> list[Predictive]:
         """Each target's predictive distribution at the block's rows."""
         exposure = self.exposure(block)
+        weight = block.numbers[self._weight] if self._weight else np.ones(block.rows)
         with np.errstate(all="ignore"):
             return [
                 likelihood.predictive(
@@ -65,14 +67,22 @@ class Distribution:
                         level_variance=scores.level_variance[target],
                         dispersion=scores.noise_variance[target],
                         exposure=exposure,
+                        weight=weight,
                     )
                 )
                 for target, likelihood in enumerate(self.likelihoods)
             ]
 
+    @np.errstate(all="ignore")
+    def normal_scores(self, scores: Scores, kept: Block) -> Floats:
+        """Those of the kept rows' targets: (targets, rows). For the normal family, errors over their deviation."""
+        pairs = zip(self(scores, kept), self.observed(kept), strict=True)
+        residuals = (QuantileResiduals.of(each.distribution, observed) for each, observed in pairs)
+        return np.array([each.drawn(kept.positions) for each in residuals])
+
     def exposure(self, block: Block) -> Floats:
         """Each row's exposure."""
-        return np.ones(block.rows)
+        return block.numbers[self._exposure] if self._exposure else np.ones(block.rows)
 
     def observed(self, kept: Block) -> Floats:
         """The targets (targets, rows) in their own units, of rows that a pipeline has kept and transformed."""

@@ -8,13 +8,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from blr_dask.arrays.block import Block
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.families.distribution import Predictive
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.distribution import Distribution
 from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.scoring import Scores
 from blr_dask.prediction.settings import DistributionSettings, PredictSettings
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
@@ -87,7 +88,8 @@ class Forecaster:
         self._scorer = scorer_for(fitted)
         self._distribution = Distribution(fitted)
         self.inputs = fitted.spec.inputs()
-        self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.noise)
+        self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.working_noise)
+        self._is_normal = fitted.spec.is_normal
         self._thresholds = settings.exceed
         chances = settings.chances(with_median=bool(fitted.spec.transform))
         self._scores = [
@@ -122,10 +124,16 @@ class Forecaster:
             with np.errstate(all="ignore"):
                 values = self._variables(target, predictive)
                 if "leverage" in self._suffixes:
-                    values["leverage"] = scores.model_variance[target] / scores.noise_variance[target]
+                    values["leverage"] = self._leverage(scores, target, predictive)
             name = self._scorer.targets[target]
             columns |= {f"{name}_{suffix}": values[suffix] for suffix in self._suffixes}
         return columns, scores.outcome
+
+    def _leverage(self, scores: Scores, target: int, predictive: Predictive) -> Floats:
+        """The model variance over the noise variance, after any transform."""
+        if self._is_normal:
+            return scores.model_variance[target] / scores.noise_variance[target]
+        return predictive.model_variance / predictive.noise_variance
 
     def _variables(self, target: int, predictive: Predictive) -> Columns:
         distribution = predictive.distribution

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
+from blr_dask.families import Binomial
 from blr_dask.families.distribution import Predictive
 from blr_dask.fitted import Fitted
+from blr_dask.prediction.classes import ClassSums
 from blr_dask.prediction.distribution import Distribution, QuantileResiduals
 from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.outcome import Outcome
@@ -25,13 +27,14 @@ class LossSums:
     """Sums over the rows that were predicted, for each target. Those of any models and rows add with `+`.
 
     `losses` is (LOSSES, targets). The observed values have a `mean`, and `scatter` is their sum of squares
-    about it.
+    about it. Only a binomial model has `classes`.
     """
 
     rows: Floats
     losses: Floats
     mean: Floats
     scatter: Floats
+    classes: ClassSums | None = None
 
     @staticmethod
     def empty(targets: int) -> "LossSums":
@@ -46,7 +49,10 @@ class LossSums:
         with np.errstate(invalid="ignore"):  # an exact fit has infinite densities
             losses = self.losses + other.losses
         scatter = self.scatter + other.scatter + step**2 * share * self.rows
-        return LossSums(rows=rows, losses=losses, mean=self.mean + step * share, scatter=scatter)
+        classes = (
+            self.classes + other.classes if self.classes and other.classes else self.classes or other.classes
+        )
+        return LossSums(rows, losses, self.mean + step * share, scatter, classes)
 
     def figures(self, target: int) -> dict[str, Any]:
         """One target's evaluation figures. An undefined one is NaN or None."""
@@ -56,7 +62,14 @@ class LossSums:
             spread = self.scatter[target] / rows
         varies = spread > (1e-12 * self.mean[target]) ** 2  # by more than rounding
         explained = 1 - means["squared_loss"] / spread if varies else None
-        return {"rows": int(rows), "rmse": np.sqrt(means["squared_loss"]), "r_squared": explained, **means}
+        more = self.classes.figures(target) if self.classes else {}
+        return {
+            "rows": int(rows),
+            "rmse": np.sqrt(means["squared_loss"]),
+            "r_squared": explained,
+            **means,
+            **more,
+        }
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,7 @@ class RowLosses:
     variance: Floats
     standardised: Floats
     outcome: Outcome
+    trials: Floats | None = None  # of each row, under the binomial family
 
     @cached_property
     def is_predicted(self) -> Flags:
@@ -86,10 +100,11 @@ class RowLosses:
         rows = counted.sum(axis=1).astype(float)
         mean = (observed * counted).sum(axis=1) / np.maximum(rows, 1)
         scatter = ((observed - mean[:, None]) ** 2 * counted).sum(axis=1)
+        classes = None
+        if self.trials is not None:
+            classes = ClassSums.of(observed, self.mean[:, chosen], self.trials[chosen])
         with np.errstate(invalid="ignore"):
-            return LossSums(
-                rows=rows, losses=self.losses[:, :, chosen].sum(axis=2), mean=mean, scatter=scatter
-            )
+            return LossSums(rows, self.losses[:, :, chosen].sum(axis=2), mean, scatter, classes)
 
 
 class LossScorer:
@@ -102,6 +117,7 @@ class LossScorer:
         self.scorer = scorer_for(fitted)
         self.distribution = Distribution(fitted)
         self._level = level
+        self._has_classes = isinstance(fitted.spec.family, Binomial)
         ends = np.array([1 - level, 1 + level]) / 2
         self._bounds = [each.scores(ends) for each in self.distribution.calibrations]
 
@@ -129,6 +145,7 @@ class LossScorer:
             variance=np.array([each.variance for each in predictives]),
             standardised=standardised,
             outcome=scores.outcome,
+            trials=exposure if self._has_classes else None,
         )
 
     def _of_target(

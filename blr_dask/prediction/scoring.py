@@ -60,7 +60,7 @@ class Scorer:
         self._cell_table = next((each.drift.table for each in fitted.posteriors if each.drift), None)
         self._scales = np.array([[each.noise_variance] for each in fitted.posteriors])
         self._variances = spec.noise.variances(fitted.noise_state)
-        self._noise_inputs = spec.pipeline(Request(spec.noise.numbers, spec.noise.levels)).required
+        self._noise_inputs = spec.pipeline(Request(spec.working_noise.numbers, spec.noise.levels)).required
         extrapolated = features.extrapolated
         self._known_levels = dict(features.known_levels)
         if isinstance(self._variances, LogVariance):

@@ -1,7 +1,7 @@
 """One target's posterior, and the solve that every proper normal prior shares."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,11 @@ class Posterior:
     null_space: NullSpace | None = None
     weight_form: Covariance | None = None  # of `weights`, where unshifting `form` does not give it
     drift: DriftPosterior | None = None  # of any levels that drift, which `mean` and `form` leave out
+
+    def without_covariance(self) -> "Posterior":
+        """Only what gives the mean of a row, which is small enough to send with every pass."""
+        empty = Covariance(np.empty((len(self.mean), 0)))
+        return replace(self, form=empty, level_prior=None, null_space=None, weight_form=None, figures={})
 
     def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
         """The variance of (row − about)·w for each row, which may be a sum of rows."""

@@ -44,7 +44,9 @@ def total(
     spec = fitted.spec
     table = open_for_totals(fitted, source, settings)
     request = spec.inputs() | total_request(settings, table) | Request(levels=spec.noise.ordering)
-    rows = RowSet(table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.noise))
+    rows = RowSet(
+        table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.working_noise)
+    )
     groups = TotalGroups.of(rows, settings)
     _refuse_outputs(groups, settings)
     totals = add_up(fitted, rows, groups, settings, of_residuals=False)
@@ -68,9 +70,10 @@ def total(
     coordinates = groups.coordinates(table) | {str(each.name): each for each in leading.values() if each.size}
     if clash := variables.keys() & {*coordinates, *groups.sizes}:
         raise BlrError(f"Two outputs would be named {min(clash)!r}. Rename that column.")
-    attributes: dict[str, Any] = {"variance": "approximate"} if spec.transform else variance_attribute(fitted)
+    is_linear = spec.is_normal and not spec.transform
+    attributes: dict[str, Any] = variance_attribute(fitted) if is_linear else {"variance": "approximate"}
     if spec.transform or settings.interval or settings.quantiles or settings.exceed:
-        attributes["intervals"] = "two moments" if spec.transform else "normal"
+        attributes["intervals"] = "normal" if is_linear else "two moments"
     if settings.interval:
         attributes["interval"] = settings.interval
     warnings = _warnings(totals, settings)
