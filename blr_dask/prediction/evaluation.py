@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Block, Floats
@@ -12,6 +13,7 @@ from blr_dask.errors import NoRowsError
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
 from blr_dask.prediction.evaluation_rows import EvaluationRows
+from blr_dask.prediction.level_coverage import LevelCoverage
 from blr_dask.prediction.losses import LossScorer, LossSums, RowLosses, batches
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.segments import Segmenter, refuse_many, segmenters
@@ -52,6 +54,7 @@ class _EvaluationSums:
     outcome: Outcome
     overall: LossSums
     segments: Mapping[str, Mapping[str, LossSums]]
+    levels: sparse.csr_array
     scatter: Floats
     residuals: Floats
     sketches: Floats
@@ -67,6 +70,7 @@ class _EvaluationSums:
             outcome=self.outcome + other.outcome,
             overall=self.overall + other.overall,
             segments=segments,
+            levels=self.levels + other.levels,
             scatter=self.scatter + other.scatter,
             residuals=self.residuals + other.residuals,
             sketches=self.sketches + other.sketches,
@@ -79,6 +83,7 @@ class _Evaluator:
     pipeline: RowPipeline
     edges: Floats
     by: Sequence[Segmenter]
+    levels: LevelCoverage
 
     def __call__(self, part: PartitionInput) -> _EvaluationSums:
         counts = RowCounts()
@@ -88,6 +93,7 @@ class _Evaluator:
             outcome=Outcome(),
             overall=LossSums.empty(targets),
             segments={each.column: {} for each in self.by},
+            levels=self.levels.empty(),
             scatter=np.zeros((targets, GRID, GRID)),
             residuals=np.zeros((targets, 4, GRID)),
             sketches=np.zeros((targets, 1)),
@@ -108,6 +114,7 @@ class _Evaluator:
                 each.column: {label: found.sums(rows) for label, rows in each.members(block).items()}
                 for each in self.by
             },
+            levels=self.levels.counts(block, found),
             scatter=np.array([scatter for scatter, _ in pictures]),
             residuals=np.array([residuals for _, residuals in pictures]),
             sketches=np.array([sketch.sketch(each) for each in found.standardised]),
@@ -143,8 +150,9 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
     ranges = [fitted.counts.ranges[name] for name in fitted.spec.target]
     even = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in ranges])
     edges = scorer.distribution.untransformed(even)
+    levels = LevelCoverage(fitted, settings.columns)
     sums = rows.reduced(
-        "Evaluating", _Evaluator(scorer, rows.pipeline, edges, by), _EvaluationSums.__add__, more
+        "Evaluating", _Evaluator(scorer, rows.pipeline, edges, by, levels), _EvaluationSums.__add__, more
     )
     if not sums.counts.rows:
         raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.", sums.counts.dropped)
@@ -159,6 +167,9 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
         "rows_dropped": sums.counts.dropped,
         "rows_unpredicted": sums.outcome.unpredicted + sums.outcome.inestimable + sums.outcome.groupless,
         "targets": targets,
+        "coverage_by_level": {
+            name: levels.lowest(sums.levels, target, settings.interval) for target, name in enumerate(targets)
+        },
         "warnings": [*warnings, *chosen.warnings],
     }
     return Evaluation(

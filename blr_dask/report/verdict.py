@@ -7,17 +7,19 @@ import numpy as np
 from scipy.special import bdtr, bdtrc
 
 from blr_dask.arrays.block import Floats
+from blr_dask.errors import listing
 from blr_dask.report.text import Figures, counted, level, percent, short
 
 BAND = 1.959964  # deviations on each side of a 95% band
 _CHANCE = 0.01  # that exact intervals are said to miss on one side
 _TOLERANCE = 0.2  # of the share outside the intervals: 2 points at a level of 90%
 _FEWEST_ROWS = 50
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """One sentence. `shortfall` is how far below its level the coverage clearly falls, at the worst."""
+    """A finding in words. `shortfall` is how far below its level the coverage clearly falls, at the worst."""
 
     sentence: str
     holds: bool = False
@@ -60,39 +62,41 @@ def _is_wide(figures: Figures, interval: float) -> bool:
     return _is_far(figures, interval) and bool(bdtrc(covered - 1, figures["rows"], interval) < _CHANCE)
 
 
-def _worst_segment(figures: Figures, interval: float) -> tuple[str, float] | None:
-    """Its coverage in words, and its shortfall if that is clear.
+def _segment_findings(figures: Figures, levels: Figures, interval: float) -> tuple[str, str, float]:
+    """A clause on the worst segment, a sentence on any others that fail, and the worst's shortfall if it is clear.
 
-    It is the lowest of those that clearly fall short, or else the one that comes nearest to it.
+    The worst is the lowest of those that clearly fall short, or else the asked-for one that comes nearest to that.
+    `levels` are the model's own levels and groups, which are named only if they fail.
     """
-    segments = {
+    asked = {
         f"{short(column, 60)} is {short(label, 60)}": each
         for column, own in figures["by"].items()
         for label, each in own.items()
         if each["rows"] and each["coverage"] is not None
     }
-    if not segments:
-        return None
-    if narrow := [name for name, each in segments.items() if _is_narrow(each, interval, len(segments))]:
-        name = min(narrow, key=lambda each: segments[each]["coverage"])
-    else:
-        name = min(segments, key=lambda each: _chance_of_so_few(segments[each], interval))
+    segments = asked | {short(name, 120): each for name, each in levels["lowest"].items()}
+    narrow = [
+        name for name, each in segments.items() if _is_narrow(each, interval, len(asked) + levels["checked"])
+    ]
+    narrow.sort(key=lambda name: segments[name]["coverage"])
+    if not (narrow or asked):
+        return "", "", 0.0
+    name = narrow[0] if narrow else min(asked, key=lambda each: _chance_of_so_few(asked[each], interval))
     worst = segments[name]
     words = (
         f"{percent(worst['coverage'])} in the worst segment, the {counted(worst['rows'], 'row')} where {name}"
     )
-    if narrow:
-        return words, interval - worst["coverage"]
-    return f"{words}, which may be chance" if _is_far(worst, interval) else words, 0.0
+    if not narrow:
+        return f", and {words}" + (", which may be chance" if _is_far(worst, interval) else ""), "", 0.0
+    others = listing((f"{each} ({percent(segments[each]['coverage'])})" for each in narrow[1:]), _MOST_NAMED)
+    return f", and only {words}", others and f". They also fail where {others}", interval - worst["coverage"]
 
 
-def _of_target(subject: str, figures: Figures, interval: float, rows: str) -> Verdict:
+def _of_target(subject: str, figures: Figures, levels: Figures, interval: float, rows: str) -> Verdict:
     if not figures["rows"] or figures["nlpd"] is None:
         return Verdict(f"{subject} cannot be judged, since they are undefined on these rows.")
-    found = f"they cover {percent(figures['coverage'])} of the {rows}"
-    segment, shortfall = _worst_segment(figures, interval) or ("", 0.0)
-    if segment:
-        found += f", and only {segment}" if shortfall else f", and {segment}"
+    worst, others, shortfall = _segment_findings(figures, levels, interval)
+    found = f"they cover {percent(figures['coverage'])} of the {rows}{worst}{others}"
     if _is_narrow(figures, interval):
         shortfall = max(shortfall, interval - figures["coverage"])
         return Verdict(f"{subject} are too narrow: {found}.", False, shortfall)
@@ -121,6 +125,7 @@ def verdict(evaluation: Figures | None) -> Verdict:
         subject = f"The {level(interval)} intervals"
         if len(targets) > 1:
             subject += f" of {short(name, 60)}, the worst of {len(targets):,} targets,"
-        found = _of_target(subject, figures, interval, rows)
+        levels = evaluation.get("coverage_by_level", {}).get(name, {"checked": 0, "lowest": {}})
+        found = _of_target(subject, figures, levels, interval, rows)
         verdicts.append(((found.shortfall, not found.holds, -(figures["coverage"] or 0)), found))
     return max(verdicts, key=lambda pair: pair[0])[1]

@@ -1,5 +1,8 @@
+import numpy as np
+import pandas as pd
 import pytest
 
+import blr_dask
 from blr_dask.report.verdict import verdict
 
 
@@ -51,3 +54,24 @@ def test_the_worst_target_is_named_and_so_are_training_rows():
     found = judged("training rows", a=target(0.9), b=target(0.9, x=(0.5, 200)), c=target(0.97))
     assert found.sentence.startswith("The 90% intervals of b, the worst of 3 targets, do not hold everywhere")
     assert "of the training rows" in found.sentence
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        ({"features": [{"kind": "categorical", "columns": ["store"]}]}, "store is"),
+        ({"per": "store"}, "the group is store"),
+    ],
+)
+def test_stores_whose_intervals_fail_are_named_though_nobody_asked(keys, named):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"store": np.arange(30_000) % 150, "t": random.normal(size=30_000)})
+    model = blr_dask.fit(rows[:15_000], target="t", **keys, chunk_rows=4000)
+    assert verdict(model.evaluate(rows[15_000:])).holds
+    new = rows[15_000:].assign(t=lambda each: each.t * each.store.map({7: 4, 90: 2.5}).fillna(1))
+    predicted = model.predict(new, interval=0.9).to_dataframe()
+    inside = new.t.between(predicted.t_lower.values, predicted.t_upper.values).groupby(new.store).mean()
+    found = verdict(model.evaluate(new))
+    assert not found.holds
+    assert f"only {inside[7]:.1%} in the worst segment, the 100 rows where {named} 7." in found.sentence
+    assert found.sentence.endswith(f"They also fail where {named} 90 ({inside[90]:.1%}).")
