@@ -9,12 +9,12 @@ from scipy.sparse.linalg import lsqr
 
 from blr_dask.arrays.block import Block, Floats, Levels
 from blr_dask.arrays.threads import single_threaded
-from blr_dask.auto.candidates import Factor, Product
+from blr_dask.auto.candidates import Part, Product
 from blr_dask.auto.columns import Inputs, copy_warnings, unfit
+from blr_dask.auto.encodings import Encoding, encodings_of
 from blr_dask.auto.large_factor import best_factor, large_places
 from blr_dask.auto.notes import described
-from blr_dask.auto.scales import Scale, scales_of
-from blr_dask.auto.search import Limits, search
+from blr_dask.auto.search import SearchLimits, search
 from blr_dask.features import Product as ProductTerm
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
@@ -46,47 +46,52 @@ class _Sample:
     growth: float
     timezone: str
 
-    def vetted(self, inputs: Inputs) -> tuple[list[Scale], dict[str, str]]:
-        """The scales of the usable columns, and why the others are not."""
+    def vetted(self, inputs: Inputs) -> tuple[list[Encoding], dict[str, str]]:
+        """The encodings of the usable columns, and why the others are not."""
         reasons = {name: reason for name in inputs.kinds if (reason := unfit(name, inputs, self.block))}
-        scales = [
-            scale
+        encodings = [
+            encoding
             for name in inputs.kinds
             if name not in reasons
-            for scale in scales_of(name, inputs, self.block, self.timezone, self.growth)
+            for encoding in encodings_of(name, inputs, self.block, self.timezone, self.growth)
         ]
-        return scales, reasons
+        return encodings, reasons
 
     def searched(
-        self, scales: Sequence[Scale], responses: Floats, term: Auto, effort: float
+        self, encodings: Sequence[Encoding], responses: Floats, term: Auto, effort: float
     ) -> tuple[list[Product], Floats]:
         """The products that any of the responses (count, rows) needs, and the residuals. They share the limits."""
         products: dict[Product, int] = {}
         residuals = []
         for done, response in enumerate(responses):
             room = (term.max_features - sum(products.values())) // (len(responses) - done)
-            limits = Limits(room, term.max_order, effort / len(responses), self.growth)
-            found = search(scales, response, self.weights, limits)
+            limits = SearchLimits(room, term.max_order, effort / len(responses), self.growth)
+            found = search(encodings, response, self.weights, limits)
             products |= found.weights
             residuals.append(found.residuals)
         return list(products), np.array(residuals)
 
     def searched_with_large_factor(
-        self, scales: Sequence[Scale], responses: Floats, term: Auto
+        self, encodings: Sequence[Encoding], responses: Floats, term: Auto
     ) -> tuple[list[Product], Floats]:
         """One factor comes beside the limits if a quick additive model needs it. The rest then get half."""
         half = term.max_features // 2
-        places = large_places(scales, half)
+        places = large_places(encodings, half)
         if places and len(responses):
-            others = [replace(scale, rungs=()) if at in places else scale for at, scale in enumerate(scales)]
+            others = [
+                replace(encoding, resolutions=()) if at in places else encoding
+                for at, encoding in enumerate(encodings)
+            ]
             _, residuals = self.searched(others, responses, Auto(max_features=half, max_order=1), effort=0.15)
-            if large := best_factor(scales, places, residuals, self.weights):
+            if large := best_factor(encodings, places, residuals, self.weights):
                 rest = term.model_copy(update={"max_features": half})
                 products, residuals = self.searched(others, responses - large.effects, rest, effort=0.85)
-                scale = scales[large.place]
-                factor = Factor(large.place, 0, scale.column, scale.rungs[0].size, slots=1, role="loner")
+                encoding = encodings[large.place]
+                factor = Part(
+                    large.place, 0, encoding.column, encoding.resolutions[0].size, slots=1, role="alone"
+                )
                 return [(factor,), *products], residuals
-        return self.searched(scales, responses, term, effort=1.0)
+        return self.searched(encodings, responses, term, effort=1.0)
 
 
 def choose(
@@ -116,15 +121,15 @@ def choose(
     with single_threaded():
         responses = _responses(targets, written, searched)
         if term and inputs:
-            scales, reasons = searched.vetted(inputs)
+            encodings, reasons = searched.vetted(inputs)
             if can_eliminate and "max_features" not in term.written() and not _has_large(written, sample):
-                products, residuals = searched.searched_with_large_factor(scales, responses, term)
+                products, residuals = searched.searched_with_large_factor(encodings, responses, term)
             else:
-                products, residuals = searched.searched(scales, responses, term, effort=1.0)
+                products, residuals = searched.searched(encodings, responses, term, effort=1.0)
             usable = [name for name in inputs.kinds if name not in reasons]
             choice = Choice(
-                terms=tuple(each for each in _terms(products, scales) if each not in written),
-                notes=described("Auto", products, scales, reasons, term.max_features),
+                terms=tuple(each for each in _terms(products, encodings) if each not in written),
+                notes=described("Auto", products, encodings, reasons, term.max_features),
                 warnings=tuple(copy_warnings(usable, searched.block, targets)),
             )
         else:
@@ -179,13 +184,17 @@ def _for_noise(
     term: Auto, inputs: Inputs, residuals: Floats, sample: _Sample
 ) -> tuple[tuple[Term, ...], tuple[str, ...]]:
     """A few coarse terms for the log of the squared residuals, which outliers cannot lead astray."""
-    scales, reasons = sample.vetted(inputs)
-    scales = [
+    encodings, reasons = sample.vetted(inputs)
+    encodings = [
         replace(
-            scale,
-            rungs=[rung for rung in scale.rungs if scale.reading == "levels" or rung.size <= _NOISE_KNOTS],
+            encoding,
+            resolutions=[
+                resolution
+                for resolution in encoding.resolutions
+                if encoding.kind == "levels" or resolution.size <= _NOISE_KNOTS
+            ],
         )
-        for scale in scales
+        for encoding in encodings
     ]
     squares = [each**2 for each in residuals if each.any()]
     logs = np.array([np.log(each + 0.1 * np.median(each[each > 0])) for each in squares])
@@ -193,15 +202,17 @@ def _for_noise(
         update={key: value for key, value in _NOISE_LIMITS.items() if key not in term.written()}
     )
     products, _ = replace(sample, weights=np.ones(sample.block.rows)).searched(
-        scales, logs, term, effort=0.15
+        encodings, logs, term, effort=0.15
     )
-    return _terms(products, scales), described("For the noise, auto", products, scales, reasons, None)[:1]
+    return _terms(products, encodings), described("For the noise, auto", products, encodings, reasons, None)[
+        :1
+    ]
 
 
-def _terms(products: Iterable[Product], scales: Sequence[Scale]) -> tuple[Term, ...]:
-    """Main effects first and then products, with the pieces of one set of inputs side by side."""
+def _terms(products: Iterable[Product], encodings: Sequence[Encoding]) -> tuple[Term, ...]:
+    """Main effects first and then products, with the terms of one set of inputs side by side."""
     terms: list[Term] = []
-    for product in sorted(products, key=lambda each: (len(each), [factor.scale for factor in each], each)):
-        parts = tuple(scales[factor.scale].rungs[factor.step].term for factor in product)
+    for product in sorted(products, key=lambda each: (len(each), [factor.encoding for factor in each], each)):
+        parts = tuple(encodings[factor.encoding].resolutions[factor.step].term for factor in product)
         terms.append(parts[0] if len(parts) == 1 else ProductTerm(of=parts, cells="seen"))
     return tuple(terms)

@@ -183,5 +183,5 @@ def rough_gain(table: Floats) -> tuple[float, float, int]:
             used += 1
     _estimate_novel(masses[:used], novel[:used])
     gain, ratio = _best_ratio(sums[:used], novel[:used])
-    excess, doubt = uneven_noise(sums[:used], masses[:used], novel[:used], squares[:used], ratio)
-    return gain - excess, doubt, used
+    excess, inflation = uneven_noise(sums[:used], masses[:used], novel[:used], squares[:used], ratio)
+    return gain - excess, inflation, used

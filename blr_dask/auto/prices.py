@@ -1,4 +1,4 @@
-"""What a term must earn to be chosen, in log evidence, and how terms rank when they compete for room."""
+"""The penalty in log evidence that a term must overcome to be chosen, and how terms rank when they compete for room."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,8 +9,8 @@ from blr_dask.auto.candidates import Product, columns_of, slots_of
 _COLUMN = 3.0  # for the first term of a column: chance seldom gives one of pure noise as much
 _MAIN_EFFECT = 1.0
 _PAIR = 3.0
-_FACTOR = 1.0  # for each one beyond two
-_CHOICE = 0.5  # for each factor, times the log of the number of scales that it was picked from
+_PART = 1.0  # for each one beyond two
+_CHOICE = 0.5  # for each part, times the log of the number of encodings that it was picked from
 _ROW = 1e-4  # times the rows: a term must lower the error by about this share
 _WEIGHT = 0.02
 _KEEPING = 0.3  # the part of its price that a chosen term must go on earning
@@ -18,11 +18,11 @@ _SLOT = 10  # in weights
 
 
 class Prices:
-    """The prices on a sample of `rows`, among a number of `scales`, given the products that are chosen."""
+    """The prices on a sample of `rows`, among a number of `encodings`, given the products that are chosen."""
 
-    def __init__(self, rows: int, scales: int) -> None:
+    def __init__(self, rows: int, encodings: int) -> None:
         self._least = _ROW * rows
-        self._choice = _CHOICE * log(scales)
+        self._choice = _CHOICE * log(encodings)
         self._uses: Counter[str] = Counter()
 
     def update(self, chosen: Iterable[Product]) -> None:
@@ -30,15 +30,17 @@ class Prices:
         self._uses = Counter(column for product in chosen for column in columns_of(product))
 
     def merit(
-        self, product: Product, gain: float, doubt: float, weights: int, is_chosen: bool = False
+        self, product: Product, gain: float, inflation: float, weights: int, is_chosen: bool = False
     ) -> float:
-        """The gain beyond its price, for each weight that it takes. See `loops.uneven_noise` for `doubt`."""
-        if len(product) == 1 and product[0].role != "loner":
-            price = _MAIN_EFFECT * doubt
+        """The gain beyond its price, for each weight that it takes. See `loops.uneven_noise` for `inflation`."""
+        if len(product) == 1 and product[0].role != "alone":
+            price = _MAIN_EFFECT * inflation
         else:
             # Among so many candidates, some always single out a few odd rows.
             extra = max(len(product) - 2, 0)
-            price = (_PAIR + _FACTOR * extra + self._choice * (extra + 0.5)) * doubt**2
+            price = (_PAIR + _PART * extra + self._choice * (extra + 0.5)) * inflation**2
         price = (max(price, self._least) + _WEIGHT * weights) * (_KEEPING if is_chosen else 1.0)
         new_columns = sum(self._uses[column] <= is_chosen for column in columns_of(product))
-        return (gain - price - _COLUMN * new_columns * doubt) / (weights + _SLOT * (2 + slots_of(product)))
+        return (gain - price - _COLUMN * new_columns * inflation) / (
+            weights + _SLOT * (2 + slots_of(product))
+        )

@@ -31,7 +31,7 @@ def _solved(lower: Floats, right: Floats) -> Floats:
 
 
 @dataclass(eq=False)
-class Piece:
+class SampleTerm:
     """A term of the model. `gain` is its worth in log evidence; see `loops.uneven_noise` for the last two."""
 
     product: Product
@@ -40,17 +40,17 @@ class Piece:
     gain: float = 0.0
     largest_ratio: float = np.inf
     excess: float = 0.0
-    doubt: float = 1.0
+    inflation: float = 1.0
 
 
 @dataclass(eq=False)
 class Trial:
-    """A piece beside the model. `crosses` is ΦᵀΨ and `solved` is W, both in blocks of rows.
+    """A term beside the model. `crosses` is ΦᵀΨ and `solved` is W, both in blocks of rows.
 
     `novel` is S, and `sums` is Ψᵀr. `lower` is the factor of S + I/ratio, and `whitened` is lower⁻¹·sums.
     """
 
-    piece: Piece
+    term: SampleTerm
     gram: Floats
     moments: Floats
     crosses: list[Floats]
@@ -62,7 +62,7 @@ class Trial:
 
 
 class Regression:
-    """Try pieces, `add` the good ones, then `settle`. The first piece is the intercept, and stays.
+    """Try terms, `add` the good ones, then `settle`. The first term is the intercept, and stays.
 
     `residuals` (rows, 4) are the target's in units of their `spread`, and then those of three draws from
     the model's own prior. `version` counts the changes, and `spent` is the effort so far.
@@ -78,7 +78,7 @@ class Regression:
         self._random = np.random.default_rng(0)
         self._responses = np.column_stack([target, self._random.standard_normal((self.rows, 3))])
         self._total = float(target @ target)
-        self.pieces = [Piece((), intercept, ratio=1e4)]
+        self.terms = [SampleTerm((), intercept, ratio=1e4)]
         self._gram, self._moments = intercept.cross(intercept), intercept.moments(self._responses)
         self._added: list[Trial] = []
         self._factorise()
@@ -87,32 +87,32 @@ class Regression:
     @property
     def size(self) -> int:
         """The number of weights."""
-        return sum(piece.design.size for piece in self.pieces)
+        return sum(term.design.size for term in self.terms)
 
     @property
     def slots(self) -> int:
         """The most weights that one row touches."""
-        return sum(piece.design.slots for piece in self.pieces)
+        return sum(term.design.slots for term in self.terms)
 
     @property
     def is_exact(self) -> bool:
         """Whether nothing is left to explain."""
         return self._misfit <= _EXACT * self._total
 
-    def trial(self, piece: Piece) -> Trial:
-        """The piece's exact gain at its best ratio, which are both written into it."""
-        design = piece.design
+    def trial(self, term: SampleTerm) -> Trial:
+        """The term's exact gain at its best ratio, which are both written into it."""
+        design = term.design
         self.spent += (
             1.5e-9 * self.rows * design.slots * self.slots + 5e-11 * (design.size + 10) * self.size**2
         )
-        settled = self.pieces[: len(self.pieces) - len(self._added)]
+        settled = self.terms[: len(self.terms) - len(self._added)]
         cross = np.vstack([each.design.cross(design) for each in settled])
         gram = design.cross(design)
         moments = design.moments(self._responses)
         solved = _solved(self._lower, cross)
-        piece.largest_ratio = _LARGEST / max(gram.diagonal().max(), 1e-30)
+        term.largest_ratio = _LARGEST / max(gram.diagonal().max(), 1e-30)
         trial = Trial(
-            piece,
+            term,
             gram,
             moments,
             crosses=[cross],
@@ -124,22 +124,22 @@ class Regression:
         return trial
 
     def refresh(self, trial: Trial) -> None:
-        """Allow for the pieces that were added since the trial was made."""
+        """Allow for the terms that were added since the trial was made."""
         for added in self._added[len(trial.solved) - 1 :]:
-            cross = added.piece.design.cross(trial.piece.design)
+            cross = added.term.design.cross(trial.term.design)
             spanned = sum(theirs.T @ ours for theirs, ours in zip(added.solved, trial.solved, strict=True))
             solved = _solved(added.lower, cross - spanned)
             trial.crosses.append(cross)
             trial.solved.append(solved)
             trial.novel -= solved.T @ solved
             trial.sums -= solved.T @ added.whitened
-        design = trial.piece.design
+        design = trial.term.design
         self.spent += 3e-8 * self.rows * design.slots + 2e-10 * design.size**3 + 2e-3
         self._find_ratio(trial)
 
     def _find_ratio(self, trial: Trial) -> None:
         """Walk uphill in steps of a factor of three, from the estimate by moments."""
-        piece = trial.piece
+        term = trial.term
         noise = self._misfit / self.rows
         sums = trial.sums[:, 0].copy()
         novel = np.maximum(trial.novel.diagonal(), 0.0)
@@ -147,7 +147,7 @@ class Regression:
         ratio = max(surplus / max(np.vdot(trial.novel, trial.novel), 1e-30), 1e-30)
 
         def at(ratio: float) -> tuple[float, float, Floats]:
-            ratio = min(ratio, piece.largest_ratio)
+            ratio = min(ratio, term.largest_ratio)
             lower = _cholesky(trial.novel, 1 / ratio)
             whitened = blas.dtrsv(lower, sums, lower=True)
             left = max(1 - whitened @ whitened / self._misfit, 0.1 * _EXACT)
@@ -160,25 +160,25 @@ class Regression:
                 best = further
             if best is not first:
                 break
-        gain, piece.ratio, trial.lower = best
-        squares = piece.design.squares(self.residuals[:, 0])
-        piece.excess, piece.doubt = loops.uneven_noise(
-            sums / np.sqrt(noise), trial.gram.diagonal().copy(), novel, squares, piece.ratio
+        gain, term.ratio, trial.lower = best
+        squares = term.design.squares(self.residuals[:, 0])
+        term.excess, term.inflation = loops.uneven_noise(
+            sums / np.sqrt(noise), trial.gram.diagonal().copy(), novel, squares, term.ratio
         )
-        piece.gain = gain - piece.excess
+        term.gain = gain - term.excess
 
     def add(self, trial: Trial) -> None:
         """Take in a trial that was made or refreshed since the last change."""
         trial.whitened = _solved(
-            trial.lower, trial.sums + self._prior_draws(len(trial.sums)) / np.sqrt(trial.piece.ratio)
+            trial.lower, trial.sums + self._prior_draws(len(trial.sums)) / np.sqrt(trial.term.ratio)
         )
         self._added.append(trial)
-        self.pieces.append(trial.piece)
+        self.terms.append(trial.term)
         self._explain(self._misfit, trial.whitened)
         self._find_residuals()
 
-    def settle(self, weakest: Callable[[list[Piece]], Piece | None]) -> None:
-        """Tune the ratios, and drop pieces for as long as `weakest` names one of those that are left."""
+    def settle(self, weakest: Callable[[list[SampleTerm]], SampleTerm | None]) -> None:
+        """Tune the ratios, and drop terms for as long as `weakest` names one of those that are left."""
         self.spent += 5e-11 * self.size**3 + 4e-8 * self.size**2
         self._take_in_added()
         for _ in range(int(np.clip(1e9 / self.size**3, 1, 5)) - 1):
@@ -188,19 +188,17 @@ class Regression:
         places = self._places()
         ratios = self._tuned_ratios(root, mean)
         self._drop(root, mean, weakest)
-        kept = np.concatenate([np.arange(places[piece].start, places[piece].stop) for piece in self.pieces])
+        kept = np.concatenate([np.arange(places[term].start, places[term].stop) for term in self.terms])
         if len(kept) < len(self._gram):
             self._gram, self._moments = self._gram.T[kept].take(kept, axis=1).T, self._moments[kept]
-        for piece in self.pieces[1:]:
-            piece.ratio = ratios[piece]
+        for term in self.terms[1:]:
+            term.ratio = ratios[term]
         self._factorise()
         self._find_residuals()
 
-    def _places(self) -> dict[Piece, slice]:
-        ends = np.cumsum([piece.design.size for piece in self.pieces]).tolist()
-        return {
-            piece: slice(end - piece.design.size, end) for piece, end in zip(self.pieces, ends, strict=True)
-        }
+    def _places(self) -> dict[SampleTerm, slice]:
+        ends = np.cumsum([term.design.size for term in self.terms]).tolist()
+        return {term: slice(end - term.design.size, end) for term, end in zip(self.terms, ends, strict=True)}
 
     def _take_in_added(self) -> None:
         gram, lower = (np.zeros((self.size, self.size), order="F") for _ in range(2))
@@ -225,7 +223,7 @@ class Regression:
         self._misfit = max(misfit - np.sum(whitened[:, 0] ** 2), 0.1 * _EXACT * self._total)
 
     def _factorise(self) -> None:
-        precisions = np.concatenate([np.full(piece.design.size, 1 / piece.ratio) for piece in self.pieces])
+        precisions = np.concatenate([np.full(term.design.size, 1 / term.ratio) for term in self.terms])
         self._lower = _cholesky(self._gram, precisions)
         self._whitened = _solved(
             self._lower, self._moments + np.sqrt(precisions)[:, None] * self._prior_draws(self.size)
@@ -237,37 +235,39 @@ class Regression:
         root = lapack.dtrtri(self._lower, lower=True, overwrite_c=True)[0]
         return root, self._whitened[:, 0] @ root / np.sqrt(self._misfit / self.rows)
 
-    def _tuned_ratios(self, root: Floats, mean: Floats) -> dict[Piece, float]:
+    def _tuned_ratios(self, root: Floats, mean: Floats) -> dict[SampleTerm, float]:
         """One step of MacKay's update: the squared weights over the degrees of freedom that they use."""
         variances = np.einsum("ij,ij->j", root, root)
         ratios = {}
-        for piece, place in list(self._places().items())[1:]:
-            dof = max(piece.design.size - variances[place].sum() / piece.ratio, 1e-6)
-            ratios[piece] = float(
-                np.clip(mean[place] @ mean[place] / dof, piece.ratio / 100, piece.largest_ratio)
+        for term, place in list(self._places().items())[1:]:
+            dof = max(term.design.size - variances[place].sum() / term.ratio, 1e-6)
+            ratios[term] = float(
+                np.clip(mean[place] @ mean[place] / dof, term.ratio / 100, term.largest_ratio)
             )
         return ratios
 
     def _tune(self, root: Floats, mean: Floats) -> None:
-        for piece, ratio in self._tuned_ratios(root, mean).items():
-            piece.ratio = ratio
+        for term, ratio in self._tuned_ratios(root, mean).items():
+            term.ratio = ratio
 
-    def _drop(self, root: Floats, mean: Floats, weakest: Callable[[list[Piece]], Piece | None]) -> None:
-        """Each loss is exact given the drops before it, so of two pieces that say the same, one stays."""
+    def _drop(
+        self, root: Floats, mean: Floats, weakest: Callable[[list[SampleTerm]], SampleTerm | None]
+    ) -> None:
+        """Each loss is exact given the drops before it, so of two terms that say the same, one stays."""
         places = self._places()
-        blocks = {piece: root[at.start :, at].T @ root[at.start :, at] for piece, at in places.items()}
+        blocks = {term: root[at.start :, at].T @ root[at.start :, at] for term, at in places.items()}
         removed = np.empty((0, len(mean)))
         misfit = float(self.rows)
         while True:
-            for piece in self.pieces[1:]:
-                lower = _cholesky(blocks[piece], 1e-12 * piece.ratio)
-                whitened = blas.dtrsv(lower, mean[places[piece]], lower=True)
+            for term in self.terms[1:]:
+                lower = _cholesky(blocks[term], 1e-12 * term.ratio)
+                whitened = blas.dtrsv(lower, mean[places[term]], lower=True)
                 loss = self.rows / 2 * np.log1p(whitened @ whitened / misfit)
-                loss += np.log(lower.diagonal() / np.sqrt(piece.ratio)).sum()
-                piece.gain = loss - piece.excess
-            if not (dropped := weakest(self.pieces[1:])):
+                loss += np.log(lower.diagonal() / np.sqrt(term.ratio)).sum()
+                term.gain = loss - term.excess
+            if not (dropped := weakest(self.terms[1:])):
                 return
-            self.pieces.remove(dropped)
+            self.terms.remove(dropped)
             at = places[dropped]
             lower = _cholesky(blocks[dropped], 1e-12 * dropped.ratio)
             rows = _solved(lower, root[at.start :, at].T @ root[at.start :] - removed[:, at].T @ removed)
@@ -275,11 +275,11 @@ class Regression:
             mean = mean - whitened @ rows
             misfit = misfit + whitened @ whitened
             removed = np.vstack([removed, rows])
-            for piece in self.pieces[1:]:
-                blocks[piece] -= rows[:, places[piece]].T @ rows[:, places[piece]]
+            for term in self.terms[1:]:
+                blocks[term] -= rows[:, places[term]].T @ rows[:, places[term]]
 
     def _find_residuals(self) -> None:
-        """By back substitution, through the added pieces and then the settled ones."""
+        """By back substitution, through the added terms and then the settled ones."""
         self.version += 1
         self.spent += 3e-9 * self.rows * self.slots
         blocks = [self._whitened.copy(), *(trial.whitened.copy() for trial in self._added)]
@@ -290,8 +290,8 @@ class Regression:
         blocks[0] = blas.dtrsm(1.0, self._lower, blocks[0], lower=True, trans_a=True)
         weights = np.ascontiguousarray(np.vstack(blocks))
         self.residuals = self._responses.copy()
-        for piece, cells in self._places().items():
-            loops.subtract_fit(piece.design.index, piece.design.value, weights[cells], self.residuals)
+        for term, cells in self._places().items():
+            loops.subtract_fit(term.design.index, term.design.value, weights[cells], self.residuals)
         self.spread = float(
             np.sqrt(max(np.mean(self.residuals[:, 0] ** 2), 0.1 * _EXACT * self._total / self.rows))
         )

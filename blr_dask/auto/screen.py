@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from blr_dask.auto.candidates import Factor, Product, slots_of, weights_of
+from blr_dask.auto.candidates import Part, Product, slots_of, weights_of
 from blr_dask.auto.design import Design
+from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.regression import Regression
-from blr_dask.auto.scales import Scale
 
 _CACHE_BYTES = 2**27
 _LARGEST_SHARE = 0.6  # of the features, for one product
@@ -15,11 +15,11 @@ _MOST_CELLS = 40_000  # with rows or without
 
 
 @dataclass
-class Estimate:
+class RoughGain:
     """A product's rough gain at one `version` of the model. `trust` is the share that a trial bore out."""
 
     gain: float
-    doubt: float
+    inflation: float
     weights: int
     version: int
     trust: float
@@ -28,23 +28,23 @@ class Estimate:
 class Designs:
     """The designs of products, each row scaled by `root`. Recent ones are kept."""
 
-    def __init__(self, scales: Sequence[Scale], root: Design) -> None:
-        self._scales = scales
+    def __init__(self, encodings: Sequence[Encoding], root: Design) -> None:
+        self._encodings = encodings
         self._root = root
         count = max(8, _CACHE_BYTES // (16 * root.index.size))
         self.of_product = lru_cache(count // 2)(self._of_product)
-        self.of_factor = lru_cache(count)(self._of_factor)
+        self.of_part = lru_cache(count)(self._of_part)
 
     def clear(self) -> None:
         """Free the memory now: the caches refer to their owner, so only a collection would."""
         self.of_product.cache_clear()
-        self.of_factor.cache_clear()
+        self.of_part.cache_clear()
 
-    def _of_factor(self, factor: Factor) -> Design:
-        return self._scales[factor.scale].design(factor.step)
+    def _of_part(self, part: Part) -> Design:
+        return self._encodings[part.encoding].design(part.step)
 
     def _of_product(self, product: Product) -> Design:
-        return self.of_product(product[:-1]).times(self.of_factor(product[-1])) if product else self._root
+        return self.of_product(product[:-1]).times(self.of_part(product[-1])) if product else self._root
 
 
 class Screen:
@@ -54,7 +54,7 @@ class Screen:
         self._designs = designs
         self._model = model
         self._most_features = most_features
-        self.estimates: dict[Product, Estimate] = {}
+        self.estimates: dict[Product, RoughGain] = {}
         self.spent = 0.0
 
     def is_current(self, product: Product) -> bool:
@@ -74,15 +74,15 @@ class Screen:
         for product in sorted(batch):  # neighbours in this order share a parent's design
             self.estimates[product] = self._estimated(product)
 
-    def _estimated(self, product: Product) -> Estimate:
-        designs, (gain, doubt, cells) = self._designs, (0.0, 1.0, 0)
+    def _estimated(self, product: Product) -> RoughGain:
+        designs, (gain, inflation, cells) = self._designs, (0.0, 1.0, 0)
         sizes = (designs.of_product(product[:place]).size * each.size for place, each in enumerate(product))
         if all(size <= _MOST_CELLS for size in sizes):
             parent = designs.of_product(product[:-1])
-            last = designs.of_factor(product[-1])
-            gain, doubt, cells = parent.rough_gain(last, self._model.residuals)
+            last = designs.of_part(product[-1])
+            gain, inflation, cells = parent.rough_gain(last, self._model.residuals)
         if len(product) > 1 and cells > _LARGEST_SHARE * self._most_features:
             gain = 0.0
         # Until a trial says better: overlapping hats count the same signal more than once.
         trust = self.estimates[product].trust if product in self.estimates else 0.7 / slots_of(product) ** 0.5
-        return Estimate(gain, doubt, weights_of(product, cells), self._model.version, trust)
+        return RoughGain(gain, inflation, weights_of(product, cells), self._model.version, trust)

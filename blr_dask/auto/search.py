@@ -14,9 +14,9 @@ import numpy as np
 from blr_dask.arrays.block import Floats
 from blr_dask.auto.candidates import Candidates, Product, weights_of
 from blr_dask.auto.design import Design
+from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.prices import Prices
-from blr_dask.auto.regression import Piece, Regression, Trial
-from blr_dask.auto.scales import Scale
+from blr_dask.auto.regression import Regression, SampleTerm, Trial
 from blr_dask.auto.screen import Designs, Screen
 
 _ROUNDS = 20
@@ -30,7 +30,7 @@ _FLOOR = 0.05  # a round takes nothing with less than this share of its best mer
 
 
 @dataclass(frozen=True)
-class Limits:
+class SearchLimits:
     """`effort` is a share of the usual effort. The table has `growth` times the sample's rows."""
 
     features: int
@@ -40,7 +40,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     """How many weights each chosen product has, in the order found, and the residuals on the sample."""
 
     weights: dict[Product, int]
@@ -48,13 +48,15 @@ class Found:
 
 
 class _Search:
-    def __init__(self, scales: Sequence[Scale], root: Design, target: Floats, limits: Limits) -> None:
+    def __init__(
+        self, encodings: Sequence[Encoding], root: Design, target: Floats, limits: SearchLimits
+    ) -> None:
         self.limits = limits
-        self.designs = Designs(scales, root)
-        self.candidates = Candidates(scales, limits.order, limits.features)
+        self.designs = Designs(encodings, root)
+        self.candidates = Candidates(encodings, limits.order, limits.features)
         self.model = Regression(root, target)
         self.screen = Screen(self.designs, self.model, limits.features)
-        self.prices = Prices(len(target), len(scales))
+        self.prices = Prices(len(target), len(encodings))
         self.bar = 0.0  # the merit of what was lately dropped for want of room
 
     @property
@@ -62,28 +64,30 @@ class _Search:
         return self.screen.spent + self.model.spent
 
     def chosen(self) -> set[Product]:
-        return {piece.product for piece in self.model.pieces[1:]}
+        return {term.product for term in self.model.terms[1:]}
 
-    def weights(self, piece: Piece) -> int:
+    def weights(self, term: SampleTerm) -> int:
         """How many weights the fit will give it, counting cells that only rows outside the sample reach."""
-        unmet = piece.design.lonely * log(self.limits.growth) if len(piece.product) > 1 else 0
-        return weights_of(piece.product, piece.design.size + round(unmet))
+        unmet = term.design.lonely * log(self.limits.growth) if len(term.product) > 1 else 0
+        return weights_of(term.product, term.design.size + round(unmet))
 
-    def room(self, pieces: Iterable[Piece]) -> int:
-        return self.limits.features - sum(map(self.weights, pieces))
+    def room(self, terms: Iterable[SampleTerm]) -> int:
+        return self.limits.features - sum(map(self.weights, terms))
 
-    def merit(self, piece: Piece, is_chosen: bool = False) -> float:
-        return self.prices.merit(piece.product, piece.gain, piece.doubt, self.weights(piece), is_chosen)
+    def merit(self, term: SampleTerm, is_chosen: bool = False) -> float:
+        return self.prices.merit(term.product, term.gain, term.inflation, self.weights(term), is_chosen)
 
     def promise(self, product: Product) -> float:
         estimate = self.screen.estimates[product]
-        return self.prices.merit(product, estimate.gain * estimate.trust, estimate.doubt, estimate.weights)
+        return self.prices.merit(
+            product, estimate.gain * estimate.trust, estimate.inflation, estimate.weights
+        )
 
     def explore(self) -> None:
         """Screen the neighbours of the chosen products, then older hopes, then other sizes of the best."""
         screen = self.screen
         effort = self.limits.effort * _SCREENING_EFFORT
-        strongest = [piece.product for piece in sorted(self.model.pieces[1:], key=lambda piece: -piece.gain)]
+        strongest = [term.product for term in sorted(self.model.terms[1:], key=lambda term: -term.gain)]
         screen.estimate(
             (each for each in self.candidates.around(strongest) if each not in screen.estimates), 0.7 * effort
         )
@@ -99,9 +103,9 @@ class _Search:
         if trial:
             self.model.refresh(trial)
         else:
-            trial = self.model.trial(Piece(product, self.designs.of_product(product)))
+            trial = self.model.trial(SampleTerm(product, self.designs.of_product(product)))
         estimate = self.screen.estimates[product]
-        estimate.trust = float(np.clip(trial.piece.gain / max(estimate.gain, 1e-9), 0.1, 1.5))
+        estimate.trust = float(np.clip(trial.term.gain / max(estimate.gain, 1e-9), 0.1, 1.5))
         return trial
 
     def grow(self) -> int:
@@ -121,7 +125,7 @@ class _Search:
                 product = heapq.heappop(queue)[1]
                 if self.screen.is_current(product):
                     trials[product] = self.tried(product, trials.get(product))
-                    if (merit := self.merit(trials[product].piece)) > floor:
+                    if (merit := self.merit(trials[product].term)) > floor:
                         leaders[product] = merit
                 else:
                     self.screen.estimate([product], np.inf)
@@ -136,15 +140,15 @@ class _Search:
             self.prices.update(self.chosen())
             added = added + 1
             hurry = self.spent + _PATIENCE
-            if model.is_exact or self.room(model.pieces[1:]) < -0.1 * self.limits.features:
+            if model.is_exact or self.room(model.terms[1:]) < -0.1 * self.limits.features:
                 break
         return added
 
-    def weakest(self, pieces: list[Piece]) -> Piece | None:
-        """The piece to drop next: one that does not earn its price, or the poorest when room is short."""
-        self.prices.update(piece.product for piece in pieces)
-        merits = {piece: self.merit(piece, is_chosen=True) for piece in pieces}
-        if not merits or (min(merits.values()) > 0 and self.room(pieces) >= 0):
+    def weakest(self, terms: list[SampleTerm]) -> SampleTerm | None:
+        """The term to drop next: one that does not earn its price, or the poorest when room is short."""
+        self.prices.update(term.product for term in terms)
+        merits = {term: self.merit(term, is_chosen=True) for term in terms}
+        if not merits or (min(merits.values()) > 0 and self.room(terms) >= 0):
             return None
         poorest = min(merits, key=merits.__getitem__)
         self.bar = max(self.bar, merits[poorest])
@@ -159,14 +163,14 @@ class _Search:
             self.model.settle(self.weakest)
         return self.chosen() != before
 
-    def run(self) -> Found:
+    def run(self) -> SearchResult:
         model = self.model
         effort = self.limits.effort * _EFFORT * min((model.rows / _FULL_EFFORT_ROWS) ** 0.5 + 0.05, 1.0)
         for _ in range(_ADDITIVE_ROUNDS):
-            self.screen.estimate(self.candidates.main_effects(loners=False), np.inf)
+            self.screen.estimate(self.candidates.main_effects(alone=False), np.inf)
             self.step()
-        # Loners come late, so that the far rows alone must make their case.
-        self.screen.estimate(self.candidates.main_effects(loners=True), np.inf)
+        # Lines that follow far rows come late, so that the far rows alone must make their case.
+        self.screen.estimate(self.candidates.main_effects(alone=True), np.inf)
         idle = 0
         for _ in range(_ROUNDS):
             if model.is_exact:
@@ -176,16 +180,18 @@ class _Search:
             if idle == 2 or self.spent > effort:
                 break
         self.designs.clear()
-        weights = {piece.product: self.weights(piece) for piece in model.pieces[1:]}
-        return Found(weights, model.residuals[:, 0] * model.spread)
+        weights = {term.product: self.weights(term) for term in model.terms[1:]}
+        return SearchResult(weights, model.residuals[:, 0] * model.spread)
 
 
-def search(scales: Sequence[Scale], target: Floats, weights: Floats, limits: Limits) -> Found:
-    """The products of these scales' factors that explain `target`. Residuals are times the weights' roots."""
+def search(
+    encodings: Sequence[Encoding], target: Floats, weights: Floats, limits: SearchLimits
+) -> SearchResult:
+    """The products of these encodings' parts that explain `target`. Residuals are times the weights' roots."""
     roots = np.sqrt(weights / weights.mean())
     centred = (target - np.average(target, weights=weights)) * roots
-    if np.ptp(target) == 0 or not scales:
-        return Found({}, centred)
+    if np.ptp(target) == 0 or not encodings:
+        return SearchResult({}, centred)
     root = Design.of(np.zeros((1, len(target)), int), roots[None])
-    found = _Search(scales, root, centred / np.std(centred), limits).run()
-    return Found(found.weights, found.residuals * np.std(centred))
+    found = _Search(encodings, root, centred / np.std(centred), limits).run()
+    return SearchResult(found.weights, found.residuals * np.std(centred))

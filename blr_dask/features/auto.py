@@ -32,9 +32,9 @@ class Auto(Term):
     def needs_survey(self) -> bool:
         return True
 
-    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
+    def expanded(self, variables: Mapping[str, tuple[str, ...]]) -> Self:
         def flat(names: Iterable[str]) -> tuple[str, ...]:
-            return tuple(dict.fromkeys(each for name in names for each in groups.get(name, (name,))))
+            return tuple(dict.fromkeys(each for name in names for each in variables.get(name, (name,))))
 
         columns = flat(self.columns) if self.columns else None
         return self.model_copy(update={"columns": columns, "exclude": flat(self.exclude)})

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.basis import Basis, Value
-from blr_dask.features.missing import OrMissing, Typical
+from blr_dask.features.missing import TypicalValues, WithMissingIndicators
 from blr_dask.spec import SomeNames, Spec, as_sequence
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
@@ -91,12 +91,12 @@ class Survey:
         inner = np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES).tolist() if len(values) else []
         return [low, *inner, high]
 
-    def typical(self, column: str) -> Typical:
+    def typical(self, column: str) -> TypicalValues:
         """The middle, and the values in the range that lie a standard deviation to either side."""
         (low, high), middle = self.range(column), self.middle(column)
         with np.errstate(over="ignore", invalid="ignore"):
             spread = self.spread(column, "") if low < high else 0.0
-        return Typical(middle, max(low, middle - spread), min(high, middle + spread))
+        return TypicalValues(middle, max(low, middle - spread), min(high, middle + spread))
 
 
 class Term(Spec):
@@ -132,7 +132,7 @@ class Term(Spec):
         """The user's code that it runs, as callables or import names."""
         return ()
 
-    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
+    def expanded(self, variables: Mapping[str, tuple[str, ...]]) -> Self:
         """With each (row, column) variable replaced by its columns."""
         return self
 
@@ -180,8 +180,8 @@ class ColumnTerm(Term):
     def numbers(self) -> tuple[str, ...]:
         return self.columns
 
-    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
-        columns = tuple(each for name in self.columns for each in groups.get(name, (name,)))
+    def expanded(self, variables: Mapping[str, tuple[str, ...]]) -> Self:
+        columns = tuple(each for name in self.columns for each in variables.get(name, (name,)))
         return self.model_copy(update={"columns": columns})
 
     def check_kinds(self, kinds: Mapping[str, str]) -> None:
@@ -222,9 +222,9 @@ class ColumnTerm(Term):
         bases = self.plain_bases(state, shifted)
         if keeps_missing:
             typical = {
-                name: Typical(*each) for name, each in zip(self.numbers, state["typical"], strict=True)
+                name: TypicalValues(*each) for name, each in zip(self.numbers, state["typical"], strict=True)
             }
-            bases = [OrMissing(basis, typical, state["missing"]) for basis in bases]
+            bases = [WithMissingIndicators(basis, typical, state["missing"]) for basis in bases]
         keys = {key: value for key, value in self.written().items() if key != "columns"}
         shape = repr([(key, np.asarray(value).tolist()) for key, value in keys.items()])
         for basis in bases:

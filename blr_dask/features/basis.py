@@ -1,4 +1,4 @@
-"""A run of features that is filled as one. Terms make bases, and a feature map sets them side by side."""
+"""A set of basis functions that are evaluated together. Terms make bases, and a feature map sets them side by side."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,16 +33,20 @@ class Unseen:
 
 
 @dataclass(frozen=True)
-class Company:
-    """The `keys` of a map's bases, and of the curves in it that are `outdone` by a finer one of their family."""
+class OtherBases:
+    """What a basis must know of the others in its map, to avoid repeating their variance components.
+
+    `keys` are those of all the bases, and `superseded` those of the splines that have a finer one of the same curve.
+    """
 
     keys: frozenset[Hashable] = frozenset()
-    outdone: frozenset[Hashable] = frozenset()
+    superseded: frozenset[Hashable] = frozenset()
 
 
 class Basis:
-    """`size` features of some columns. A sparse one has `slots` non-zeros in each row; a dense one has 0.
+    """A set of `size` basis functions of some columns.
 
+    A sparse one has `slots` non-zeros in each row, and a dense one has 0 slots.
     `unbounded` features grow with the data's units. `amplification` is how far their offset from zero
     magnifies rounding in ΦᵀΦ when no shift removes it.
     """
@@ -50,9 +54,7 @@ class Basis:
     label: str
     size: int
     key: Hashable = None  # in one map, bases with the same key have the same features
-    family: Hashable = (
-        None  # of curves that differ only in how many knots they have; their first component bends
-    )
+    curve_key: Hashable = None  # equal for cubic splines that differ only in how many knots they have
     numbers: tuple[str, ...] = ()
     levels: Mapping[str, Sequence[str]] = MappingProxyType({})  # each categorical column's labels
     periods: Mapping[str, float] = MappingProxyType({})  # of the numbers in which it repeats
@@ -105,10 +107,10 @@ class Basis:
         """The evidence prior's components over its margins and itself. A product's part may have no `scales`."""
         return [VarianceComponent(self.label, sparse.eye_array(self.size, format="csc"))]
 
-    def own_components(self, scales: Scales, company: Company) -> list[VarianceComponent]:
+    def own_components(self, scales: Scales, others: OtherBases) -> list[VarianceComponent]:
         """Its components, less those that other bases take over."""
         components = self.components(scales)
-        return components[1:] if self.key in company.outdone else components
+        return components[1:] if self.key in others.superseded else components
 
     def shift(self, sign: int) -> sparse.csc_array:
         """The user's features as sums of the shifted ones, or with sign −1 the reverse.

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.features.basis import Basis, Entries, Index, Labels, Unseen, Value
-from blr_dask.features.outer import Outer
+from blr_dask.features.tensor_product import TensorProduct
 
 _LARGEST_TABLE = 2**20  # past this many possible cells, a search takes the place of a table
 
@@ -16,7 +16,7 @@ _LARGEST_TABLE = 2**20  # past this many possible cells, a search takes the plac
 class SeenCells(Basis):
     """The features of `whole` that have these `cells` for labels. `name` is its key in a survey's cells."""
 
-    def __init__(self, name: str, whole: Outer, cells: Labels) -> None:
+    def __init__(self, name: str, whole: TensorProduct, cells: Labels) -> None:
         self.name = name
         self.whole = whole
         self.cells = cells
@@ -99,7 +99,7 @@ class SeenCells(Basis):
             yield Unseen(rows[lot], sparse.csr_array(entries, (len(lot), self.size)), codes[lot])
 
 
-def cells_with_rows(whole: Outer, encoded: Block) -> frozenset[tuple[Value, ...]]:
+def cells_with_rows(whole: TensorProduct, encoded: Block) -> frozenset[tuple[Value, ...]]:
     """The labels of the product's features that are not zero in all of these rows."""
     found = [np.empty(0, int)]
     step = max(2**18 // whole.slots, 1)

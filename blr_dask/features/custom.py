@@ -82,7 +82,7 @@ def _applied(function: str | Function, points: Floats, size: int | None) -> Floa
     return features
 
 
-class Mapped(Basis):
+class CustomBasis(Basis):
     """What the user's function makes of some columns."""
 
     unbounded = True
@@ -133,7 +133,7 @@ class Custom(ColumnTerm):
         return [super().identity(state), source_digest(self.function)]
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Mapped(self.columns, self.function, state["size"])]
+        return [CustomBasis(self.columns, self.function, state["size"])]
 
 
 def module_digest(function: str | Function) -> str | None:

@@ -15,7 +15,7 @@ from blr_dask.features.basis import Basis, Index
 from blr_dask.spec import Array, Positive
 
 
-class Bumps(Basis):
+class GaussianBasis(Basis):
     """A bump at each of the `centres` (size, columns)."""
 
     is_smoother = True
@@ -33,7 +33,7 @@ class Bumps(Basis):
         fill_bumps(stacked(block, self.numbers), self.centres, self.scales, value)
 
 
-class Placed(ColumnTerm):
+class CentredTerm(ColumnTerm):
     """A term whose features sit at `centers`, or at `size` places that the data suggests."""
 
     centers: Array | None = None
@@ -64,7 +64,7 @@ def evenly(low: float, high: float, count: int) -> Floats:
     return np.linspace(low, high, count) if count > 1 else np.array([(low + high) / 2])
 
 
-class Gaussian(Placed):
+class Gaussian(CentredTerm):
     """One bump per centre, over the columns jointly. A width left out follows each column's spread."""
 
     kind: Literal["gaussian"] = "gaussian"
@@ -101,4 +101,4 @@ class Gaussian(Placed):
         return centres * spreads + lows
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Bumps(self.columns, state["centres"], state["widths"])]
+        return [GaussianBasis(self.columns, state["centres"], state["widths"])]

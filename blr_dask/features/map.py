@@ -12,12 +12,12 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Flags, Integers
 from blr_dask.features.base import Cells, State, Survey, Term
-from blr_dask.features.basis import Basis, Company, Labels
+from blr_dask.features.basis import Basis, Labels, OtherBases
 from blr_dask.features.categorical import Indicators
 from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
 from blr_dask.features.drift import DriftMap
-from blr_dask.features.overlap import implied_bases, outdone_curves
+from blr_dask.features.overlap import implied_bases, superseded_curves
 from blr_dask.solvers.structure import FeatureStructure, Scales, VarianceComponent
 
 # For each basis that has some of the features: its position, and theirs.
@@ -208,12 +208,10 @@ class FeatureMap:
     def _components(self, scales: Scales) -> list[VarianceComponent]:
         first = int(self.intercept)
         components = []
-        company = Company(frozenset(self._positions), outdone_curves(self.bases))
+        others = OtherBases(frozenset(self._positions), superseded_curves(self.bases))
         for position, basis in enumerate(self.bases[first:], first):
             reach = self._reach(position) - first
-            for component in basis.own_components(
-                Scales(scales.means[reach], scales.spreads[reach]), company
-            ):
+            for component in basis.own_components(Scales(scales.means[reach], scales.spreads[reach]), others):
                 if not (component.is_constant and self.intercept):
                     components.append(
                         replace(component, factor=_with_rows_at(component.factor, reach, self.size - first))

@@ -12,7 +12,7 @@ from blr_dask.features.basis import Basis, Entries, Index, Labels
 from blr_dask.solvers.structure import Scales, VarianceComponent
 
 
-class Typical(NamedTuple):
+class TypicalValues(NamedTuple):
     """An ordinary value of a column, and two that show how far it usually strays."""
 
     middle: float
@@ -20,14 +20,14 @@ class Typical(NamedTuple):
     high: float
 
 
-class OrMissing(Basis):
+class WithMissingIndicators(Basis):
     """A basis, and then an indicator for each of its inputs that was `missing` in some training row.
 
     A missing input counts as its middle value, so nothing depends on the input's origin. In a sparse basis
     the indicator takes the place of the other features, as one more level would.
     """
 
-    def __init__(self, plain: Basis, typical: Mapping[str, Typical], missing: Collection[str]) -> None:
+    def __init__(self, plain: Basis, typical: Mapping[str, TypicalValues], missing: Collection[str]) -> None:
         self.plain = plain
         self.typical = {name: typical[name] for name in plain.numbers}
         self.missing = [name for name in plain.numbers if name in missing]
@@ -42,7 +42,7 @@ class OrMissing(Basis):
         self.is_local = plain.is_local
         self.is_shifted = plain.is_shifted
         self.is_smoother = plain.is_smoother
-        self.family = plain.family
+        self.curve_key = plain.curve_key
         self.timezone = plain.timezone
 
     @property

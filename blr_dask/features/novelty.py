@@ -14,7 +14,7 @@ from blr_dask.features.map import FeatureMap
 
 @dataclass(frozen=True)
 class Novelty:
-    """Distinct `rows` that need new weights, and their `features` (rows, shrunk weights).
+    """Weights that the fit never met: the distinct `rows` that need them, and their `features` (rows, shrunk weights).
 
     Known weights stand in for the new ones: before the data, every level has the same prior. Rows share their
     new weights if they agree in the levels of `columns`, and in their `cells`. Novelties are independent.

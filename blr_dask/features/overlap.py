@@ -8,17 +8,17 @@ an input bends for all rows alike, and a product holds only what differs between
 from collections.abc import Hashable, Sequence
 
 from blr_dask.features.basis import Basis
-from blr_dask.features.outer import product_of
+from blr_dask.features.tensor_product import product_of
 
 
-def outdone_curves(bases: Sequence[Basis]) -> frozenset[Hashable]:
-    """The keys of the curves, alone or in products, that a basis of their own family has more features than."""
+def superseded_curves(bases: Sequence[Basis]) -> frozenset[Hashable]:
+    """The keys of the curves, alone or in products, that another spline of the same curve has more knots than."""
     finest: dict[Hashable, int] = {}
     for basis in bases:
-        if basis.family:
-            finest[basis.family] = max(basis.size, finest.get(basis.family, 0))
+        if basis.curve_key:
+            finest[basis.curve_key] = max(basis.size, finest.get(basis.curve_key, 0))
     parts = (part for basis in bases for part in basis.parts)
-    return frozenset(part.key for part in parts if part.size < finest.get(part.family, 0))
+    return frozenset(part.key for part in parts if part.size < finest.get(part.curve_key, 0))
 
 
 def implied_bases(written: Sequence[Basis], origin_free: bool) -> list[tuple[int, Basis]]:
@@ -44,6 +44,6 @@ def _shared_curve(basis: Basis, written: Sequence[Basis]) -> Basis | None:
     keys = {part.key for part in curve}
     others = (part for each in written for part in each.parts if part.key not in keys)
     rivals = [part for part in others if part.is_smoother and set(part.numbers) & set(basis.numbers)]
-    if not rivals or (len(curve) == 1 and keys <= outdone_curves(written)):
+    if not rivals or (len(curve) == 1 and keys <= superseded_curves(written)):
         return None
     return product_of(curve)

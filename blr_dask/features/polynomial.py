@@ -89,14 +89,14 @@ def _matrix(columns: Sequence[dict[int, float]], first: int, stop: int) -> spars
     )
 
 
-class _Centred(ColumnTerm):
+class _MonomialTerm(ColumnTerm):
     def placed(self, survey: Survey) -> State:
         centres = [survey.middle(name) for name in self.columns]
         widths = [np.ptp(survey.range(name)) / 2 or np.inf for name in self.columns]
         return {"centres": centres, "offsets": np.maximum(np.abs(centres) / widths, 1.0).tolist()}
 
 
-class Linear(_Centred):
+class Linear(_MonomialTerm):
     """The columns as they are."""
 
     kind: Literal["linear"] = "linear"
@@ -108,7 +108,7 @@ class Linear(_Centred):
         ]
 
 
-class Polynomial(_Centred):
+class Polynomial(_MonomialTerm):
     """Every monomial of the columns, of total degree 1 to `degree`."""
 
     kind: Literal["polynomial"] = "polynomial"

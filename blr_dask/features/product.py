@@ -15,9 +15,9 @@ from blr_dask.features.basis import Basis
 from blr_dask.features.categorical import Categorical, Indicators
 from blr_dask.features.cells import SeenCells, cells_with_rows
 from blr_dask.features.drift import Drift
-from blr_dask.features.outer import Outer
 from blr_dask.features.registry import AnyTerm
 from blr_dask.features.spline import Spline
+from blr_dask.features.tensor_product import TensorProduct
 
 _MOST_PARTS = 8
 
@@ -73,8 +73,8 @@ class Product(Term):
     def functions(self) -> tuple[Any, ...]:
         return tuple(function for term in self.of for function in term.functions)
 
-    def expanded(self, groups: Mapping[str, tuple[str, ...]]) -> Self:
-        return self.model_copy(update={"of": tuple(term.expanded(groups) for term in self.of)})
+    def expanded(self, variables: Mapping[str, tuple[str, ...]]) -> Self:
+        return self.model_copy(update={"of": tuple(term.expanded(variables) for term in self.of)})
 
     def check_kinds(self, kinds: Mapping[str, str]) -> None:
         for term in self.of:
@@ -105,13 +105,15 @@ class Product(Term):
         parts = [term.identity(each) for term, each in zip(self.of, state["of"], strict=True)]
         return [*parts, "origin free"] if state.get("origin_free") else parts
 
-    def _products(self, states: list[State], shifted: bool, keeps_missing: bool) -> list[Outer]:
+    def _products(self, states: list[State], shifted: bool, keeps_missing: bool) -> list[TensorProduct]:
         choices = (
             term.bases(each, shifted, keeps_missing) for term, each in zip(self.of, states, strict=True)
         )
-        return [Outer([part for basis in choice for part in basis.parts]) for choice in product(*choices)]
+        return [
+            TensorProduct([part for basis in choice for part in basis.parts]) for choice in product(*choices)
+        ]
 
-    def _wholes(self, state: State, keeps_missing: bool) -> dict[str, Outer]:
+    def _wholes(self, state: State, keeps_missing: bool) -> dict[str, TensorProduct]:
         """The products to take cells from, by their names in a survey. Any number may be missing in them."""
         pairs = zip(self.of, state["of"], strict=True)
         states = [{**each, "missing": term.numbers} if term.numbers else each for term, each in pairs]

@@ -11,7 +11,7 @@ from blr_dask.features.basis import Basis, Index
 from blr_dask.spec import Positive
 
 
-class Waves(Basis):
+class RandomFourierBasis(Basis):
     """A cosine for each of the `frequencies` (size, columns)."""
 
     is_smoother = True
@@ -52,4 +52,4 @@ class RandomFourier(ColumnTerm):
         return {"frequencies": frequencies, "phases": phases}
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Waves(self.columns, state["frequencies"], state["phases"])]
+        return [RandomFourierBasis(self.columns, state["frequencies"], state["phases"])]

@@ -9,10 +9,10 @@ from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.base import State, Survey
 from blr_dask.features.basis import Basis, Index
-from blr_dask.features.gaussian import Placed, evenly, spacing
+from blr_dask.features.gaussian import CentredTerm, evenly, spacing
 
 
-class Steps(Basis):
+class SigmoidBasis(Basis):
     """A step at each of the `centres`."""
 
     is_smoother = True
@@ -29,7 +29,7 @@ class Steps(Basis):
         expit(np.divide(value, self.width, out=value), out=value)
 
 
-class Sigmoid(Placed):
+class Sigmoid(CentredTerm):
     """One step per centre and column. A width left out is half the distance between centres."""
 
     kind: Literal["sigmoid"] = "sigmoid"
@@ -54,4 +54,6 @@ class Sigmoid(Placed):
         return {"centres": np.array(centres), "widths": widths}
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        return [Steps(*each) for each in zip(self.columns, state["centres"], state["widths"], strict=True)]
+        return [
+            SigmoidBasis(*each) for each in zip(self.columns, state["centres"], state["widths"], strict=True)
+        ]

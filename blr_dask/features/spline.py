@@ -18,8 +18,11 @@ _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the cu
 
 
 @dataclass(frozen=True)
-class Ruler:
-    """What a spline's knots are even on: the column from `low` to `high`, a cycle of it, or its `ranks`."""
+class KnotScale:
+    """The scale on which a spline's knots are evenly spaced.
+
+    It is the column from `low` to `high`, a cycle of it, or its `ranks`.
+    """
 
     low: float
     high: float
@@ -48,49 +51,49 @@ class Ruler:
 
 
 class BSplines(Basis):
-    """`size` B-splines of one `degree` along a ruler."""
+    """`size` B-splines of one `degree` along a scale."""
 
     sums_to_one = True
 
-    def __init__(self, column: str, size: int, degree: int, ruler: Ruler) -> None:
+    def __init__(self, column: str, size: int, degree: int, knot_scale: KnotScale) -> None:
         # A column often has several local splines, from coarse to fine.
         self.label = f"spline({column})" if degree == 3 else f"spline({column},{size})"
         self.numbers = (column,)
         self.size = size
-        self.ruler = ruler
+        self.knot_scale = knot_scale
         self.slots = degree + 1
         self.is_local = degree < 3
         self.is_smoother = degree == 3
         if self.is_smoother:
-            self.family = (
+            self.curve_key = (
                 column,
-                ruler.low,
-                ruler.high,
-                ruler.is_cyclic,
-                ruler.timezone,
-                ruler.ranks is None,
+                knot_scale.low,
+                knot_scale.high,
+                knot_scale.is_cyclic,
+                knot_scale.timezone,
+                knot_scale.ranks is None,
             )
-        self.periods = {column: ruler.length} if ruler.is_cyclic else {}
-        self.timezone = ruler.timezone
+        self.periods = {column: knot_scale.length} if knot_scale.is_cyclic else {}
+        self.timezone = knot_scale.timezone
 
     @property
     def extrapolated(self) -> tuple[str, ...]:
-        return () if self.is_local or self.ruler.ranks is not None else super().extrapolated
+        return () if self.is_local or self.knot_scale.ranks is not None else super().extrapolated
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         from blr_dask.features.spline_loop import fill_cubics, fill_hats, fill_steps
 
-        ruler = self.ruler
+        knot_scale = self.knot_scale
         loop = {1: fill_steps, 2: fill_hats, 4: fill_cubics}[self.slots]
-        distances = ruler.distances(block.numbers[self.numbers[0]])
-        loop(distances, ruler.length, self.size, ruler.is_cyclic, value, index)
+        distances = knot_scale.distances(block.numbers[self.numbers[0]])
+        loop(distances, knot_scale.length, self.size, knot_scale.is_cyclic, value, index)
 
     def components(self, scales: Scales | None) -> list[VarianceComponent]:
         """For cubics, independent second differences, and apart from them the functions that have none."""
         if self.is_local:
             return super().components(scales)
         identity = np.eye(self.size)
-        is_cyclic = self.ruler.is_cyclic
+        is_cyclic = self.knot_scale.is_cyclic
         differences = np.diff(np.vstack([identity, identity[:2]]) if is_cyclic else identity, 2, axis=0)
         _, values, vectors = np.linalg.svd(differences)
         rank = self.size - (1 if is_cyclic else 2)
@@ -106,16 +109,16 @@ class BSplines(Basis):
 
 
 class Line(Basis):
-    """One feature that rises along a ruler, is zero at the share `centre` of it, and is flat beyond its ends."""
+    """One feature that rises along a scale, is zero at the share `centre` of it, and is flat beyond its ends."""
 
     size = 1
     slots = 1
     is_local = True
 
-    def __init__(self, column: str, ruler: Ruler, centre: float) -> None:
+    def __init__(self, column: str, knot_scale: KnotScale, centre: float) -> None:
         self.label = f"spline({column},1)"
         self.numbers = (column,)
-        self.ruler = ruler
+        self.knot_scale = knot_scale
         self.centre = centre
 
     @property
@@ -123,7 +126,7 @@ class Line(Basis):
         return ()
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
-        shares = self.ruler.shares(block.numbers[self.numbers[0]])
+        shares = self.knot_scale.shares(block.numbers[self.numbers[0]])
         np.divide(shares - self.centre, max(self.centre, 1 - self.centre), out=value[0])
         index[0] = 0
 
@@ -183,23 +186,23 @@ class Spline(ColumnTerm):
             pairs = zip(self.columns, ranges, strict=True)
             state["ranks"] = [rank_map(survey.values(name), *ends, self.size) for name, ends in pairs]
         if self.size == 1:
-            rulers = zip(self.columns, self._rulers(state), strict=True)
-            shares = [ruler.shares(survey.values(name)) for name, ruler in rulers]
+            knot_scales = zip(self.columns, self._knot_scales(state), strict=True)
+            shares = [knot_scale.shares(survey.values(name)) for name, knot_scale in knot_scales]
             state["centres"] = [float(each.mean()) if len(each) else 0.5 for each in shares]
         return state
 
-    def _rulers(self, state: State) -> list[Ruler]:
+    def _knot_scales(self, state: State) -> list[KnotScale]:
         ranks = state.get("ranks") or [None] * len(self.columns)
         return [
-            Ruler(low, high, is_cyclic=self.period is not None, timezone=self.timezone, ranks=each)
+            KnotScale(low, high, is_cyclic=self.period is not None, timezone=self.timezone, ranks=each)
             for (low, high), each in zip(state["ranges"], ranks, strict=True)
         ]
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
-        rulers = self._rulers(state)
+        knot_scales = self._knot_scales(state)
         if self.size == 1:
-            return [Line(*each) for each in zip(self.columns, rulers, state["centres"], strict=True)]
+            return [Line(*each) for each in zip(self.columns, knot_scales, state["centres"], strict=True)]
         return [
             BSplines(name, self.size, self.degree, each)
-            for name, each in zip(self.columns, rulers, strict=True)
+            for name, each in zip(self.columns, knot_scales, strict=True)
         ]

@@ -13,14 +13,16 @@ def survey_warnings(terms: Sequence[Term], states: Sequence[State], survey: Surv
     bases = (basis for term, state in zip(terms, states, strict=True) for basis in term.bases(state, False))
     warnings = {}
     for spline in (part for basis in bases for part in basis.parts if isinstance(part, BSplines)):
-        (column,), ruler, pieces = spline.numbers, spline.ruler, spline.size - spline.slots + 1
+        (column,) = spline.numbers
+        scale = spline.knot_scale
+        pieces = spline.size - spline.slots + 1
         values = survey.values(column)
-        if ruler.is_cyclic or ruler.ranks is not None or spline.is_local or pieces < 2 or not len(values):
+        if scale.is_cyclic or scale.ranks is not None or spline.is_local or pieces < 2 or not len(values):
             continue
-        share = _crowded_share(values, ruler.low, ruler.high, pieces)
+        share = _crowded_share(values, scale.low, scale.high, pieces)
         if share > (0.6 if pieces > 5 else 0.95):  # of a few intervals, one holds most of any bell
             warnings[column] = (
-                f"The spline of {column!r} has even knots from {ruler.low:g} to {ruler.high:g}, and {share:.0%} "
+                f"The spline of {column!r} has even knots from {scale.low:g} to {scale.high:g}, and {share:.0%} "
                 "of the rows lie between two of them, where it can hardly bend. Set `knots: quantile` on it, "
                 "or remove the outliers."
             )

@@ -10,7 +10,7 @@ from blr_dask.arrays.block import Floats, Integers
 from blr_dask.features.drift import DriftLevel
 from blr_dask.features.map import distinct
 from blr_dask.fitted import Fitted
-from blr_dask.model.grids import Axis
+from blr_dask.model.grids import EffectAxis
 from blr_dask.solvers.drift.posterior import RowSums
 from blr_dask.solvers.posterior import Posterior
 
@@ -52,7 +52,7 @@ def _dataset(fitted: Fitted, place: int, level: DriftLevel, most_series: int | N
     if level.term.by:
         names = np.array([", ".join(each) for each in zip(*level.series, strict=True)], object)
         coordinates[series] = xr.Variable(series, names[chosen])
-    axis = Axis(column, level.grid.middles(periods), is_date=column in fitted.dates)
+    axis = EffectAxis(column, level.grid.middles(periods), is_date=column in fitted.dates)
     coordinates[time] = axis.coordinate(time)
     shape = [each.size for each in coordinates.values()]
     variables = {

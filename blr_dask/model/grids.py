@@ -8,8 +8,8 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.arrays.block import Block, Floats, Levels
-from blr_dask.features.outer import common_periods
-from blr_dask.features.readings import Reading, views_of
+from blr_dask.features.decomposition import Effect, views_of
+from blr_dask.features.tensor_product import common_periods
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.term_effects import Moments
 from blr_dask.times import local
@@ -22,9 +22,11 @@ _MOST_POINTS = 50_000  # for curves per level, until each is down to the fewest 
 
 
 @dataclass(frozen=True)
-class Axis:
-    """An input's `points`: numbers, or codes of its `labels`, with −1 for missing. One that is `held` is no
-    dimension. `rows` is the share of the training rows at each point, where that is wanted and known. With a
+class EffectAxis:
+    """One input of an effect's grid, with its `points`: numbers, or codes of its `labels`, with −1 for missing.
+
+    An axis that is `held` has one point, and is no dimension.
+    `rows` is the share of the training rows at each point, where that is wanted and known. With a
     `timezone`, the points are what its clock shows.
     """
 
@@ -37,7 +39,7 @@ class Axis:
     held: bool = False
     rows: Floats | None = None
 
-    def fixed(self) -> "Axis":
+    def fixed(self) -> "EffectAxis":
         """At a typical row; or else at the middle of the range, or at the first level."""
         if self.rows is None:
             place = len(self.points) // 2 if self.labels is None else 0
@@ -59,47 +61,49 @@ class Axis:
         return variable[0] if self.held else variable
 
 
-def _level_axes(reading: Reading) -> list[Axis]:
-    basis = reading.bases[0]
+def _level_axes(effect: Effect) -> list[EffectAxis]:
+    basis = effect.bases[0]
     return [
-        Axis(name, np.array([*range(len(labels)), *([-1] if name in basis.missing else [])]), tuple(labels))
+        EffectAxis(
+            name, np.array([*range(len(labels)), *([-1] if name in basis.missing else [])]), tuple(labels)
+        )
         for name, labels in basis.levels.items()
     ]
 
 
-def _point_count(reading: Reading, levels: Sequence[Axis], numbers: int) -> int:
+def _point_count(effect: Effect, levels: Sequence[EffectAxis], numbers: int) -> int:
     if numbers > 1 or len(levels) > 1:
         return _SURFACE_POINTS
     curves = prod(len(each.points) for each in levels)
-    size = max(basis.size for basis in reading.bases)
+    size = max(basis.size for basis in effect.bases)
     wanted = np.clip(8 * size // curves + 1, _CURVE_POINTS, _MOST_CURVE_POINTS)
     return max(min(wanted, _MOST_POINTS // curves), _FEWEST_POINTS)
 
 
-def _number_axis(fitted: Fitted, column: str, period: float | None, count: int) -> Axis:
+def _number_axis(fitted: Fitted, column: str, period: float | None, count: int) -> EffectAxis:
     # An update may have left a column without a value.
     low, high = fitted.counts.ranges.get(column) or fitted.placement.ranges[column]
     # A grid over many cycles would alias them into a wave that is not there.
     period = period if period and high - low > period else None
     points = np.unique(np.linspace(low, low + period if period else high, count))
-    return Axis(column, points, is_date=column in fitted.dates, period=period)
+    return EffectAxis(column, points, is_date=column in fitted.dates, period=period)
 
 
-def even_axes(fitted: Fitted, reading: Reading) -> list[Axis]:
+def even_axes(fitted: Fitted, effect: Effect) -> list[EffectAxis]:
     """An axis for each input, levels first, with evenly spaced points."""
-    basis = reading.bases[0]
-    levels = _level_axes(reading)
-    count = _point_count(reading, levels, len(basis.numbers))
+    basis = effect.bases[0]
+    levels = _level_axes(effect)
+    count = _point_count(effect, levels, len(basis.numbers))
     periods = common_periods(basis.parts)
     return levels + [_number_axis(fitted, name, periods.get(name), count) for name in basis.numbers]
 
 
-def plot_axes(fitted: Fitted, reading: Reading, moments: Moments) -> list[Axis]:
+def plot_axes(fitted: Fitted, effect: Effect, moments: Moments) -> list[EffectAxis]:
     """An axis for each input and each of its cycles, with more points where the rows lie, and their shares."""
-    levels = _level_axes(reading)
-    parts = reading.bases[0].parts
+    levels = _level_axes(effect)
+    parts = effect.bases[0].parts
     clocks = {(name, part.periods.get(name)): part.timezone for part in parts for name in part.numbers}
-    count = _point_count(reading, levels, len(clocks))
+    count = _point_count(effect, levels, len(clocks))
     numbers = {}
     for (name, period), timezone in clocks.items():
         axis = _number_axis(fitted, name, period, count)
@@ -124,7 +128,7 @@ def _quantiles(fitted: Fitted, column: str) -> Floats | None:
     return None
 
 
-def _row_shares(fitted: Fitted, axis: Axis, moments: Moments) -> Floats | None:
+def _row_shares(fitted: Fitted, axis: EffectAxis, moments: Moments) -> Floats | None:
     """From the quantiles, or else from the means of the finest levels or splines of this input alone."""
     if len(axis.points) == 1:
         return np.ones(1)
@@ -151,7 +155,7 @@ def _row_shares(fitted: Fitted, axis: Axis, moments: Moments) -> Floats | None:
     return shares / (shares.sum() or 1.0)
 
 
-def grids(axes: Sequence[Axis]) -> Iterator[tuple[Axis | None, list[Axis]]]:
+def grids(axes: Sequence[EffectAxis]) -> Iterator[tuple[EffectAxis | None, list[EffectAxis]]]:
     """The whole grid of one axis or two; for more, each axis with the grid in which only it varies."""
     if len(axes) <= 2:
         yield None, list(axes)
@@ -161,7 +165,7 @@ def grids(axes: Sequence[Axis]) -> Iterator[tuple[Axis | None, list[Axis]]]:
         yield axis, [*fixed[:place], axis, *fixed[place + 1 :]]
 
 
-def grid_block(axes: Sequence[Axis]) -> Block:
+def grid_block(axes: Sequence[EffectAxis]) -> Block:
     """A row for each point of the grid. Where a column has several axes, each cycle nudges it to its phase."""
     shape = [len(each.points) for each in axes]
     numbers: dict[str, Floats] = {}

@@ -6,8 +6,10 @@ fit keeps it, so a row that is dropped leaves a gap.
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Block, Flags, Floats, Integers, Levels
@@ -161,10 +163,9 @@ class SeriesTracker:
         folds = block.folds
         self._firsts[series[waiting]] = packed(tile[waiting], None if folds is None else folds[waiting])
         runs = np.flatnonzero(np.diff(series, prepend=-1, append=-1))
+        arrays: list[NDArray[Any]] = [tile.dense, tile.value, tile.index]
         found = []
-        for values, lasts in zip(
-            (tile.dense, tile.value, tile.index), packed_parts(self._lasts, tile), strict=False
-        ):
+        for values, lasts in zip(arrays, packed_parts(self._lasts, tile), strict=False):
             found.append(np.empty((2, len(values), tile.rows - len(waiting)), values.dtype))
             _exchange_columns(series, runs, waits, values, lasts, found[-1])
         dense, value, index = found

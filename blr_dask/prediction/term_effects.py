@@ -5,8 +5,8 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.features.basis import as_matrix
+from blr_dask.features.decomposition import by_term, by_view, decomposed
 from blr_dask.features.novelty import novelties
-from blr_dask.features.readings import by_term, by_view, shares
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.fitted import Fitted
 from blr_dask.statistics.statistic import Statistic
@@ -59,9 +59,9 @@ class TermEffects:
         levels = features.drift.labels if features.drift else []
         self.names = ("intercept", *terms, *levels) if features.intercept else (*terms, *levels)
         self.owners = np.zeros(features.size, int)  # each feature's place in `names`
-        for place, readings in enumerate(terms.values(), features.intercept):
-            for reading in readings:
-                self.owners[reading.columns] = place
+        for place, effects in enumerate(terms.values(), features.intercept):
+            for effect in effects:
+                self.owners[effect.columns] = place
         self.weights = [
             self._split(posterior.mean, row_moments(fitted, target))
             for target, posterior in enumerate(fitted.posteriors)
@@ -72,9 +72,9 @@ class TermEffects:
 
     def _split(self, mean: Floats, moments: Moments) -> sparse.csr_array:
         weights = sparse.csr_array(shape := (self.features.size, len(self.names)))
-        for share in shares(by_view(self.features), mean[:, None], moments.gram, moments.rows):
-            places = (share.columns, np.full(len(share.columns), self.owners[share.columns[0]]))
-            weights += sparse.csr_array((share.weights[:, 0], places), shape)
+        for part in decomposed(by_view(self.features), mean[:, None], moments.gram, moments.rows):
+            places = (part.columns, np.full(len(part.columns), self.owners[part.columns[0]]))
+            weights += sparse.csr_array((part.weights[:, 0], places), shape)
         if not self.features.intercept:
             return weights
         constants = -(moments.means @ weights)

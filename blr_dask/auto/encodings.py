@@ -1,4 +1,4 @@
-"""The ways to read one column, each as a ladder of ordinary terms from coarse to fine."""
+"""The ways to encode one column as ordinary terms, each at resolutions from coarse to fine."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from blr_dask.features.base import Term
 from blr_dask.features.map import FeatureMap
 from blr_dask.times import local
 
-Reading = Literal["levels", "curve", "trend", "movements", "day", "week", "year"]
-Role = Literal["opener", "loner", "plain"]
+EncodingKind = Literal["levels", "curve", "trend", "movements", "day", "week", "year"]
+Role = Literal["starter", "alone", "plain"]
 _LINE = 1  # the size of a spline that is one centred line
 _HATS = (3, 5, 9, 17, 33, 65, 129, 257, 513)
 _MOST_VALUES = 600  # that may each have a weight
@@ -26,8 +26,8 @@ _YEARS = {"360_day": 360.0, "noleap": 365.0, "365_day": 365.0, "all_leap": 366.0
 _SECONDS_A_DAY = 86_400
 
 
-class Rung(NamedTuple):
-    """One term of a ladder. The search tries an `opener` in new products, and keeps a `loner` out of them."""
+class Resolution(NamedTuple):
+    """One term that encodes a column. The search tries a "starter" in new products, and none that stands "alone"."""
 
     term: Term
     size: int
@@ -39,65 +39,67 @@ class Rung(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scale:
-    """One reading of a column. `rows` holds that column of the sample."""
+class Encoding:
+    """One way to encode a column, such as its levels or its weekly cycle. `rows` holds that column of the sample."""
 
     column: str
-    reading: Reading
-    rungs: Sequence[Rung]
+    kind: EncodingKind
+    resolutions: Sequence[Resolution]
     rows: Block
 
     def design(self, step: int) -> Design:
-        """The features of one rung, as the fit will make them."""
-        features = FeatureMap.learned([self.rungs[step].term], self.rows, intercept=False, keeps_missing=True)
+        """The features of one resolution, as the fit will make them."""
+        features = FeatureMap.learned(
+            [self.resolutions[step].term], self.rows, intercept=False, keeps_missing=True
+        )
         return Design.of(*features.bases[0].entries(features.encoded(self.rows)))
 
 
-def _spline(column: str, size: int, role: Role = "plain", degree: Any = 1, **keys: Any) -> Rung:
-    return Rung(Spline(columns=(column,), size=size, degree=degree, **keys), size, role)
+def _spline(column: str, size: int, role: Role = "plain", degree: Any = 1, **keys: Any) -> Resolution:
+    return Resolution(Spline(columns=(column,), size=size, degree=degree, **keys), size, role)
 
 
-def scales_of(column: str, inputs: Inputs, sample: Block, timezone: str, growth: float) -> list[Scale]:
-    """The readings that the column's values can support. The table has `growth` times the sample's rows."""
+def encodings_of(column: str, inputs: Inputs, sample: Block, timezone: str, growth: float) -> list[Encoding]:
+    """The encodings that the column's values can support. The table has `growth` times the sample's rows."""
     kind = inputs.kinds[column]
     if kind == "text" or (column in sample.levels and is_code(column, sample.numbers[column])):
         levels = sample.levels[column]
         counts = np.bincount(levels.codes[levels.codes >= 0])
         size = np.count_nonzero(counts) + round(np.sum(counts == 1) * np.log(growth))
-        rung = Rung(Categorical(columns=(column,)), int(size), "opener")
-        return [Scale(column, "levels", [rung], Block(sample.rows, levels={column: levels}))]
+        resolution = Resolution(Categorical(columns=(column,)), int(size), "starter")
+        return [Encoding(column, "levels", [resolution], Block(sample.rows, levels={column: levels}))]
     values = sample.numbers[column]
     rows = Block(sample.rows, {column: values})
     present = np.sort(values[~np.isnan(values)])
     if kind == "date" and present[0] < present[-1]:
-        ladders = _calendar(column, present, timezone, inputs.calendars.get(column))
-        return [Scale(column, *ladder, rows) for ladder in ladders]
-    return [Scale(column, "curve", list(_curves(column, present)), rows)]
+        parts_by_encoding = _calendar(column, present, timezone, inputs.calendars.get(column))
+        return [Encoding(column, *ladder, rows) for ladder in parts_by_encoding]
+    return [Encoding(column, "curve", list(_curves(column, present)), rows)]
 
 
-def _curves(column: str, ordered: Floats) -> Iterator[Rung]:
+def _curves(column: str, ordered: Floats) -> Iterator[Resolution]:
     """Lines in the value, hats on the rank, and last a weight for each value."""
     distinct = len(np.unique(ordered))
     low = float(ordered[0])
     if distinct == 1:  # only its being missing can matter
-        yield _spline(column, 2, "opener", degree=0, range=(low, low + max(abs(low), 1.0)))
+        yield _spline(column, 2, "starter", degree=0, range=(low, low + max(abs(low), 1.0)))
         return
     if distinct > 2:
         yield from _lines(column, ordered)
-        yield _spline(column, _LINE, "opener", knots="quantile")
+        yield _spline(column, _LINE, "starter", knots="quantile")
     for size in _HATS:
         if size < min(distinct * (0.8 if distinct <= _MOST_VALUES else 1.0), len(ordered) / 4):
-            yield _spline(column, size, "opener" if size == 5 else "plain", knots="quantile")
+            yield _spline(column, size, "starter" if size == 5 else "plain", knots="quantile")
     if distinct <= min(_MOST_VALUES, max(len(ordered) / 4, 2)):
-        yield _spline(column, distinct, "opener" if distinct <= 7 else "plain", degree=0, knots="quantile")
+        yield _spline(column, distinct, "starter" if distinct <= 7 else "plain", degree=0, knots="quantile")
 
 
-def _lines(column: str, ordered: Floats) -> Iterator[Rung]:
+def _lines(column: str, ordered: Floats) -> Iterator[Resolution]:
     """A slope that rests on a few far rows is a risk, so products get one that stops short of them."""
     spared = min(_OUTLIERS, len(ordered) // 50)
     low, high = float(ordered[spared]), float(ordered[-1 - spared])
     if 0 < high - low < 0.8 * (ordered[-1] - ordered[0]):
-        yield _spline(column, _LINE, "loner")
+        yield _spline(column, _LINE, "alone")
         yield _spline(column, _LINE, range=(low, high))
     else:
         yield _spline(column, _LINE)
@@ -105,7 +107,7 @@ def _lines(column: str, ordered: Floats) -> Iterator[Rung]:
 
 def _calendar(
     column: str, ordered: Floats, timezone: str, calendar: str | None
-) -> Iterator[tuple[Reading, list[Rung]]]:
+) -> Iterator[tuple[EncodingKind, list[Resolution]]]:
     """A trend that is flat beyond the range, the cycles that the range repeats, and passing movements."""
     distinct = np.unique(ordered)
     span = distinct[-1] - distinct[0]
@@ -116,32 +118,34 @@ def _calendar(
     times_of_day = len(np.unique(np.round(clock * _SECONDS_A_DAY) % _SECONDS_A_DAY))
 
     sizes = [size for size in (_LINE, 3, 5, 9, 17) if size <= max(len(distinct), 2)]
-    yield "trend", [_spline(column, size, "opener" if size in (_LINE, 5) else "plain") for size in sizes]
+    yield "trend", [_spline(column, size, "starter" if size in (_LINE, 5) else "plain") for size in sizes]
     if span >= 2 and times_of_day > 1:
         cycle: dict[str, Any] = {"period": 1.0, "timezone": zone}
-        rungs = [_spline(column, size, "opener" if size == 6 else "plain", **cycle) for size in (3, 6, 12)]
-        rungs.append(_spline(column, 24, "opener", degree=0, **cycle))
+        resolutions = [
+            _spline(column, size, "starter" if size == 6 else "plain", **cycle) for size in (3, 6, 12)
+        ]
+        resolutions.append(_spline(column, 24, "starter", degree=0, **cycle))
         if times_of_day > 24:
-            rungs += [
+            resolutions += [
                 _spline(column, 24, **cycle),
                 *(_spline(column, size, degree=0, **cycle) for size in (48, 96)),
             ]
-        yield "day", rungs
+        yield "day", resolutions
     if span >= 14 and not calendar and len(np.unique(np.floor(clock) % 7)) > 1:
-        yield "week", [_spline(column, 7, "opener", degree=0, period=7.0, timezone=zone)]
+        yield "week", [_spline(column, 7, "starter", degree=0, period=7.0, timezone=zone)]
     if span >= 1.5 * year and len(distinct) > 2 * span / year:
         sizes = [
             size for size in (4, 6, 12, 24, 52, 122, 365) if size <= max(1.1 * len(distinct) * year / span, 4)
         ]
         yield (
             "year",
-            [_spline(column, size, "opener" if size == 4 else "plain", period=year) for size in sizes],
+            [_spline(column, size, "starter" if size == 4 else "plain", period=year) for size in sizes],
         )
-    if rungs := list(_movements(column, distinct, midnight=float(distinct[0] - clock[0]))):
-        yield "movements", rungs
+    if resolutions := list(_movements(column, distinct, midnight=float(distinct[0] - clock[0]))):
+        yield "movements", resolutions
 
 
-def _movements(column: str, distinct: Floats, midnight: float) -> Iterator[Rung]:
+def _movements(column: str, distinct: Floats, midnight: float) -> Iterator[Resolution]:
     """Fine splines with a spare weight past each end, so that the last day's luck is not carried forward."""
     first, last = float(distinct[0]), float(distinct[-1])
     days = floor(last - midnight) - floor(first - midnight) + 1

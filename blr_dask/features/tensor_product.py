@@ -1,4 +1,4 @@
-"""The basis of every product of some bases' features."""
+"""The row-wise tensor product of some bases."""
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
@@ -10,14 +10,14 @@ from scipy import sparse
 from scipy.linalg import helmert
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
-from blr_dask.features.basis import Basis, Company, Entries, Index, Labels
+from blr_dask.features.basis import Basis, Entries, Index, Labels, OtherBases
 from blr_dask.solvers.structure import Scales, VarianceComponent
 
 # More levels stay independent, and so sparse. The evidence then resists a huge curve that they share.
 _MOST_TIED_LEVELS = 200
 
 
-class Outer(Basis):
+class TensorProduct(Basis):
     """Each feature of the first part times each of the second, and so on. The last part varies fastest.
 
     With x shifted to x − c, the user's g·x is g·(x − c) + c·g. So g is a margin, which the map must hold.
@@ -122,9 +122,9 @@ class Outer(Basis):
         return means.sum(axis=tuple(axis for axis, k in enumerate(subset) if k != place))
 
     def components(self, scales: Scales | None) -> list[VarianceComponent]:
-        return self.own_components(scales, Company())
+        return self.own_components(scales, OtherBases())
 
-    def own_components(self, scales: Scales | None, company: Company) -> list[VarianceComponent]:
+    def own_components(self, scales: Scales | None, others: OtherBases) -> list[VarianceComponent]:
         """One for each choice of a component from every part. A shifted part is taken about its mean."""
         means = [self._means(place, scales) for place in range(len(self.parts))]
         choices = [
@@ -135,14 +135,14 @@ class Outer(Basis):
         for choice in product(*choices):
             varying = [k for k, component in enumerate(choice) if not component.is_constant]
             parts = [self.parts[k] for k in varying]
-            if 0 < len(parts) < len(choice) and product_of(parts).key in company.keys:
+            if 0 < len(parts) < len(choice) and product_of(parts).key in others.keys:
                 continue  # that basis has the very same component
             factor = self._expanded([_centred(*pair) for pair in zip(choice, means, strict=True)])[1:]
             curves = [k for k in varying if not self.parts[k].levels]
-            outdone = [
-                k for k in curves if self.parts[k].key in company.outdone and choice[k] is choices[k][0]
+            superseded = [
+                k for k in curves if self.parts[k].key in others.superseded and choice[k] is choices[k][0]
             ]
-            if len(curves) == len(outdone) == 1:
+            if len(curves) == len(superseded) == 1:
                 factor = _summing_to_zero(factor, [each.factor.shape[1] for each in choice], curves[0])
             if factor.shape[1]:
                 label = "*".join(each.label for each in choice)
@@ -168,7 +168,7 @@ def _summing_to_zero(factor: sparse.csc_array, shape: Sequence[int], axis: int) 
 
 def product_of(parts: Sequence[Basis]) -> Basis:
     """The product of one part or more."""
-    return parts[0] if len(parts) == 1 else Outer(parts)
+    return parts[0] if len(parts) == 1 else TensorProduct(parts)
 
 
 def common_periods(bases: Sequence[Basis]) -> dict[str, float]:

@@ -1,7 +1,7 @@
-"""The fitted function as a sum of parts that can each be read alone.
+"""A functional ANOVA decomposition: the fitted function as a sum of main effects and interactions.
 
-Overlapping terms can share a function in many ways. Here a product gives up all that the terms of lower order
-can fit of it, by least squares over the training rows, and holds only the rest.
+Overlapping terms can divide a function among them in many ways. Here an interaction gives up all that the effects
+of lower order can fit of it, by least squares over the training rows, and keeps only the rest.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -23,8 +23,8 @@ _LARGEST_DENSE = 4000
 
 
 @dataclass(frozen=True)
-class Reading:
-    """The bases at some `positions` of a map, read as one."""
+class Effect:
+    """A main effect or an interaction: the bases at some `positions` of a map, which are shown as one."""
 
     name: str
     features: FeatureMap
@@ -42,32 +42,32 @@ class Reading:
 
     @cached_property
     def order(self) -> tuple[int, int]:
-        """How many views of its inputs it takes, and the most parts of any of its bases."""
+        """How many inputs and cycles it reads, and the most parts of any of its bases."""
         return len(views_of(self.bases[0])), max(len(basis.parts) for basis in self.bases)
 
-    def is_part_of(self, other: "Reading") -> bool:
+    def is_part_of(self, other: "Effect") -> bool:
         """Whether the other is a product, and this is of lower order in the same inputs."""
         is_within = views_of(self.bases[0]) <= views_of(other.bases[0])
         return other.order[1] > 1 and self.order < other.order and is_within and self.order[0] > 0
 
 
 @dataclass(frozen=True)
-class Share:
-    """A reading's part of some functions: `weights` (features, functions) on the bases at `positions`."""
+class EffectWeights:
+    """An effect as a linear combination of features: `weights` (features, functions) on the bases at `positions`."""
 
-    reading: Reading
+    effect: Effect
     positions: tuple[int, ...]
     weights: Floats
-    is_own: bool  # nothing was moved to it or from it
+    is_as_fitted: bool  # the decomposition moved nothing to it or from it
 
     @cached_property
     def columns(self) -> Integers:
         """The features that the weights are for."""
-        return _columns(self.reading.features, self.positions)
+        return _columns(self.effect.features, self.positions)
 
     def design(self, encoded: Block) -> Floats | sparse.csr_array:
         """Those features in these rows, as (rows, features): sparse, unless much of it is filled."""
-        bases = self.reading.features.bases
+        bases = self.effect.features.bases
         design = sparse.hstack([bases[each].matrix(encoded) for each in self.positions], format="csr")
         return design.toarray() if 4 * design.nnz > encoded.rows * design.shape[1] else design
 
@@ -88,7 +88,7 @@ def _columns(features: FeatureMap, positions: Sequence[int]) -> Integers:
     )
 
 
-def _readings(features: FeatureMap, key: Callable[[int], Hashable]) -> list[Reading]:
+def _effects(features: FeatureMap, key: Callable[[int], Hashable]) -> list[Effect]:
     """Written bases with one key are read together. An implied one joins its like, or else its product."""
     members: dict[Hashable, list[int]] = {}
     alike: dict[Hashable, Hashable] = {}
@@ -100,47 +100,49 @@ def _readings(features: FeatureMap, key: Callable[[int], Hashable]) -> list[Read
         if owner == position:
             alike.setdefault(views, own)
     names = distinct(features.bases[each[0]].label for each in members.values())
-    return [Reading(name, features, tuple(each)) for name, each in zip(names, members.values(), strict=True)]
+    return [Effect(name, features, tuple(each)) for name, each in zip(names, members.values(), strict=True)]
 
 
-def by_basis(features: FeatureMap) -> list[Reading]:
+def by_basis(features: FeatureMap) -> list[Effect]:
     """One for each basis that the job's terms make."""
-    return _readings(features, lambda position: position)
+    return _effects(features, lambda position: position)
 
 
-def by_view(features: FeatureMap) -> list[Reading]:
+def by_view(features: FeatureMap) -> list[Effect]:
     """One for each set of inputs and their periods."""
-    return _readings(features, lambda position: views_of(features.bases[position]))
+    return _effects(features, lambda position: views_of(features.bases[position]))
 
 
-def by_term(readings: Sequence[Reading]) -> dict[str, list[Reading]]:
-    """Readings by their set of inputs. A term is named for its one written basis, or else for those inputs."""
-    groups: dict[frozenset[str], list[Reading]] = {}
-    for reading in readings:
-        groups.setdefault(frozenset(inputs_of(reading.bases[0])), []).append(reading)
+def by_term(effects: Sequence[Effect]) -> dict[str, list[Effect]]:
+    """Effects by their set of inputs. A term is named for its one written basis, or else for those inputs."""
+    by_inputs: dict[frozenset[str], list[Effect]] = {}
+    for effect in effects:
+        by_inputs.setdefault(frozenset(inputs_of(effect.bases[0])), []).append(effect)
     names = []
-    for group in groups.values():
-        first = group[0].bases[0]
-        owners = group[0].features.owners
-        written = sum(owners[position] == position for each in group for position in each.positions)
+    for members in by_inputs.values():
+        first = members[0].bases[0]
+        owners = members[0].features.owners
+        written = sum(owners[position] == position for each in members for position in each.positions)
         is_piece = written > 1 or any(part.is_local and part.numbers for part in first.parts)
         names.append("*".join(inputs) if is_piece and (inputs := inputs_of(first)) else first.label)
-    return dict(zip(distinct(["intercept", *names])[1:], groups.values(), strict=True))
+    return dict(zip(distinct(["intercept", *names])[1:], by_inputs.values(), strict=True))
 
 
-def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows: int) -> Iterator[Share]:
-    """Each reading's part of the functions with these `weights` (features, functions), highest order first.
+def decomposed(
+    effects: Sequence[Effect], weights: Floats, gram: Gram | None, rows: int
+) -> Iterator[EffectWeights]:
+    """Each effect's part of the functions with these `weights` (features, functions), highest order first.
 
     The parts and a constant sum to the functions. Without a `gram`, of so many `rows`, nothing is moved.
     """
     weights = weights.copy()
-    for reading in sorted(readings, key=lambda each: each.order, reverse=True):
-        features = reading.features
-        own = weights[reading.columns]
-        lower = [position for each in readings if each.is_part_of(reading) for position in each.positions]
+    for effect in sorted(effects, key=lambda each: each.order, reverse=True):
+        features = effect.features
+        own = weights[effect.columns]
+        lower = [position for each in effects if each.is_part_of(effect) for position in each.positions]
         if not lower or gram is None:
-            yield Share(
-                reading, reading.positions, own, gram is None or not any(map(reading.is_part_of, readings))
+            yield EffectWeights(
+                effect, effect.positions, own, gram is None or not any(map(effect.is_part_of, effects))
             )
             continue
         if features.intercept:
@@ -148,10 +150,10 @@ def shares(readings: Sequence[Reading], weights: Floats, gram: Gram | None, rows
         columns = _columns(features, lower)
         damping = np.concatenate([_damping(features.bases[each]) for each in lower]) / rows
         solve = _solver(gram(columns, columns), damping)
-        cross = gram(columns, reading.columns)
+        cross = gram(columns, effect.columns)
         moved = solve(_dense(cross)) @ own if own.shape[1] > len(own) else solve(cross @ own)
         weights[columns] += moved
-        yield Share(reading, (*reading.positions, *lower), np.vstack([own, -moved]), False)
+        yield EffectWeights(effect, (*effect.positions, *lower), np.vstack([own, -moved]), False)
 
 
 def _dense(matrix: Floats | sparse.sparray) -> Floats:
