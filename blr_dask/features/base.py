@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
 from blr_dask.features.basis import Basis, Value
 from blr_dask.features.missing import TypicalValues, WithMissingIndicators
 from blr_dask.spec import SomeNames, Spec, as_sequence
+from blr_dask.times import WrittenSpan, months
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
@@ -19,6 +20,18 @@ _QUANTILES = 20
 _TIME_KEYS = {"range": ("date",), "timezone": ("date",), "period": ("date", "duration")}
 State = dict[str, Any]  # JSON values and arrays, stored with the model
 Cells = Mapping[str, frozenset[tuple[Value, ...]]]  # by product, the labels of the features that have rows
+
+
+def _is_constant(period: float | str) -> float | str:
+    if months(period):
+        raise ValueError(
+            f"Months and years vary in length, so {period} is no period. Write a year as 365.25D, and use a "
+            "`calendar` term for the days of the month."
+        )
+    return period
+
+
+Period = Annotated[WrittenSpan, AfterValidator(_is_constant)]
 
 
 @dataclass(frozen=True)

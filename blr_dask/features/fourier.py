@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 
 from blr_dask.arrays.block import Block, Floats
-from blr_dask.features.base import ColumnTerm, Size, State
+from blr_dask.features.base import ColumnTerm, Period, Size, State
 from blr_dask.features.basis import Basis, Index
-from blr_dask.times import Timezone, WrittenSpan, local, span
+from blr_dask.times import Timezone, local, span
 
 
 class Harmonics(Basis):
@@ -38,7 +38,7 @@ class Fourier(ColumnTerm):
     """sin(2πka/period) and then the cosine, for k = 1 to `order`, per column."""
 
     kind: Literal["fourier"] = "fourier"
-    period: WrittenSpan
+    period: Period
     order: Size = 3
     timezone: Timezone | None = None
 

@@ -8,11 +8,11 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from blr_dask.arrays.block import Block, Floats
-from blr_dask.features.base import ColumnTerm, State, Survey
+from blr_dask.features.base import ColumnTerm, Period, State, Survey
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.ranks import rank_map
 from blr_dask.solvers.structure import Scales, VarianceComponent
-from blr_dask.times import Timezone, WrittenPoint, WrittenSpan, local, point, span
+from blr_dask.times import Timezone, WrittenPoint, local, point, span
 
 _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the curve
 
@@ -141,7 +141,7 @@ class Spline(ColumnTerm):
     kind: Literal["spline"] = "spline"
     size: Annotated[int, Field(ge=1, le=2000)] = 10
     range: tuple[WrittenPoint, WrittenPoint] | None = None
-    period: WrittenSpan | None = None
+    period: Period | None = None
     timezone: Timezone | None = None
     degree: Literal[0, 1, 3] = 3
     knots: Literal["even", "quantile"] = "even"
