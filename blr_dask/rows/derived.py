@@ -10,9 +10,9 @@ from dask.delayed import Delayed, delayed
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.rows.derivation import Derivation
-from blr_dask.rows.evaluator import Evaluator
+from blr_dask.rows.evaluator import Evaluator, derived_column
 from blr_dask.sources import File, Reader, ReadOptions, Request, Table, Traits, open_table
-from blr_dask.sources.schema import Names, Schema, folded
+from blr_dask.sources.schema import Schema, folded
 from blr_dask.storage.packing import digest
 
 
@@ -105,6 +105,7 @@ def open_derived(
     known: Mapping[str, Traits],
 ) -> Table:
     """The source, with the derived columns that the request needs. Its `traits` stay those of the source."""
+    derivation = replace(derivation, stored=_stored_namesakes(source, request, derivation, options, known))
     derived, passing = derivation.divided(request)
     needed = derivation.of(derived.names)
     anchor = [*derivation.divided(Request(tuple(anchor)))[1].names, *derivation.of(anchor).inputs]
@@ -116,9 +117,12 @@ def open_derived(
         raise
     if not needed.steps:
         return table
-    evaluator = Evaluator(needed, {name: table.traits[name] for name in needed.inputs})
-    columns = evaluator.columns(table.raw_types)
-    by_request = {name: columns[Names(columns, "`derive`")[name]] for name in derived.names}
+    traits = {name: table.traits[name] for name in needed.inputs}
+    evaluator = Evaluator(needed, traits, {name: table.source_types[name] for name in needed.inputs})
+    copied_out = set(map(needed.step_named, request.raw))
+    types = evaluator.result_types(table.raw_types)
+    columns = {step.name: derived_column(types[step.name], step in copied_out) for step in needed.steps}
+    by_request = {name: columns[step.name] for name in derived.names if (step := needed.step_named(name))}
     return replace(
         table,
         files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],
@@ -126,6 +130,21 @@ def open_derived(
         raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
         source_types={**table.source_types, **{name: each.source_type for name, each in by_request.items()}},
     )
+
+
+def _stored_namesakes(
+    source: Any, request: Request, derivation: Derivation, options: ReadOptions, known: Mapping[str, Traits]
+) -> frozenset[str]:
+    """The source's own columns among the names that differ from a step's only in letter case.
+
+    A fitted model has settled this for its inputs, whatever the columns of the new rows are called.
+    """
+    uses = [(name, derivation.step_named(name)) for name in request.names]
+    uses += [(name, derivation.step_named(name, step)) for step in derivation.steps for name in step.columns]
+    alike = {name for name, step in uses if step and step.name != name}
+    unsettled = alike.intersection(request.raw) if known else alike
+    present = open_table(source, Request(), options).kinds if unsettled else {}
+    return frozenset(alike.intersection(known) | unsettled.intersection(present))
 
 
 def _refuse_unknown(table: Table, passing: Request, needed: Derivation, derivation: Derivation) -> None:

@@ -107,5 +107,6 @@ def with_dimensions(table: Table, names: Sequence[str]) -> Table:
         kinds={**table.kinds, **dict.fromkeys(bare, "number")},
         raw_types={**table.raw_types, **dict.fromkeys(bare, np.dtype(np.int64))},
         source_types={**table.source_types, **dict.fromkeys(bare, pa.int64())},
+        requested=tuple(dict.fromkeys((*table.requested, *names))),
         traits={**table.traits, **dict.fromkeys(bare, Traits("number", is_integer=True))},
     )

@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 from blr_dask.arrays.block import Block, Levels
 from blr_dask.errors import BlrError
 from blr_dask.rows.derivation import Derivation, Step
-from blr_dask.rows.expressions import connection
+from blr_dask.rows.expressions import connection, is_column, with_numbered_columns
 from blr_dask.sources import Request, Traits
-from blr_dask.sources.arrow import column_of_type, values_of_array
-from blr_dask.sources.schema import Column, folded
+from blr_dask.sources.arrow import array_of_raw, column_of_type, is_whole, values_of_array
+from blr_dask.sources.schema import Column
 from blr_dask.sources.values import Values
 
-Columns = dict[str, pa.Array]  # by folded name, as DuckDB ignores letter case
+Arrays = dict[str, pa.Array]
+
+_HUGE_INTEGER = pa.decimal128(38, 0)  # how Arrow holds SQL's HUGEINT
 
 
 class _StepError(Exception):
@@ -31,17 +33,17 @@ class _StepError(Exception):
 
 @dataclass(frozen=True)
 class Evaluator:
-    """`traits` are those of the derivation's inputs, and decide their SQL types."""
+    """Computes a derivation. The `traits` of its inputs decide their SQL types; `types` are the source's own."""
 
     derivation: Derivation
     traits: Mapping[str, Traits]
+    types: Mapping[str, pa.DataType]
 
     def of(self, names: Iterable[str]) -> "Evaluator":
         """The evaluator of only these columns."""
         derivation = self.derivation.of(names)
-        by_folded = {folded(name): name for name in self.traits}
-        inputs = (by_folded[folded(name)] for name in derivation.inputs)
-        return replace(self, derivation=derivation, traits={name: self.traits[name] for name in inputs})
+        traits = {name: self.traits[name] for name in derivation.inputs}
+        return replace(self, derivation=derivation, traits=traits)
 
     def request(self) -> Request:
         """The inputs, in the forms in which each is read. A raw integer is exact, but may hide a fill value."""
@@ -49,7 +51,7 @@ class Evaluator:
         integers = tuple(name for name, traits in self.traits.items() if traits.is_integer)
         return Request(integers, texts, tuple(name for name in self.traits if name not in texts))
 
-    def columns(self, raw_types: Mapping[str, np.dtype[Any]]) -> dict[str, Column]:
+    def result_types(self, raw_types: Mapping[str, np.dtype[Any]]) -> dict[str, pa.DataType]:
         """Each step's type, found on no rows. Refuses an expression that does not suit its inputs' types."""
         request = self.request()
         levels = dict.fromkeys(request.levels, Levels(np.empty(0, int), ()))
@@ -59,15 +61,37 @@ class Evaluator:
             results = self._computed(self._inputs(empty), 0)
         except _StepError as error:
             raise BlrError(f"{error}. Check the columns' types, and cast where they differ.") from None
-        columns = {}
         for step in self.derivation.steps:
-            kind = results[folded(step.name)].type
-            column = column_of_type(kind, gaps=True, largest=0)
+            kind = results[step.name].type
+            column = column_of_type(kind, gaps=True)
             if column is None or (step.is_filter and column.kind != "boolean"):
                 wanted = "true or false" if step.is_filter else "a number, a date or text"
                 raise BlrError(f"{step.key}: the expression gives {kind}. Make it give {wanted}.")
-            columns[step.name] = column
-        return columns
+        return {step.name: self._result_type(step, results[step.name].type) for step in self.derivation.steps}
+
+    def _result_type(self, step: Step, computed: pa.DataType) -> pa.DataType:
+        """SQL's type, with what SQL has lost of the inputs' own: their zone, and room for their digits."""
+        if copied := self._copied_input(step):
+            return self.types[copied]
+        inputs = [self.types[name] for name in self.derivation.of([step.name]).inputs]
+        if getattr(computed, "tz", None):
+            zones = {kind.tz for kind in inputs if pa.types.is_timestamp(kind)}
+            if len(zones) == 1 and (None not in zones or self.derivation.timezone == "UTC"):
+                return pa.timestamp(computed.unit, zones.pop())
+        if computed == pa.int64() and any(map(_may_pass_int64, inputs)):
+            return _HUGE_INTEGER
+        return computed
+
+    def _copied_input(self, step: Step) -> str | None:
+        """The source's column of numbers or times to which a step only gives another name."""
+        if not is_column(step.expression):
+            return None
+        [name] = step.columns
+        if earlier := self.derivation.step_named(name, step):
+            return self._copied_input(earlier)
+        column = column_of_type(self.types[name], gaps=True)
+        is_plain = self.traits[name].kind != "text" and not pa.types.is_dictionary(self.types[name])
+        return name if is_plain and column and column.kind == self.traits[name].kind else None
 
     def values(self, block: Block, place: str) -> tuple[dict[str, Values], list[str]]:
         """Each step's values on a block of the file at `place`, and warnings."""
@@ -79,21 +103,27 @@ class Evaluator:
             results = self._recovered(inputs, block.rows, place)
             if self.derivation.is_lenient:
                 notes.append(f"{error}. The value counts as missing in such rows of {place}.")
-        values = {step.name: results[folded(step.name)] for step in self.derivation.steps}
-        for step in self.derivation.steps if self.derivation.is_lenient else ():
-            array = values[step.name]
-            if pa.types.is_floating(array.type) and pc.any(infinite := pc.is_inf(array)).as_py():
-                values[step.name] = pc.if_else(infinite, None, array)
+        values = {}
+        for step in self.derivation.steps:
+            array = results[step.name]
+            if copied := self._copied_input(step):  # SQL has neither nanoseconds nor long decimals
+                array = pc.if_else(
+                    array.is_valid(), array_of_raw(block.raw[copied], self.types[copied]), None
+                )
+            may_be_infinite = self.derivation.is_lenient and pa.types.is_floating(array.type)
+            if may_be_infinite and pc.any(infinite := pc.is_inf(array)).as_py():
+                array = pc.if_else(infinite, None, array)
                 notes.append(f"{step.key} is infinite in some rows of {place}, and counts as missing there.")
-        return {name: values_of_array(array) for name, array in values.items()}, notes
+            values[step.name] = values_of_array(array)
+        return values, notes
 
-    def _recovered(self, inputs: Columns, rows: int, place: str) -> Columns:
+    def _recovered(self, inputs: Arrays, rows: int, place: str) -> Arrays:
         """The results with nulls where a step fails. Unless lenient, `where` must leave those rows out."""
         try:
             results = self._computed(inputs, rows, forgiving=True)
             if not self.derivation.is_lenient:
                 last = self.derivation.steps[-1]
-                wanted = results[folded(last.name)] if last.is_filter else pa.array(np.ones(rows, bool))
+                wanted = results[last.name] if last.is_filter else pa.array(np.ones(rows, bool))
                 kept = {name: array.filter(wanted) for name, array in inputs.items()}
                 self._computed(kept, wanted.true_count)
         except _StepError as error:
@@ -103,35 +133,51 @@ class Evaluator:
             ) from None
         return results
 
-    def _inputs(self, block: Block) -> Columns:
-        return {folded(name): _typed(name, traits, block) for name, traits in self.traits.items()}
+    def _inputs(self, block: Block) -> Arrays:
+        return {name: _typed(name, traits, block) for name, traits in self.traits.items()}
 
-    def _computed(self, inputs: Columns, rows: int, forgiving: bool = False) -> Columns:
+    def _computed(self, inputs: Arrays, rows: int, forgiving: bool = False) -> Arrays:
         import duckdb
 
-        columns = dict(inputs)
+        results: Arrays = {}
         for step in self.derivation.steps:
-            own = {
-                name: columns[folded(name)] for name in {folded(each): each for each in step.columns}.values()
-            }
-            expression = f"{'try' if forgiving and not step.is_filter else ''}({step.expression}\n)"
+            arguments = []
+            for name in step.columns:
+                earlier = self.derivation.step_named(name, step)
+                arguments.append(results[earlier.name] if earlier else inputs[name])
             try:
-                relation = connection(self.derivation.timezone).from_arrow(
-                    pa.table(own or {"_": pa.nulls(rows)})
-                )
-                columns[folded(step.name)] = _result(relation.project(f"{expression} AS result"))
+                results[step.name] = self._run(step, arguments or [pa.nulls(rows)], forgiving)
             except duckdb.Error as error:
                 raise _StepError(step, error) from None
-        return columns
+        return results
+
+    def _run(self, step: Step, arguments: list[pa.Array], forgiving: bool) -> pa.Array:
+        """The step's result. SQL ignores the letter case of names, so it gets the columns by number."""
+        expression, names = with_numbered_columns(step.expression)
+        table = pa.table(arguments, names or ["_"])
+        relation = connection(self.derivation.timezone).from_arrow(table)
+        if huge := [field.name for field in table.schema if field.type == _HUGE_INTEGER]:
+            casts = ", ".join(f'"{name}"::HUGEINT AS "{name}"' for name in huge)
+            relation = relation.project(f"* REPLACE ({casts})")
+        guard = "try" if forgiving and not step.is_filter else ""
+        return _result(relation.project(f"{guard}({expression}\n) AS result"))
+
+
+def derived_column(kind: pa.DataType, is_copied_out: bool) -> Column:
+    """The column of a step's results. One that is copied to an output keeps every digit, if need be as text."""
+    column = column_of_type(kind, gaps=True, largest=None if is_copied_out else 0)
+    assert column is not None
+    return column.with_every_digit() if is_copied_out else column
+
+
+def _may_pass_int64(kind: pa.DataType) -> bool:
+    return kind == pa.uint64() or (is_whole(kind) and getattr(kind, "precision", 0) > 18)
 
 
 def _result(relation: Any) -> pa.Array:
     """The relation's one column, with NaN as null and intervals as durations."""
-    kind = str(relation.types[0])
-    if kind == "INTERVAL":
+    if str(relation.types[0]) == "INTERVAL":
         return _result(relation.project("epoch_us(result) AS result")).cast(pa.duration("us"))
-    if kind == "HUGEINT":
-        return _result(relation.project("result::DOUBLE AS result"))
     array = relation.to_arrow_table().column(0).combine_chunks()
     return pc.if_else(pc.is_nan(array), None, array) if pa.types.is_floating(array.type) else array
 
@@ -147,7 +193,8 @@ def _typed(name: str, traits: Traits, block: Block) -> pa.Array:
         return pa.array(levels.labels, pa.string()).take(pa.array(levels.codes, mask=levels.codes < 0))
     raw = block.raw[name]
     gaps = np.isnan(block.numbers[name]) if traits.is_integer else None
-    array = pa.array(raw.astype(object) if raw.dtype.kind == "T" else raw, mask=gaps, from_pandas=True)
+    is_spelt = raw.dtype.kind == "T"
+    array = array_of_raw(raw, pa.string()) if is_spelt else pa.array(raw, mask=gaps, from_pandas=True)
     if traits.kind == "date":
         return array.cast(pa.date32() if traits.whole_days else pa.timestamp("us", "UTC"), safe=False)
     if traits.kind == "duration":
@@ -155,6 +202,8 @@ def _typed(name: str, traits: Traits, block: Block) -> pa.Array:
     if traits.is_integer:
         with suppress(pa.ArrowInvalid):  # these rows have fractions, or pass 2⁶³
             return array.cast(pa.int64())
+        with suppress(pa.ArrowInvalid):
+            return array.cast(pa.string()).cast(_HUGE_INTEGER)
     try:
         return array.cast(pa.bool_() if traits.kind == "boolean" else pa.float64(), safe=False)
     except pa.ArrowInvalid as error:

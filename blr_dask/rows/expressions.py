@@ -18,6 +18,8 @@ _REFUSED_NODES = {"SUBQUERY": "a subquery", "WINDOW": "a window", "STAR": "`*`",
 _REFUSED_NODES |= {"POSITIONAL_REFERENCE": "a column's position"}
 # DuckDB marks these as constant or parses them as columns, yet they follow the clock or the installation.
 _VARYING = re.compile(r"current_\w+|localtime(stamp)?|version|getvariable|getenv|(session_)?user")
+_SELECT = "SELECT "
+_IDENTIFIER = re.compile(rb'"([^"]|"")*"|[\w$\x80-\xff]+')
 _connections = threading.local()
 
 
@@ -42,9 +44,33 @@ def columns_of(expression: str) -> tuple[str, ...]:
     if len(expression) > MOST_CHARACTERS:
         raise ValueError(f"it has {len(expression):,} characters, and the limit is {MOST_CHARACTERS:,}.")
     try:
-        return tuple(dict.fromkeys(_checked_columns(_tree(expression), frozenset())))
+        return tuple(dict.fromkeys(map(_name, _checked_columns(_tree(expression), frozenset()))))
     except RecursionError:
         raise ValueError("it is nested too deeply. Derive its parts one by one.") from None
+
+
+@cache
+def is_column(expression: str) -> bool:
+    """Whether an expression is nothing but a column's name."""
+    return bool(_tree(expression)["class"] == "COLUMN_REF")
+
+
+@cache
+def with_numbered_columns(expression: str) -> tuple[str, list[str]]:
+    """The expression with a number before each column's name, and those names in the order of `columns_of`."""
+    names = {name: f"{number}:{name}".replace('"', "") for number, name in enumerate(columns_of(expression))}
+    query = (_SELECT + expression).encode()
+    starts = {
+        node["query_location"]: _name(node) for node in _checked_columns(_tree(expression), frozenset())
+    }
+    for start in sorted(starts, reverse=True):
+        rest = _IDENTIFIER.sub(b"", query[start:], count=1)
+        query = query[:start] + f'"{names[starts[start]]}"'.encode() + rest
+    return query.decode().removeprefix(_SELECT), list(names.values())
+
+
+def _name(column: dict[str, Any]) -> str:
+    return str(column["column_names"][0])
 
 
 def _parsed(query: str) -> dict[str, Any]:
@@ -53,7 +79,7 @@ def _parsed(query: str) -> dict[str, Any]:
 
 def _tree(expression: str) -> dict[str, Any]:
     """The syntax tree. The query around it must be the same as around a lone constant."""
-    parsed = _parsed(f"SELECT {expression}")
+    parsed = _parsed(_SELECT + expression)
     plain = _parsed("SELECT 1")["statements"][0]["node"]
     if parsed["error"]:
         raise ValueError(f"{parsed['error_message']} in {expression!r}. Write a DuckDB SQL expression.")
@@ -69,8 +95,8 @@ def _tree(expression: str) -> dict[str, Any]:
     return items[0]
 
 
-def _checked_columns(node: Any, bound: frozenset[str]) -> Iterator[str]:
-    """The columns under a node of the tree. `bound` names belong to a lambda."""
+def _checked_columns(node: Any, bound: frozenset[str]) -> Iterator[dict[str, Any]]:
+    """The references to columns under a node of the tree. `bound` names belong to a lambda."""
     if not isinstance(node, dict | list):
         return
     kind = node.get("class") if isinstance(node, dict) else None
@@ -78,7 +104,9 @@ def _checked_columns(node: Any, bound: frozenset[str]) -> Iterator[str]:
         raise ValueError(f"{_REFUSED_NODES[kind]} is not allowed. An expression may use only its own row.")
     if isinstance(node, dict):
         if kind == "COLUMN_REF":
-            yield from _column(node["column_names"], bound)
+            _check_column(node["column_names"])
+            if _name(node).lower() not in bound:
+                yield node
         elif kind == "FUNCTION":
             if node["schema"] not in ("", "main", "pg_catalog"):
                 raise ValueError(f"write {node['function_name']}({node['schema']}), with no dot.")
@@ -86,18 +114,16 @@ def _checked_columns(node: Any, bound: frozenset[str]) -> Iterator[str]:
             arguments = node["arguments" if "arguments" in node else "children"]
             _check_function(node["function_name"].lower(), len(arguments))
         elif kind == "LAMBDA":
-            bound |= {name.lower() for name in _checked_columns(node["lhs"], frozenset())}
+            bound |= {_name(each).lower() for each in _checked_columns(node["lhs"], frozenset())}
     for child in node.values() if isinstance(node, dict) else node:
         yield from _checked_columns(child, bound)
 
 
-def _column(parts: list[str], bound: frozenset[str]) -> Iterator[str]:
+def _check_column(parts: list[str]) -> None:
     if len(parts) > 1:
         raise ValueError(f'put a name with a dot in double quotes, as "{".".join(parts)}".')
     if re.fullmatch(r"current_(date|time|timestamp)|localtime(stamp)?", parts[0].lower()):
         raise _varying(parts[0])
-    if parts[0].lower() not in bound:
-        yield parts[0]
 
 
 def _varying(name: str) -> ValueError:

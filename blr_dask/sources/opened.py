@@ -65,6 +65,7 @@ def joined(
         row_coordinates=tuple(name for name in parts[0].row_coordinates if name in columns),
         grid_coordinates=_grid_coordinates(parts),
         traits=traits,
+        requested=first.expanded(request.names),
     )
 
 

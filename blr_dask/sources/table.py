@@ -113,6 +113,7 @@ class Table:
     supplies, such as X[0] and X[1]. `raw_types` has the type that each column has when read as raw, and
     `source_types` its Arrow type in the source, to which `arrow.array_of_raw` converts raw values.
     `traits` are what a model should remember: those it passed as `known`, and else the source's own.
+    `requested` names the source's columns that the table was opened for, directly or as inputs of `derive`.
     A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
     a grid holds them in `grid_coordinates`. So does any table for dates that stay as they were stored.
     """
@@ -126,6 +127,7 @@ class Table:
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
     traits: Mapping[str, Traits] = field(default_factory=dict)
     source_types: Mapping[str, pa.DataType] = field(default_factory=dict)
+    requested: tuple[str, ...] = ()
 
     @property
     def rows(self) -> int:

@@ -3,12 +3,17 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 
 import blr_dask
 from blr_dask import BlrError, BlrWarning
+from blr_dask.model_spec import ModelSpec
+from blr_dask.sources import Request
+from blr_dask.sources.arrow import array_of_raw
 from tests.oracles import close, store, table
+from tests.sources.test_source_types import TYPED
 
 DATA = table(200).assign(at=pd.date_range("2024-03-28", periods=200, freq="37min"), n=np.arange(200) % 23)
 DERIVE = {
@@ -64,6 +69,65 @@ def test_expressions_equal_columns_made_by_hand(kind, tmp_path):
             for each in (model.evaluate(source), expected.evaluate(BY_HAND[wanted]))
         )
     )
+
+
+CASES = table(40).assign(T=lambda rows: rows.x + 3, t=lambda rows: rows.z - 2, y=lambda rows: rows.t)
+
+
+def derived(source, derive, **keys):
+    """The derived columns as Arrow arrays, in the types that an output gives them."""
+    request = Request(raw=tuple(derive))
+    opened = ModelSpec(target="y", derive=derive, **keys).opened(source, request)
+    [block] = opened.files[0].reader(request, 0, opened.rows).blocks()
+    return {name: array_of_raw(block.raw[name], opened.source_types[name]) for name in derive}
+
+
+@pytest.mark.parametrize(
+    ("derive", "expected"),
+    [
+        ({"w": '"T" * "t"'}, CASES["T"] * CASES.t),
+        ({"w": "length('é T') * t - /* T */ T"}, 3 * CASES.t - CASES["T"]),
+        ({"w": "list_sum([k * T for k in [t, 1]])"}, (CASES.t + 1) * CASES["T"]),
+        ({"w": "case T > 0 when true then t when false then T end"}, CASES.t),
+        ({"X": "2 * z", "w": "x + X"}, CASES.x + 2 * CASES.z),
+        ({"T": "10 * T", "w": "T - t"}, 10 * CASES["T"] - CASES.t),
+        ({"Double": "2 * z", 'a "b"': "DOUBLE", "w": '"a ""b""" + 1'}, 2 * CASES.z + 1),
+    ],
+)
+def test_names_that_differ_in_case_are_two_columns(derive, expected):
+    close(derived(CASES, derive)["w"].to_numpy(), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside the training range")
+def test_a_derived_name_does_not_hide_a_column_of_another_case():
+    keys = {"target": "y", "features": [{"kind": "linear", "columns": ["x", "X"]}], "prior": "flat"}
+    model = blr_dask.fit(CASES, derive={"X": "z * z"}, **keys)
+    by_hand = CASES.assign(X=CASES.z**2)
+    close(model.predict(CASES).y_mean, blr_dask.fit(by_hand, **keys).predict(by_hand).y_mean)
+
+
+def test_zones_types_and_digits_survive():
+    source = TYPED.append_column("y", pa.array([1.0, 2.0]))
+    names = [name for name in TYPED.column_names if name not in ("bytes", "key")]
+    copies = derived(source, {f"{name} again": f'"{name}"' for name in names})
+    for name in names:
+        assert copies[f"{name} again"].equals(TYPED[name].chunk(0)), name
+    expressions = [
+        "wide + 2",
+        "unsigned - 1",
+        "whole % 7",
+        "london + interval 1 hour",
+        "naive + interval 1 hour",
+    ]
+    found = derived(source, {f"w{number}": each for number, each in enumerate(expressions)})
+    assert [str(array[0].as_py()) for array in found.values()] == [
+        str(2**62 + 3),
+        str(2**64 - 2),
+        str((10**30 + 1) % 7),
+        "2024-07-01 14:00:00+01:00",
+        "2024-07-01 13:00:00",
+    ]
+    assert all(array.null_count == 1 for array in found.values())
 
 
 def test_new_rows_bring_only_what_their_terms_need():
