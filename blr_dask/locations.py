@@ -8,7 +8,9 @@ import fsspec
 
 from blr_dask.errors import BlrError, install_advice
 
-_USER_INFO = re.compile(r"(?<=://)[^/\s@]*:[^\s@]*@|(?<=://)[^/\s@]+@")
+# In Azure's URLs, a lone name before the @ is the container.
+_NOT_AZURE = "".join(f"(?<!{scheme}://)" for scheme in ("abfs", "abfss", "az", "wasb", "wasbs"))
+_USER_INFO = re.compile(rf"(?<=://)[^/\s@]*:[^\s@]*@|(?<=://){_NOT_AZURE}[^/\s@]+@")
 # A `?` starts a query if `=` follows or the URL is of the web. Else it is a glob.
 _QUERY = re.compile(r"(://[^\s?'\"]*)\?[^\s'\"]*=[^\s'\"]*|(https?://[^\s?'\"]*)\?[^\s'\"]+")
 

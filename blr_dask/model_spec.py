@@ -360,7 +360,7 @@ class ModelSpec(Spec):
                 source, request, derivation, options=self.read, anchor=self.target, known=known or {}
             )
         else:
-            table = open_table(source, request, self.read, anchor=self.target, known=known or {})
+            table = open_table(source, request, self.read, anchor=self.target, known=known, every_row=lenient)
         if not table.rows:
             raise BlrError("The source has no rows. Check the path, and that the table has been written.")
         return table

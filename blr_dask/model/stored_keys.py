@@ -45,7 +45,7 @@ COUNTS = StoredKeys(
     "notes",
 )
 SPLIT = StoredKeys(Split, "share", "groups", "time", "cut")
-TRAITS = StoredKeys(Traits, "kind", "units", "calendar", "whole_days", "is_integer", "is_vague")
+TRAITS = StoredKeys(Traits, "kind", "units", "calendar", "whole_days", "is_integer", "is_vague", "convention")
 INVENTORY = StoredKeys(Inventory, "files", "cuts", "spans", "generation", "cache_keys")
 PLACEMENT = StoredKeys(Placement, "ranges", "noise_levels", "has_lost_rows")
 GROUP_POSTERIORS = StoredKeys(

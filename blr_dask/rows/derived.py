@@ -110,7 +110,8 @@ def open_derived(
     needed = derivation.of(derived.names)
     anchor = [*derivation.divided(Request(tuple(anchor)))[1].names, *derivation.of(anchor).inputs]
     try:
-        table = open_table(source, passing | Request(raw=needed.inputs), options, anchor, known=known)
+        beneath = passing | Request(raw=needed.inputs)
+        table = open_table(source, beneath, options, anchor, known, every_row=derivation.is_lenient)
     except BlrError:
         if derivation.steps:
             _refuse_unknown(open_table(source, Request(), options), passing, needed, derivation)

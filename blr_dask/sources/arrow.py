@@ -80,6 +80,8 @@ def column_of_array(array: pa.Array) -> Column | None:
 
 
 def _largest(integers: pa.Array) -> int:
+    if types.is_decimal(integers.type) and integers.type.bit_width < 128:  # which Arrow cannot compare
+        integers = integers.cast(pa.decimal128(38, 0))
     return max(abs(int(end or 0)) for end in pc.min_max(integers).as_py().values())
 
 

@@ -94,6 +94,13 @@ class Clock:
             return None
         return Clock(unit, epoch, None if calendar in _GREGORIAN else calendar)
 
+    def plain_units(self, units: str) -> str:
+        """The `units` with a start in UTC. xarray loses the time of day before a zone such as `0:00`."""
+        step, _, start = units.partition(" since ")
+        if re.fullmatch(r"[-\d]+([ T]\d\d:\d\d(:[\d.]+)?(Z|\+00:00)?)?", start):
+            return units
+        return f"{step} since {np.datetime64(round(self.epoch * 1e6), 'us')}"
+
     def dates(self, counts: NDArray[Any]) -> NDArray[Any]:
         """The counts as NumPy's dates if Gregorian, and else as days since 1970."""
         if self.calendar:

@@ -14,15 +14,21 @@ from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Kind, Traits
 from blr_dask.sources.values import TEXT
 
+_DATES_REMEDY = "Store it as dates (in CSV, a dict or a pandas frame, as valid ISO text such as 2024-01-31)"
+
 
 @dataclass(frozen=True)
 class Opened:
-    """One file with its share of a `Table`. `file` is a File that is also a dataclass with a `schema`."""
+    """One file with its share of a `Table`. `file` is a File that is also a dataclass with a `schema`.
+
+    `size` is the bytes of a stored file, or those of each array's first chunk. Equal files have equal sizes.
+    """
 
     file: Any
     sizes: Mapping[str, int]
     row_coordinates: tuple[str, ...] = ()
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
+    size: Hashable = None
 
 
 def joined(
@@ -48,7 +54,11 @@ def joined(
     columns |= {name: _blank(traits) for name, traits in held.items() if columns[name].empty}
     columns |= _with_every_digit(columns, first, first.expanded(request.raw))
     traits = {name: column.traits for name, column in columns.items()}
-    traits |= {name: each for name, each in held.items() if not each.is_vague}
+    traits |= {
+        name: replace(each, convention=columns[name].convention or each.convention)
+        for name, each in held.items()
+        if not each.is_vague
+    }
     groups = {name: members(name, width) for name, width in first.groups.items()}
     groups |= {name: first.expanded([name]) for name in asked if first.find(name) in first.groups}
     types = {layout: _retyping(schema, columns, traits) for layout, schema in distinct.items()}
@@ -82,9 +92,11 @@ def _check_traits(schemas: Sequence[Schema], held: Mapping[str, Traits], numbers
         for schema in schemas:
             column = schema.columns[schema.find(name)]
             if not column.empty and not traits.admits(column.traits, as_number=name in numbers):
+                is_unread = traits.kind == "date" and column.kind == "text"
+                remedy = _DATES_REMEDY if is_unread else "Convert it"
                 raise BlrError(
                     f"The column {name!r} held {traits.describe(plural=True)} in the fit, but in {schema.place} "
-                    f"it holds {column.traits.describe(plural=True)}. Convert it, or fit the model again."
+                    f"it holds {column.traits.describe(plural=True)}. {remedy}, or fit the model again."
                 )
 
 
@@ -97,7 +109,7 @@ def _blank(traits: Traits) -> Column:
 
 def _stored(schema: Schema, name: str) -> str | None:
     try:
-        found = schema.names.get(name)
+        found = schema.get(name)
     except BlrError:  # an ambiguous name matters only when it is requested
         return None
     return found if found in schema.columns else None
@@ -106,7 +118,7 @@ def _stored(schema: Schema, name: str) -> str | None:
 def _shared_columns(schemas: Sequence[Schema], needed: Sequence[str]) -> dict[str, Column]:
     """The columns that every file has, under the first file's names and under the requested ones."""
     columns = {}
-    for name in dict.fromkeys((*schemas[0].columns, *needed)):
+    for name in dict.fromkeys((*schemas[0].column_names, *needed)):
         parts = [
             schema.columns[stored] for schema in schemas if (stored := _stored(schema, name)) is not None
         ]

@@ -43,6 +43,7 @@ class Column:
     whole_days: bool = False
     is_integer: bool = False
     declared_type: pa.DataType | None = None
+    convention: str | None = None
 
     @property
     def source_type(self) -> pa.DataType:
@@ -66,7 +67,8 @@ class Column:
     @property
     def traits(self) -> Traits:
         """What a model remembers of this column."""
-        return Traits(self.kind, self.units, self.calendar, self.whole_days, self.is_integer)
+        meaning = (self.kind, self.units, self.calendar, self.whole_days, self.is_integer)
+        return Traits(*meaning, convention=self.convention)
 
     def to_json(self) -> dict[str, Any]:
         """The column as plain values, without those at their defaults."""
@@ -99,7 +101,7 @@ class Column:
         if dtype.kind in "iu":
             wide = dtype.itemsize == 8 if wide is None else wide
             return Column("number", (TEXT if wide else FLOAT) if gaps else dtype, wide, is_integer=True)
-        return Column("number", dtype) if dtype.kind == "f" else None
+        return Column("number", dtype if dtype.itemsize <= 8 else FLOAT) if dtype.kind == "f" else None
 
 
 EMPTY = Column("number", FLOAT, empty=True)
@@ -138,12 +140,14 @@ def common(columns: Sequence[Column]) -> Column | None:
     types = [column.raw for column in (filled if kind in ("date", "duration") else columns)]
     loses_digits = TEXT in types or (wide and np.result_type(*types).kind == "f")
     raw = TEXT if loses_digits else np.result_type(*types)
+    conventions = {column.convention for column in filled if column.convention}
     return replace(
         filled[0],
         kind=kind,
         raw=raw,
         declared_type=_common_type(filled, raw),
         wide=wide,
+        convention=conventions.pop() if len(conventions) == 1 else None,
         units=next((column.units for column in filled if column.units), None),
         is_integer=all(column.is_integer for column in filled),
         whole_days=all(column.whole_days for column in filled),
@@ -193,6 +197,19 @@ class Names:
             )
         return alike[0] if alike else None
 
+    def renamed(self, rename: Mapping[str, str]) -> dict[str, str]:
+        """The new name of each known one that `read.rename` lists. Refuses to give two columns one name."""
+        new_names = {stored: new for old, new in rename.items() if (stored := self.get(old)) is not None}
+        taken = Names((name for name in self.known if name not in new_names), self.place)
+        owners: dict[str, str] = {}
+        for stored, new in new_names.items():
+            if (other := taken.get(new) or owners.setdefault(new, stored)) != stored:
+                raise BlrError(
+                    f"`read.rename` calls {stored!r} {new!r}, but {self.place} has both {stored!r} and {other!r}. "
+                    "Remove one of them from the file."
+                )
+        return new_names
+
     def __getitem__(self, name: str) -> str:
         found = self.get(name)
         if found is None:
@@ -206,7 +223,8 @@ class Schema:
     """A file's columns.
 
     `place` names the file in messages. `refused` has the reason why a column cannot be read. `spellings`
-    has the columns whose levels are spelt as those of another kind than this file's.
+    has the columns whose levels are spelt as those of another kind than this file's. `stored_names` has the
+    file's own name for each new one of `read.rename`.
     """
 
     place: str
@@ -215,20 +233,32 @@ class Schema:
     groups: Mapping[str, int] = field(default_factory=dict)
     hint: str = ""
     spellings: Mapping[str, Kind] = field(default_factory=dict)
+    stored_names: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def column_names(self) -> list[str]:
+        """The readable columns, under their new names if they have any."""
+        new_names = {stored: new for new, stored in self.stored_names.items()}
+        return [new_names.get(name, name) for name in self.columns]
 
     @cached_property
     def names(self) -> Names:
         """Every name that a request may use, the refused ones included."""
-        return Names([*self.columns, *self.refused, *self.groups], self.place, self.hint)
+        return Names([*self.columns, *self.refused, *self.groups, *self.stored_names], self.place, self.hint)
 
     @cached_property
     def layout(self) -> Hashable:
         """Equal for files that have the same columns, of the same types."""
         return tuple(self.columns.items()), tuple(self.refused), tuple(self.groups.items())
 
+    def get(self, name: str) -> str | None:
+        """The file's own name for a column or group, if it has one."""
+        found = self.names.get(name)
+        return found and self.stored_names.get(found, found)
+
     def find(self, name: str) -> str:
         """The file's own name for a readable column or group."""
-        stored = self.names[name]
+        stored = self.get(name) or self.names[name]
         if stored in self.refused:
             raise BlrError(f"The column {stored!r} of {self.place} {self.refused[stored]}")
         return stored

@@ -3,7 +3,6 @@
 import contextvars
 import hashlib
 import os
-import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -137,6 +136,17 @@ def version(location: str) -> Version:
     return info.get("size"), next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), os.urandom(8))
 
 
+def arrival(location: str) -> float:
+    """When the object came to be where it is, in seconds. A copy on a disk may have kept an older `mtime`."""
+    if not is_url(location):
+        return Path(location).stat().st_ctime
+    fs, path = filesystem(location)
+    try:
+        return float(retried(location, fs.modified, path).timestamp())
+    except NotImplementedError:
+        return 0.0
+
+
 def has_changed(location: str, seen: Version) -> bool:
     """Whether the object is known to be in another version than `seen`."""
     with reading(location, "a file"):
@@ -170,7 +180,7 @@ def identity(location: str) -> str:
     """The same text for every name of one file or store, links included. It holds for now: do not keep it."""
     if is_url(location):
         scheme, _, path = redact(location).partition("://")
-        return f"{_SAME_SCHEMES.get(scheme, scheme)}://{posixpath.normpath(path)}"
+        return f"{_SAME_SCHEMES.get(scheme, scheme)}://{path.rstrip('/')}"  # a//b and a/b are two keys
     try:
         status = Path(location.removeprefix("file://")).stat()
     except OSError:

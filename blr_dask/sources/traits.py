@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Kind = Literal["number", "boolean", "date", "duration", "text"]
@@ -31,7 +31,8 @@ class Traits:
 
     `kind` also decides how its levels are spelt. `calendar` is set for dates that are not Gregorian, and
     `whole_days` for dates that are not instants. `is_integer` says that numbers were stored as integers, and
-    `is_vague` that no more is known than whether the column held dates.
+    `is_vague` that no more is known than whether the column held dates. `convention` is the decimal mark or the
+    order of day and month that the column had in CSV files, by which later files are read where they leave it open.
     """
 
     kind: Kind
@@ -40,6 +41,7 @@ class Traits:
     whole_days: bool = False
     is_integer: bool = False
     is_vague: bool = False
+    convention: str | None = field(default=None, compare=False)
 
     @property
     def attributes(self) -> dict[str, str]:

@@ -112,7 +112,7 @@ def _integer_labels(low: int, high: int) -> tuple[str, ...]:
 def as_levels(values: Values) -> Levels:
     """The values as codes and their labels."""
     if isinstance(values, Decimals):
-        values = values.floats
+        return as_levels(values.floats)
     if isinstance(values, np.ma.MaskedArray):
         levels = as_levels(values.data)
         return Levels(np.where(values.mask, -1, levels.codes), levels.labels)
@@ -149,7 +149,7 @@ def respelt(levels: Levels, kind: Kind) -> Levels:
 
 def _spelling(text: str, kind: Kind) -> str:
     plain = text.strip().lower()
-    if kind == "date" and re.match(r"\d{4}-\d\d-\d\d", plain):
+    if kind == "date" and re.match(r"\d{4}-\d\d", plain):
         instant = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
         return text if instant is pd.NaT else label(instant.tz_localize(None).to_datetime64())
     if kind not in ("number", "boolean"):

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from fsspec.utils import glob_translate
+
 from blr_dask.errors import BlrError
 from blr_dask.locations import filesystem, is_http, is_url, redact
 from blr_dask.sources import formats
@@ -64,18 +66,28 @@ class Walk:
             if own != path:
                 is_folder = entry["type"] == "directory" or (entry.get("islink") and self.fs.isdir(own))
                 entries[posixpath.basename(own)] = bool(is_folder)
+            elif entry["type"] == "directory" and is_url(folder) and not is_http(folder):
+                entries |= self._after_double_slash(folder, path)
         return entries
+
+    def _after_double_slash(self, folder: str, path: str) -> dict[str, bool]:
+        """Entries such as `/b.csv` for the key d//b.csv. fsspec cannot list their folder, whose name is empty."""
+        keys = (key.removeprefix(f"{path}/") for key in retried(folder, self.fs.find, path))
+        matches = (re.match(r"(/+[^/]+)(/?)", key) for key in keys)
+        return {match[1]: bool(match[2]) for match in matches if match}
 
     def _matches(self) -> list[Found]:
         root = posixpath.dirname(_WILDCARD.split(self.path)[0])
         parts = self.path[len(root) :].strip("/").split("/")
         base = self.location.rsplit("/", len(parts))[0]
-        if is_url(self.location):
-            listed = retried(self.location, self.fs.glob, self.path, detail=True)
-            matched = {path: detail["type"] == "directory" for path, detail in listed.items()}
-        else:
-            matched = dict(self._matches_on_disk(base, parts))
-        are_folders = {path[len(root) :].strip("/"): is_folder for path, is_folder in matched.items()}
+        matched = (
+            self._matches_remotely(root)
+            if is_url(self.location)
+            else dict(self._matches_on_disk(base, parts))
+        )
+        are_folders = {
+            path[len(root) :].removeprefix("/").rstrip("/"): is_folder for path, is_folder in matched.items()
+        }
 
         def beneath(name: str) -> list[Found]:
             location = f"{base}/{name}".rstrip("/")
@@ -100,6 +112,16 @@ class Walk:
         # `**` matches folders and their contents alike; the outermost match speaks for all beneath it.
         outermost = [name for name in are_folders if are_folders.keys().isdisjoint(_parents(name))]
         return [file for files in each(self.location, beneath, outermost) for file in files]
+
+    def _matches_remotely(self, root: str) -> dict[str, bool]:
+        """Each match, and whether it is a folder. For fsspec, d/**/*.csv would not match the key d//a.csv."""
+        if "**/" in self.path and not is_http(self.location):
+            pattern = re.compile(glob_translate(self.path))
+            every = retried(self.location, self.fs.find, root, withdirs=True, detail=True)
+            listed = {path: entry for path, entry in every.items() if pattern.match(re.sub("/+", "/", path))}
+        else:
+            listed = retried(self.location, self.fs.glob, self.path, detail=True)
+        return {path: entry["type"] == "directory" for path, entry in listed.items()}
 
     def _matches_on_disk(
         self, folder: str, parts: Sequence[str], above: tuple[str, ...] = ()
@@ -154,7 +176,7 @@ class Walk:
             return
         for child, is_folder in entries.items():
             location = f"{folder}/{child}"
-            own = posixpath.join(name, child)
+            own = f"{name}/{child}" if name else child
             if self._is_passed_by(location, is_folder=is_folder):
                 continue
             if is_folder:
@@ -219,5 +241,5 @@ def _renamed(file: Found, name: str) -> Found:
 
 def _parents(name: str) -> Iterator[str]:
     while name:
-        name = posixpath.dirname(name)
+        name = name.rpartition("/")[0]
         yield name

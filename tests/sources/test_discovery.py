@@ -13,8 +13,9 @@ import pytest
 import xarray as xr
 
 from blr_dask.errors import EXTRAS, BlrError, BlrWarning
+from blr_dask.locations import redact
 from blr_dask.sources import identity, remembering
-from blr_dask.sources.csv import file as csv_file
+from blr_dask.sources.csv import scan
 from blr_dask.sources.parquet import file as parquet_file
 
 
@@ -42,7 +43,19 @@ def test_a_file_counts_once_under_its_own_name(read, tmp_path):
     names = [path, tmp_path / "b.parquet", tmp_path / "v1/c.parquet", f"file://{path}"]
     assert len({identity(str(name)) for name in names}) == 1
     assert identity(str(write(tmp_path / "copy.parquet", 1, 2))) != identity(str(path))
-    assert identity("s3a://key:secret@bucket/t//a") == identity("s3://bucket/t/a")
+    assert (
+        identity("s3a://key:secret@bucket/t/a/")
+        == identity("s3://bucket/t/a")
+        != identity("s3://bucket/t//a")
+    )
+
+
+def test_azure_containers_are_not_credentials():
+    train, test = (f"abfs://{name}@account.dfs.core.windows.net/d.parquet" for name in ("train", "test"))
+    assert identity(train) != identity(test)
+    assert redact(train) == train
+    assert redact("abfs://user:secret@account/d") == "abfs://account/d"
+    assert redact("https://token@host/d") == "https://host/d"
 
 
 def test_a_linked_zarr_store_counts_once(read, tmp_path):
@@ -135,7 +148,7 @@ def test_the_advice_names_every_package_of_each_extra():
 
 def test_the_catalog_spares_unchanged_files_an_opening(read, tmp_path, monkeypatch):
     opened = []
-    for module, name in (parquet_file, "describe_parquet"), (csv_file, "describe_csv"):
+    for module, name in (parquet_file, "describe_parquet"), (scan, "_described"):
 
         def spy(location, *rest, describe=getattr(module, name)):  # noqa: B008
             opened.append(location.rsplit("/", 1)[1])
@@ -153,7 +166,7 @@ def test_the_catalog_spares_unchanged_files_an_opening(read, tmp_path, monkeypat
     write(tmp_path / "2", 2)
     (tmp_path / "3.csv").write_text("x,y\n3,a\n")
     rows, first = night({})
-    assert (rows, opened) == ([1, 2, 3], ["1.parquet", "2", "3.csv"])
+    assert (rows, opened) == ([1, 2, 3], ["3.csv", "1.parquet", "2"])
     assert (night(first), opened) == (([1, 2, 3], first), [])
     assert (night(first, missing_values=["a"])[0], opened) == ([1, 2, 3], ["3.csv"])
 

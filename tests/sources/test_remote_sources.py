@@ -1,7 +1,9 @@
 import functools
 import http.server
+import os
 import threading
 
+import deltalake
 import fsspec
 import numpy as np
 import pandas as pd
@@ -10,8 +12,8 @@ import s3fs
 import tenacity
 import zarr
 
-from blr_dask.errors import BlrError
-from blr_dask.sources import storage
+from blr_dask.errors import BlrError, BlrWarning
+from blr_dask.sources import Request, open_table, storage
 from blr_dask.storage.ingest.ingest import ingest
 
 FRAME = pd.DataFrame({"x": [1.0, 2, 3, 4, 5], "part": list("aabbb")})
@@ -146,3 +148,36 @@ def test_zarr_over_http(read, tmp_path, website, zarr_format):
 def test_sftp_is_refused_without_a_connection(read):
     with pytest.raises(BlrError, match=r"open sftp://127\.0\.0\.1/t\.zarr: sftp is not supported"):
         read("sftp://user:hunter2@127.0.0.1/t.zarr")
+
+
+@pytest.mark.parametrize("pattern", ["d", "d/**", "d/**/*.csv"])
+def test_keys_with_a_double_slash_are_files_of_their_own(read, bucket, pattern):
+    for x, key in enumerate(["d/a.csv", "d//a.csv", "d//e/b.csv", "d/e///c.csv"]):
+        fsspec.filesystem("s3").pipe_file(f"{bucket}/{key}", f"x,y\n{x},1\n".encode())
+    found = read(f"{bucket}/{pattern}", ["x"])
+    assert sorted(found.numbers["x"]) == [0, 1, 2, 3]
+    assert len({file.name for file in found.table.files}) == 4
+
+
+def test_a_delta_table_is_read_from_the_endpoint_that_fsspec_names(read, bucket, tmp_path, monkeypatch):
+    deltalake.write_deltalake(tmp_path / "t", FRAME)
+    fsspec.filesystem("s3").put(str(tmp_path / "t"), f"{bucket}/t", recursive=True)
+    settings = {"endpoint_url": os.environ["AWS_ENDPOINT_URL"], "region_name": "us-east-1"}
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"client_kwargs": settings, "key": "id", "secret": "word"})
+    # Without the settings, deltalake would ask this server, which has no table.
+    with http.server.ThreadingHTTPServer(
+        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as other:
+        threading.Thread(target=other.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{other.server_port}")
+        try:
+            assert read(f"{bucket}/t", ["x"]).numbers["x"].tolist() == [1, 2, 3, 4, 5]
+        finally:
+            other.shutdown()
+
+
+def test_a_file_that_is_uploaded_twice_counts_once(bucket):
+    for name in "1.csv", "1 (2).csv":
+        pd.DataFrame({"x": range(100), "y": 0}).to_csv(f"{bucket}/{name}", index=False)
+    with pytest.warns(BlrWarning, match=r"1 \(2\)\.csv is a copy"):
+        assert open_table(bucket, Request(), every_row=False).rows == 100

@@ -8,6 +8,7 @@ from pathlib import Path
 import duckdb
 
 from blr_dask.locations import redact
+from blr_dask.sources.csv.affixes import affix_sql, bare_sql
 from blr_dask.sources.csv.copies import local_copy
 from blr_dask.sources.csv.dialect import Dialect, find_dialect
 from blr_dask.sources.csv.query import cells_sql, connect, filled_sql, present_sql, trimmed_sql
@@ -21,16 +22,19 @@ class CellGroup:
     """The cells of one column that have one shape and the same flags.
 
     `is_formatted` cells fit `read.date_format`. `is_padded` ones begin like 007, `is_wide` ones are integers
-    too long for a float, and `is_timed` ones have a time of day. The last four fields are about the cells as
-    numbers.
+    too long for a float, `is_timed` ones have a time of day, and `is_zoned` ones an offset or a zone's name
+    after it. All of that is judged without the `affix`. The last four fields are about the cells as numbers.
     """
 
     shape: str
+    affix: str | None
     is_formatted: bool
     is_padded: bool
     is_wide: bool
     is_timed: bool
+    is_zoned: bool
     count: int
+    first_row: int
     last_row: int
     last: float | None
     total: float | None
@@ -52,9 +56,23 @@ class Census:
         return sum(group.count for group in self.columns[0])
 
     @property
+    def first_row(self) -> int:
+        """The position of the first row that is not empty."""
+        return min((group.first_row for group in self.columns[0]), default=0)
+
+    @property
     def last_row(self) -> int:
         """The position of the last row that is not empty."""
         return max((group.last_row for group in self.columns[0]), default=0)
+
+    def without(self, row: int) -> "Census":
+        """The census without its first or its last row. The sums and the groups' positions stay as they were."""
+
+        def counted(group: CellGroup) -> CellGroup:
+            return replace(group, count=group.count - (row in (group.first_row, group.last_row)))
+
+        columns = [[each for each in map(counted, groups) if each.count] for groups in self.columns]
+        return replace(self, columns=columns)
 
 
 def count_cells(groups: Sequence[CellGroup], shapes: Collection[str]) -> int:
@@ -107,14 +125,18 @@ def _census_sql(dialect: Dialect, path: Path, options: ReadOptions) -> str:
     )
     trimmed = f"SELECT place, position, {trimmed_sql('cell')} AS cell FROM ({stacked})"
     present = f"SELECT place, position, {present_sql('cell', options)} AS cell FROM ({trimmed})"
-    parsed = f"SELECT *, {number_sql('cell')} AS number FROM ({present})"
+    split = f"SELECT *, {affix_sql('cell', options.date_format)} AS affix FROM ({present})"
+    bare = f"SELECT place, position, affix, {bare_sql('cell', 'affix')} AS cell FROM ({split})"
+    parsed = f"SELECT *, {number_sql('cell')} AS number FROM ({bare})"
     return f"""
         SELECT
             position,
             {shape_sql("cell", "number")},
+            affix,
             {formatted} IS NOT NULL,
             (cell >= '00' AND cell < '0:') IS TRUE,
             CASE WHEN abs(number) >= {EXACT_INTEGERS} THEN regexp_full_match(cell, '[-+]?[0-9]+') ELSE false END,
             CASE WHEN number IS NULL THEN contains(cell, ':') IS TRUE ELSE false END,
-            count(*), max(place), last(number), sum(number), sum(abs(number)), count(nullif(number, 0))
+            CASE WHEN number IS NULL THEN regexp_matches(cell, ':.*([-+Z/]|UTC)') IS TRUE ELSE false END,
+            count(*), min(place), max(place), last(number), sum(number), sum(abs(number)), count(nullif(number, 0))
         FROM ({parsed}) GROUP BY ALL"""

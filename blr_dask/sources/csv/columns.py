@@ -1,16 +1,21 @@
-"""Each column's type and reading, from the shapes of all of its cells."""
+"""A column's type and reading, from the shapes of all of its cells."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
+from blr_dask.errors import listing
+from blr_dask.sources.csv.affixes import PERCENT, SIGN_ONLY, hours_east, offset_sql
 from blr_dask.sources.csv.census import CellGroup, count_cells
-from blr_dask.sources.csv.readings import COMMA_SHAPES, POINT_SHAPES, READINGS, formatted_sql
+from blr_dask.sources.csv.readings import READINGS, formatted_sql
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.schema import EMPTY, FLOAT, Column
 from blr_dask.sources.values import TEXT
+
+FRACTION = "1"  # the units of a column of percentages, as the CF conventions write them
 
 _FORMATTED = "date_format"
 _TIME_CODES = re.compile(r"%-?[HIMSfgnpzZcXT]")
@@ -20,22 +25,31 @@ _TIME_CODES = re.compile(r"%-?[HIMSfgnpzZcXT]")
 class CsvColumn:
     """What the scan found of one column, in plain values.
 
-    `reading` is the one that fits the most cells. The column `is_text` unless that fits all of them. `doubt`
-    is the end of a message, for a column that has more than one reading.
+    `reading` is the one that fits the most cells. The column `is_text` unless that fits all of them. `shapes`
+    and `affixes` are those that its cells have. `doubt` is the end of a message, for a column that has more
+    than one reading. `convention` is as in `Traits`.
     """
 
     reading: str
+    shapes: tuple[str, ...] = ()
+    affixes: tuple[str, ...] = ()
     is_text: bool = False
-    is_empty: bool = False
     has_gaps: bool = False
     is_wide: bool = False
     whole_days: bool = False
+    is_zoned: bool = False
     doubt: str | None = None
+    convention: str | None = None
+
+    @property
+    def kind(self) -> str:
+        """The kind of value that the reading gives."""
+        return "date" if self.reading == _FORMATTED else READINGS[self.reading].kind
 
     @property
     def column(self) -> Column:
         """The column's type."""
-        if self.is_empty:
+        if not self.shapes:
             return EMPTY
         # A column in doubt can still be a level or be kept.
         return Column("text", TEXT) if self.is_text or self.doubt else self.column_as_read
@@ -43,64 +57,63 @@ class CsvColumn:
     @property
     def column_as_read(self) -> Column:
         """The type of the values that the reading gives."""
-        if self.reading == _FORMATTED or READINGS[self.reading].kind == "date":
-            return Column("date", np.dtype("M8[us]"), whole_days=self.whole_days)
-        if self.reading == "boolean":
+        if self.kind == "boolean":
             return Column("boolean", FLOAT if self.has_gaps else np.dtype(bool))
+        if self.kind == "date":
+            column = Column(
+                "date", np.dtype("M8[us]"), whole_days=self.whole_days, convention=self.convention
+            )
+            return replace(column, declared_type=pa.timestamp("us", "UTC")) if self.is_zoned else column
         is_integer = self.reading == "integer"
-        if is_integer and not self.has_gaps:
-            return Column("number", np.dtype(np.int64), wide=self.is_wide, is_integer=True)
-        return Column("number", TEXT if self.is_wide else FLOAT, wide=self.is_wide, is_integer=is_integer)
+        raw = TEXT if self.is_wide else FLOAT
+        symbol = max(self.affixes, default=None)
+        return Column(
+            "number",
+            np.dtype(np.int64) if is_integer and not self.has_gaps else raw,
+            wide=self.is_wide,
+            units=FRACTION if symbol == PERCENT else symbol or None,
+            is_integer=is_integer,
+            declared_type=pa.int64() if is_integer else None,
+            convention=self.convention,
+        )
 
-    def value_sql(self, cell: str, options: ReadOptions) -> str:
-        """The cell's value, or NULL where the reading does not fit it."""
+    def value_sql(self, cell: str, affix: str, options: ReadOptions) -> str:
+        """The value of a cell whose `affix` was split off, or NULL where the reading does not fit it."""
+        if PERCENT in self.affixes:  # a division would not give the nearest float
+            cell = f"({cell} || 'e-2')"
         if self.reading == _FORMATTED:
-            return formatted_sql(cell, str(options.date_format))
-        return READINGS[self.reading].sql(cell)
+            value = formatted_sql(cell, str(options.date_format))
+        else:
+            value = READINGS[self.reading].sql(cell)
+        if self.kind != "date" or not self.affixes:
+            return value
+        hours = {zone: hours_east(zone, options.time_zones) or 0 for zone in self.affixes}
+        return f"({value}) - {offset_sql(affix, hours)}"
 
 
-def settle_columns(
-    columns: Sequence[Sequence[CellGroup]], separator: str, options: ReadOptions
-) -> list[CsvColumn]:
-    """The columns of a file, which are settled together because they share a decimal mark."""
-    shown = {group.shape for groups in columns if _is_numeric(groups) for group in groups}
-    return [_settle(groups, shown, separator, options) for groups in columns]
-
-
-def _is_numeric(groups: Sequence[CellGroup]) -> bool:
-    shapes = {group.shape for group in groups} - {"missing"}
-    return shapes <= READINGS["point"].shapes or shapes <= READINGS["comma"].shapes
-
-
-def _settle(groups: Sequence[CellGroup], shown: set[str], separator: str, options: ReadOptions) -> CsvColumn:
-    """`shown` are the shapes in the file's columns of numbers."""
+def settle_column(groups: Sequence[CellGroup], options: ReadOptions) -> CsvColumn:
+    """The column as its own cells show it. What they leave open is for the source's `Conventions`."""
     present = [group for group in groups if group.shape != "missing"]
     if not present:
-        return CsvColumn("plain", is_empty=True)
+        return CsvColumn("plain")
     cells = sum(group.count for group in present)
-    shapes = {group.shape for group in present}
     fitted = _count_fitted(present, options)
-    if fitted["integer"] < cells:
+    if fitted["integer"] < cells or any(group.affix == PERCENT for group in present):
         del fitted["integer"]  # its cast would round the cells that do not fit
     reading = max(fitted, key=lambda name: (fitted[name], bool(fitted[name]) or name != _FORMATTED))
-    is_number = reading in READINGS and READINGS[reading].kind == "number"
-    is_timed = any(group.is_timed for group in present)
-    if reading == _FORMATTED:
-        is_timed = bool(_TIME_CODES.search(str(options.date_format)))
+    fitting = [group for group in present if _fits(group, reading)]
     found = CsvColumn(
         reading,
-        is_text=fitted[reading] < cells or (is_number and any(group.is_padded for group in present)),
+        shapes=tuple(sorted({group.shape for group in present})),
+        affixes=tuple(sorted({group.affix for group in fitting if group.affix is not None})),
+        is_text=fitted[reading] < cells,
         has_gaps=len(present) < len(groups),
-        is_wide=is_number and any(group.is_wide for group in present),
-        whole_days=not is_timed,
     )
-    if is_number and not options.decimal and _is_numeric(present):
-        return _with_decimal_mark(found, shapes, shown, separator)
-    if not options.date_format and shapes == {"short year"}:
-        return replace(found, doubt="since its years have two digits. Set `read.date_format`.")
-    if "either first" in shapes and fitted.get("day first") == fitted.get("month first") == cells:
-        return replace(found, doubt="with the day or the month first. Set `read.date_format`.")
-    return found
+    return _as_numbers(found, fitting) if found.kind == "number" else _as_dates(found, fitting, options)
+
+
+def _fits(group: CellGroup, reading: str) -> bool:
+    return group.is_formatted if reading == _FORMATTED else group.shape in READINGS[reading].shapes
 
 
 def _count_fitted(groups: Sequence[CellGroup], options: ReadOptions) -> dict[str, int]:
@@ -116,22 +129,30 @@ def _count_fitted(groups: Sequence[CellGroup], options: ReadOptions) -> dict[str
     return fitted | {name: count_cells(groups, READINGS[name].shapes) for name in allowed}
 
 
-def _with_decimal_mark(found: CsvColumn, shapes: set[str], shown: set[str], separator: str) -> CsvColumn:
-    """A column of numbers, read with the mark that its own cells or else the other columns show."""
-    shows_point = bool(shown & POINT_SHAPES)
-    shows_comma = bool(shown & COMMA_SHAPES)
-    in_doubt = replace(found, doubt="since 1.234 and 1,234 may be thousands or not. Set `read.decimal`.")
-    if not shapes <= READINGS["point"].shapes:
-        # 192.168.100.200 may be an address, and "1,2" between commas a list. Both can still serve as numbers.
-        return replace(found, is_text=found.is_text or not shows_comma or separator == ",")
-    if shapes - {"12"} == {"1 234"} and (not shows_comma or separator == ","):
-        return replace(found, is_text=True)  # 555 123 456 may be a telephone number
-    if not shapes <= READINGS["comma"].shapes or not shapes & {"1.234", "1,234"}:
-        return found
-    if "1,234" in shapes:
-        if shows_point == shows_comma:
-            return in_doubt
-        return replace(found, reading="comma" if shows_comma else "point")
-    if not shows_comma or separator == ",":
-        return found
-    return replace(found, reading="comma") if "1.234,5" in shown and not shows_point else in_doubt
+def _as_numbers(found: CsvColumn, groups: Sequence[CellGroup]) -> CsvColumn:
+    """Codes such as 007, and grades or notes such as 2- and (2), are text unless a term needs a number."""
+    is_code = any(group.is_padded for group in groups)
+    is_code |= found.reading == "integer" and found.affixes == (SIGN_ONLY,)
+    symbols = [affix for affix in found.affixes if affix != SIGN_ONLY]
+    doubt = None
+    if len(symbols) > 1:
+        doubt = f"since it mixes {listing(symbols)}. Convert it to one unit."
+    elif symbols == [PERCENT] and any(group.affix != PERCENT and group.nonzero for group in groups):
+        doubt = "since only some of its numbers end in %. Write them all in one way."
+    is_wide = any(group.is_wide for group in groups)
+    return replace(found, is_text=found.is_text or is_code, is_wide=is_wide, doubt=doubt)
+
+
+def _as_dates(found: CsvColumn, groups: Sequence[CellGroup], options: ReadOptions) -> CsvColumn:
+    is_timed = any(group.is_timed for group in groups)
+    is_zoned = any(group.is_zoned for group in groups)
+    if found.reading == _FORMATTED:
+        is_timed = bool(_TIME_CODES.search(str(options.date_format)))
+        is_zoned = "%z" in str(options.date_format).lower()
+    doubt = None
+    if unknown := [zone for zone in found.affixes if hours_east(zone, options.time_zones) is None]:
+        doubt = (
+            f"since {listing(unknown)} does not name one time zone. Give the hours east of UTC in "
+            "`read.time_zones`, as in {CST: -6, CDT: -5}."
+        )
+    return replace(found, whole_days=not is_timed, is_zoned=is_zoned or bool(found.affixes), doubt=doubt)

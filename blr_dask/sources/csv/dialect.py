@@ -1,4 +1,8 @@
-"""A CSV file's separator and the place of its header, found from its first lines."""
+"""A CSV file's separator and the place of its header, found from its first lines.
+
+DuckDB's `sniff_csv` will not do: it takes a title padded with separators for the header, fails on mixed line ends,
+and calls a file with one ragged row a single column, where the user needs the number of that line.
+"""
 
 import csv
 import io

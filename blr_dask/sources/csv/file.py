@@ -1,31 +1,30 @@
 """A CSV file as a File of a Table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
 
 from blr_dask.arrays.block import Integers
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.csv.columns import CsvColumn
+from blr_dask.sources.csv.conventions import settled_scans
 from blr_dask.sources.csv.query import MEMORY_BYTES, present_sql
 from blr_dask.sources.csv.reader import BATCH_ROWS, CsvReader, Outputs
 from blr_dask.sources.csv.scan import Scan, scan_csv
+from blr_dask.sources.formats import Found
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import Opened
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values
-from blr_dask.sources.schema import FLOAT, REPEATED, Column, ColumnSelection, Schema, folded
-from blr_dask.sources.storage import Version, reading, version
+from blr_dask.sources.schema import REPEATED, Column, ColumnSelection, Schema, folded
+from blr_dask.sources.storage import Version, each, reading, version
 from blr_dask.sources.table import Request
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.values import TEXT
 
-_DESCRIPTION = TypeAdapter(Scan)
 _HEADER_HINT = (
     "If the header was misread, look for a ragged row, or set `read.separator` and `read.skip_rows`."
 )
@@ -33,7 +32,10 @@ _HEADER_HINT = (
 
 @dataclass(frozen=True)
 class CsvFile:
-    """A scanned file. `schema` has the types that the whole table gives its columns."""
+    """A scanned file. `schema` has the types that the whole table gives its columns.
+
+    `known_texts` are the columns that the model holds to be text.
+    """
 
     name: str
     url: str
@@ -42,6 +44,7 @@ class CsvFile:
     options: ReadOptions
     scan: Scan
     constants: Constants
+    known_texts: frozenset[str]
     seekable: bool = False
 
     @property
@@ -72,19 +75,28 @@ class CsvFile:
             options=self.options,
             dialect=self.scan.dialect,
             has_empty_rows=self.scan.has_empty_rows,
+            has_units_row=self.scan.has_units_row,
             selection=selection,
             outputs=self._outputs(selection),
             constants={name: value for name, value in self.constants.items() if name in selection.columns},
-            notes=self.scan.totals_notes(self.url),
+            notes=(*self.scan.notes(self.location, self.options), *self._doubt_notes(selection)),
             rows=range(start, stop),
         )
 
     def refuse_doubt(self, column: str) -> None:
         """Refuse a column whose cells have more than one reading."""
-        if column in self._positions and (doubt := self.scan.columns[self._positions[column]].doubt):
+        if doubt := self._doubt(column):
             raise BlrError(
                 f"The column {column!r} of {self.location} can be read in more than one way, {doubt}"
             )
+
+    def _doubt(self, column: str) -> str | None:
+        return self.scan.columns[self._positions[column]].doubt if column in self._positions else None
+
+    def _doubt_notes(self, selection: ColumnSelection) -> Iterator[str]:
+        for column in map(selection.stored.__getitem__, selection.request.levels):
+            if (doubt := self._doubt(column)) and column not in self.known_texts:
+                yield f"The CSV column {column!r} is read as text. It can be read in more than one way, {doubt}"
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -107,7 +119,7 @@ class CsvFile:
             shared = self.schema.columns[column]
             text = present_sql(f"t{position}", self.options, as_text=True)
             present = f"p{position}"
-            value = found.value_sql(present, self.options)
+            value = found.value_sql(present, f"a{position}", self.options)
             is_text = shared.kind == "text" or found.column.raw == TEXT
             if column in as_number or shared.kind != "text":
                 self.refuse_doubt(column)
@@ -125,10 +137,17 @@ class CsvFile:
                 levels[column] = text
             else:
                 levels[column] = value
-                if found.reading != "integer" and found.column == Column("number", FLOAT):
+                if found.reading != "integer" and found.column.traits == Traits("number") and found.shapes:
                     spellings[column] = present
+        affixed = tuple(position for position in own.values() if self.scan.columns[position].affixes)
         return Outputs(
-            tuple(own.values()), numbers=numbers, levels=levels, raw=raw, faults=faults, spellings=spellings
+            tuple(own.values()),
+            affixed,
+            numbers=numbers,
+            levels=levels,
+            raw=raw,
+            faults=faults,
+            spellings=spellings,
         )
 
 
@@ -139,47 +158,56 @@ def _respelt_sql(found: CsvColumn, value: str, present: str) -> str:
     return f"coalesce(({value})::VARCHAR, {present})"
 
 
-def describe_csv(location: str, options: ReadOptions) -> dict[str, Any]:
-    """The file's scan as plain JSON, which spares `open_csv` a pass over the file while that is unchanged."""
-    return _DESCRIPTION.dump_python(scan_csv(location, _version(location), options), mode="json")
+def open_csv_files(
+    files: Sequence[Found], options: ReadOptions, known: Mapping[str, Traits], as_text: Collection[str]
+) -> list[Opened]:
+    """A source's CSV files, which are opened together because they share their conventions.
+
+    Hive keys in `as_text` keep their spelling.
+    """
+
+    def scanned(file: Found) -> tuple[Version, Scan]:
+        with reading(file.location, "CSV"):
+            seen = version(file.location)
+        return seen, scan_csv(file.location, seen, options)
+
+    versions, scans = zip(*each(files[0].location, scanned, files), strict=True)
+    settled = zip(files, versions, settled_scans(scans, options, known), strict=True)
+    return [_opened(file, seen, scan, options, known, as_text) for file, seen, scan in settled]
 
 
-def open_csv(
-    name: str,
-    location: str,
+def _opened(
+    found: Found,
+    seen: Version,
+    scan: Scan,
     options: ReadOptions,
-    known: Mapping[str, Traits] | None = None,
-    description: Mapping[str, Any] | None = None,
+    known: Mapping[str, Traits],
+    as_text: Collection[str],
 ) -> Opened:
-    """Open a file, whose columns are text if they are `known` as text, whatever their cells look like."""
-    current = _version(location)
-    scan = _DESCRIPTION.validate_python(description) if description else scan_csv(location, current, options)
-    kinds = {column: traits.kind for column, traits in (known or {}).items() if not traits.is_vague}
-    alike = {folded(column): kind for column, kind in kinds.items()}
+    """A file whose columns are text if they are `known` as text, whatever their cells look like."""
+    kinds = {name: traits.kind for name, traits in known.items() if not traits.is_vague}
+    alike = {folded(name): kind for name, kind in kinds.items()}
+    known_kinds = {name: kinds.get(name, alike.get(folded(name))) for name in scan.header}
     refused = dict.fromkeys(scan.repeated_names, REPEATED)
     columns = {
-        column: _column(found, kinds.get(column, alike.get(folded(column))))
-        for column, found in zip(scan.header, scan.columns, strict=True)
-        if column not in refused
+        name: _column(column, known_kinds[name])
+        for name, column in zip(scan.header, scan.columns, strict=True)
+        if name not in refused
     }
-    as_text = [column for column, kind in kinds.items() if kind == "text"]
-    constants = partition_values(location, scan.header, as_text=as_text)
-    schema = Schema(redact(location), columns | partition_columns(constants), refused, hint=_HEADER_HINT)
+    constants = partition_values(found.location, scan.header, as_text=as_text)
     file = CsvFile(
-        name=name,
-        url=location,
-        seen=current,
-        schema=schema,
+        name=found.name,
+        url=found.location,
+        seen=seen,
+        schema=Schema(
+            redact(found.location), columns | partition_columns(constants), refused, hint=_HEADER_HINT
+        ),
         options=options,
         scan=scan,
         constants=constants,
+        known_texts=frozenset(name for name, kind in known_kinds.items() if kind == "text"),
     )
-    return Opened(file, {ROW: scan.rows})
-
-
-def _version(location: str) -> Version:
-    with reading(location, "CSV"):
-        return version(location)
+    return Opened(file, {ROW: scan.rows}, size=seen and seen[0])
 
 
 def _column(found: CsvColumn, known_kind: str | None) -> Column:

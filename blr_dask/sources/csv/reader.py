@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from blr_dask.arrays.block import Block
 from blr_dask.sources.arrow import values_of_array
+from blr_dask.sources.csv.affixes import affix_sql, bare_sql
 from blr_dask.sources.csv.copies import local_copy
 from blr_dask.sources.csv.dialect import Dialect
 from blr_dask.sources.csv.query import (
@@ -30,7 +31,7 @@ from blr_dask.sources.values import Values
 BATCH_ROWS = 2**16
 _VALUE_HINT = (
     "If it is a number, a date or a gap in another spelling, set `read.decimal`, `read.date_format` "
-    "or `read.missing_values`."
+    "or `read.missing_values`. If the first row holds the columns' units, set `read.units_row`."
 )
 
 
@@ -38,12 +39,13 @@ _VALUE_HINT = (
 class Outputs:
     """SQL for what is read, by the file's name for a column.
 
-    It is over the trimmed cells t0, t1 and so on, and p0, p1, in which missing values are NULL. `faults` are
-    the cells that should be numbers and are not. `spellings` are the cells as written, for levels that are
-    read as numbers.
+    It is over the trimmed cells t0, t1 and so on, and p0, p1, in which missing values are NULL. At the
+    `affixed` positions, p0 lacks the cell's affix, which is a0. `faults` are the cells that should be numbers
+    and are not. `spellings` are the cells as written, for levels that are read as numbers.
     """
 
     positions: tuple[int, ...]
+    affixed: tuple[int, ...]
     numbers: Mapping[str, str]
     levels: Mapping[str, str]
     raw: Mapping[str, str]
@@ -66,6 +68,7 @@ class CsvReader:
     options: ReadOptions
     dialect: Dialect
     has_empty_rows: bool
+    has_units_row: bool
     selection: ColumnSelection
     outputs: Outputs
     constants: Constants
@@ -100,10 +103,18 @@ class CsvReader:
     def _query(self, path: Path, expressions: list[str]) -> str:
         positions = self.outputs.positions
         where = f"WHERE {filled_sql(self.dialect)}" if self.has_empty_rows else ""
-        rows = f"{cells_sql(self.dialect, path)} {where} LIMIT {len(self.rows)} OFFSET {self.rows.start}"
-        trimmed = _select([f"{trimmed_sql(f'c{each}')} AS t{each}" for each in positions], rows)
+        first = self.rows.start + self.has_units_row
+        rows = f"{cells_sql(self.dialect, path)} {where} LIMIT {len(self.rows)} OFFSET {first}"
+        query = _select([f"{trimmed_sql(f'c{each}')} AS t{each}" for each in positions], rows)
         present = [f"t{each}, {present_sql(f't{each}', self.options)} AS p{each}" for each in positions]
-        return _select(expressions, f"({_select(present, f'({trimmed})')})")
+        query = _select(present, f"({query})")
+        if affixed := self.outputs.affixed:
+            affixes = [f"{affix_sql(f'p{each}', self.options.date_format)} AS a{each}" for each in affixed]
+            bare = [f"{bare_sql(f'p{each}', f'a{each}')} AS p{each}" for each in affixed]
+            query = (
+                f"SELECT * REPLACE ({', '.join(bare)}) FROM (SELECT *, {', '.join(affixes)} FROM ({query}))"
+            )
+        return _select(expressions, f"({query})")
 
     def _block(self, arrays: Mapping[str, pa.Array], start: int, rows: int) -> Block:
         selection = self.selection

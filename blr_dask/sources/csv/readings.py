@@ -3,6 +3,7 @@
 A cell has one shape, which one expression finds for all columns. So the cost of a scan is linear in them.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -18,8 +19,15 @@ _TOTALS = (
 )
 
 
-def _matches(cell: str, pattern: str) -> str:
+def matches_sql(cell: str, pattern: str) -> str:
+    """Whether the whole cell matches a regular expression."""
     return f"regexp_full_match({cell}, {literal(pattern)})"
+
+
+def is_iso_sql(cell: str) -> str:
+    """Whether the cell is laid out as ISO 8601 has it. DuckDB's casts would also take any word for a zone."""
+    pattern = r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+(Z| UTC|[-+]\d\d(:?\d\d)?)?)?"
+    return f"CASE WHEN {cell} LIKE '____-__-%' THEN {matches_sql(cell, pattern)} ELSE false END"
 
 
 def _plain(cell: str) -> str:
@@ -33,7 +41,7 @@ def _written_with(mark: str, cell: str) -> str:
     other = "," if mark == "." else "."
     apart = f"[{other}{_SPACES}]"
     whole = rf"(\d*|[1-9]\d{{0,2}}({apart}\d{{3}})+)"
-    fits = _matches(cell, rf"[-+−]?{whole}([{mark}]\d*)?([eE][-+]?\d+)?")
+    fits = matches_sql(cell, rf"[-+−]?{whole}([{mark}]\d*)?([eE][-+]?\d+)?")
     digits = f"translate(regexp_replace({cell}, {literal(apart)}, '', 'g'), '{mark}−', '.-')"
     value = f"try_cast({digits} AS DOUBLE)"
     return f"CASE WHEN {fits} THEN {value} WHEN NOT contains({cell}, '{other}') THEN {_plain(cell)} END"
@@ -51,17 +59,31 @@ def _dated(cell: str, *orders: str) -> str:
 
 def _year_first(cell: str) -> str:
     instant = f"make_timestamp(epoch_us(try_cast({cell} AS TIMESTAMPTZ)))"
-    return f"CASE WHEN {_matches(cell, '[0-9]{4}[-/. ].*')} THEN coalesce({instant}, {_dated(cell, '%Y-%m-%d')}) END"
+    return f"CASE WHEN {matches_sql(cell, '[0-9]{4}[-/. ].*')} THEN coalesce({instant}, {_dated(cell, '%Y-%m-%d')}) END"
 
 
 def _year_last(*orders: str) -> Callable[[str], str]:
     pattern = r"\w{1,9}[-/. ]+\w{1,9}[-/., ]+[1-9]\d{3}\b.*"
-    return lambda cell: f"CASE WHEN {_matches(cell, pattern)} THEN {_dated(cell, *orders)} END"
+    return lambda cell: f"CASE WHEN {matches_sql(cell, pattern)} THEN {_dated(cell, *orders)} END"
+
+
+def _period(cell: str) -> str:
+    """The first day of a month, a quarter or an ISO week, as in 2015-01, 1/2015, Jan 2015, 2015Q1, 2015-W03."""
+    year = r"(?:1[6-9]|2[01])\d\d"
+    name = r"[A-Za-z]{3,9}|[MW]\d\d?|Q[1-4]"
+    fits = matches_sql(cell, rf"{year}([-/]\d\d?|[-/ ]?({name}))|(\d\d?[-/]|({name})[-/ ]){year}")
+    dashed = rf"regexp_replace({cell}, '^({year})[-/ ]?(.+)$|^(.+)[-/ ]({year})$', '\1\4-\2\3')"
+    for quarter in range(4):
+        dashed = f"replace({dashed}, '-Q{quarter + 1}', '-{3 * quarter + 1}')"
+    orders = ("%Y-%m-%d", "%Y-M%m-%d", "%Y-%b-%d", "%Y-%B-%d", "%G-W%V-%u")
+    return f"CASE WHEN {fits} THEN try_strptime({dashed} || '-1', [{literals(orders)}]) END"
 
 
 def formatted_sql(cell: str, date_format: str) -> str:
     """A date in the user's format. strptime's %Y would take 24 for the year 24."""
     date = f"try_strptime({cell}, {literal(date_format)})"
+    if "%Z" in date_format:  # an abbreviation has been split off the cell, since DuckDB would guess at it
+        date = f"coalesce({date}, try_strptime({cell}, {literal(re.sub(' ?%Z', '', date_format))}))"
     return f"CASE WHEN year({date}) >= 100 THEN make_timestamp(epoch_us({date})) END"
 
 
@@ -93,6 +115,7 @@ READINGS: Mapping[str, Reading] = {
         "date", frozenset({"month first", "either first", "same"}), _year_last("%m-%d-%Y")
     ),
     "month name": Reading("date", frozenset({"month name"}), _year_last(*_MONTH_NAMES)),
+    "period": Reading("date", frozenset({"period"}), _period),
 }
 
 
@@ -108,8 +131,8 @@ def shape_sql(cell: str, number: str) -> str:
     """The name of the cell's shape. `number` is its `number_sql`. The cheap tests come first."""
     day_first = READINGS["day first"].sql(cell)
     month_first = READINGS["month first"].sql(cell)
-    short_year = _matches(cell, r"\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d\d( .*)?")
-    is_iso = f"{cell} LIKE '____-__-%' AND {cell} >= '0' AND try_cast({cell} AS TIMESTAMP) IS NOT NULL"
+    short_year = matches_sql(cell, r"\d\d?[-/. ](\d\d?|[A-Za-z]{3})[-/. ]\d\d( .*)?")
+    is_iso = f"{is_iso_sql(cell)} AND try_cast({cell} AS TIMESTAMP) IS NOT NULL"
     has_three_parts = rf"regexp_matches({cell}, '^\w+[-/. ]+\w+[-/., ]+\d')"
     short_orders = ("%d-%m-%y", "%m-%d-%y", "%y-%m-%d", "%d-%b-%y")
     return f"""CASE
@@ -119,6 +142,7 @@ def shape_sql(cell: str, number: str) -> str:
         WHEN strlen({cell}) < 6 OR NOT {has_three_parts} THEN CASE
             WHEN lower({cell}) IN ('true', 'false') THEN 'boolean'
             WHEN lower({cell}) IN ({literals(total + end for total in _TOTALS for end in ("", ":"))}) THEN 'total'
+            WHEN {_period(cell)} IS NOT NULL THEN 'period'
             ELSE 'text' END
         WHEN {_year_first(cell)} IS NOT NULL THEN 'year first'
         WHEN {day_first} IS NOT NULL THEN
@@ -132,7 +156,7 @@ def shape_sql(cell: str, number: str) -> str:
 def _number_shape(cell: str) -> str:
     """The common shapes come first, and without a regular expression."""
     has_point = f"contains({cell}, '.')"
-    thousands = _matches(cell, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+    thousands = matches_sql(cell, r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
     has_three_decimals = f"length({cell}) - instr({cell}, '.') = 3"
     return f"""CASE
         WHEN {has_point} AND {has_three_decimals} AND {thousands} THEN '1.234'

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from blr_dask.sources.calendars import DAY, Clock
 from blr_dask.sources.schema import FLOAT, Column
+from blr_dask.sources.values import label
 
 MARKER_KEYS = ("_FillValue", "missing_value")
 RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
@@ -41,9 +42,9 @@ class Decoding:
     def of(attributes: Mapping[str, Any], dtype: np.dtype[Any]) -> "Decoding":
         """The decoding of an array of that stored type."""
         given = {key: value for key, value in attributes.items() if value is not None}
-        markers = [marker for key in MARKER_KEYS for marker in np.ravel(given.get(key, ())).tolist()]
+        markers = [marker for key in MARKER_KEYS for marker in _listed(given.get(key, ()))]
         if dtype.kind not in "iuf":
-            return Decoding(markers=tuple(markers) if dtype.kind in "OTU" else ())
+            return Decoding(markers=tuple(filter(None, map(label, markers))) if dtype.kind in "OSTU" else ())
         dtype = dtype.newbyteorder("=")
         view = None
         if dtype.kind != "f" and (unsigned := str(given.get("_Unsigned")).lower()) in ("true", "false"):
@@ -57,6 +58,7 @@ class Decoding:
             unpacking |= {"dtype": given["dtype"], "units": units}
         elif clock and _suits_xarray(clock, str(units)):
             unpacking |= {key: given[key] for key in TIME_KEYS if key in given}
+            unpacking["units"] = clock.plain_units(str(given["units"]))
             clock = None
         if dtype.kind != "f":
             markers += _packed_markers(given)
@@ -117,8 +119,10 @@ class Decoding:
             stored = stored.astype(stored.dtype.newbyteorder("="))
         if self.is_plain:
             return stored
-        if stored.dtype.kind in "OTU":
-            return np.where(np.isin(stored.astype(object), self.markers), "", stored.astype(object))
+        if stored.dtype.kind in "OSTU":  # text may be stored as bytes, whatever its marker is
+            texts = stored.astype(object)
+            markers = np.array([*self.markers, *(marker.encode() for marker in self.markers)], object)
+            return np.where(np.isin(texts, markers), "", texts)
         stored = stored if self.view is None else stored.view(self.view)
         missing = self._missing(stored)
         if missing is None:
@@ -161,10 +165,17 @@ def _suits_xarray(clock: Clock, units: str) -> bool:
     return not clock.calendar and abs(clock.epoch) < _NANOSECOND_REACH and step in _XARRAY_UNITS
 
 
+def _listed(attribute: Any) -> list[Any]:
+    """An attribute's values, whether it has one or several."""
+    values = np.ravel(attribute).tolist() if isinstance(attribute, np.ndarray | np.generic) else attribute
+    listed = values if isinstance(values, list | tuple) else [values]
+    return [value.item() if isinstance(value, np.generic) else value for value in listed]
+
+
 def _numbers(values: Any) -> list[Any]:
     """An attribute's numbers, which some writers give as text."""
     numbers = []
-    for value in np.ravel(values).tolist():
+    for value in _listed(values):
         for each in value.replace(",", " ").split() if isinstance(value, str) else [value]:
             try:
                 numbers.append(each if isinstance(each, int) else float(each))

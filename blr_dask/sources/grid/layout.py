@@ -22,6 +22,7 @@ class Variable:
     item_bytes: int
     chunks: Sequence[int | tuple[int, ...]] | None = None
     is_coordinate: bool = False
+    refusal: str = UNREADABLE  # why it has no `column`
 
     def describe(self) -> str:
         """The dimensions and their lengths, for a message."""
@@ -58,7 +59,7 @@ def lay_out(
         extra = [size for dim, size in variable.sizes.items() if dim not in sizes]
         fits = all(sizes.get(dim, size) == size for dim, size in variable.sizes.items())
         if variable.column is None:
-            refused[name] = UNREADABLE
+            refused[name] = variable.refusal
         elif not fits or len(extra) > 1 or (extra and len(variable.sizes) == 1):
             refused[name] = (
                 f"has the shape {variable.describe()}, which does not fit the rows, {grid}. "

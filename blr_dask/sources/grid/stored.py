@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +17,7 @@ from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader
 from blr_dask.sources.grid.layout import Variable, lay_out
 from blr_dask.sources.opened import Opened
-from blr_dask.sources.schema import TEXT_BYTES
+from blr_dask.sources.schema import TEXT_BYTES, Names
 from blr_dask.sources.storage import reading
 from blr_dask.sources.table import Request
 
@@ -169,26 +169,49 @@ class Member:
 
 @dataclass(frozen=True)
 class Group:
-    """The arrays of a store or a file. If it `grows_in_place`, an append writes its coordinates anew."""
+    """The arrays of a store or a file. If it `grows_in_place`, an append writes its coordinates anew.
+
+    `coordinates` are the arrays that attributes declare to be such, and `size` is as in `Opened`. `refused`
+    has the reason why an array cannot be opened.
+    """
 
     place: str
-    attributes: Mapping[str, Any]
+    coordinates: Collection[str]
     members: Mapping[str, Member]
     grows_in_place: bool
+    size: Hashable
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+    def renamed(self, rename: Mapping[str, str]) -> "Group":
+        """The group with the names that `read.rename` gives its arrays and dimensions."""
+        dims = (dim for member in self.members.values() for dim in member.sizes)
+        new_names = Names([*self.members, *dims], self.place).renamed(rename)
+
+        def keyed(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {new_names.get(name, name): value for name, value in values.items()}
+
+        members = {name: replace(member, sizes=keyed(member.sizes)) for name, member in self.members.items()}
+        return replace(
+            self, members=keyed(members), coordinates={new_names.get(name, name) for name in self.coordinates}
+        )
+
+
+def declared_coordinates(attributes: Mapping[str, Any], members: Mapping[str, Member]) -> set[str]:
+    """The arrays that a `coordinates` attribute of the group, or of a member, lists."""
+    listed = [attributes, *(member.attributes for member in members.values())]
+    return {word for each in listed for word in str(each.get("coordinates", "")).split()}
 
 
 def open_group(group: Group, name: str, request: Request, anchor: Sequence[str]) -> Opened:
     """The group's arrays as rows."""
     place = group.place
     members = group.members
-    listed = [group.attributes, *(member.attributes for member in members.values())]
-    coordinates = {word for each in listed for word in str(each.get("coordinates", "")).split()}
     arrays = {}
-    variables = {}
+    variables = {key: Variable({}, None, 0, refusal=reason) for key, reason in group.refused.items()}
     for key, member in members.items():
         is_index = list(member.sizes) == [key]
         decoding = Decoding.of(meaningful(member.attributes, is_index=is_index), member.storage.dtype)
-        is_coordinate = is_index or key in coordinates
+        is_coordinate = is_index or key in group.coordinates
         if (
             is_coordinate
             and decoding.is_limited_to_2262(member.storage.dtype)
@@ -215,7 +238,11 @@ def open_group(group: Group, name: str, request: Request, anchor: Sequence[str])
     file = StoredFile(name, place, layout.schema, layout, variables, arrays)
     by_row, held = file.split_coordinates({key for key, array in arrays.items() if array.decoding.clock})
     return Opened(
-        file, layout.sizes, by_row, {key: _load(members[key], arrays[key].decoding) for key in held}
+        file,
+        layout.sizes,
+        by_row,
+        {key: _load(members[key], arrays[key].decoding) for key in held},
+        group.size,
     )
 
 

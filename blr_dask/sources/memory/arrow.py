@@ -1,5 +1,6 @@
 """The tables of pyarrow and polars. Those in memory are viewed as pandas frames; lazy ones are streamed."""
 
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -48,9 +49,19 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
 def _exportable(frame: Any) -> Any:
     """A polars frame without the types that Arrow lacks."""
     polars = sys.modules["polars"]
-    schema = frame.collect_schema()
-    wide = {name: polars.Decimal(38, 0) for name, kind in schema.items() if str(kind).endswith("Int128")}
-    return frame.drop(name for name, kind in schema.items() if kind == polars.Object).cast(wide)
+    wide = {
+        name: kind
+        for name, kind in frame.collect_schema().items()
+        if re.search(r"Int128|Object", str(kind)) and kind != polars.Enum
+    }
+    integers = [name for name, kind in wide.items() if kind.is_integer()]
+    types = dict.fromkeys(integers, polars.Decimal(38, 0))
+    for name in (
+        integers if isinstance(frame, polars.DataFrame) else ()
+    ):  # a lazy frame casts only what is read
+        if frame[name].cast(types[name], strict=False).null_count() > frame[name].null_count():
+            types[name] = polars.String
+    return frame.drop(wide.keys() - types.keys()).cast(types)
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ def _plain(array: Any) -> Any:
             return array
     try:
         converted = pa.array(array, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # objects of several types, which count as text
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):  # odd objects, which count as text
         return np.asarray(array, object)
     return converted.combine_chunks() if isinstance(converted, pa.ChunkedArray) else converted
 

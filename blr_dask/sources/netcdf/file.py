@@ -14,11 +14,12 @@ from blr_dask.errors import BlrError
 from blr_dask.locations import is_url, redact
 from blr_dask.sources.extras import import_extra
 from blr_dask.sources.grid.boxes import Box, shape_of, slices
-from blr_dask.sources.grid.stored import Group, Member
+from blr_dask.sources.grid.stored import Group, Member, declared_coordinates
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import RemoteFile, Version, read_range, reading, unchanged, version
 
 _RENAMED = "_nc4_non_coord_"  # how HDF5 holds a variable that shares a dimension's name, and is not its index
+_FILTER_NAMES = {307: "bzip2", 32001: "blosc", 32004: "lz4", 32015: "zstd"}
 # What the library leaves in a cell that was never written, unless the variable names a `_FillValue`.
 _DEFAULT_FILLS = {
     "f4": 9.969209968386869e36,
@@ -28,6 +29,7 @@ _DEFAULT_FILLS = {
     "i8": -(2**63) + 2,
     "u2": 2**16 - 1,
     "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
 }
 
 
@@ -72,7 +74,11 @@ class Container:
             with import_extra("h5py", "netcdf", self.location).File(file) as root:
                 group = root[self.group or "/"]
                 array = group[f"{_RENAMED}{name}" if f"{_RENAMED}{name}" in group else name]
-                values = np.asarray(array[slices(box)])
+                try:
+                    values = np.asarray(array[slices(box)])
+                except OSError:
+                    self._refuse_absent_filter(name, array)
+                    raise
                 fill = array.fillvalue
         if values.shape[: len(box)] == shape_of(box):
             return values
@@ -80,6 +86,18 @@ class Container:
         whole = np.full((*shape_of(box), *values.shape[len(box) :]), fill, values.dtype)
         whole[tuple(map(slice, values.shape))] = values
         return whole
+
+    def _refuse_absent_filter(self, name: str, array: Any) -> None:
+        filters = import_extra("h5py", "netcdf", self.location).h5z
+        settings = array.id.get_create_plist()
+        for number, *_ in map(settings.get_filter, range(settings.get_nfilters())):
+            if not filters.filter_avail(number):
+                raise BlrError(
+                    f"The variable {name!r} of {redact(self.location)} is compressed with "
+                    f"{_FILTER_NAMES.get(number, f'the filter {number}')}, for which HDF5 needs a plugin. Run `pip "
+                    "install hdf5plugin` and set HDF5_PLUGIN_PATH to `hdf5plugin.PLUGIN_PATH` wherever the file is "
+                    "read, or compress the file with zlib."
+                )
 
 
 @dataclass(frozen=True)
@@ -118,7 +136,13 @@ def netcdf_group(location: str, options: ReadOptions) -> Group:
     """The variables of the file's root, or of `read.group`."""
     with reading(location, "NetCDF"):
         seen = version(location)
-        is_classic = read_range(location, 0, 3) == b"CDF"
+        signature = read_range(location, 0, 4)
+    if signature == b"CDF\x05":
+        raise BlrError(
+            f"{redact(location)} is in NetCDF's CDF-5 format, which is not supported. Convert it with "
+            "`nccopy -k nc4`, or open it with xarray and the netCDF4 package, and pass the dataset."
+        )
+    is_classic = signature.startswith(b"CDF")
     if not is_classic:
         import_extra("h5netcdf", "netcdf", location)
         import_extra("h5py", "netcdf", location)
@@ -135,7 +159,13 @@ def netcdf_group(location: str, options: ReadOptions) -> Group:
         raise BlrError(
             f"{redact(location)} has no variables. If they are in a group, name it in `read.group`."
         )
-    return Group(redact(location), attributes, members, grows_in_place=False)
+    return Group(
+        redact(location),
+        declared_coordinates(attributes, members),
+        members,
+        grows_in_place=False,
+        size=seen and seen[0],
+    )
 
 
 def _member(container: Container, name: str, variable: xr.Variable) -> Member:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from blr_dask.errors import BlrError
-from blr_dask.locations import absolute, is_url, redact
+from blr_dask.locations import absolute, filesystem, is_url, redact
 from blr_dask.sources.arrow import values_of_array
 from blr_dask.sources.extras import import_extra
 from blr_dask.sources.formats import Found
@@ -28,16 +28,23 @@ _READABLE_FEATURES = {
     "vacuumProtocolCheck",
     "variantType",
 }
+_S3_SETTINGS = {
+    "endpoint_url": "aws_endpoint_url",
+    "region_name": "aws_region",
+    "anon": "aws_skip_signature",
+    "key": "aws_access_key_id",
+    "secret": "aws_secret_access_key",
+    "token": "aws_session_token",
+    **{name: name for name in ("aws_access_key_id", "aws_secret_access_key", "aws_session_token")},
+}
+_AZURE_SETTINGS = {name: f"azure_storage_{name}" for name in ("account_name", "account_key", "sas_token")}
 
 
 def live_files(folder: str) -> list[Found]:
     """The files of the table's latest version, named from its folder."""
     deltalake = import_extra("deltalake", "delta", folder)
-    has_plain_endpoint = is_url(folder) and os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
     with reading(folder, "a Delta table"):
-        table = deltalake.DeltaTable(
-            folder, storage_options={"allow_http": "true"} if has_plain_endpoint else None
-        )
+        table = deltalake.DeltaTable(folder, storage_options=_storage_options(folder))
         _check_features(table, folder)
         actions = pa.table(table.get_add_actions(flatten=True))
         # A file from before a column was added lacks it.
@@ -62,6 +69,16 @@ def live_files(folder: str) -> list[Found]:
     if not found:
         raise BlrError(f"The Delta table {redact(folder)} has no rows. Check that it has been written.")
     return found
+
+
+def _storage_options(folder: str) -> dict[str, str]:
+    """fsspec's settings in deltalake's words, so that the log is read from the store that has the files."""
+    settings = filesystem(folder)[0].storage_options
+    settings = {**(settings.get("client_kwargs") or {}), **settings}
+    words = _S3_SETTINGS if folder.startswith("s3") else _AZURE_SETTINGS
+    options = {theirs: str(settings[ours]) for ours, theirs in words.items() if settings.get(ours)}
+    endpoint = options.get("aws_endpoint_url") or os.environ.get("AWS_ENDPOINT_URL", "")
+    return options | {"allow_http": "true"} if is_url(folder) and endpoint.startswith("http://") else options
 
 
 def _check_features(table: Any, folder: str) -> None:

@@ -126,4 +126,4 @@ def open_parquet(found: Found, as_text: Collection[str]) -> Opened:
         texts=frozenset(footer["texts"]),
         edges=np.cumsum([0, *footer["groups"]]),
     )
-    return Opened(file, {ROW: file.rows}, tuple(footer["index"]))
+    return Opened(file, {ROW: file.rows}, tuple(footer["index"]), size=seen and seen[0])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow.parquet as pq
 
 from blr_dask.locations import is_url
 from blr_dask.sources.arrow import column_of_type, is_text, is_whole
+from blr_dask.sources.parquet.wide_integers import readable_footer
 from blr_dask.sources.schema import EMPTY, REPEATED, Column
 from blr_dask.sources.storage import RemoteFile, reading
 
@@ -26,7 +28,8 @@ def open_file(location: str, texts: Sequence[str] = ()) -> Iterator[pq.ParquetFi
         reading(location, "Parquet"),
         RemoteFile(location) if is_url(location) else pa.OSFile(location) as raw,
     ):
-        yield pq.ParquetFile(
+        parquet_file = partial(
+            pq.ParquetFile,
             raw,
             read_dictionary=texts,
             pre_buffer=False,
@@ -34,6 +37,11 @@ def open_file(location: str, texts: Sequence[str] = ()) -> Iterator[pq.ParquetFi
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after 2262
         )
+        try:
+            file = parquet_file()
+        except pa.ArrowNotImplementedError:
+            file = parquet_file(metadata=readable_footer(location))
+        yield file
 
 
 def describe_parquet(location: str) -> dict[str, Any]:
@@ -59,6 +67,8 @@ def describe_parquet(location: str) -> dict[str, Any]:
             chunks = [group.column(leaves[field.name]) for group in groups]
             if metadata.schema.column(leaves[field.name]).converted_type == "INTERVAL":
                 kind = "interval"  # Arrow would give its twelve bytes as text
+            elif field.type == pa.binary(16) and metadata.created_by.startswith("Polars"):
+                kind = "Int128"  # polars has no other type of a fixed length
             else:
                 column = _column(field, chunks)
         if repeats[field.name] > 1:

@@ -5,7 +5,7 @@ key whose only value is missing.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -31,7 +31,7 @@ def _parse_value(text: str) -> NDArray[Any]:
         return np.array([int(text)], np.int64)
     if re.fullmatch(r"-?(0|[1-9]\d*)\.\d+", text):
         return np.array([float(text)])
-    if date := re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?", text):
+    if date := re.fullmatch(r"(?:1[6-9]|2[01])\d\d-\d\d|\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?", text):
         try:
             return np.array([text], "M8[us]" if date[1] else "M8[D]")
         except ValueError:
@@ -39,14 +39,24 @@ def _parse_value(text: str) -> NDArray[Any]:
     return np.array([text], object)
 
 
+def _pairs(location: str) -> list[tuple[str, str]]:
+    folders = (folder.partition("=") for folder in redact(location).split("/")[:-1])
+    return [(unquote(key), unquote(text)) for key, is_pair, text in folders if is_pair]
+
+
+def text_keys(locations: Iterable[str]) -> set[str]:
+    """The keys that have a value of text in some file's path. Their other values are text too."""
+    pairs = {pair for location in locations for pair in _pairs(location)}
+    return {key for key, text in pairs if _parse_value(text).dtype == object}
+
+
 def partition_values(location: str, stored: Collection[str], as_text: Collection[str] = ()) -> Constants:
     """The keys in the file's path, but for those that it stores. Keys in `as_text` keep their spelling."""
     taken = set(map(folded, stored))
     texts = set(map(folded, as_text))
     constants = {}
-    for folder in redact(location).split("/")[:-1]:
-        key, is_pair, text = map(unquote, folder.partition("="))
-        if is_pair and folded(key) not in taken:
+    for key, text in _pairs(location):
+        if folded(key) not in taken:
             value = _parse_value(text)
             constants[key] = (
                 np.array([text], object) if folded(key) in texts and value is not MISSING else value

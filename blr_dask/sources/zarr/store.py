@@ -2,7 +2,8 @@
 
 import json
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,48 @@ from xarray.backends.zarr import FillValueCoder
 from blr_dask.errors import BlrError, listing
 from blr_dask.locations import filesystem, is_http, redact
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.grid.stored import Group, Member
+from blr_dask.sources.grid.stored import Group, Member, declared_coordinates
 from blr_dask.sources.options import ReadOptions
-from blr_dask.sources.storage import content, each, reading, retried
+from blr_dask.sources.storage import content, each, first_line, reading, retried
 from blr_dask.sources.zarr.chunks import Chunks, store_at
 from blr_dask.sources.zarr.seals import verify_seals
 
 WHOLE_ROWS = "blr_whole_rows"
+_DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 def group_members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The group's attributes and members. Consolidated metadata is not trusted: it may predate an append."""
-    try:
+    """The group's attributes and members, with the reason in place of a member that zarr cannot open.
+
+    Consolidated metadata is not trusted: it may predate an append.
+    """
+    with _naming_damage(location):
         group = zarr.open_group(store_at(location), mode="r", use_consolidated=False)
-        if not is_http(location):
-            return dict(group.attrs), dict(sorted(group.members()))
-        names = _names_on_the_web(location)
-        members = zip(names, each(location, group.get, names), strict=True)
-        return dict(group.attrs), {name: member for name, member in members if member is not None}
-    except (json.JSONDecodeError, UnicodeDecodeError):  # zarr does not say which file is damaged
-        for name in ("", *_children(location)):
-            for document in ("zarr.json", ".zgroup", ".zarray", ".zattrs"):
-                place = posixpath.join(location, name, document)
-                with reading(place, "JSON"):
-                    json.loads(content(place) or "{}")
+
+    def member(name: str) -> Any:
+        try:
+            with _naming_damage(f"{location}/{name}"):
+                return group[name]
+        except (ValueError, TypeError) as error:  # an unknown type or codec matters only if the array is used
+            return f"cannot be opened by Zarr: {first_line(error)}. Write it with a standard type and codec."
+        except KeyError:  # another file or folder
+            return None
+
+    names = _names_on_the_web(location) if is_http(location) else _children(location)
+    names = [name for name in names if name not in _DOCUMENTS]
+    members = zip(names, each(location, member, names), strict=True)
+    return dict(group.attrs), {name: node for name, node in members if node is not None}
+
+
+@contextmanager
+def _naming_damage(location: str) -> Iterator[None]:
+    """zarr does not say which of a node's documents is damaged."""
+    try:
+        yield
+    except (json.JSONDecodeError, UnicodeDecodeError):
+        for document in _DOCUMENTS:
+            with reading(f"{location}/{document}", "JSON"):
+                json.loads(content(f"{location}/{document}") or "{}")
         raise
 
 
@@ -111,14 +130,22 @@ def zarr_group(store: str, options: ReadOptions) -> Group:
         attributes, nodes = retried(location, group_members, location)
         arrays = {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
         sizes = _whole(_sizes(arrays), attributes)
+        refuses_absent = options.absent_chunks == "error"
 
-        def member(key: str) -> Member:
-            chunks = Chunks.of(
-                arrays[key], f"{location}/{key}", refuses_absent=options.absent_chunks == "error"
-            )
-            return Member(chunks, sizes[key], _attributes(arrays[key], options))
+        def chunks_of(key: str) -> Chunks:
+            return Chunks.of(arrays[key], f"{location}/{key}", refuses_absent=refuses_absent)
 
-        members = dict(zip(arrays, each(location, member, list(arrays)), strict=True))
-    if nodes and not arrays:
+        chunks = dict(zip(arrays, each(location, chunks_of, list(arrays)), strict=True))
+        members = {key: Member(chunks[key], sizes[key], _attributes(arrays[key], options)) for key in arrays}
+    refused = {key: node for key, node in nodes.items() if isinstance(node, str)}
+    if nodes and not (arrays or refused):
         raise BlrError(f"{redact(location)} holds only groups: {listing(nodes)}. Name one in `read.group`.")
-    return Group(redact(location), attributes, members, grows_in_place=True)
+    size = tuple(each.seen and each.seen[0] for each in chunks.values())
+    return Group(
+        redact(location),
+        declared_coordinates(attributes, members),
+        members,
+        grows_in_place=True,
+        size=size,
+        refused=refused,
+    )

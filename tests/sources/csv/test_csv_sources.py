@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from blr_dask.errors import BlrError
-from blr_dask.sources import ReadOptions, Request, open_table
-from blr_dask.sources.csv import file as csv_file
+from blr_dask.sources import ReadOptions, Request, open_table, remembering
+from blr_dask.sources.csv import scan
 from blr_dask.sources.traits import Traits
 
 CLEAN = "x,y,day,city\n0,1.5,1970-01-02,Köln\n1,,1970-01-14,#1\n2,-5.25,1970-02-01,Köln\n"
@@ -270,9 +270,10 @@ def test_a_file_that_is_replaced_is_told(read, csv, blocks_read):
         list(blocks)
 
 
-def test_a_description_in_json_spares_the_scan(csv, monkeypatch):
-    path, options = str(csv("Title\n" + SEMICOLONS.replace(".", ","))), ReadOptions()
-    scanned = csv_file.open_csv("", path, options)
-    description = json.loads(json.dumps(csv_file.describe_csv(path, options)))
-    monkeypatch.delattr(csv_file, "scan_csv")
-    assert csv_file.open_csv("", path, options, description=description) == scanned
+def test_a_catalog_in_json_spares_the_scan(read, csv, monkeypatch):
+    path = csv("Title\n" + SEMICOLONS.replace(".", ","))
+    with remembering(catalog := {}):
+        scanned = read(path).table
+    monkeypatch.delattr(scan, "_described")
+    with remembering(json.loads(json.dumps(catalog))):
+        assert read(path).table == scanned

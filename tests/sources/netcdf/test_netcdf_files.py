@@ -7,6 +7,7 @@ import h5py
 import iris_sample_data
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
@@ -102,3 +103,43 @@ def test_a_url_must_be_of_format_4(read, tmp_path):
     assert_array_equal(read(f"memory://{tmp_path}/h5netcdf.nc", ["t"]).numbers["t"], GRID.t.values.ravel())
     with pytest.raises(BlrError, match="only from a disk"):
         read(f"memory://{tmp_path}/scipy.nc", ["t"])
+
+
+@pytest.mark.parametrize(
+    "start", ["05:32:00 0:00", "05:32:00 +01:00", "05:32:00 -06:00", "5:32", "05:32:00.5 UTC", "05:32:00Z"]
+)
+@pytest.mark.parametrize("dtype", ["i4", "f8"])
+def test_units_with_a_time_of_day_and_a_zone(read, tmp_path, start, dtype):
+    units = f"seconds since 2019-01-01 {start}"
+    counts = np.array([0, 60], dtype)
+    xr.Dataset({"at": ("row", counts, {"units": units})}).to_netcdf(tmp_path / "t.nc")
+    expected = np.array([each.isoformat() for each in cftime.num2date(counts, units)], "M8[us]")
+    assert_array_equal(read(tmp_path / "t.nc", raw=["at"]).raw["at"], expected)
+
+
+def test_fills_of_text_and_of_unsigned_integers_are_missing(read, tmp_path):
+    with h5netcdf.File(tmp_path / "t.nc", "w") as file:
+        file.dimensions = {"row": 2, "letter": 2}
+        file.create_variable("name", ["row"], h5py.string_dtype())[:] = np.array(["Å", "NA"], object)
+        file.create_variable("code", ["row", "letter"], data=np.array([["a", "b"], ["N", "A"]], "S1"))
+        file["name"].attrs["_FillValue"] = file["code"].attrs["missing_value"] = "NA"
+        file.create_variable("count", ["row"], data=np.array([5, 2**64 - 2], "u8"))
+    found = read(tmp_path / "t.nc", ["count"], ["name", "code", "count"])
+    assert found.levels == {"name": ["Å", None], "code": ["ab", None], "count": ["5", None]}
+    assert_array_equal(found.numbers["count"], [5, np.nan])
+
+
+def test_cdf5_and_absent_filters_are_named(read, tmp_path):
+    (tmp_path / "5.nc").write_bytes(b"CDF\x05" + bytes(44))
+    with pytest.raises(BlrError, match=r"CDF-5.*nccopy"):
+        read(tmp_path / "5.nc")
+    xr.Dataset({"x": ("row", [1.0, 2])}).to_netcdf(tmp_path / "z.nc", engine="h5netcdf")
+    with h5py.File(tmp_path / "z.nc", "a") as file:
+        packed = file.create_dataset(
+            "z", (2,), "f8", chunks=(2,), compression=32015, allow_unknown_filter=True
+        )
+        packed.id.write_direct_chunk((0,), pa.compress(np.ones(2).tobytes(), "zstd", asbytes=True))
+        packed.dims[0].attach_scale(file["row"])
+    assert read(tmp_path / "z.nc", ["x"]).numbers["x"].tolist() == [1, 2]
+    with pytest.raises(BlrError, match=r"'z'.*zstd.*hdf5plugin"):
+        read(tmp_path / "z.nc", ["z"])

@@ -1,8 +1,8 @@
-"""Whether a CSV file ends in a row of totals."""
+"""Whether a CSV file starts with a row of units, or ends in a row of totals."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from blr_dask.sources.csv.census import CellGroup, Census, count_cells
@@ -17,6 +17,19 @@ class _Sum:
 
     terms: int
     is_one_sided: bool
+
+
+def has_units_row(census: Census) -> bool:
+    """Whether the first row has no value, but has text above several columns that otherwise hold only values."""
+    first_row = census.first_row
+    units = 0
+    for groups in census.columns if census.rows > 1 else ():
+        first = next(group for group in groups if group.first_row == first_row)
+        if first.shape not in ("text", "missing"):
+            return False
+        has_values = any(group.shape not in ("text", "missing") for group in groups)
+        units += first.shape == "text" and has_values and count_cells(groups, {"text"}) == 1
+    return units > 1
 
 
 def find_totals(census: Census) -> Literal["certain", "likely"] | None:
@@ -55,16 +68,3 @@ def _adds_up(groups: Sequence[CellGroup], cell: CellGroup) -> _Sum | None:
         if terms and math.isclose(last, total - last, rel_tol=_ROUNDING):
             return _Sum(terms, is_one_sided=math.isclose(abs(total), magnitude))
     return None
-
-
-def without_last_row(census: Census) -> list[list[CellGroup]]:
-    """The groups of each column, counted without the last row. Their sums stay as they were."""
-    last_row = census.last_row
-    return [
-        [
-            replace(group, count=group.count - 1) if group.last_row == last_row else group
-            for group in groups
-            if group.last_row != last_row or group.count > 1
-        ]
-        for groups in census.columns
-    ]

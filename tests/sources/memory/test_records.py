@@ -1,0 +1,69 @@
+"""Rows as dicts and lists, against the same rows in a frame."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import blr_dask
+from blr_dask import BlrError
+from tests.oracles import close, table
+
+DATA = table(60).assign(day=pd.date_range("2024-01-01", periods=60))[["x", "g", "day", "t"]]
+KEYS = {
+    "target": "t",
+    "features": [{"kind": "linear", "columns": ["x", "day"]}, {"kind": "categorical", "columns": ["g"]}],
+}
+PLAN = pd.DataFrame({"x": [1.0, 2.0], "g": "a", "day": pd.to_datetime(["2024-02-01", "2024-02-01"])})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return blr_dask.fit(DATA, **KEYS)
+
+
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [
+        ({"x": 1, "g": "a", "day": "2024-02-01"}, 1),
+        ({"x": np.array(1.0), "g": np.str_("a"), "day": pd.Timestamp("2024-02-01")}, 1),
+        ({"x": [1, 2], "g": ("a", "a"), "day": ["2024-02", "2024-02-01T01:00+01:00"]}, 2),
+        ({"x": pd.Series([1, 2], [7, 3]), "g": "a", "day": np.array(["2024-02-01"] * 2)}, 2),
+        (PLAN.assign(day="2024-02-01 00:00").to_dict("records"), 2),
+        (PLAN.assign(day="2024-02-01"), 2),
+    ],
+)
+def test_rows_in_plain_values_predict_as_a_frame_does(model, source, rows):
+    close(model.predict(source).t_mean, model.predict(PLAN[:rows]).t_mean)
+
+
+def test_a_value_that_a_row_lacks_is_missing(model):
+    rows = [{"x": 1, "g": "a", "day": "2024-02-01"}, {"x": 1, "g": "a"}, {"x": None, "g": "a", "day": ""}]
+    close(model.predict(rows).t_mean, [model.predict(PLAN).t_mean[0], np.nan, np.nan], gaps=True)
+    assert model.predict({"x": 1, "g": "a", "day": None}).t_mean.isnull().all()
+
+
+def test_a_model_is_fitted_to_records(model):
+    records = DATA.assign(day=DATA.day.dt.strftime("%Y-%m-%d")).to_dict("records")
+    close(blr_dask.fit(records, **KEYS).predict(PLAN).t_mean, model.predict(PLAN).t_mean)
+
+
+def test_long_integers_and_known_text_keep_their_spelling(read):
+    known = {"code": blr_dask.sources.Traits("text")}
+    found = read([{"id": 2**62 + 1, "code": "2024-01"}, {}], levels=["id", "code"], known=known)
+    assert found.levels == {"id": [str(2**62 + 1), None], "code": ["2024-01", None]}
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({"x": [1, 2], "g": ["a"], "day": "2024-02-01"}, "'x' has 2 values, but 'g' has 1"),
+        ({"x": {"a": 1}, "g": "a", "day": "2024-02-01"}, "neither a list nor a single value"),
+        ({"x": 1, "g": "a", "day": "01/02/2024"}, "held dates in the fit.*ISO"),
+        ({"x": 1, "g": "a", "day": "2024-02-30"}, "held dates in the fit.*ISO"),
+        ({"x": 1, "day": "2024-02-01"}, "no column 'g'"),
+        ({"x": [], "g": [], "day": []}, "no rows"),
+    ],
+)
+def test_bad_records_are_refused(model, source, message):
+    with pytest.raises(BlrError, match=message):
+        model.predict(source)
