@@ -7,11 +7,12 @@ from typing import Any
 
 from dask.delayed import Delayed, delayed
 
-from blr_dask.arrays.block import Block, Integers
+from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.rows.derivation import Derivation
 from blr_dask.rows.evaluator import Evaluator, derived_column
-from blr_dask.sources import File, Reader, ReadOptions, Request, Table, Traits, open_table
+from blr_dask.rows.wrapped import WrappedFile
+from blr_dask.sources import Reader, ReadOptions, Request, Table, Traits, open_table
 from blr_dask.sources.schema import Schema, folded
 from blr_dask.storage.packing import digest
 
@@ -49,38 +50,25 @@ class _DerivedReader:
 
 
 @dataclass(frozen=True)
-class _DerivedFile:
-    file: File
+class _DerivedFile(WrappedFile):
     evaluator: Evaluator
     schema: Schema
-
-    def __getattr__(self, name: str) -> Any:
-        """Its name, location, rows and the like are those of the file beneath."""
-        return getattr(self.file, name)
 
     def _parts(self, request: Request) -> tuple[Evaluator, Request, Request]:
         """What computes the request's derived columns, those columns, and the columns that pass through."""
         derived, passing = self.evaluator.derivation.divided(request)
         return self.evaluator.of(derived.names), derived, passing
 
-    def _beneath(self, request: Request) -> Request:
+    def beneath(self, request: Request) -> Request:
         evaluator, _, passing = self._parts(request)
         return passing | evaluator.request()
 
-    def cuts(self, request: Request) -> Integers:
-        return self.file.cuts(self._beneath(request))
-
     def read_bytes(self, request: Request) -> int:
-        return 2 * self.file.read_bytes(self._beneath(request))
-
-    def snapshot(self, request: Request) -> "_DerivedFile":
-        """See Table.snapshot."""
-        copy = getattr(self.file, "snapshot", None)
-        return replace(self, file=copy(self._beneath(request))) if copy else self
+        return 2 * super().read_bytes(request)
 
     def reader(self, request: Request, start: int, stop: int) -> Reader | Delayed:
         evaluator, derived, passing = self._parts(request)
-        reader = self.file.reader(self._beneath(request), start, stop)
+        reader = self.file.reader(self.beneath(request), start, stop)
         if not derived.names:
             return reader
         only_inputs = frozenset(evaluator.request().raw) - set(passing.raw)

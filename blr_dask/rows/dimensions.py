@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,8 @@ from dask.delayed import Delayed, delayed
 from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Block, Levels
 from blr_dask.errors import BlrError
-from blr_dask.sources import File, Reader, Request, Table, Traits
+from blr_dask.rows.wrapped import WrappedFile
+from blr_dask.sources import Reader, Request, Table, Traits
 from blr_dask.sources.values import label
 from blr_dask.storage.packing import digest
 
@@ -57,32 +57,16 @@ class _LabelledReader:
 
 
 @dataclass(frozen=True)
-class _LabelledFile:
-    file: File
+class _LabelledFile(WrappedFile):
     offset: int
     labels: Mapping[Axis, Labels]
 
-    def __getattr__(self, name: str) -> Any:
-        """Its name, location, rows and the like are those of the file beneath."""
-        return getattr(self.file, name)
-
-    def _beneath(self, request: Request) -> Request:
+    def beneath(self, request: Request) -> Request:
         names = {axis.name for axis in self.labels}
         return replace(request, levels=tuple(name for name in request.levels if name not in names))
 
-    def cuts(self, request: Request) -> Any:
-        return self.file.cuts(self._beneath(request))
-
-    def read_bytes(self, request: Request) -> int:
-        return self.file.read_bytes(self._beneath(request))
-
-    def snapshot(self, request: Request) -> "_LabelledFile":
-        """See Table.snapshot."""
-        copy = getattr(self.file, "snapshot", None)
-        return replace(self, file=copy(self._beneath(request))) if copy else self
-
     def reader(self, request: Request, start: int, stop: int) -> Reader | Delayed:
-        reader = self.file.reader(self._beneath(request), start, stop)
+        reader = self.file.reader(self.beneath(request), start, stop)
         dimensions = {}
         for axis, labels in self.labels.items():
             if axis.name in request.levels:

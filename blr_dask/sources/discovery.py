@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from blr_dask.errors import BlrError, listing, warn
 from blr_dask.locations import absolute, is_url, redact
-from blr_dask.sources.formats import Found
+from blr_dask.sources.formats import DataFile
 from blr_dask.sources.storage import identity, reading
-from blr_dask.sources.walk import Walk
+from blr_dask.sources.walk import FileSearch
 
 
-def discover(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[Found]:
+def discover(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[DataFile]:
     """The source's files, sorted within each entry of a list."""
     if isinstance(source, str | os.PathLike):
         return _without_aliases(_files_at(absolute(source)))
@@ -26,8 +26,8 @@ def discover(source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) 
     return _with_distinct_names(_without_aliases(found))
 
 
-def _files_at(location: str) -> list[Found]:
-    walk = Walk(location)
+def _files_at(location: str) -> list[DataFile]:
+    walk = FileSearch(location)
     with reading(location, "a source"):
         found = walk.files()
     left_out = listing(sorted(map(redact, walk.left_out)))
@@ -42,14 +42,14 @@ def _files_at(location: str) -> list[Found]:
     return sorted(found, key=_natural_order)
 
 
-def _natural_order(file: Found) -> tuple[str, str]:
+def _natural_order(file: DataFile) -> tuple[str, str]:
     """A key that puts part.2 before part.10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(40), file.rank or file.name), file.name
 
 
-def _without_aliases(found: Sequence[Found]) -> list[Found]:
+def _without_aliases(found: Sequence[DataFile]) -> list[DataFile]:
     """Each file under one of its names: the one with the fewest links, which is the likeliest to last."""
-    names: dict[str, list[Found]] = {}
+    names: dict[str, list[DataFile]] = {}
     for file in found:
         # Signed URLs that differ only in their query are as likely to be different files.
         key = file.location if "?" in file.location and is_url(file.location) else identity(file.location)
@@ -58,12 +58,12 @@ def _without_aliases(found: Sequence[Found]) -> list[Found]:
     return [file for file in found if file.location in kept]
 
 
-def _count_links(file: Found) -> int:
+def _count_links(file: DataFile) -> int:
     parts = file.location.split("/")
     return sum(os.path.islink("/".join(parts[:end])) for end in range(2, len(parts) + 1))  # noqa: PTH114
 
 
-def _with_distinct_names(found: Sequence[Found]) -> list[Found]:
+def _with_distinct_names(found: Sequence[DataFile]) -> list[DataFile]:
     """Files whose names clash take as many of their folders as tell them apart."""
     parts = [redact(file.location).split("/") for file in found]
     depths = [file.name.count("/") + 1 for file in found]

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from blr_dask.errors import listing, warn
 from blr_dask.locations import filesystem, is_http, redact
 from blr_dask.sources.catalog import recall
-from blr_dask.sources.formats import Found
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.formats import DataFile
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.hive import partition_values
 from blr_dask.sources.storage import Version, arrival, digest, each, read_range, reading, retried, version
 
@@ -20,7 +20,7 @@ _SAMPLED_OBJECTS = 16
 _PIECE_BYTES = 2**24
 
 
-def without_copies(found: Sequence[Found], parts: Sequence[Opened]) -> list[Opened]:
+def without_copies(found: Sequence[DataFile], parts: Sequence[OpenedFile]) -> list[OpenedFile]:
     """The `parts` of the `found` files, with each set of equal files reduced to the one that arrived first.
 
     Only files of equal size are hashed, and only those whose sampled bytes agree are hashed whole.
@@ -42,13 +42,13 @@ def without_copies(found: Sequence[Found], parts: Sequence[Opened]) -> list[Open
     return [part for file, part in zip(found, parts, strict=True) if file.location not in originals]
 
 
-def _may_be_copy(file: Found, part: Opened) -> bool:
+def _may_be_copy(file: DataFile, part: OpenedFile) -> bool:
     """A web server need not tell a file's size, and cannot list a store's objects."""
     is_listed = not (file.format == "zarr" and is_http(file.location))
     return part.file.rows >= FEWEST_ROWS and is_listed and part.size is not None
 
 
-def _alike(files: Sequence[Found], keys: Iterable[Hashable]) -> list[list[Found]]:
+def _alike(files: Sequence[DataFile], keys: Iterable[Hashable]) -> list[list[DataFile]]:
     """The sets of two or more files that have the same key."""
     sets = defaultdict(list)
     for file, key in zip(files, keys, strict=True):
@@ -56,20 +56,20 @@ def _alike(files: Sequence[Found], keys: Iterable[Hashable]) -> list[list[Found]
     return [alike for alike in sets.values() if len(alike) > 1]
 
 
-def _outline(file: Found, part: Opened) -> Hashable:
+def _outline(file: DataFile, part: OpenedFile) -> Hashable:
     """What copies share, of the things that are known without another request."""
     constants = {**partition_values(file.location, ()), **(file.constants or {})}
     values = sorted((name, str(value[0])) for name, value in constants.items())
     return file.format, part.file.rows, part.size, tuple(values)
 
 
-def _seniority(file: Found) -> tuple[float, int, str]:
+def _seniority(file: DataFile) -> tuple[float, int, str]:
     """Of files that arrived together, `1.parquet` is likelier to be the original than `1 (2).parquet`."""
     with reading(file.location, "a file"):
         return arrival(next(iter(_objects(file).values()))), len(file.location), file.location
 
 
-def _objects(file: Found) -> dict[str, str]:
+def _objects(file: DataFile) -> dict[str, str]:
     """The locations of a Zarr store's objects by their names in it, or that of a plain file."""
     if file.format != "zarr":
         return {"": file.location}
@@ -78,18 +78,18 @@ def _objects(file: Found) -> dict[str, str]:
     return {name: file.location + name for name in names}
 
 
-def _sampled_hash(file: Found) -> str:
+def _sampled_hash(file: DataFile) -> str:
     return _remembered(file, "sampled hash", _hash_samples)
 
 
-def _whole_hash(file: Found) -> str:
+def _whole_hash(file: DataFile) -> str:
     return _remembered(file, "whole hash", _hash_whole)
 
 
 _Contents = tuple[tuple[str, str, Version], ...]  # each object's name, location and version
 
 
-def _remembered(file: Found, topic: str, hashed: Callable[[_Contents], str]) -> str:
+def _remembered(file: DataFile, topic: str, hashed: Callable[[_Contents], str]) -> str:
     with reading(file.location, "a file"):
         objects = _objects(file)
         versions = each(file.location, version, list(objects.values()))

@@ -34,7 +34,7 @@ _TOOL_FOLDERS = ("_temporary", "_delta_log", "_change_data", "__MACOSX", "__pyca
 
 
 @dataclass(frozen=True)
-class Found:
+class DataFile:
     """A data file of a source, under its `name` there.
 
     A file of a Delta table sorts by its `rank`, and has `constants` for the columns that it may lack.

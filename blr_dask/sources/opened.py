@@ -18,7 +18,7 @@ _DATES_REMEDY = "Store it as dates (in CSV, a dict or a pandas frame, as valid I
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedFile:
     """One file with its share of a `Table`. `file` is a File that is also a dataclass with a `schema`.
 
     `size` is the bytes of a stored file, or those of each array's first chunk. Equal files have equal sizes.
@@ -32,7 +32,7 @@ class Opened:
 
 
 def joined(
-    parts: Sequence[Opened], request: Request, anchor: Sequence[str], known: Mapping[str, Traits]
+    parts: Sequence[OpenedFile], request: Request, anchor: Sequence[str], known: Mapping[str, Traits]
 ) -> Table:
     """The files end to end. Their columns must agree with each other, and with the `known` traits."""
     distinct: dict[Hashable, Schema] = {}  # the first of each layout stands for the others
@@ -147,7 +147,7 @@ def _retyping(schema: Schema, columns: Mapping[str, Column], traits: Mapping[str
     return {"columns": retyped, "spellings": spellings}
 
 
-def _sizes(parts: Sequence[Opened]) -> dict[str, int]:
+def _sizes(parts: Sequence[OpenedFile]) -> dict[str, int]:
     (dim, _), *inner = parts[0].sizes.items()
     for part in parts:
         if list(part.sizes.items())[1:] != inner:
@@ -158,7 +158,7 @@ def _sizes(parts: Sequence[Opened]) -> dict[str, int]:
     return {dim: sum(next(iter(part.sizes.values())) for part in parts), **dict(inner)}
 
 
-def _grid_coordinates(parts: Sequence[Opened]) -> dict[str, xr.Variable]:
+def _grid_coordinates(parts: Sequence[OpenedFile]) -> dict[str, xr.Variable]:
     if len(parts) == 1:
         return dict(parts[0].grid_coordinates)
     by_location = {

@@ -12,14 +12,14 @@ from dask.base import is_dask_collection
 from blr_dask.errors import BlrError
 from blr_dask.sources.discovery import discover
 from blr_dask.sources.duplicates import without_copies
-from blr_dask.sources.formats import Found
+from blr_dask.sources.formats import DataFile
 from blr_dask.sources.grid.stored import open_group
 from blr_dask.sources.memory.arrow import open_arrow
 from blr_dask.sources.memory.dataset import open_dataset
 from blr_dask.sources.memory.frame import open_dask_frame, open_frame
 from blr_dask.sources.memory.records import frame_of_records, is_records, with_dates
 from blr_dask.sources.netcdf.file import netcdf_group
-from blr_dask.sources.opened import Opened, joined
+from blr_dask.sources.opened import OpenedFile, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.parquet.hive import text_keys
 from blr_dask.sources.schema import Names
@@ -68,7 +68,7 @@ class _Opener:
         self.rename = options.rename or {}
         self.known = {old: known[new] for old, new in self.rename.items() if new in known} | dict(known)
 
-    def object(self, source: Any) -> Opened:
+    def object(self, source: Any) -> OpenedFile:
         if isinstance(source, xr.Dataset):
             names = Names(map(str, {*source.variables, *source.dims}), "the dataset")
             return open_dataset(source.rename(names.renamed(self.rename)), self.request, self.anchor)
@@ -86,10 +86,10 @@ class _Opener:
             "or dataset of files."
         )
 
-    def files(self, found: Sequence[Found]) -> list[Opened]:
+    def files(self, found: Sequence[DataFile]) -> list[OpenedFile]:
         as_text = text_keys(file.location for file in found)
         as_text |= {name for name, traits in self.known.items() if traits.kind == "text"}
-        opened: dict[str, Opened] = {}
+        opened: dict[str, OpenedFile] = {}
         if csv := [file for file in found if file.format == "csv"]:
             from blr_dask.sources.csv.file import open_csv_files  # so that only CSV loads DuckDB
 
@@ -100,7 +100,7 @@ class _Opener:
             opened |= {file.location: part for file, part in zip(others, rest, strict=True)}
         return [opened[file.location] for file in found]
 
-    def _binary_file(self, file: Found, as_text: set[str]) -> Opened:
+    def _binary_file(self, file: DataFile, as_text: set[str]) -> OpenedFile:
         if file.format == "parquet":
             from blr_dask.sources.parquet.file import open_parquet  # so that only Parquet loads its reader
 
@@ -108,7 +108,7 @@ class _Opener:
         group = (netcdf_group if file.format == "netcdf" else zarr_group)(file.location, self.options)
         return open_group(group.renamed(self.rename), file.name, self.request, self.anchor)
 
-    def _renamed(self, part: Opened) -> Opened:
+    def _renamed(self, part: OpenedFile) -> OpenedFile:
         """A flat table, whose schema keeps the stored names for its readers."""
         if not self.rename:
             return part

@@ -13,14 +13,14 @@ from fsspec.utils import glob_translate
 from blr_dask.errors import BlrError
 from blr_dask.locations import filesystem, is_http, is_url, redact
 from blr_dask.sources import formats
-from blr_dask.sources.formats import Found
+from blr_dask.sources.formats import DataFile
 from blr_dask.sources.parquet.delta import live_files
 from blr_dask.sources.storage import each, identity, retried, version
 
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-class Walk:
+class FileSearch:
     """Finds the files at `location`. `left_out` gathers what may hold rows, but is not taken."""
 
     def __init__(self, location: str) -> None:
@@ -31,15 +31,15 @@ class Walk:
         self._live = functools.cache(self._live_files)
         self._resolved = str if is_url(location) else functools.cache(os.path.realpath)
 
-    def files(self) -> list[Found]:
+    def files(self) -> list[DataFile]:
         """The files, in no order."""
         if self._is_zarr_on_the_web():
-            return [Found("", self.location, "zarr")]
+            return [DataFile("", self.location, "zarr")]
         kind = self._kind(self.location)
         if kind == "directory":
             return self._only_live(self._in_folder(self.location, ""))
         if kind is not None:
-            return [Found("", self.location, formats.format_of_named(self.location))]
+            return [DataFile("", self.location, formats.format_of_named(self.location))]
         if _WILDCARD.search(self.path):
             return self._only_live(self._matches())
         raise BlrError(f"The source {redact(self.location)} does not exist. Check the path.")
@@ -76,7 +76,7 @@ class Walk:
         matches = (re.match(r"(/+[^/]+)(/?)", key) for key in keys)
         return {match[1]: bool(match[2]) for match in matches if match}
 
-    def _matches(self) -> list[Found]:
+    def _matches(self) -> list[DataFile]:
         root = posixpath.dirname(_WILDCARD.split(self.path)[0])
         parts = self.path[len(root) :].strip("/").split("/")
         base = self.location.rsplit("/", len(parts))[0]
@@ -89,7 +89,7 @@ class Walk:
             path[len(root) :].removeprefix("/").rstrip("/"): is_folder for path, is_folder in matched.items()
         }
 
-        def beneath(name: str) -> list[Found]:
+        def beneath(name: str) -> list[DataFile]:
             location = f"{base}/{name}".rstrip("/")
             is_folder = are_folders[name]
             *folders, last = name.split("/")
@@ -107,7 +107,7 @@ class Walk:
                     return []
                 if formats.is_document(name) or seen[0] == 0:
                     return []
-            return [Found(name, location, formats.format_of_named(location))]
+            return [DataFile(name, location, formats.format_of_named(location))]
 
         # `**` matches folders and their contents alike; the outermost match speaks for all beneath it.
         outermost = [name for name in are_folders if are_folders.keys().isdisjoint(_parents(name))]
@@ -155,7 +155,7 @@ class Walk:
             self.left_out.append(location)
         return formats.is_hidden(name) or (not is_folder and formats.is_marker(name))
 
-    def _in_folder(self, folder: str, name: str) -> list[Found]:
+    def _in_folder(self, folder: str, name: str) -> list[DataFile]:
         """NetCDF files beside files of other formats are most likely what those were made from."""
         found = list(self._descend(folder, name, ()))
         others = [file for file in found if file.format != "netcdf"]
@@ -163,13 +163,13 @@ class Walk:
             self.left_out += [file.location for file in found if file.format == "netcdf"]
         return others or found
 
-    def _descend(self, folder: str, name: str, above: tuple[str, ...]) -> Iterator[Found]:
+    def _descend(self, folder: str, name: str, above: tuple[str, ...]) -> Iterator[DataFile]:
         here = identity(folder)
         if here in above:  # a link that leads back up
             return
         entries = self._entries(folder)
         if any(mark in entries for mark in formats.ZARR_MARKS):
-            yield Found(name, folder, "zarr")
+            yield DataFile(name, folder, "zarr")
             return
         if (live := self._live(folder)) is not None:
             yield from (_renamed(file, posixpath.join(name, file.name)) for file in live.values())
@@ -182,15 +182,15 @@ class Walk:
             if is_folder:
                 yield from self._descend(location, own, (*above, here))
             elif format := formats.format_by_name(child):
-                yield Found(own, location, format)
+                yield DataFile(own, location, format)
             elif not formats.is_document(child):
                 content = formats.format_by_content(location)
                 if content == "parquet" and not formats.is_spare_copy(child):
-                    yield Found(own, location, "parquet")
+                    yield DataFile(own, location, "parquet")
                 elif content != "empty":
                     self.left_out.append(location)
 
-    def _live_files(self, folder: str) -> dict[str, Found] | None:
+    def _live_files(self, folder: str) -> dict[str, DataFile] | None:
         """By location, the files that count, if the folder is a table with a log."""
         entries = self._entries(folder)
         format = formats.table_format(
@@ -206,7 +206,7 @@ class Walk:
             )
         return None
 
-    def _only_live(self, found: list[Found]) -> list[Found]:
+    def _only_live(self, found: list[DataFile]) -> list[DataFile]:
         """Without the dead files of a table that the source reaches into, as `table/year=2024` does."""
         kept = []
         for file in found:
@@ -219,7 +219,7 @@ class Walk:
                 kept.append(_renamed(own, file.name))
         return kept
 
-    def _enclosing_table(self, folder: str) -> dict[str, Found] | None:
+    def _enclosing_table(self, folder: str) -> dict[str, DataFile] | None:
         if is_http(folder):
             return None
         folder = re.sub(r"(/[^/]*=[^/]*)+$", "", folder) or "/"
@@ -231,7 +231,7 @@ class Walk:
             return None
 
 
-def _renamed(file: Found, name: str) -> Found:
+def _renamed(file: DataFile, name: str) -> DataFile:
     """A table's file under the name that it has in the source, still ranked by when it was written."""
     assert file.rank is not None
     return replace(

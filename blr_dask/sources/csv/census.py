@@ -43,7 +43,7 @@ class CellGroup:
 
 
 @dataclass(frozen=True)
-class Census:
+class CellCensus:
     """The groups of each column of the header. `last_row` counts from 1, and includes empty rows."""
 
     dialect: Dialect
@@ -65,7 +65,7 @@ class Census:
         """The position of the last row that is not empty."""
         return max((group.last_row for group in self.columns[0]), default=0)
 
-    def without(self, row: int) -> "Census":
+    def without(self, row: int) -> "CellCensus":
         """The census without its first or its last row. The sums and the groups' positions stay as they were."""
 
         def counted(group: CellGroup) -> CellGroup:
@@ -80,7 +80,7 @@ def count_cells(groups: Sequence[CellGroup], shapes: Collection[str]) -> int:
     return sum(group.count for group in groups if group.shape in shapes)
 
 
-def take_census(location: str, options: ReadOptions) -> Census:
+def take_census(location: str, options: ReadOptions) -> CellCensus:
     """The census of a file as it is or, if DuckDB refuses that, of a tidy copy, which costs every pass."""
     place = redact(location)
     with suppress(duckdb.Error), local_copy(location, options.encoding, verify=True) as path:
@@ -91,7 +91,7 @@ def take_census(location: str, options: ReadOptions) -> Census:
     return replace(census, dialect=replace(census.dialect, untidy=True))
 
 
-def _census_with_either_escape(path: Path, options: ReadOptions, place: str) -> Census:
+def _census_with_either_escape(path: Path, options: ReadOptions, place: str) -> CellCensus:
     """Spark writes a quotation mark in a cell as \\", which breaks the standard's rules."""
     try:
         return _census(path, find_dialect(path, options, '"', place), options)
@@ -101,7 +101,7 @@ def _census_with_either_escape(path: Path, options: ReadOptions, place: str) -> 
         raise
 
 
-def _census(path: Path, dialect: Dialect, options: ReadOptions) -> Census:
+def _census(path: Path, dialect: Dialect, options: ReadOptions) -> CellCensus:
     with connect() as connection:
         # Read as a row, because DuckDB would rename a repeated name.
         [names] = connection.execute(f"FROM {cells_sql(dialect, path, header=False)} LIMIT 1").fetchall()
@@ -110,7 +110,7 @@ def _census(path: Path, dialect: Dialect, options: ReadOptions) -> Census:
     for position, *fields in found:
         columns[position].append(CellGroup(*fields))
     header = [(name or "").strip() or f"column{position}" for position, name in enumerate(names)]
-    return Census(dialect, header, columns)
+    return CellCensus(dialect, header, columns)
 
 
 def _census_sql(dialect: Dialect, path: Path, options: ReadOptions) -> str:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from blr_dask.sources.csv.affixes import PERCENT
 from blr_dask.sources.csv.columns import FRACTION, CsvColumn
 from blr_dask.sources.csv.readings import COMMA_SHAPES, POINT_SHAPES, READINGS
-from blr_dask.sources.csv.scan import Scan
+from blr_dask.sources.csv.scan import CsvScan
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.schema import folded
 from blr_dask.sources.traits import Traits
@@ -33,7 +33,9 @@ class _Evidence:
     source: set[str]
 
 
-def settled_scans(scans: Sequence[Scan], options: ReadOptions, known: Mapping[str, Traits]) -> list[Scan]:
+def settled_scans(
+    scans: Sequence[CsvScan], options: ReadOptions, known: Mapping[str, Traits]
+) -> list[CsvScan]:
     """The scans of a source's files, with every column read by the source's conventions or marked as in doubt."""
     new_names = {folded(old): folded(new) for old, new in (options.rename or {}).items()}
     remembered = {folded(name): traits for name, traits in known.items()}
@@ -65,11 +67,11 @@ def _is_numeric(column: CsvColumn) -> bool:
     return fits and bool(column.shapes)
 
 
-def _is_between_commas(scan: Scan) -> bool:
+def _is_between_commas(scan: CsvScan) -> bool:
     return scan.dialect.separator == "," and scan.dialect.width > 1
 
 
-def _shown(column: CsvColumn, scan: Scan) -> set[str]:
+def _shown(column: CsvColumn, scan: CsvScan) -> set[str]:
     """The conventions that a column's own cells prove."""
     if not _is_numeric(column):
         return set() if column.is_text else set(_ORDERS.intersection(column.shapes))
@@ -81,7 +83,7 @@ def _shown(column: CsvColumn, scan: Scan) -> set[str]:
     return shown | {_POINT_THOUSANDS}.intersection(column.shapes)
 
 
-def _settled(column: CsvColumn, evidence: _Evidence, scan: Scan, options: ReadOptions) -> CsvColumn:
+def _settled(column: CsvColumn, evidence: _Evidence, scan: CsvScan, options: ReadOptions) -> CsvColumn:
     if column.doubt:
         return column
     if column.shapes == ("short year",) and not options.date_format:

@@ -12,11 +12,11 @@ from blr_dask.locations import redact
 from blr_dask.sources.csv.columns import CsvColumn
 from blr_dask.sources.csv.conventions import settled_scans
 from blr_dask.sources.csv.query import MEMORY_BYTES, present_sql
-from blr_dask.sources.csv.reader import BATCH_ROWS, CsvReader, Outputs
-from blr_dask.sources.csv.scan import Scan, scan_csv
-from blr_dask.sources.formats import Found
+from blr_dask.sources.csv.reader import BATCH_ROWS, ColumnQueries, CsvReader
+from blr_dask.sources.csv.scan import CsvScan, scan_csv
+from blr_dask.sources.formats import DataFile
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values
 from blr_dask.sources.schema import REPEATED, Column, ColumnSelection, Schema, folded
@@ -42,7 +42,7 @@ class CsvFile:
     seen: Version
     schema: Schema
     options: ReadOptions
-    scan: Scan
+    scan: CsvScan
     constants: Constants
     known_texts: frozenset[str]
     seekable: bool = False
@@ -102,7 +102,7 @@ class CsvFile:
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.scan.header)}
 
-    def _outputs(self, selection: ColumnSelection) -> Outputs:
+    def _outputs(self, selection: ColumnSelection) -> ColumnQueries:
         request = selection.request
         stored = selection.stored
         as_number, as_level, as_raw = (
@@ -140,7 +140,7 @@ class CsvFile:
                 if found.reading != "integer" and found.column.traits == Traits("number") and found.shapes:
                     spellings[column] = present
         affixed = tuple(position for position in own.values() if self.scan.columns[position].affixes)
-        return Outputs(
+        return ColumnQueries(
             tuple(own.values()),
             affixed,
             numbers=numbers,
@@ -159,14 +159,14 @@ def _respelt_sql(found: CsvColumn, value: str, present: str) -> str:
 
 
 def open_csv_files(
-    files: Sequence[Found], options: ReadOptions, known: Mapping[str, Traits], as_text: Collection[str]
-) -> list[Opened]:
+    files: Sequence[DataFile], options: ReadOptions, known: Mapping[str, Traits], as_text: Collection[str]
+) -> list[OpenedFile]:
     """A source's CSV files, which are opened together because they share their conventions.
 
     Hive keys in `as_text` keep their spelling.
     """
 
-    def scanned(file: Found) -> tuple[Version, Scan]:
+    def scanned(file: DataFile) -> tuple[Version, CsvScan]:
         with reading(file.location, "CSV"):
             seen = version(file.location)
         return seen, scan_csv(file.location, seen, options)
@@ -177,13 +177,13 @@ def open_csv_files(
 
 
 def _opened(
-    found: Found,
+    found: DataFile,
     seen: Version,
-    scan: Scan,
+    scan: CsvScan,
     options: ReadOptions,
     known: Mapping[str, Traits],
     as_text: Collection[str],
-) -> Opened:
+) -> OpenedFile:
     """A file whose columns are text if they are `known` as text, whatever their cells look like."""
     kinds = {name: traits.kind for name, traits in known.items() if not traits.is_vague}
     alike = {folded(name): kind for name, kind in kinds.items()}
@@ -207,7 +207,7 @@ def _opened(
         constants=constants,
         known_texts=frozenset(name for name, kind in known_kinds.items() if kind == "text"),
     )
-    return Opened(file, {ROW: scan.rows}, size=seen and seen[0])
+    return OpenedFile(file, {ROW: scan.rows}, size=seen and seen[0])
 
 
 def _column(found: CsvColumn, known_kind: str | None) -> Column:

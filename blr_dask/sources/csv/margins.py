@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from blr_dask.sources.csv.census import CellGroup, Census, count_cells
+from blr_dask.sources.csv.census import CellCensus, CellGroup, count_cells
 
 _ROUNDING = 1e-3
 _THOUSANDS = ("1.234", "1,234")
 
 
 @dataclass(frozen=True)
-class _Sum:
+class _ColumnSum:
     """A column whose last number is the sum of the `terms` above it that are not zero."""
 
     terms: int
     is_one_sided: bool
 
 
-def has_units_row(census: Census) -> bool:
+def has_units_row(census: CellCensus) -> bool:
     """Whether the first row has no value, but has text above several columns that otherwise hold only values."""
     first_row = census.first_row
     units = 0
@@ -32,7 +32,7 @@ def has_units_row(census: Census) -> bool:
     return units > 1
 
 
-def find_totals(census: Census) -> Literal["certain", "likely"] | None:
+def find_totals(census: CellCensus) -> Literal["certain", "likely"] | None:
     """How sure it is that the last row is one of totals, if there is any sign of that.
 
     Small tables add up by chance, as 0, 1, 2, 3 does. So a row without a word such as Total needs a long
@@ -57,7 +57,7 @@ def find_totals(census: Census) -> Literal["certain", "likely"] | None:
     return "likely" if (labelled and sums) or is_misplaced or has_long_sum or all_add_up else None
 
 
-def _adds_up(groups: Sequence[CellGroup], cell: CellGroup) -> _Sum | None:
+def _adds_up(groups: Sequence[CellGroup], cell: CellGroup) -> _ColumnSum | None:
     """Cells such as 1,234 are tried with a decimal mark, and then as thousands of either spelling."""
     terms = sum(group.nonzero for group in groups) - 1
     for thousands in (None, *_THOUSANDS):
@@ -66,5 +66,5 @@ def _adds_up(groups: Sequence[CellGroup], cell: CellGroup) -> _Sum | None:
         total = sum((group.total or 0) * scales[group.shape] for group in groups)
         magnitude = sum((group.total_magnitude or 0) * scales[group.shape] for group in groups)
         if terms and math.isclose(last, total - last, rel_tol=_ROUNDING):
-            return _Sum(terms, is_one_sided=math.isclose(abs(total), magnitude))
+            return _ColumnSum(terms, is_one_sided=math.isclose(abs(total), magnitude))
     return None

@@ -36,7 +36,7 @@ _VALUE_HINT = (
 
 
 @dataclass(frozen=True)
-class Outputs:
+class ColumnQueries:
     """SQL for what is read, by the file's name for a column.
 
     It is over the trimmed cells t0, t1 and so on, and p0, p1, in which missing values are NULL. At the
@@ -70,7 +70,7 @@ class CsvReader:
     has_empty_rows: bool
     has_units_row: bool
     selection: ColumnSelection
-    outputs: Outputs
+    outputs: ColumnQueries
     constants: Constants
     notes: tuple[str, ...]
     rows: range

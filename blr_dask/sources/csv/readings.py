@@ -88,7 +88,7 @@ def formatted_sql(cell: str, date_format: str) -> str:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CellReading:
     """One way to read cells: what it makes of them, the shapes that it fits, and SQL for a cell's value."""
 
     kind: Kind
@@ -103,19 +103,25 @@ POINT_SHAPES = frozenset({"1.5", "1,234.5"})
 COMMA_SHAPES = frozenset({"1,5", "1.234,5"})
 
 # Of those that fit a column equally well, the first is taken.
-READINGS: Mapping[str, Reading] = {
-    "integer": Reading("number", frozenset({"12"}), lambda cell: f"try_cast({cell} AS BIGINT)"),
-    "plain": Reading("number", _UNMARKED | {"1.5", "1.234"}, _plain),
-    "point": Reading("number", _EITHER | POINT_SHAPES | {"1,234,567"}, lambda cell: _written_with(".", cell)),
-    "comma": Reading("number", _EITHER | COMMA_SHAPES | {"1.234.567"}, lambda cell: _written_with(",", cell)),
-    "boolean": Reading("boolean", frozenset({"boolean"}), _boolean),
-    "year first": Reading("date", frozenset({"year first"}), _year_first),
-    "day first": Reading("date", frozenset({"day first", "either first", "same"}), _year_last("%d-%m-%Y")),
-    "month first": Reading(
+READINGS: Mapping[str, CellReading] = {
+    "integer": CellReading("number", frozenset({"12"}), lambda cell: f"try_cast({cell} AS BIGINT)"),
+    "plain": CellReading("number", _UNMARKED | {"1.5", "1.234"}, _plain),
+    "point": CellReading(
+        "number", _EITHER | POINT_SHAPES | {"1,234,567"}, lambda cell: _written_with(".", cell)
+    ),
+    "comma": CellReading(
+        "number", _EITHER | COMMA_SHAPES | {"1.234.567"}, lambda cell: _written_with(",", cell)
+    ),
+    "boolean": CellReading("boolean", frozenset({"boolean"}), _boolean),
+    "year first": CellReading("date", frozenset({"year first"}), _year_first),
+    "day first": CellReading(
+        "date", frozenset({"day first", "either first", "same"}), _year_last("%d-%m-%Y")
+    ),
+    "month first": CellReading(
         "date", frozenset({"month first", "either first", "same"}), _year_last("%m-%d-%Y")
     ),
-    "month name": Reading("date", frozenset({"month name"}), _year_last(*_MONTH_NAMES)),
-    "period": Reading("date", frozenset({"period"}), _period),
+    "month name": CellReading("date", frozenset({"month name"}), _year_last(*_MONTH_NAMES)),
+    "period": CellReading("date", frozenset({"period"}), _period),
 }
 
 

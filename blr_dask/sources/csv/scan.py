@@ -20,7 +20,7 @@ from blr_dask.sources.storage import Version, unchanged
 
 
 @dataclass(frozen=True)
-class Scan:
+class CsvScan:
     """A file's description, in plain values. `totals` is how sure it is to end in a row of totals."""
 
     dialect: Dialect
@@ -53,10 +53,10 @@ class Scan:
             )
 
 
-_JSON = TypeAdapter(Scan)
+_JSON = TypeAdapter(CsvScan)
 
 
-def scan_csv(location: str, seen: Version, options: ReadOptions) -> Scan:
+def scan_csv(location: str, seen: Version, options: ReadOptions) -> CsvScan:
     """The scan of a file in the version `seen`, from the catalog if that has it."""
     settings = json.dumps(options.written(), sort_keys=True)
     return _JSON.validate_python(
@@ -69,7 +69,7 @@ def _described(location: str, seen: Version, settings: str) -> Any:
     return _JSON.dump_python(_scanned(location, seen, ReadOptions.parse(json.loads(settings))), mode="json")
 
 
-def _scanned(location: str, seen: Version, options: ReadOptions) -> Scan:
+def _scanned(location: str, seen: Version, options: ReadOptions) -> CsvScan:
     with unchanged(location, seen), explaining(location):
         census = take_census(location, options)
     has_empty_rows = census.last_row > census.rows
@@ -79,7 +79,7 @@ def _scanned(location: str, seen: Version, options: ReadOptions) -> Scan:
     totals = find_totals(census) if options.totals_row is None else None
     if options.totals_row or totals == "certain":
         census = census.without(census.last_row)
-    return Scan(
+    return CsvScan(
         dialect=census.dialect,
         rows=census.rows,
         has_empty_rows=has_empty_rows,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.grid.boxes import Box, hull, shape_of, slabs
-from blr_dask.sources.grid.layout import Layout, Variable
+from blr_dask.sources.grid.layout import GridLayout, GridVariable
 from blr_dask.sources.schema import BLOCK_ROWS, ColumnSelection, Schema
 from blr_dask.sources.storage import digest
 from blr_dask.sources.table import Request
@@ -25,7 +25,7 @@ class Cursor(Protocol):
         """The decoded values in the box. Warnings are added to `notes`."""
 
 
-class Array(Protocol):
+class GridArray(Protocol):
     """The values of one variable."""
 
     def cursor(self, bounds: Box) -> Cursor:
@@ -39,7 +39,7 @@ class Array(Protocol):
 
 
 @dataclass(frozen=True)
-class Feed:
+class VariableColumns:
     """The columns that one variable supplies, each with its position in the group, if there is one.
 
     `axes` has the grid's axis for each of the variable's, and None for the axis of columns.
@@ -95,8 +95,8 @@ class GridReader:
     shape: tuple[int, ...]
     rows: range
     step: int
-    feeds: Mapping[str, Feed]
-    arrays: Mapping[str, Array]
+    feeds: Mapping[str, VariableColumns]
+    arrays: Mapping[str, GridArray]
 
     def boxes(self, variable: str) -> list[Box]:
         """The parts of a variable that these rows need."""
@@ -141,8 +141,8 @@ class GridFile:
     name: str
     location: str
     schema: Schema
-    layout: Layout
-    variables: Mapping[str, Variable]
+    layout: GridLayout
+    variables: Mapping[str, GridVariable]
 
     @property
     def seekable(self) -> bool:
@@ -171,7 +171,7 @@ class GridFile:
             name for name in along if name in counted
         )
 
-    def feeds(self, selection: ColumnSelection) -> dict[str, Feed]:
+    def feeds(self, selection: ColumnSelection) -> dict[str, VariableColumns]:
         """The variables that supply the selected columns."""
         columns: dict[str, dict[str, int | None]] = {}
         for column in selection.columns:
@@ -179,10 +179,13 @@ class GridFile:
             columns.setdefault(variable, {})[column] = position
         axis = {dim: axis for axis, dim in enumerate(self.layout.sizes)}
         return {
-            name: Feed(tuple(map(axis.get, self.variables[name].sizes)), own) for name, own in columns.items()
+            name: VariableColumns(tuple(map(axis.get, self.variables[name].sizes)), own)
+            for name, own in columns.items()
         }
 
-    def leading_chunks(self, feeds: Mapping[str, Feed]) -> tuple[int, int | tuple[int, ...]] | None:
+    def leading_chunks(
+        self, feeds: Mapping[str, VariableColumns]
+    ) -> tuple[int, int | tuple[int, ...]] | None:
         """The first axis along which chunks span several positions, and their lengths along it.
 
         Variables may be chunked differently; the chunking of the most columns leads.
@@ -213,7 +216,7 @@ class GridFile:
             ends = (np.arange(math.prod(self.shape[:axis]))[:, None] * size + np.union1d(ends, size)).ravel()
         return ends * inner
 
-    def step(self, selection: ColumnSelection, feeds: Mapping[str, Feed]) -> int:
+    def step(self, selection: ColumnSelection, feeds: Mapping[str, VariableColumns]) -> int:
         """Rows per block: some whole chunks, or an even share of one. Wide tables get shorter blocks."""
         most = min(BLOCK_ROWS, max(1024, 2**28 // max(1, selection.row_bytes)))
         leading = self.leading_chunks(feeds)

@@ -14,7 +14,7 @@ _MOST_UNASKED_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
-class Variable:
+class GridVariable:
     """An array's description. `chunks` has, per axis, a regular length or every length; None in memory."""
 
     sizes: Mapping[str, int]
@@ -30,7 +30,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Layout:
+class GridLayout:
     """A grid of rows and its columns.
 
     `origins` has each column's variable and, in a group, its position along the extra dimension.
@@ -43,14 +43,14 @@ class Layout:
 
 
 def lay_out(
-    variables: Mapping[str, Variable], place: str, requested: Sequence[str], anchor: Sequence[str]
-) -> Layout:
+    variables: Mapping[str, GridVariable], place: str, requested: Sequence[str], anchor: Sequence[str]
+) -> GridLayout:
     """The grid that the `anchor` variables span, or else the requested ones, and the columns on it."""
     names = Names(variables, place)
     anchor = [name for name in anchor if names.get(name) is not None or name in requested]
     sizes = _grid(variables, names, anchor or requested)
     asked = {_variable_of(name, names)[0] for name in (*requested, *anchor)}
-    grid = Variable(sizes, None, 0).describe()
+    grid = GridVariable(sizes, None, 0).describe()
     columns = {}
     refused = {}
     groups = {}
@@ -72,7 +72,7 @@ def lay_out(
             for position, member in enumerate(members(name, extra[0])):
                 columns[member], origins[member] = variable.column, (name, position)
     coordinates = tuple(name for name in variables if variables[name].is_coordinate and name in columns)
-    return Layout(sizes, Schema(place, columns, refused, groups), origins, coordinates)
+    return GridLayout(sizes, Schema(place, columns, refused, groups), origins, coordinates)
 
 
 def _variable_of(name: str, names: Names) -> tuple[str, bool]:
@@ -83,7 +83,7 @@ def _variable_of(name: str, names: Names) -> tuple[str, bool]:
     return names[name], False
 
 
-def _grid(variables: Mapping[str, Variable], names: Names, deciding: Sequence[str]) -> dict[str, int]:
+def _grid(variables: Mapping[str, GridVariable], names: Names, deciding: Sequence[str]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     found = dict.fromkeys(_variable_of(name, names) for name in deciding)
     for name, is_member in sorted(found, key=lambda each: (each[1], -len(variables[each[0]].sizes))):

@@ -15,8 +15,8 @@ from blr_dask.sources.grid.boxes import Box, assembled, covers, overlap, shape_o
 from blr_dask.sources.grid.coordinates import decode_coordinate
 from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader
-from blr_dask.sources.grid.layout import Variable, lay_out
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.grid.layout import GridVariable, lay_out
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.schema import TEXT_BYTES, Names
 from blr_dask.sources.storage import reading
 from blr_dask.sources.table import Request
@@ -27,7 +27,7 @@ _MOST_HELD_BYTES = 2**26
 _MOST_HASHED_CELLS = 2**22
 
 
-class Storage(Protocol):
+class ArrayStorage(Protocol):
     """Where one array's values lie, before any decoding."""
 
     @property
@@ -58,9 +58,9 @@ class Storage(Protocol):
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An `Array` in storage. One that `is_rewritten` by every append is known by its values instead."""
+    """A `GridArray` in storage. One that `is_rewritten` by every append is known by its values instead."""
 
-    storage: Storage
+    storage: ArrayStorage
     decoding: Decoding
     is_rewritten: bool = False
 
@@ -75,17 +75,17 @@ class StoredArray:
         return max(math.prod(self.storage.chunk), _MOST_HELD_BYTES // self.item_bytes)
 
     def cursor(self, bounds: Box) -> "ChunkCursor":
-        """See `Array`."""
+        """See `GridArray`."""
         return ChunkCursor(self, bounds)
 
     def version(self, boxes: Sequence[Box]) -> Any:
-        """See `Array`."""
+        """See `GridArray`."""
         if self.is_rewritten and sum(math.prod(shape_of(box)) for box in boxes) <= _MOST_HASHED_CELLS:
             return self.decoding, [_hash_values(self.storage.read(box, notes=[])) for box in boxes]
         return self.decoding, self.storage.version(boxes)
 
     def check_unchanged(self) -> None:
-        """See `Array`."""
+        """See `GridArray`."""
         if not self.is_rewritten:
             self.storage.check_unchanged()
 
@@ -158,31 +158,31 @@ class StoredFile(GridFile):
 
 
 @dataclass(frozen=True)
-class Member:
+class GroupMember:
     """One array of a store or a file. Without `is_chunked`, any range is as cheap to read as another."""
 
-    storage: Storage
+    storage: ArrayStorage
     sizes: Mapping[str, int]
     attributes: Mapping[str, Any]
     is_chunked: bool = True
 
 
 @dataclass(frozen=True)
-class Group:
+class ArrayGroup:
     """The arrays of a store or a file. If it `grows_in_place`, an append writes its coordinates anew.
 
-    `coordinates` are the arrays that attributes declare to be such, and `size` is as in `Opened`. `refused`
+    `coordinates` are the arrays that attributes declare to be such, and `size` is as in `OpenedFile`. `refused`
     has the reason why an array cannot be opened.
     """
 
     place: str
     coordinates: Collection[str]
-    members: Mapping[str, Member]
+    members: Mapping[str, GroupMember]
     grows_in_place: bool
     size: Hashable
     refused: Mapping[str, str] = field(default_factory=dict)
 
-    def renamed(self, rename: Mapping[str, str]) -> "Group":
+    def renamed(self, rename: Mapping[str, str]) -> "ArrayGroup":
         """The group with the names that `read.rename` gives its arrays and dimensions."""
         dims = (dim for member in self.members.values() for dim in member.sizes)
         new_names = Names([*self.members, *dims], self.place).renamed(rename)
@@ -196,18 +196,18 @@ class Group:
         )
 
 
-def declared_coordinates(attributes: Mapping[str, Any], members: Mapping[str, Member]) -> set[str]:
+def declared_coordinates(attributes: Mapping[str, Any], members: Mapping[str, GroupMember]) -> set[str]:
     """The arrays that a `coordinates` attribute of the group, or of a member, lists."""
     listed = [attributes, *(member.attributes for member in members.values())]
     return {word for each in listed for word in str(each.get("coordinates", "")).split()}
 
 
-def open_group(group: Group, name: str, request: Request, anchor: Sequence[str]) -> Opened:
+def open_group(group: ArrayGroup, name: str, request: Request, anchor: Sequence[str]) -> OpenedFile:
     """The group's arrays as rows."""
     place = group.place
     members = group.members
     arrays = {}
-    variables = {key: Variable({}, None, 0, refusal=reason) for key, reason in group.refused.items()}
+    variables = {key: GridVariable({}, None, 0, refusal=reason) for key, reason in group.refused.items()}
     for key, member in members.items():
         is_index = list(member.sizes) == [key]
         decoding = Decoding.of(meaningful(member.attributes, is_index=is_index), member.storage.dtype)
@@ -224,7 +224,7 @@ def open_group(group: Group, name: str, request: Request, anchor: Sequence[str])
             column = replace(column, whole_days=True)
         elif column and column.raw.kind == "M" and (zone := _zone_of(member.attributes)):
             column = replace(column, declared_type=pa.timestamp(np.datetime_data(column.raw)[0], zone))
-        variables[key] = Variable(
+        variables[key] = GridVariable(
             sizes=member.sizes,
             column=column,
             item_bytes=arrays[key].item_bytes,
@@ -237,7 +237,7 @@ def open_group(group: Group, name: str, request: Request, anchor: Sequence[str])
             arrays[key] = replace(arrays[key], is_rewritten=True)
     file = StoredFile(name, place, layout.schema, layout, variables, arrays)
     by_row, held = file.split_coordinates({key for key, array in arrays.items() if array.decoding.clock})
-    return Opened(
+    return OpenedFile(
         file,
         layout.sizes,
         by_row,
@@ -256,7 +256,7 @@ def _zone_of(attributes: Mapping[str, Any]) -> str | None:
     return zone
 
 
-def _passes_2262(member: Member, decoding: Decoding) -> bool:
+def _passes_2262(member: GroupMember, decoding: Decoding) -> bool:
     """Whether the first or the last date is beyond the reach of nanoseconds."""
     if not all(sizes := member.sizes.values()):
         return False
@@ -269,7 +269,7 @@ def _passes_2262(member: Member, decoding: Decoding) -> bool:
     return False
 
 
-def _load(member: Member, decoding: Decoding) -> xr.Variable:
+def _load(member: GroupMember, decoding: Decoding) -> xr.Variable:
     shape = tuple(member.sizes.values())
     stored = np.empty(shape, member.storage.dtype)
     if stored.size:

@@ -14,10 +14,10 @@ import pyarrow as pa
 from blr_dask.errors import BlrError
 from blr_dask.sources.memory.frame import open_frame
 from blr_dask.sources.memory.stream import BATCH_ROWS, open_stream
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.opened import OpenedFile
 
 
-def open_arrow(source: Any, requested: Sequence[str]) -> Opened | None:
+def open_arrow(source: Any, requested: Sequence[str]) -> OpenedFile | None:
     """The source opened, or None if it is not of pyarrow or polars."""
     # Neither is imported here: whoever made the source has imported its package.
     polars = sys.modules.get("polars")
@@ -65,15 +65,15 @@ def _exportable(frame: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class FragmentPiece:
-    """A `Piece` of a pyarrow dataset: a file, or a row group of one, with the dataset's schema and filter."""
+class DatasetFragment:
+    """A `BatchSource` of a pyarrow dataset: a file, or a row group of one, with the dataset's schema and filter."""
 
     fragment: Any
     schema: pa.Schema
     filter: Any
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """See `Piece`."""
+        """See `BatchSource`."""
         yield from self.fragment.to_batches(
             self.schema,
             columns=list(columns),
@@ -95,9 +95,9 @@ class FragmentPiece:
         return options
 
 
-def _open_dataset(dataset: Any, requested: Sequence[str]) -> Opened:
+def _open_dataset(dataset: Any, requested: Sequence[str]) -> OpenedFile:
     pieces = [
-        FragmentPiece(part, dataset.schema, dataset._scan_options.get("filter"))
+        DatasetFragment(part, dataset.schema, dataset._scan_options.get("filter"))
         for fragment in dataset._get_fragments(None)  # `get_fragments` refuses a filtered dataset
         for part in (fragment.split_by_row_group() if hasattr(fragment, "row_groups") else [fragment])
     ]
@@ -105,8 +105,8 @@ def _open_dataset(dataset: Any, requested: Sequence[str]) -> Opened:
 
 
 @dataclass(frozen=True)
-class LazyPiece:
-    """A polars lazy frame as one `Piece`.
+class LazyFrameBatches:
+    """A polars lazy frame as one `BatchSource`.
 
     A join or a grouping may give its rows in another order at each pass, which would mix up rows in silence.
     So the first whole pass over a column leaves its checksum in `sums`, and later ones must match it.
@@ -116,7 +116,7 @@ class LazyPiece:
     sums: dict[str, int]
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """See `Piece`."""
+        """See `BatchSource`."""
         polars = sys.modules["polars"]
         columns = list(columns) or self.frame.collect_schema().names()[:1]  # to count by
         chosen = self.frame.select(polars.selectors.by_name(columns))
@@ -135,6 +135,8 @@ class LazyPiece:
             )
 
 
-def _open_lazy_frame(frame: Any, requested: Sequence[str]) -> Opened:
+def _open_lazy_frame(frame: Any, requested: Sequence[str]) -> OpenedFile:
     schema = sys.modules["polars"].DataFrame(schema=frame.collect_schema()).to_arrow().schema
-    return open_stream([LazyPiece(frame, {})], schema, requested, place="the lazy frame", seekable=False)
+    return open_stream(
+        [LazyFrameBatches(frame, {})], schema, requested, place="the lazy frame", seekable=False
+    )

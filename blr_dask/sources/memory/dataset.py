@@ -17,24 +17,24 @@ from blr_dask.sources.grid.boxes import Box, Tile, assembled, slices
 from blr_dask.sources.grid.coordinates import decode_coordinate
 from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader, longest
-from blr_dask.sources.grid.layout import Variable, lay_out
+from blr_dask.sources.grid.layout import GridVariable, lay_out
 from blr_dask.sources.memory.frame import column_of, values_of
-from blr_dask.sources.memory.graphs import Graph
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.memory.graphs import TaskGraph
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.schema import BLOCK_ROWS, TEXT_BYTES, Column
 from blr_dask.sources.table import Request, memory_location
 from blr_dask.sources.values import TEXT, as_raw
 
 
 @dataclass(frozen=True)
-class Tiles:
-    """An `Array` in memory, and its own `Cursor`: the parts of a variable that one reader needs."""
+class MemoryArray:
+    """A `GridArray` in memory, and its own `Cursor`: the parts of a variable that one reader needs."""
 
     tiles: Sequence[Tile]
     decoding: Decoding
 
-    def cursor(self, bounds: Box) -> "Tiles":
-        """See `Array`."""
+    def cursor(self, bounds: Box) -> "MemoryArray":
+        """See `GridArray`."""
         return self
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
@@ -42,7 +42,7 @@ class Tiles:
         return self.decoding.apply(assembled(box, self.tiles))
 
     def version(self, boxes: Sequence[Box]) -> None:
-        """See `Array`."""
+        """See `GridArray`."""
         return
 
     def check_unchanged(self) -> None:
@@ -59,7 +59,7 @@ class MemoryReader(GridReader):
 
 
 @dataclass(frozen=True)
-class Lazy:
+class DaskChunks:
     """A Dask array's name, and the positions where its chunks begin and end along each axis."""
 
     name: str
@@ -93,8 +93,8 @@ class DatasetFile(GridFile):
 
     data: Mapping[str, xr.Variable]
     decodings: Mapping[str, Decoding]
-    lazy: Mapping[str, Lazy]
-    graph: Graph
+    lazy: Mapping[str, DaskChunks]
+    graph: TaskGraph
 
     @functools.cached_property
     def _plan(self) -> Any:
@@ -129,7 +129,7 @@ class DatasetFile(GridFile):
                 chunks[name] = self.lazy[name].chunks(plan.boxes(name))
             else:
                 tiles = [(box, self.data[name][slices(box)].values) for box in plan.boxes(name)]
-            held[name] = Tiles(tiles, self.decodings[name])
+            held[name] = MemoryArray(tiles, self.decodings[name])
         reader = replace(plan, arrays=held)
         if not chunks:
             return reader
@@ -169,7 +169,7 @@ def _prepare(name: str, variable: xr.Variable) -> tuple[xr.Variable, Column | No
     return xr.Variable(variable.dims, values.reshape(variable.shape), variable.attrs), column, Decoding()
 
 
-def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -> Opened:
+def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -> OpenedFile:
     """A dataset, of which nothing is computed or copied but a grid's coordinates."""
     data = {}
     decodings = {}
@@ -178,7 +178,7 @@ def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -
         name = str(key)
         variable, column, decodings[name] = _prepare(name, given)
         data[name] = variable
-        variables[name] = Variable(
+        variables[name] = GridVariable(
             sizes={str(dim): size for dim, size in variable.sizes.items()},
             column=column,
             item_bytes=TEXT_BYTES if column is None or column.raw == TEXT else variable.dtype.itemsize,
@@ -196,13 +196,13 @@ def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -
         data=data,
         decodings=decodings,
         lazy={
-            name: Lazy(array.name, [np.cumsum([0, *lengths]) for lengths in array.chunks])
+            name: DaskChunks(array.name, [np.cumsum([0, *lengths]) for lengths in array.chunks])
             for name, array in arrays.items()
         },
-        graph=Graph(arrays.values()),
+        graph=TaskGraph(arrays.values()),
     )
     by_row, held = file.split_coordinates({name for name, decoding in decodings.items() if decoding.clock})
-    return Opened(
+    return OpenedFile(
         file, layout.sizes, by_row, {name: _coordinate(data[name], decodings[name]) for name in held}
     )
 

@@ -16,8 +16,8 @@ from dask.delayed import Delayed
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.arrow import column_of_array, values_of_array
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.memory.graphs import Graph
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.memory.graphs import TaskGraph
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.schema import (
     BLOCK_ROWS,
     EMPTY,
@@ -28,7 +28,7 @@ from blr_dask.sources.schema import (
     Schema,
     common,
 )
-from blr_dask.sources.table import Request, memory_location
+from blr_dask.sources.table import PiecedFile, Request, memory_location
 from blr_dask.sources.values import TEXT, Values
 
 _PLACE = "the data frame"
@@ -106,18 +106,18 @@ class FrameProfile:
         return FrameProfile(len(frame), columns, first if counts else None)
 
 
-def _schema(example: pd.DataFrame, surveys: Sequence[FrameProfile]) -> tuple[Schema, tuple[str, ...]]:
+def _schema(example: pd.DataFrame, profiles: Sequence[FrameProfile]) -> tuple[Schema, tuple[str, ...]]:
     """The columns, and the names of those among them that come from the index."""
-    filled = [survey for survey in surveys if survey.rows] or surveys
+    filled = [profile for profile in profiles if profile.rows] or profiles
     index = tuple(_index_names(example))
-    starts = itertools.accumulate((survey.rows for survey in filled), initial=0)
-    counts = all(survey.counts_from in (0, start) for survey, start in zip(filled, starts, strict=False))
+    starts = itertools.accumulate((profile.rows for profile in filled), initial=0)
+    counts = all(profile.counts_from in (0, start) for profile, start in zip(filled, starts, strict=False))
     has_index = not counts or example.index.names != [None]
     repeats = Counter(map(str, example.columns))
     columns = {}
     refused = {}
     for name in [*repeats, *(index if has_index else ())]:
-        parts = [survey.columns.get(name, EMPTY) for survey in filled]
+        parts = [profile.columns.get(name, EMPTY) for profile in filled]
         if repeats[name] > 1:
             refused[name] = REPEATED
         elif None in parts:
@@ -159,26 +159,20 @@ def _reader(
 
 
 @dataclass(frozen=True)
-class FrameFile:
-    """A `File` of a pandas `frame`, or of the keys of a Dask frame's partitions, which end at `ends`."""
+class FrameFile(PiecedFile):
+    """A `File` of a pandas `frame`, or of the keys of a Dask frame's partitions."""
 
     location: str
     schema: Schema
     frame: Any
-    ends: Integers
-    graph: Graph | None = None
+    graph: TaskGraph | None = None
     partition_bytes: int = 0
     name: str = ""
     seekable: bool = True
 
-    @property
-    def rows(self) -> int:
-        """See `File`."""
-        return int(self.ends[-1])
-
     def cuts(self, request: Request) -> Integers:
         """The ends of a Dask frame's partitions."""
-        return np.unique(self.ends[self.ends > 0]) if self.graph else np.empty(0, np.int64)
+        return super().cuts(request) if self.graph else np.empty(0, np.int64)
 
     def read_bytes(self, request: Request) -> int:
         """See `File`."""
@@ -197,22 +191,22 @@ class FrameFile:
         selection = self.schema.select(request)
         if self.graph is None:
             return _reader(selection, start, [slice(start, stop)], [self.frame])
-        met = range(self.ends.searchsorted(start, "right"), self.ends.searchsorted(stop) + 1)
-        origins = [int(self.ends[part - 1]) if part else 0 for part in met]
+        met = self.pieces_met(start, stop)
+        origins = self.edges[met.start : met.stop].tolist()
         spans = [slice(max(0, start - origin), stop - origin) for origin in origins]
         keys = [self.frame[part] for part in met]
         return self.graph.apply(functools.partial(_reader, selection, start, spans), keys)
 
 
-def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]) -> Opened:
+def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]) -> OpenedFile:
     named_by_index = example.index.nlevels == 1 and coordinates and example.index.name is not None
-    return Opened(file, {coordinates[0] if named_by_index else ROW: file.rows}, coordinates)
+    return OpenedFile(file, {coordinates[0] if named_by_index else ROW: file.rows}, coordinates)
 
 
-def open_frame(frame: pd.DataFrame) -> Opened:
+def open_frame(frame: pd.DataFrame) -> OpenedFile:
     """A pandas frame, which is not copied."""
     schema, coordinates = _schema(frame, [FrameProfile.of(frame)])
-    file = FrameFile(memory_location(), schema, frame, np.array([len(frame)]))
+    file = FrameFile(np.array([0, len(frame)]), memory_location(), schema, frame)
     return _opened(file, frame, coordinates)
 
 
@@ -220,12 +214,12 @@ def _profile_and_size(frame: pd.DataFrame) -> tuple[FrameProfile, int]:
     return FrameProfile.of(frame), int(frame.memory_usage(deep=True).sum())
 
 
-def open_dask_frame(frame: Any) -> Opened:
+def open_dask_frame(frame: Any) -> OpenedFile:
     """A Dask frame. Its partitions are computed once, on the workers, since it does not know its length."""
     partitions = frame.to_delayed()
-    surveys, sizes = zip(*dask.compute(*map(dask.delayed(_profile_and_size), partitions)), strict=True)
-    schema, coordinates = _schema(frame._meta, surveys)
-    ends = np.cumsum([survey.rows for survey in surveys])
+    profiles, sizes = zip(*dask.compute(*map(dask.delayed(_profile_and_size), partitions)), strict=True)
+    schema, coordinates = _schema(frame._meta, profiles)
+    edges = np.cumsum([0, *(profile.rows for profile in profiles)])
     keys = [partition.key for partition in partitions]
-    file = FrameFile(memory_location(), schema, keys, ends, Graph(partitions[:1]), max(sizes))
+    file = FrameFile(edges, memory_location(), schema, keys, TaskGraph(partitions[:1]), max(sizes))
     return _opened(file, frame._meta, coordinates)

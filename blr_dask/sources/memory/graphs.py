@@ -9,7 +9,7 @@ from dask.delayed import Delayed
 from dask.optimization import cull
 
 
-class Graph:
+class TaskGraph:
     """The collections' tasks, listed once. Slicing a collection per range would list them every time."""
 
     def __init__(self, collections: Iterable[Any]) -> None:

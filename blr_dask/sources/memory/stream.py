@@ -11,7 +11,7 @@ import pyarrow as pa
 from blr_dask.arrays.block import Block
 from blr_dask.sources.arrow import column_of_array, column_of_type, values_of_array
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.schema import REPEATED, UNREADABLE, Column, ColumnSelection, Names, Schema, common
 from blr_dask.sources.storage import changed_error, reading
 from blr_dask.sources.table import PiecedFile, Request, memory_location
@@ -19,14 +19,14 @@ from blr_dask.sources.table import PiecedFile, Request, memory_location
 BATCH_ROWS = 2**17
 
 
-class Piece(Protocol):
+class BatchSource(Protocol):
     """A run of a table's rows that can be read only from its start. It is pickled to a worker."""
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """The rows in order, in batches of bounded size."""
 
 
-def _batches(piece: Piece, columns: Sequence[str], place: str) -> Iterator[pa.RecordBatch]:
+def _batches(piece: BatchSource, columns: Sequence[str], place: str) -> Iterator[pa.RecordBatch]:
     with reading(place, "a table"):
         yield from piece.batches(columns)
 
@@ -36,7 +36,7 @@ class StreamReader:
     """A `Reader` of the `rows` that lie in `pieces`, each given with the rows that it holds."""
 
     selection: ColumnSelection
-    pieces: Sequence[tuple[Piece, range]]
+    pieces: Sequence[tuple[BatchSource, range]]
     rows: range
 
     def blocks(self) -> Iterator[Block]:
@@ -68,7 +68,7 @@ class StreamFile(PiecedFile):
 
     location: str
     schema: Schema
-    pieces: Sequence[Piece]
+    pieces: Sequence[BatchSource]
     seekable: bool
     name: str = ""
 
@@ -85,8 +85,8 @@ class StreamFile(PiecedFile):
 
 
 def open_stream(
-    pieces: Sequence[Piece], fields: pa.Schema, requested: Sequence[str], *, place: str, seekable: bool
-) -> Opened:
+    pieces: Sequence[BatchSource], fields: pa.Schema, requested: Sequence[str], *, place: str, seekable: bool
+) -> OpenedFile:
     """One pass over the `requested` columns counts the rows, and finds whether integers have gaps."""
     repeats = Counter(fields.names)
     columns = {}
@@ -108,4 +108,4 @@ def open_stream(
                 parts.add(column_of_array(batch[name]) or columns[name])
     columns |= {name: common(list(parts)) or columns[name] for name, parts in seen.items() if parts}
     file = StreamFile(np.array(edges), memory_location(), Schema(place, columns, refused), pieces, seekable)
-    return Opened(file, {ROW: file.rows})
+    return OpenedFile(file, {ROW: file.rows})

@@ -14,7 +14,7 @@ from blr_dask.errors import BlrError
 from blr_dask.locations import is_url, redact
 from blr_dask.sources.extras import import_extra
 from blr_dask.sources.grid.boxes import Box, shape_of, slices
-from blr_dask.sources.grid.stored import Group, Member, declared_coordinates
+from blr_dask.sources.grid.stored import ArrayGroup, GroupMember, declared_coordinates
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import RemoteFile, Version, read_range, reading, unchanged, version
 
@@ -34,7 +34,7 @@ _DEFAULT_FILLS = {
 
 
 @dataclass(frozen=True)
-class Container:
+class NetcdfGroup:
     """A group of a NetCDF file, in the version `seen`."""
 
     location: str
@@ -102,9 +102,9 @@ class Container:
 
 @dataclass(frozen=True)
 class NetcdfVariable:
-    """The `Storage` of one variable. If it `is_spelt`, its last axis holds the letters of a text."""
+    """The `ArrayStorage` of one variable. If it `is_spelt`, its last axis holds the letters of a text."""
 
-    container: Container
+    container: NetcdfGroup
     name: str
     dtype: np.dtype[Any]
     chunk: tuple[int, ...]
@@ -113,11 +113,11 @@ class NetcdfVariable:
 
     @property
     def location(self) -> str:
-        """See `Storage`."""
+        """See `ArrayStorage`."""
         return self.container.location
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        """See `Storage`."""
+        """See `ArrayStorage`."""
         values = self.container.read(self.name, box)
         if self.is_spelt:
             return np.ascontiguousarray(values).view(self.dtype).reshape(shape_of(box))
@@ -132,7 +132,7 @@ class NetcdfVariable:
         """Every read has checked."""
 
 
-def netcdf_group(location: str, options: ReadOptions) -> Group:
+def netcdf_group(location: str, options: ReadOptions) -> ArrayGroup:
     """The variables of the file's root, or of `read.group`."""
     with reading(location, "NetCDF"):
         seen = version(location)
@@ -151,7 +151,7 @@ def netcdf_group(location: str, options: ReadOptions) -> Group:
             f"{redact(location)} is classic NetCDF, which can be read only from a disk. "
             "Copy it there, or convert it to NetCDF 4 or Zarr."
         )
-    container = Container(location, options.group, is_classic, seen)
+    container = NetcdfGroup(location, options.group, is_classic, seen)
     with container.store() as store:
         attributes = dict(store.get_attrs())
         members = {name: _member(container, name, each) for name, each in store.get_variables().items()}
@@ -159,7 +159,7 @@ def netcdf_group(location: str, options: ReadOptions) -> Group:
         raise BlrError(
             f"{redact(location)} has no variables. If they are in a group, name it in `read.group`."
         )
-    return Group(
+    return ArrayGroup(
         redact(location),
         declared_coordinates(attributes, members),
         members,
@@ -168,7 +168,7 @@ def netcdf_group(location: str, options: ReadOptions) -> Group:
     )
 
 
-def _member(container: Container, name: str, variable: xr.Variable) -> Member:
+def _member(container: NetcdfGroup, name: str, variable: xr.Variable) -> GroupMember:
     sizes = {str(dim): size for dim, size in variable.sizes.items()}
     dtype = variable.dtype.newbyteorder("=")
     attributes = dict(variable.attrs)
@@ -180,4 +180,6 @@ def _member(container: Container, name: str, variable: xr.Variable) -> Member:
         attributes.setdefault("_FillValue", fill)
     chunks = variable.encoding.get("chunksizes")
     chunk = tuple(chunks[: len(sizes)]) if chunks else (1,) * len(sizes)
-    return Member(NetcdfVariable(container, name, dtype, chunk, is_spelt), sizes, attributes, bool(chunks))
+    return GroupMember(
+        NetcdfVariable(container, name, dtype, chunk, is_spelt), sizes, attributes, bool(chunks)
+    )

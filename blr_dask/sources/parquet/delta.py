@@ -13,7 +13,7 @@ from blr_dask.errors import BlrError
 from blr_dask.locations import absolute, filesystem, is_url, redact
 from blr_dask.sources.arrow import values_of_array
 from blr_dask.sources.extras import import_extra
-from blr_dask.sources.formats import Found
+from blr_dask.sources.formats import DataFile
 from blr_dask.sources.parquet.hive import MISSING
 from blr_dask.sources.storage import reading
 from blr_dask.sources.values import Coded, Decimals
@@ -40,7 +40,7 @@ _S3_SETTINGS = {
 _AZURE_SETTINGS = {name: f"azure_storage_{name}" for name in ("account_name", "account_key", "sas_token")}
 
 
-def live_files(folder: str) -> list[Found]:
+def live_files(folder: str) -> list[DataFile]:
     """The files of the table's latest version, named from its folder."""
     deltalake = import_extra("deltalake", "delta", folder)
     with reading(folder, "a Delta table"):
@@ -64,7 +64,7 @@ def live_files(folder: str) -> list[Found]:
         constants = gaps | {name: _constant(values.slice(number, 1)) for name, values in keys.items()}
         rank = f"{action['modification_time']}-{posixpath.basename(path)}"
         found.append(
-            Found(posixpath.basename(path) if is_outside else path, location, "parquet", rank, constants)
+            DataFile(posixpath.basename(path) if is_outside else path, location, "parquet", rank, constants)
         )
     if not found:
         raise BlrError(f"The Delta table {redact(folder)} has no rows. Check that it has been written.")

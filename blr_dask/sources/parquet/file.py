@@ -11,9 +11,9 @@ from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.arrow import values_of_array
 from blr_dask.sources.catalog import recall
-from blr_dask.sources.formats import Found
+from blr_dask.sources.formats import DataFile
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.opened import Opened
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.footer import buffer_bytes, describe_parquet, open_file
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
 from blr_dask.sources.schema import Column, ColumnSelection, Schema
@@ -107,7 +107,7 @@ class ParquetFile(PiecedFile):
         )
 
 
-def open_parquet(found: Found, as_text: Collection[str]) -> Opened:
+def open_parquet(found: DataFile, as_text: Collection[str]) -> OpenedFile:
     """The file, from its footer or the catalog. Hive keys in `as_text` keep their spelling."""
     location = found.location
     with reading(location, "Parquet"):
@@ -126,4 +126,4 @@ def open_parquet(found: Found, as_text: Collection[str]) -> Opened:
         texts=frozenset(footer["texts"]),
         edges=np.cumsum([0, *footer["groups"]]),
     )
-    return Opened(file, {ROW: file.rows}, tuple(footer["index"]), size=seen and seen[0])
+    return OpenedFile(file, {ROW: file.rows}, tuple(footer["index"]), size=seen and seen[0])

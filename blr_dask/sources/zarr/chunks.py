@@ -48,8 +48,8 @@ def store_at(location: str, *, read_only: bool = True) -> LocalStore | FsspecSto
 
 
 @dataclass(frozen=True)
-class Chunks:
-    """The `Storage` of a Zarr array.
+class ZarrChunks:
+    """The `ArrayStorage` of a Zarr array.
 
     `chunk` is the unit of decoding, and `stored` that of storage: a shard, or the chunk again. `key` is a
     template for an index, `document` the array's metadata, and `codecs` the steps that turn bytes into
@@ -69,7 +69,7 @@ class Chunks:
     seen: Version
 
     @staticmethod
-    def of(array: zarr.Array[Any], location: str, *, refuses_absent: bool) -> "Chunks":
+    def of(array: zarr.Array[Any], location: str, *, refuses_absent: bool) -> "ZarrChunks":
         """The chunks of the array at that location."""
         metadata = array.metadata
         files = metadata.to_buffer_dict(default_buffer_prototype())
@@ -82,7 +82,7 @@ class Chunks:
         else:
             codecs, dtype = _direct_codecs(document["codecs"], dtype)
         blank = "" if dtype.kind in "OSU" else 0
-        return Chunks(
+        return ZarrChunks(
             location=location,
             document=json.dumps(document, sort_keys=True),
             chunk=array.chunks,
@@ -98,7 +98,7 @@ class Chunks:
 
     @property
     def chunks_at_once(self) -> int:
-        """See `Storage`."""
+        """See `ArrayStorage`."""
         return REQUESTS_AT_ONCE if is_url(self.location) or self.codecs is None else 1
 
     def version(self, boxes: Sequence[Box]) -> Any:
@@ -115,7 +115,7 @@ class Chunks:
             raise changed_error(self.location)
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        """See `Storage`."""
+        """See `ArrayStorage`."""
         absent: list[str] = []
         with reading(self.location, "a Zarr array"):
             if self.codecs is None:

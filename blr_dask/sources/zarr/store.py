@@ -13,10 +13,10 @@ from xarray.backends.zarr import FillValueCoder
 from blr_dask.errors import BlrError, listing
 from blr_dask.locations import filesystem, is_http, redact
 from blr_dask.sources.grid.layout import ROW
-from blr_dask.sources.grid.stored import Group, Member, declared_coordinates
+from blr_dask.sources.grid.stored import ArrayGroup, GroupMember, declared_coordinates
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import content, each, first_line, reading, retried
-from blr_dask.sources.zarr.chunks import Chunks, store_at
+from blr_dask.sources.zarr.chunks import ZarrChunks, store_at
 from blr_dask.sources.zarr.seals import verify_seals
 
 WHOLE_ROWS = "blr_whole_rows"
@@ -122,7 +122,7 @@ def _attributes(array: zarr.Array[Any], options: ReadOptions) -> dict[str, Any]:
     return attributes | {"_FillValue": fill.item() if isinstance(fill, np.number | np.str_) else fill}
 
 
-def zarr_group(store: str, options: ReadOptions) -> Group:
+def zarr_group(store: str, options: ReadOptions) -> ArrayGroup:
     """The arrays of the store's root, or of `read.group`."""
     location = f"{store}/{options.group.strip('/')}" if options.group else store
     with reading(location, "a Zarr group"):
@@ -132,16 +132,18 @@ def zarr_group(store: str, options: ReadOptions) -> Group:
         sizes = _whole(_sizes(arrays), attributes)
         refuses_absent = options.absent_chunks == "error"
 
-        def chunks_of(key: str) -> Chunks:
-            return Chunks.of(arrays[key], f"{location}/{key}", refuses_absent=refuses_absent)
+        def chunks_of(key: str) -> ZarrChunks:
+            return ZarrChunks.of(arrays[key], f"{location}/{key}", refuses_absent=refuses_absent)
 
         chunks = dict(zip(arrays, each(location, chunks_of, list(arrays)), strict=True))
-        members = {key: Member(chunks[key], sizes[key], _attributes(arrays[key], options)) for key in arrays}
+        members = {
+            key: GroupMember(chunks[key], sizes[key], _attributes(arrays[key], options)) for key in arrays
+        }
     refused = {key: node for key, node in nodes.items() if isinstance(node, str)}
     if nodes and not (arrays or refused):
         raise BlrError(f"{redact(location)} holds only groups: {listing(nodes)}. Name one in `read.group`.")
     size = tuple(each.seen and each.seen[0] for each in chunks.values())
-    return Group(
+    return ArrayGroup(
         redact(location),
         declared_coordinates(attributes, members),
         members,
