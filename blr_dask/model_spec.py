@@ -90,9 +90,6 @@ class ModelSpec(Spec):
             raise ValueError(
                 f"holdout.by is the target {self.held.by!r}. Hold rows out by an input or a time."
             )
-        names = [folded(name) for name in self.derive or ()]
-        if len(set(names)) < len(names):
-            raise ValueError(f"derive: {max(names, key=names.count)!r} is derived twice. Use two names.")
         if any(
             sum(isinstance(term, Auto) for term in terms) > 1 for terms in (self.features, self.noise.terms)
         ):

@@ -136,7 +136,6 @@ def assembled(
     for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):
         found = posterior.warnings + prepared.noise.doubts(posterior)
         warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]
-    derived, stored = spec.derivation.divided(training.source.request)
     return Fitted(
         spec=spec,
         features=prepared.features,
@@ -148,9 +147,7 @@ def assembled(
         groups=solution.groups,
         counts=counts,
         split=training.split,
-        traits={
-            name: table.traits[name] for name in (*stored.names, *spec.derivation.of(derived.names).inputs)
-        },
+        traits={name: table.traits[name] for name in table.requested},
         dates=tuple(name for name in training.source.request.numbers if table.kinds[name] == "date"),
         inventory=replace(training.inventory(), cache_keys=done.cache_keys),
         placement=Placement(counts.ranges, staleness.noise_levels(solution.posteriors)),
