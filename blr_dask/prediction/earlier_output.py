@@ -12,8 +12,8 @@ import numpy as np
 from blr_dask.changes.manifest import Manifest
 from blr_dask.changes.origins import Positions
 from blr_dask.sources.values import TEXT
-from blr_dask.storage.predictions import Columns, Layout, Published
-from blr_dask.storage.predictions.layout import count_rows, join_rows
+from blr_dask.storage.columns import Columns, count_rows, join_rows
+from blr_dask.storage.predictions import Layout, Published
 
 VERSION = "model_version"
 _LONGEST_SKIP = 2**18  # rows; it is cheaper to read across a shorter gap than to start again after it

@@ -22,7 +22,7 @@ from blr_dask.rows.partition import PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request, Table
 from blr_dask.storage.cache import StatisticsCache
-from blr_dask.storage.predictions.layout import join_rows
+from blr_dask.storage.columns import join_rows
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
+from numpy.typing import NDArray
 
 from blr_dask.errors import BlrError, BlrWarning
 from blr_dask.execution import graph, plan
@@ -18,8 +20,11 @@ from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.settings import PredictSettings
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
-from blr_dask.sources import Request
-from blr_dask.storage.predictions.layout import Columns, Layout, Variable, decode_dates, join_rows
+from blr_dask.sources import Request, Table
+from blr_dask.sources.arrow import array_of_raw
+from blr_dask.sources.values import TEXT
+from blr_dask.storage.columns import Columns, join_rows
+from blr_dask.storage.predictions.layout import Layout, Variable, decode_dates
 
 _LARGEST_SLAB = 2**21
 
@@ -55,9 +60,7 @@ class Prediction:
                 leading[dim] = output.leading
         refuse_clash([*variables, *leading, *{*self.raw.raw, *table.grid_coordinates, *table.sizes}])
         for name in self.raw.raw:
-            dtype = table.raw_types[name]
-            attributes = {} if dtype.kind in "mM" else table.attributes.get(name, {})
-            variables[name] = Variable(dtype, attributes, is_coordinate=name in table.row_coordinates)
+            variables[name] = _copied_variable(table, name)
         return Layout(
             table.sizes, variables, {**table.grid_coordinates, **leading}, self.forecaster.attributes
         )
@@ -68,7 +71,10 @@ class Prediction:
             "predict", partial(_predict, self.forecaster), self.inputs, self.forecaster.outputs
         )
         if self.raw.raw:
-            variables |= self._lazy("copy", _copy, self.raw, self.raw.raw)
+            copied = self._lazy("copy", _copy, self.raw, self.raw.raw)
+            variables |= {
+                name: _as_in_source(each, self.layout.variables[name]) for name, each in copied.items()
+            }
         coordinates = {
             name: decode_dates(each).drop_encoding() for name, each in self.layout.coordinates.items()
         }
@@ -108,6 +114,44 @@ def refuse_clash(names: Iterable[str]) -> None:
         raise BlrError(
             f"Two outputs would be named {clash!r}. Rename a target or that column, or take it out of `keep`."
         )
+
+
+def _copied_variable(table: Table, name: str) -> Variable:
+    dtype = table.raw_types[name]
+    kind = table.source_types[name]
+    categories: tuple[str, ...] = ()
+    if pa.types.is_dictionary(kind):
+        if table.kinds[name] == "text" and table.rows:
+            categories = table.categories(name)
+        if len(table.files) > 1:  # together they may have more categories than one file's codes can count
+            kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+    return Variable(
+        dtype,
+        attributes={} if dtype.kind in "mM" else table.attributes.get(name, {}),
+        is_coordinate=name in table.row_coordinates,
+        source_type=kind,
+        categories=categories,
+    )
+
+
+def _as_in_source(raw: xr.Variable, variable: Variable) -> xr.Variable:
+    """A copied column, as Python objects if NumPy has no type for its values.
+
+    Those are instants with a time zone, decimals, and integers with gaps that are too large for a float.
+    """
+    kind: Any = variable.source_type
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    is_wide = pa.types.is_integer(kind) and variable.dtype == TEXT
+    if not (is_wide or pa.types.is_decimal(kind) or getattr(kind, "tz", None)):
+        return raw
+    meta = np.empty((0,) * raw.ndim, object)
+    return raw.copy(data=raw.data.map_blocks(partial(_as_objects, kind), meta=meta))
+
+
+def _as_objects(kind: pa.DataType, raw: NDArray[Any]) -> NDArray[Any]:
+    series = array_of_raw(raw.ravel(), kind).to_pandas(integer_object_nulls=True)
+    return series.to_numpy(object).reshape(raw.shape)
 
 
 def _copy(part: PartitionInput) -> Columns:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from blr_dask.changes.origins import ADDED
 from blr_dask.changes.selection import rows_of_kind
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError, GateError, warn
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.features.custom import source_digest
@@ -24,7 +25,6 @@ from blr_dask.storage import predictions
 from blr_dask.storage.cache import StatisticsCache
 from blr_dask.storage.packing import digest
 from blr_dask.storage.predictions import Layout, Segment, Variable
-from blr_dask.storage.records import DamagedError
 
 
 @dataclass(frozen=True)

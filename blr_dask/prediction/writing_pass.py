@@ -22,9 +22,9 @@ from blr_dask.rows.partition import Partition, PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources.values import TEXT, as_raw
 from blr_dask.storage.cache import StatisticsCache
+from blr_dask.storage.columns import Columns, count_rows, join_rows, take_rows
 from blr_dask.storage.packing import digest
-from blr_dask.storage.predictions import Columns, Layout, Writer
-from blr_dask.storage.predictions.layout import count_rows, join_rows, take_rows
+from blr_dask.storage.predictions import Layout, Writer
 
 UNSAVED = "unsaved"  # the version of a model that was never published
 

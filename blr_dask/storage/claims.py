@@ -50,13 +50,13 @@ class Claims:
             claimed[name] = sorted({*claimed.get(name, ()), *members})
         write_record(self.location, {"folders": claimed})
 
-    def settle(self, in_use: Collection[str | None], resumed: str | None = None) -> None:
-        """Remove every claimed folder that is not in use, and drop the claims. `resumed` stays, and stays claimed."""
+    def settle(self, in_use: Collection[str | None], spared: Collection[str] = ()) -> None:
+        """Remove every claimed folder that is not in use, and drop the claims. The `spared` stay, and stay claimed."""
         claimed = self.read()
         for name, members in claimed.items():
-            if name not in in_use and name != resumed:
+            if name not in in_use and name not in spared:
                 remove_ours(f"{self.parent}/{name}", members)
-        if resumed in claimed:
-            write_record(self.location, {"folders": {resumed: claimed[resumed]}})
+        if remaining := {name: members for name, members in claimed.items() if name in spared}:
+            write_record(self.location, {"folders": remaining})
         elif claimed:
             files.remove(self.location)

@@ -11,8 +11,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO, Any
 
+from blr_dask.checksums import DamagedError
 from blr_dask.locations import filesystem, is_url
-from blr_dask.sources.storage import each, retried
+from blr_dask.sources.storage import content, each, retried
 
 _TEMPORARY = re.compile(r"\.([^/]+)\.[0-9a-f]{8}\.partial$")
 
@@ -20,6 +21,13 @@ _TEMPORARY = re.compile(r"\.([^/]+)\.[0-9a-f]{8}\.partial$")
 def stamp() -> str:
     """The time now, as names hold it."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+
+
+def required_content(location: str) -> bytes:
+    """The content of a file that must be there. Raises DamagedError."""
+    if (data := content(location)) is None:
+        raise DamagedError(location, "is missing")
+    return data
 
 
 def entries(location: str) -> list[str]:

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import warn
 from blr_dask.sources.storage import each
 from blr_dask.storage import files
-from blr_dask.storage.records import DamagedError, read_record, write_record
+from blr_dask.storage.records import read_record, write_record
 
 _ROW = re.compile(r"([0-9]+)-[0-9a-f]{4}\.json")
 

@@ -16,17 +16,12 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError
 from blr_dask.locations import filesystem, is_url, redact
 from blr_dask.sources.storage import retried
 from blr_dask.storage import files
-from blr_dask.storage.records import (
-    DamagedError,
-    encode_record,
-    read_cached_record,
-    read_record,
-    write_record,
-)
+from blr_dask.storage.records import encode_record, read_cached_record, read_record, write_record
 
 LEASE_SECONDS = 120.0
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.locations import redact
 from blr_dask.storage import files
@@ -15,7 +16,7 @@ from blr_dask.storage.cache import StatisticsCache, read_tree, write_tree
 from blr_dask.storage.claims import Claims
 from blr_dask.storage.history import History
 from blr_dask.storage.locks import locked
-from blr_dask.storage.records import DamagedError, read_record, write_record
+from blr_dask.storage.records import read_record, write_record
 from blr_dask.storage.versions import Version, as_dataset, members_of
 
 KEPT_VERSIONS = 10

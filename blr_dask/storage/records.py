@@ -1,38 +1,15 @@
 """Records: JSON objects that carry their own checksum."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from blr_dask.errors import BlrError
-from blr_dask.locations import redact
+from blr_dask.checksums import DamagedError, checksum_of_json
 from blr_dask.migration import predates_checksums
 from blr_dask.sources.storage import content
 from blr_dask.storage import files
 
 _CHECKSUM = "checksum"
-
-
-class DamagedError(BlrError):
-    """A file of ours is not as we wrote it. `fault` says so without a remedy, for callers that know a better."""
-
-    def __init__(self, location: str, how: str = "fails its checksum") -> None:
-        super().__init__(location, how)
-        self.fault = f"{redact(location)} {how}"
-
-    def __str__(self) -> str:
-        return f"{self.fault}, so it is damaged. Restore it from a copy."
-
-
-def checksum(data: bytes) -> str:
-    """The first 64 bits of the SHA-256, in hexadecimal."""
-    return hashlib.sha256(data).hexdigest()[:16]
-
-
-def checksum_of_json(value: Any) -> str:
-    """The checksum of a value, which is the same once it has been written as JSON and read again."""
-    return checksum(json.dumps(value).encode())
 
 
 def encode_record(record: Mapping[str, Any]) -> bytes:

@@ -12,17 +12,17 @@ import numpy as np
 import xarray as xr
 import zarr
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec, Crc32cCodec
 
+from blr_dask.checksums import DamagedError, checksum
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.migration import FORMAT, upgrade_fit, upgrade_header
 from blr_dask.sources.storage import content, each
 from blr_dask.storage import files
 from blr_dask.storage.packing import pack, unpack
-from blr_dask.storage.records import DamagedError, checksum, read_cached_record, read_record, write_record
+from blr_dask.storage.records import read_cached_record, read_record, write_record
+from blr_dask.storage.zarr.arrays import compressors
 
-CODECS = (BloscCodec(cname="lz4", clevel=1, shuffle="shuffle"), Crc32cCodec())
 _ROOT = "zarr.json"
 _CHECKSUMS = "checksums.json"
 _MEMBER_IN_FORMAT_1 = re.compile(r"array_\d+|weight_(mean|covariance)|gram|moment|target|feature(_2)?")
@@ -49,7 +49,7 @@ class Version:
 
     def write(self, dataset: xr.Dataset) -> None:
         """Write the group, see that it is whole, and record its checksums."""
-        encoding: dict[Any, Any] = {name: {"compressors": CODECS} for name in dataset.variables}
+        encoding: dict[Any, Any] = {name: {"compressors": compressors()} for name in dataset.variables}
         for name in dataset.data_vars:
             encoding[name]["_FillValue"] = None
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # on consolidation in format 3

@@ -20,7 +20,7 @@ from blr_dask import BlrError
 from blr_dask.locations import filesystem
 from blr_dask.sources.storage import RETRYING, content
 from blr_dask.storage import files, locks
-from blr_dask.storage.predictions import Layout, Segment, Variable, opened, refuse_output
+from blr_dask.storage.predictions import Layout, Segment, Variable, opened, refuse_output, staging
 from blr_dask.storage.records import write_record
 from tests.end_to_end.harness import posterior, predict, predictions, train, until, write_job
 
@@ -177,17 +177,35 @@ def test_the_pointer_names_only_whole_stores_and_two_are_kept(bucket):
     assert current() == 1
     kept = [write(output, value).rpartition("/")[2] for value in (3, 4)]
     assert current() == 4
-    assert files.entries(output) == [".lock", "current.json", *kept]
+    assert [path for path in files.walk(output) if path.endswith(".zarr/zarr.json")] == [
+        f"{name}/zarr.json" for name in kept
+    ]
     assert [name[:9] for name in kept] == ["run-0002-", "run-0003-"]
 
 
-def test_only_what_we_recorded_is_deleted_from_an_output(bucket):
+def test_a_reader_of_a_store_that_has_expired_gets_an_error_until_it_is_removed(bucket, monkeypatch):
+    monkeypatch.setattr(staging, "RETIRED_STORES", 2)
+    first = write(output := f"{bucket}/out", 1)
+    opened_early = xr.open_zarr(first)
+    write(output, 2)
+    assert opened_early.a.values.item() == 1
+    for value in (3, 4):
+        write(output, value)
+        with pytest.raises(ValueError, match="checksum"):
+            opened_early.a.compute()
+    write(output, 5)
+    assert not files.walk(first)
+
+
+def test_only_what_we_recorded_is_deleted_from_an_output(bucket, monkeypatch):
+    monkeypatch.setattr(staging, "RETIRED_STORES", 1)
     output = f"{bucket}/out"
     first = write(output, 1)
     theirs = [f"{output}/run-notes.txt", f"{output}/run-0000-copy.zarr/zarr.json", f"{first}/a/notes[1].txt"]
     for location in theirs:
         files.write(location, b"mine")
     refuse_output(output, [])
+    write(output, 0)
     orphans = [write(output, value) for value in (2, 3)]
     assert files.walk(first) == ["a/notes[1].txt"]
     files.remove(f"{output}/current.json")

@@ -39,7 +39,7 @@ def test_columns_chunked_differently_and_copied_columns(job, tmp_path, chunk_row
     expected = blr_dask.fit(data, target="t", features=TERMS).predict(data, interval=0.9)
     for name in expected:
         assert output[name].dtype == np.float64 and "scale_factor" not in output[name].encoding
-        close(output[name], expected[name])
+        close(output[name], expected[name], gaps=True)
     assert np.isnan(output.t_mean).values.nonzero()[0].tolist() == [8]
     original = xr.open_zarr(job.source, consolidated=False)
     for name in [*keep, "index"]:
@@ -152,4 +152,4 @@ def test_more_than_4096_features_are_planned_as_few_partitions(job, tmp_path):
     ]
     checked = steps.check(job(source="flights.parquet", target="air_time", features=features))
     assert checked["features"] > 4000 and checked["partitions"] <= 2
-    assert checked["memory_on_client"] > 8 * 8 * checked["features"] ** 2
+    assert checked["memory_on_client"] < 8 * 8 * checked["features"] ** 2  # since `tailnum` is eliminated

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from importlib.metadata import version as release_of
 from typing import Any
 
+from blr_dask.checksums import checksum
 from blr_dask.jobs import Job
 from blr_dask.jobs.steps.backtesting import has_kept_backtest, kept_backtest
 from blr_dask.jobs.steps.evaluating import any_evaluation, reusable_evaluation
@@ -19,7 +20,7 @@ from blr_dask.sources.storage import content
 from blr_dask.storage import files
 from blr_dask.storage.models import ModelStore
 from blr_dask.storage.packing import digest
-from blr_dask.storage.records import checksum, read_cached_record, write_record
+from blr_dask.storage.records import read_cached_record, write_record
 
 log = logging.getLogger("blr_dask")
 

@@ -9,21 +9,38 @@ from typing import Any
 import numpy as np
 import zarr
 from xarray.backends.zarr import FillValueCoder
+from zarr.storage import StorePath
 
 from blr_dask.errors import BlrError, listing
 from blr_dask.locations import filesystem, is_http, redact
+from blr_dask.migration.ingested import rows_before_killed_append
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.grid.stored import ArrayGroup, GroupMember, declared_coordinates
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.storage import content, each, first_line, reading, retried
 from blr_dask.sources.zarr.chunks import ZarrChunks, store_at
-from blr_dask.sources.zarr.seals import verify_seals
+from blr_dask.sources.zarr.manifest import verify_metadata
 
-WHOLE_ROWS = "blr_whole_rows"
 _DOCUMENTS = ("zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata")
 
 
 def group_members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The group's attributes and members. In a store of ours, they are as the last finished append left them."""
+    current = verify_metadata(location)
+    attributes, members = _stored_members(location)
+    arrays = {
+        name: each
+        for name, each in members.items()
+        if isinstance(each, zarr.Array) and [*_named_dims(each)] == [ROW]
+    }
+    if rows := rows_before_killed_append(attributes, [each.shape[0] for each in arrays.values()]):
+        current = {name: {**each.metadata.to_dict(), "shape": [rows]} for name, each in arrays.items()}
+    for name, metadata in current.items():
+        members[name] = zarr.Array.from_dict(StorePath(store_at(location), name), metadata)
+    return attributes, members
+
+
+def _stored_members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The group's attributes and members, with the reason in place of a member that zarr cannot open.
 
     Consolidated metadata is not trusted: it may predate an append.
@@ -99,14 +116,6 @@ def _sizes(arrays: Mapping[str, zarr.Array[Any]]) -> dict[str, dict[str, int]]:
     return found
 
 
-def _whole(sizes: dict[str, dict[str, int]], attributes: Mapping[str, Any]) -> dict[str, dict[str, int]]:
-    """An ingest killed while it lengthened the arrays left some as they were; those say what counts."""
-    lengths = {own[ROW] for own in sizes.values() if ROW in own}
-    if len(lengths) < 2 or attributes.get(WHOLE_ROWS) != min(lengths):
-        return sizes
-    return {name: own | {ROW: min(lengths)} if ROW in own else own for name, own in sizes.items()}
-
-
 def _attributes(array: zarr.Array[Any], options: ReadOptions) -> dict[str, Any]:
     """The array's attributes, with its `_FillValue` as a plain value."""
     attributes: dict[str, Any] = dict(array.attrs)
@@ -126,10 +135,9 @@ def zarr_group(store: str, options: ReadOptions) -> ArrayGroup:
     """The arrays of the store's root, or of `read.group`."""
     location = f"{store}/{options.group.strip('/')}" if options.group else store
     with reading(location, "a Zarr group"):
-        verify_seals(location)
         attributes, nodes = retried(location, group_members, location)
         arrays = {key: node for key, node in nodes.items() if isinstance(node, zarr.Array)}
-        sizes = _whole(_sizes(arrays), attributes)
+        sizes = _sizes(arrays)
         refuses_absent = options.absent_chunks == "error"
 
         def chunks_of(key: str) -> ZarrChunks:

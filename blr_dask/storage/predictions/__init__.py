@@ -1,7 +1,7 @@
 """Outputs of predictions, in Zarr or Parquet: replaced or added to in one step."""
 
 from blr_dask.storage.predictions.base import Published, Segment, Writer
-from blr_dask.storage.predictions.layout import Columns, Layout, Variable
+from blr_dask.storage.predictions.layout import Layout, Variable
 from blr_dask.storage.predictions.output import (
     Output,
     opened,
@@ -12,7 +12,6 @@ from blr_dask.storage.predictions.output import (
 )
 
 __all__ = [
-    "Columns",
     "Layout",
     "Output",
     "Published",

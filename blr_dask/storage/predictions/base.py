@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
-from blr_dask.sources.storage import content, each
+from blr_dask.sources.storage import each
 from blr_dask.storage import files
 from blr_dask.storage.claims import is_ours
-from blr_dask.storage.predictions.layout import Columns, Layout
-from blr_dask.storage.records import DamagedError, read_cached_record, write_record
+from blr_dask.storage.columns import Columns
+from blr_dask.storage.predictions.layout import Layout
+from blr_dask.storage.records import read_cached_record, write_record
 
 PROGRESS = ".progress"
 
@@ -22,13 +24,6 @@ class Segment:
 
     rows: range
     earlier_start: int | None = None
-
-
-def stored_bytes(location: str) -> bytes:
-    """The content of a file that must be there."""
-    if (data := content(location)) is None:
-        raise DamagedError(location, "is missing")
-    return data
 
 
 @dataclass(frozen=True)
@@ -79,13 +74,18 @@ class Published(ABC):
 class Writer(ABC):
     """Writes each of `runs` of a layout's rows, on any worker and in any order. The other rows are there already.
 
-    A writer `is_adding` if `location` is the published output. Otherwise nobody reads it yet.
+    A writer `is_adding` if `location` is the published output. Otherwise it is given a folder that nobody reads yet.
     """
 
     location: str
     layout: Layout
     runs: Sequence[range]
     is_adding: bool
+
+    @staticmethod
+    @abstractmethod
+    def held_by_readers(location: str) -> Any:
+        """What those who opened the output there, or one before it, may still ask for, as plain values."""
 
     @classmethod
     @abstractmethod
@@ -94,8 +94,8 @@ class Writer(ABC):
 
     @classmethod
     @abstractmethod
-    def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str) -> Self:
-        """A writer of a whole output, which has yet to be given its location."""
+    def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str, held: Any) -> Self:
+        """A writer of a whole output, which a reader cannot take for one that is `held_by_readers`."""
 
     @abstractmethod
     def members(self) -> list[str]:

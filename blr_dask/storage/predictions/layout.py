@@ -1,29 +1,34 @@
 """What an output holds, whatever its format: variables with a value for each row, and coordinates."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xarray as xr
 from numpy.typing import NDArray
 
 from blr_dask.sources.values import TEXT
 from blr_dask.storage.packing import digest, jsonable
 
-Columns = dict[str, NDArray[Any]]  # by variable, with the rows along the last axis
-
 
 @dataclass(frozen=True)
 class Variable:
-    """A value for each row, or with `leading`, one for each row and each label of that coordinate."""
+    """A value for each row, or with `leading`, one for each row and each label of that coordinate.
+
+    A column that is copied from the source comes as NumPy values of `dtype`, which cannot always express its
+    `source_type`. A categorical one has the source's `categories`, in their order.
+    """
 
     dtype: np.dtype[Any]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     leading: str | None = None
     is_coordinate: bool = False
+    source_type: pa.DataType | None = None
+    categories: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -79,38 +84,3 @@ def decode_dates(coordinate: xr.Variable) -> xr.Variable:
     if "calendar" not in coordinate.attrs or coordinate.dtype.kind not in "iuf" or not find_spec("cftime"):
         return coordinate
     return xr.coders.CFDatetimeCoder(use_cftime=True).decode(coordinate.to_base_variable())
-
-
-def count_rows(columns: Columns) -> int:
-    """The number of rows in some columns."""
-    return next(iter(columns.values())).shape[-1]
-
-
-def join_rows(parts: Sequence[Columns]) -> Columns:
-    """Runs of rows, end to end."""
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part[name] for part in parts], axis=-1) for name in parts[0]}
-
-
-def take_rows(columns: Columns, start: int, stop: int | None) -> Columns:
-    """Rows start:stop of every column."""
-    return {name: values[..., start:stop] for name, values in columns.items()}
-
-
-def in_runs_of(length: int, parts: Iterable[Columns]) -> Iterator[Columns]:
-    """The same rows in runs of one length, but for the last."""
-    waiting: list[Columns] = []
-    rows = 0
-    for part in parts:
-        waiting.append(part)
-        rows += count_rows(part)
-        if rows >= length:
-            joined = join_rows(waiting)
-            whole = rows - rows % length
-            for start in range(0, whole, length):
-                yield take_rows(joined, start, start + length)
-            waiting = [take_rows(joined, whole, None)]
-            rows = rows - whole
-    if rows:
-        yield join_rows(waiting)

@@ -9,6 +9,7 @@ from typing import Any
 
 import xarray as xr
 
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError, listing
 from blr_dask.locations import is_url, redact
 from blr_dask.storage import files
@@ -18,8 +19,8 @@ from blr_dask.storage.predictions.base import Published, Segment, Writer
 from blr_dask.storage.predictions.layout import Layout, Variable, plain_values
 from blr_dask.storage.predictions.parquet import ParquetWriter, PublishedParquet
 from blr_dask.storage.predictions.staging import CLAIMS, LOCK, POINTER, ROW_HASHES, DiskStaging, ObjectStaging
-from blr_dask.storage.predictions.zarr import PublishedZarr, ZarrWriter, refuse_names
-from blr_dask.storage.records import DamagedError
+from blr_dask.storage.predictions.zarr import PublishedZarr, ZarrWriter
+from blr_dask.storage.zarr.arrays import refuse_names
 
 
 def _is_parquet(output: str) -> bool:
@@ -100,19 +101,23 @@ class Output:
         """A writer of the segments' rows, which adds to `earlier` if all of that stays where it is."""
         kind: type[Writer] = ParquetWriter if _is_parquet(self.location) else ZarrWriter
         if kind is ZarrWriter:
-            refuse_names([*layout.variables, *layout.coordinates], self.location)
+            remedy = "Rename the column, or give the output a name that ends in .parquet."
+            refuse_names([*layout.variables, *layout.coordinates], self.location, remedy, reserved=r"^\.|::")
+        current = self._staging.current()
+        held = kind.held_by_readers(current) if current else []
         variables = [
-            [name, str(each.dtype), layout.describe(name)] for name, each in layout.variables.items()
+            [name, str(each.dtype), str(each.source_type), layout.describe(name)]
+            for name, each in layout.variables.items()
         ]
         places = [[each.rows.start, each.rows.stop, each.earlier_start] for each in segments]
         shape = [list(layout.sizes.items()), layout.grows, layout.digest_of_coordinates()]
-        key = digest([variables, places, shape, layout.attributes, earlier and earlier.ledger])
+        key = digest([variables, places, shape, layout.attributes, earlier and earlier.ledger, held])
         in_place = sum(len(each.rows) for each in segments if each.earlier_start == each.rows.start)
         kept = sum(len(each.rows) for each in segments if each.earlier_start is not None)
         writer = None
         if earlier and in_place == kept == earlier.rows:
             writer = kind.adding_to(earlier, layout, segments, key)
-        writer = writer or kind.anew(earlier, layout, segments, key)
+        writer = writer or kind.anew(earlier, layout, segments, key, held)
         self._check_lock()
         if writer.is_adding:
             self.clear()

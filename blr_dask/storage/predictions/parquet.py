@@ -1,6 +1,5 @@
 """Outputs as a folder of Parquet files, whose names sort in the order of the rows."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,15 +7,17 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from blr_dask.checksums import DamagedError, checksum, checksum_of_file
 from blr_dask.locations import is_url
 from blr_dask.migration import FORMAT, upgrade_output
 from blr_dask.sources.storage import content, each
 from blr_dask.storage import files
+from blr_dask.storage.columns import Columns, in_runs_of
 from blr_dask.storage.packing import digest, jsonable
-from blr_dask.storage.predictions.base import Published, Segment, Writer, stored_bytes
-from blr_dask.storage.predictions.layout import Columns, Layout, count_rows, in_runs_of
+from blr_dask.storage.predictions.base import Published, Segment, Writer
+from blr_dask.storage.predictions.layout import Layout
 from blr_dask.storage.predictions.tables import Tabulator, as_columns, column_names
-from blr_dask.storage.records import DamagedError, checksum, decode_record, encode_record
+from blr_dask.storage.records import decode_record, encode_record
 
 # A table of no rows, with the record in its metadata: polars refuses a folder that holds any other kind of file.
 _RECORD = "_blr_dask.parquet"
@@ -38,12 +39,12 @@ class Part:
 
     @property
     def name(self) -> str:
-        """Other rows get another name, so that one who reads during a replacement cannot mix the two."""
+        """The file's name. No name is ever given to other rows, so a reader who listed an earlier output cannot mix."""
         return f"part-{self.number:06d}-{self.tag}.parquet"
 
 
 def _verified_bytes(location: str, expected: str) -> bytes:
-    if checksum(data := stored_bytes(location)) != expected:
+    if checksum(data := files.required_content(location)) != expected:
         raise DamagedError(location)
     return data
 
@@ -134,31 +135,42 @@ class ParquetWriter(Writer):
     kept: Mapping[str, str]
     earlier: PublishedParquet | None = None
 
+    @staticmethod
+    def held_by_readers(location: str) -> Any:
+        """The names of the files there. They enter the `key`, from which new files take their names."""
+        return PublishedParquet.members(location)
+
     @classmethod
     def adding_to(
         cls, earlier: PublishedParquet, layout: Layout, segments: Sequence[Segment], key: str
     ) -> Self | None:
         """Only one file can appear at a time, so one task writes all the new rows.
 
-        That spares an object store the copying of the old files. On a disk they are linked, which costs nothing.
+        That spares an object store the copying of the old files. On a disk they are linked into a new folder, which
+        costs nothing and keeps temporary files out of the readers' way.
         """
         new = range(earlier.rows, layout.rows)
-        if earlier.adding or (new and (not is_url(earlier.location) or len(new) > earlier.rows)):
+        if earlier.adding or not is_url(earlier.location) or len(new) > earlier.rows:
             return None
         old = [each for each in segments if each.earlier_start is not None]
-        writer = cls.anew(earlier, layout, [*old, Segment(new)] if new else old, key)
+        writer = cls.anew(earlier, layout, [*old, Segment(new)] if new else old, key, [])
         if list(writer.parts[: len(earlier.parts)]) != list(earlier.parts):
             return None
         return replace(writer, location=earlier.location, is_adding=True, kept={}, earlier=earlier)
 
     @classmethod
     def anew(
-        cls, earlier: PublishedParquet | None, layout: Layout, segments: Sequence[Segment], key: str
+        cls,
+        earlier: PublishedParquet | None,
+        layout: Layout,
+        segments: Sequence[Segment],
+        key: str,
+        held: Any,
     ) -> Self:
         """Earlier files are kept whole where they can be, and each other segment becomes a file."""
         tabulator = Tabulator(layout)
         columns = [[each.name, str(each.type), str(each.metadata)] for each in tabulator.schema]
-        types = digest(columns)
+        types = digest([columns, tabulator.nullable] if tabulator.nullable else columns)
 
         def contents(rows: range) -> str:
             return digest([types, layout.digest_of_coordinates(rows)])[:16]
@@ -174,7 +186,8 @@ class ParquetWriter(Writer):
             old = whole.get(rows.start)
             stop = rows.start + old.stop - old.start if old else rows.stop
             if earlier and old and old.contents == contents(range(rows.start, stop)):
-                parts.append(replace(old, number=max(number, old.number), start=rows.start, stop=stop))
+                renamed = old if old.number >= number else replace(old, number=number, tag=key[:8])
+                parts.append(replace(renamed, start=rows.start, stop=stop))
                 kept[parts[-1].name] = f"{earlier.location}/{old.name}"
             else:
                 parts.append(Part(number, key[:8], rows.start, rows.stop, contents(rows)))
@@ -196,16 +209,15 @@ class ParquetWriter(Writer):
     def write(self, run: range, parts: Iterable[Columns]) -> str:
         """Write a run's file. The receipt is its checksum."""
         schema = self.tabulator.schema
-        start = run.start
+        length = max(1024, min(_ROW_GROUP, _MOST_CELLS // len(schema)))
+        starts = run[::length]
+        groups = in_runs_of((min(length, run.stop - start) for start in starts), parts)
         coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
         with files.replacing(self._location_of(run)) as file:
             with pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=coded) as writer:
-                for columns in in_runs_of(max(1024, min(_ROW_GROUP, _MOST_CELLS // len(schema))), parts):
+                for start, columns in zip(starts, groups, strict=True):
                     writer.write_table(self.tabulator.table(start, columns))
-                    start += count_rows(columns)
-            assert start == run.stop
-            file.seek(0)
-            return hashlib.file_digest(file, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
+            return checksum_of_file(file)
 
     def verify(self, run: range, receipt: str) -> None:
         """Compare a run's file with its checksum."""

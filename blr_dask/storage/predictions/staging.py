@@ -6,25 +6,28 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError
+from blr_dask.sources.storage import each
 from blr_dask.storage import files
 from blr_dask.storage.claims import Claims, is_ours
 from blr_dask.storage.predictions.base import PROGRESS
-from blr_dask.storage.records import DamagedError, read_record, write_record
+from blr_dask.storage.predictions.stale_readers import TOMBSTONE
+from blr_dask.storage.records import read_record, write_record
 
 Members = Callable[[str], list[str]]  # the names that the output at a location records as ours
 POINTER = "current.json"
 LOCK = ".lock"
 CLAIMS = ".claims.json"
 ROW_HASHES = ".rows"
+RETIRED_STORES = 10
+_CHUNK = re.compile(r"[^/]+/c(/[0-9]+)*")
 _STORE = re.compile(r"run-([0-9]{4,})-\w+\.(zarr|parquet)")
 
 
-def _claim(claims: Claims, name: str, members: Iterable[str], in_use: list[str | None]) -> None:
-    """Remove what killed runs left, but for work in `name` that can be resumed, and claim that folder."""
-    can_resume = files.entries(f"{claims.parent}/{name}/{PROGRESS}")
-    claims.settle(in_use, resumed=name if can_resume else None)
-    claims.add({name: [PROGRESS, *members]})
+def _resumable(claims: Claims, name: str) -> list[str]:
+    """The folder's name, if a killed run left work there that can be resumed."""
+    return [name] if files.entries(f"{claims.parent}/{name}/{PROGRESS}") else []
 
 
 class DiskStaging:
@@ -56,7 +59,9 @@ class DiskStaging:
 
     def stage(self, key: str, members: Iterable[str]) -> str:
         """The folder to build in. A run with the same `key` as a killed one finds its work there."""
-        _claim(self.claims, name := f"{self.prefix}.partial-{key[:12]}", members, [])
+        name = f"{self.prefix}.partial-{key[:12]}"
+        self.claims.settle([], spared=_resumable(self.claims, name))
+        self.claims.add({name: [PROGRESS, *members]})
         return str(self.path.with_name(name))
 
     def publish(self, location: str) -> str:
@@ -98,7 +103,11 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 class ObjectStaging:
-    """Builds beneath the output, and moves a pointer. The store before stays, for those still reading it."""
+    """Builds beneath the output, and moves a pointer. The store before stays, for those still reading it.
+
+    Zarr would read the chunks of a store that is gone as fill values. So an older one is first `retired` for some
+    runs, during which only tombstones are left of it.
+    """
 
     def __init__(self, output: str, members: Members, suffix: str) -> None:
         self.output = output
@@ -110,23 +119,15 @@ class ObjectStaging:
 
     def _pointer(self) -> dict[str, Any]:
         location = f"{self.output}/{POINTER}"
-        none = {"number": 0, "store": None, "previous": None}
         try:
-            pointer = read_record(location) or none
-            if not all(
-                each is None or _STORE.fullmatch(str(each))
-                for each in map(pointer.get, ("store", "previous"))
-            ):
+            pointer = {"store": None, "previous": None, "retired": [], **(read_record(location) or {})}
+            if not all(name is None or _STORE.fullmatch(str(name)) for name in _in_use(pointer)):
                 raise DamagedError(location, "names no store of ours")
         except DamagedError as error:
             raise BlrError(
                 f"{error.fault}. Restore it, or delete it to start a new store; those that are there will stay."
             ) from None
         return pointer
-
-    def _in_use(self) -> list[str | None]:
-        pointer = self._pointer()
-        return [pointer["store"], pointer["previous"]]
 
     def current(self) -> str | None:
         """Where readers find the output, if there is one."""
@@ -138,22 +139,48 @@ class ObjectStaging:
 
     def clear(self) -> None:
         """Remove what killed runs left."""
-        self.claims.settle(self._in_use())
+        pointer = self._pointer()
+        self.claims.settle(_in_use(pointer), spared=pointer["retired"])
 
     def stage(self, key: str, members: Iterable[str]) -> str:
         """The folder to build in. A run with the same `key` as a killed one finds its work there."""
-        in_use = self._in_use()
-        others = (set(files.entries(self.output)) - self.claims.read().keys()) | set(filter(None, in_use))
+        pointer = self._pointer()
+        others = {*files.entries(self.output)} - self.claims.read().keys() | {*filter(None, _in_use(pointer))}
         number = max((int(found[1]) for found in map(_STORE.fullmatch, others) if found), default=0) + 1
-        _claim(self.claims, name := f"run-{number:04d}-{key[:12]}{self.suffix}", members, in_use)
+        name = f"run-{number:04d}-{key[:12]}{self.suffix}"
+        self.claims.settle(_in_use(pointer), spared=[*pointer["retired"], *_resumable(self.claims, name)])
+        self.claims.add({name: [PROGRESS, *members]})
         return f"{self.output}/{name}"
 
     def publish(self, location: str) -> str:
         """Make a staged folder the output, and return where readers find it."""
-        name, (current, expired) = location.rpartition("/")[2], self._in_use()
+        name = location.rpartition("/")[2]
+        before = self._pointer()
+        expired = before["previous"]
+        members = self.members(f"{self.output}/{expired}") if expired else []
+        retired = [expired] if members and self.suffix == ".zarr" else []
         if expired:
-            self.claims.add({expired: self.members(f"{self.output}/{expired}")})
-        pointer = {"number": int(name.split("-")[1]), "store": name, "previous": current}
+            self.claims.add({expired: members})
+        pointer = {
+            "number": int(name.split("-")[1]),
+            "store": name,
+            "previous": before["store"],
+            "retired": [*before["retired"], *retired][-RETIRED_STORES:],
+        }
         write_record(f"{self.output}/{POINTER}", pointer)
+        if retired:
+            _leave_tombstones(f"{self.output}/{expired}", members)
         self.clear()
         return location
+
+
+def _in_use(pointer: dict[str, Any]) -> list[str | None]:
+    return [pointer["store"], pointer["previous"]]
+
+
+def _leave_tombstones(location: str, members: list[str]) -> None:
+    """Remove a Zarr store's metadata, and overwrite its chunks."""
+    ours = [path for path in files.walk(location) if is_ours(path, members)]
+    files.remove_within(location, (path for path in ours if not _CHUNK.fullmatch(path)))
+    chunks = [f"{location}/{path}" for path in ours if _CHUNK.fullmatch(path)]
+    list(each(location, lambda chunk: files.write(chunk, TOMBSTONE), chunks))

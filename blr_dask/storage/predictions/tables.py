@@ -2,21 +2,24 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
 from numpy.typing import NDArray
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.values import TEXT
+from blr_dask.sources.arrow import array_of_raw, values_of_array
+from blr_dask.sources.values import TEXT, as_raw
+from blr_dask.storage.columns import Columns, count_rows
 from blr_dask.storage.packing import jsonable
-from blr_dask.storage.predictions.arrays import stored_type
-from blr_dask.storage.predictions.layout import Columns, Layout, count_rows, decode_dates, plain_values
+from blr_dask.storage.predictions.layout import Layout, Variable, decode_dates, plain_values
+from blr_dask.storage.zarr.arrays import storable_type
 
 
 def column_names(layout: Layout, name: str) -> list[str]:
@@ -31,8 +34,35 @@ def _as_arrow(values: NDArray[Any]) -> pa.Array:
     """NaN, NaT and empty text become null."""
     if values.dtype == TEXT:
         return pa.array(values.astype(object), pa.string(), mask=values == "")
-    dtype = values.dtype if values.dtype == "M8[D]" else stored_type(values.dtype)
+    dtype = values.dtype if values.dtype == "M8[D]" else storable_type(values.dtype)
     return pa.array(values.astype(dtype.newbyteorder("="), copy=False), from_pandas=True)
+
+
+def _variable_as_arrow(values: NDArray[Any], variable: Variable) -> pa.Array:
+    """A variable's values. Those of a copied column take the type that it has in the source."""
+    kind = variable.source_type
+    if kind is None:
+        return _as_arrow(values)
+    if not pa.types.is_dictionary(kind):
+        return array_of_raw(values, kind)
+    plain = array_of_raw(values, kind.value_type)
+    declared = array_of_raw(np.array(variable.categories, TEXT), kind.value_type)
+    categories = pa.concat_arrays([declared, plain.drop_null()]).unique()
+    codes = pc.index_in(plain, categories).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)
+
+
+def _has_gaps_in_integers(variable: Variable) -> bool:
+    """Whether a copied column holds integers or booleans, of which NumPy could not hold the missing ones."""
+    kind = variable.source_type
+    is_whole = kind is not None and (pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+    return is_whole and variable.dtype.kind not in "biu"
+
+
+def _pandas_metadata(fields: Sequence[pa.Field]) -> dict[bytes, bytes]:
+    """The metadata that has pandas read these columns into its nullable types, and not as floats."""
+    frame = pd.DataFrame({each.name: pd.array(np.empty(0, each.type.to_pandas_dtype())) for each in fields})
+    return pa.Schema.from_pandas(frame, preserve_index=False).metadata if fields else {}
 
 
 def _metadata(attributes: Mapping[str, Any]) -> dict[str, str]:
@@ -67,6 +97,7 @@ class Tabulator:
             }
         self.coordinates |= own
         self.names = sorted(layout.variables, key=lambda name: not layout.variables[name].is_coordinate)
+        self.nullable = [name for name in self.names if _has_gaps_in_integers(layout.variables[name])]
         counted = Counter(
             [*self.coordinates, *(each for name in self.names for each in column_names(layout, name))]
         )
@@ -76,19 +107,17 @@ class Tabulator:
     @cached_property
     def schema(self) -> pa.Schema:
         """The columns, with their attributes as metadata."""
-        described: list[tuple[str, Any, Mapping[str, Any]]] = [
-            (name, each.dtype, each.attrs) for name, each in self.coordinates.items()
+        fields = [
+            pa.field(name, _as_arrow(np.empty(0, each.dtype)).type, metadata=_metadata(each.attrs))
+            for name, each in self.coordinates.items()
         ]
         for name in self.names:
             variable = self.layout.variables[name]
-            described += [
-                (each, variable.dtype, variable.attributes) for each in column_names(self.layout, name)
-            ]
-        fields = [
-            pa.field(name, _as_arrow(np.empty(0, dtype)).type, metadata=_metadata(attributes))
-            for name, dtype, attributes in described
-        ]
-        return pa.schema(fields, _metadata(self.layout.attributes))
+            kind = _variable_as_arrow(np.empty(0, variable.dtype), variable).type
+            metadata = _metadata(variable.attributes)
+            fields += [pa.field(each, kind, metadata=metadata) for each in column_names(self.layout, name)]
+        for_pandas = _pandas_metadata([each for each in fields if each.name in self.nullable])
+        return pa.schema(fields, {**_metadata(self.layout.attributes), **for_pandas})
 
     def table(self, start: int, columns: Columns) -> pa.Table:
         """The rows that begin at row `start`."""
@@ -102,19 +131,18 @@ class Tabulator:
             )
         for coordinate in self.coordinates.values():
             cells = np.ravel_multi_index([positions[str(dim)] for dim in coordinate.dims], coordinate.shape)
-            found.append(coordinate.values.ravel()[np.broadcast_to(cells, rows)])
+            found.append(_as_arrow(coordinate.values.ravel()[np.broadcast_to(cells, rows)]))
         for name in self.names:
-            found += list(columns[name].reshape(-1, rows))
-        return pa.Table.from_arrays(list(map(_as_arrow, found)), schema=self.schema)
+            variable = self.layout.variables[name]
+            found += [_variable_as_arrow(values, variable) for values in columns[name].reshape(-1, rows)]
+        return pa.Table.from_arrays(found, schema=self.schema)
 
 
 def as_columns(table: pa.Table, layout: Layout, names: Collection[str]) -> Columns:
     """Some variables' values, from a table that a Tabulator made."""
-
-    def values(column: pa.ChunkedArray) -> NDArray[Any]:
-        if pa.types.is_string(column.type):
-            return pc.fill_null(column, "").to_numpy().astype(TEXT)
-        return column.to_numpy()
-
-    stacked = {name: np.stack([values(table[each]) for each in column_names(layout, name)]) for name in names}
-    return {name: each.reshape(*layout.leading_shape(name), -1) for name, each in stacked.items()}
+    columns = {}
+    for name in names:
+        stored = [values_of_array(table[each].combine_chunks()) for each in column_names(layout, name)]
+        values = np.stack([as_raw(each, layout.variables[name].dtype) for each in stored])
+        columns[name] = values.reshape(*layout.leading_shape(name), -1)
+    return columns

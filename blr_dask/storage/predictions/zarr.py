@@ -1,53 +1,44 @@
-"""Outputs in Zarr. The root's zarr.json holds every array's metadata, so writing it reveals new rows at once."""
+"""Outputs as a Zarr store."""
 
 import json
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import PurePosixPath
 from typing import Any, Self
 
-import numpy as np
-
-from blr_dask.errors import BlrError
+from blr_dask.checksums import DamagedError
 from blr_dask.locations import is_url
-from blr_dask.migration import FORMAT, upgrade_output
+from blr_dask.migration import upgrade_output
 from blr_dask.sources.storage import content
+from blr_dask.sources.zarr.manifest import (
+    FORMAT_ATTRIBUTE,
+    METADATA,
+    ArrayMetadata,
+    ZarrManifest,
+    differing_metadata,
+)
 from blr_dask.storage import files
+from blr_dask.storage.columns import Columns
 from blr_dask.storage.packing import jsonable
-from blr_dask.storage.predictions import arrays
-from blr_dask.storage.predictions.arrays import Document
 from blr_dask.storage.predictions.base import Published, Segment, Writer
-from blr_dask.storage.predictions.layout import Columns, Layout, in_runs_of, plain_values
-from blr_dask.storage.records import DamagedError, checksum_of_json
+from blr_dask.storage.predictions.layout import Layout, plain_values
+from blr_dask.storage.predictions.stale_readers import TOMBSTONE, ReplacedOutputs, chunking_of
+from blr_dask.storage.zarr import arrays
+from blr_dask.storage.zarr.chunk_grid import ChunkGrid
+from blr_dask.storage.zarr.group import ZarrGroup
 
-_ROOT = "zarr.json"
-_MARK = "blr_dask_format"
-_WRITTEN = "written"
-_RECORD = "blr_dask_record"
-_CHECKSUM = "blr_dask_checksum"
+_WRITTEN = "written"  # the attribute that lists the folders which are ours to replace
 _USUAL_CHUNK = 2**16
 _LARGEST_CHUNK = 2**20
 _MOST_CELLS = 2**25  # in one chunk of every variable together, which a worker holds
 
 
-def refuse_names(names: Iterable[str], output: str) -> None:
-    """Refuse a name that cannot be a folder of a Zarr store."""
-    marks = ["/", "\\", "\0", "::", "?versionId="] if is_url(output) else ["/", "\\", "\0", "::"]
-    for name in names:
-        is_reserved = not name or name.startswith(".") or name.casefold() == _ROOT
-        if is_reserved or any(mark in name for mark in marks) or len(name.encode(errors="replace")) > 255:
-            raise BlrError(
-                f"Zarr cannot hold an array named {name[:300]!r}. Rename the column, or give the output a name "
-                "that ends in .parquet."
-            )
-
-
-def _choose_chunks(layout: Layout, segments: Sequence[Segment]) -> tuple[int, ...]:
-    """A chunk shape whose chunks are equal runs in C order, and if possible divide the segments."""
+def _choose_chunk(layout: Layout, segments: Sequence[Segment]) -> list[int]:
+    """A shape for chunks that are runs of adjacent rows, and if possible divide the segments."""
     if not (sizes := [max(size, 1) for size in layout.sizes.values()]):
-        return ()
+        return []
     width = sum(math.prod(layout.leading_shape(name)) for name in layout.variables)
     largest = max(1024, min(_LARGEST_CHUNK, _MOST_CELLS // width))
     longest = max((len(each.rows) for each in segments), default=1)
@@ -63,132 +54,134 @@ def _choose_chunks(layout: Layout, segments: Sequence[Segment]) -> tuple[int, ..
     length = max(rows // math.prod(sizes[axis + 1 :]), 1)
     if axis or not layout.grows:
         length = min(length, sizes[axis])
-    while axis and sizes[axis] % length:
-        length -= 1
-    return (*[1] * axis, length, *sizes[axis + 1 :])
+    return [*[1] * axis, length, *sizes[axis + 1 :]]
 
 
-def _describe_arrays(layout: Layout, chunks: Sequence[int]) -> dict[str, Document]:
+def _coordinate_chunk(layout: Layout, name: str) -> list[int]:
+    lengths = {dim: max(size, 1) for dim, size in layout.coordinates[name].sizes.items()}
+    first = next(iter(layout.sizes), None)
+    if first in lengths:
+        fitting = max(1, _USUAL_CHUNK // (math.prod(lengths.values()) // lengths[first]))
+        lengths[first] = fitting if layout.grows else min(fitting, lengths[first])
+    return list(lengths.values())
+
+
+def _describe_arrays(
+    layout: Layout, chunk: Sequence[int], replaced: ReplacedOutputs
+) -> dict[str, ArrayMetadata]:
     own = [name for name, variable in layout.variables.items() if variable.is_coordinate]
     dims = {*layout.sizes, *(variable.leading for variable in layout.variables.values())}
     listed = " ".join(name for name in (*own, *layout.coordinates) if name not in dims)
-    documents = {}
+    described = {}
     for name, variable in layout.variables.items():
         leading = {variable.leading: layout.leading_shape(name)[0]} if variable.leading else {}
-        attributes = dict(variable.attributes)
+        attributes = {**variable.attributes, **arrays.zone_attributes(variable.source_type)}
         if listed and not variable.is_coordinate:
             attributes["coordinates"] = listed
-        shape = [*(1 for _ in leading), *chunks]
-        documents[name] = arrays.describe_array(
+        shape = [*[1] * len(leading), *chunk]
+        described[name] = arrays.describe_array(
             leading | dict(layout.sizes), shape, variable.dtype, attributes
         )
-    first = next(iter(layout.sizes), None)
     for name, coordinate in layout.coordinates.items():
-        lengths = {dim: max(size, 1) for dim, size in coordinate.sizes.items()}
-        if first in lengths:
-            fitting = max(1, _USUAL_CHUNK // (math.prod(lengths.values()) // lengths[first]))
-            lengths[first] = fitting if layout.grows else min(fitting, lengths[first])
+        shape = replaced.unused_shape(_coordinate_chunk(layout, name))
         dtype = plain_values(coordinate.values).dtype
-        documents[name] = arrays.describe_array(
-            coordinate.sizes, [*lengths.values()], dtype, coordinate.attrs
-        )
-    return documents
+        described[name] = arrays.describe_array(coordinate.sizes, shape, dtype, coordinate.attrs)
+    return {name: replaced.made_distinct(metadata) for name, metadata in described.items()}
 
 
-def _chunk_paths(name: str, layout: Layout, chunks: Sequence[int], number: int) -> list[str]:
-    """The files of a variable that hold chunk `number` of its rows: one, or one for each leading label."""
-    counts = [-(-size // length) for size, length in zip(layout.sizes.values(), chunks, strict=True)]
-    index = [int(each) for each in np.unravel_index(number, counts)]
-    return [
-        f"{name}/{arrays.chunk_key([*label, *index])}" for label in np.ndindex(layout.leading_shape(name))
-    ]
+def _meanings(described: Mapping[str, ArrayMetadata]) -> dict[str, Any]:
+    """What the arrays hold, whatever their length and their encoding."""
+    keys = ("data_type", "dimension_names", "attributes")
+    return {name: [metadata.get(key) for key in keys] for name, metadata in described.items()}
 
 
-def _chunk_numbers(rows: range, chunks: Sequence[int]) -> range:
-    return range(rows.start // math.prod(chunks), -(-rows.stop // math.prod(chunks)))
-
-
-def _read_root(location: str) -> dict[str, Any] | None:
-    """The root's metadata, if it bears our mark."""
+def _unverified_root(location: str) -> dict[str, Any] | None:
+    """The root's metadata if it is that of an output, even one whose manifest is damaged or absent."""
     try:
-        root = json.loads(content(f"{location}/{_ROOT}") or b"null")
-        return root if {_MARK, _WRITTEN} <= root["attributes"].keys() else None
+        root = json.loads(content(f"{location}/{METADATA}") or b"null")
+        return root if {FORMAT_ATTRIBUTE, _WRITTEN} <= root["attributes"].keys() else None
     except (ValueError, TypeError, KeyError, AttributeError, IsADirectoryError):
         return None
 
 
 @dataclass(frozen=True)
 class PublishedZarr(Published):
-    """`times` has the type of each variable of dates or durations."""
+    """A Zarr output, and what it remembers of those that it `replaced`."""
 
-    documents: Mapping[str, Document]
-    chunks: Sequence[int]
-    times: Mapping[str, str]
+    group: ZarrGroup
+    replaced: ReplacedOutputs
 
     @classmethod
     def at(cls, location: str) -> Self | None:
-        """The store there, if its root has a record."""
-        root = _read_root(location)
-        if root is None or not {_RECORD, _CHECKSUM} & root["attributes"].keys():
+        """The output there, if it has a manifest."""
+        if _unverified_root(location) is None:
             return None
-        attributes = root["attributes"]
-        if attributes.pop(_CHECKSUM, None) != checksum_of_json(root):
-            raise DamagedError(f"{location}/{_ROOT}")
-        record = upgrade_output(json.loads(attributes.pop(_RECORD)))
-        del attributes[_MARK], attributes[_WRITTEN]
-        documents = root["consolidated_metadata"]["metadata"]
-        return cls(location=location, attributes=attributes, documents=documents, **record)
+        if (
+            manifest := ZarrManifest.decode(files.required_content(f"{location}/{METADATA}"), location)
+        ) is None:
+            return None
+        record = upgrade_output(manifest.record)
+        attributes = {key: value for key, value in manifest.attributes.items() if key != _WRITTEN}
+        chunk = record["chunks"]
+        shape = next(iter(manifest.arrays.values()))["shape"]
+        return cls(
+            location=location,
+            rows=record["rows"],
+            attributes=attributes,
+            coordinates=record["coordinates"],
+            ledger=record["ledger"],
+            group=ZarrGroup(location, manifest.arrays, ChunkGrid(shape[len(shape) - len(chunk) :], chunk)),
+            replaced=ReplacedOutputs(record.get("replaced", [])),
+        )
 
     @staticmethod
     def members(location: str) -> list[str]:
-        """The root and the arrays that it lists as `written`."""
-        root = _read_root(location)
-        return [_ROOT, *root["attributes"][_WRITTEN]] if root else []
+        """The root, and the folders that it lists as `written`."""
+        root = _unverified_root(location)
+        return [METADATA, *root["attributes"][_WRITTEN]] if root else []
 
     def paths(self) -> list[str]:
         """The root and every chunk."""
-        return [
-            _ROOT,
-            *(f"{name}/{key}" for name, own in self.documents.items() for key in arrays.chunk_keys(own)),
-        ]
+        return [METADATA, *self.group.chunk_paths()]
 
     def verify_file(self, path: str) -> None:
         """Decode one chunk."""
-        arrays.read_chunk(self.documents[path.partition("/")[0]], f"{self.location}/{path}")
+        self.group.read_chunk(path)
 
     def is_settled(self) -> bool:
-        """Whether each array's own metadata is that in the root."""
-        found = (content(f"{self.location}/{name}/{_ROOT}") for name in self.documents)
-        return list(found) == [json.dumps(own).encode() for own in self.documents.values()]
+        """Whether each array's own metadata is that in the manifest."""
+        return not differing_metadata(self.location, self.group.arrays)
 
     def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
         """The rows, a chunk at a time."""
-        stride = math.prod(self.chunks)
-        first, *_ = layout.sizes
-        length = self.rows // math.prod(size for dim, size in layout.sizes.items() if dim != first)
-        then = Layout({**layout.sizes, first: length}, layout.variables, layout.coordinates, {})
-        for number in _chunk_numbers(rows, self.chunks):
-            wanted = slice(max(rows.start - number * stride, 0), rows.stop - number * stride)
-            columns = {}
-            for name in names:
-                paths = _chunk_paths(name, then, self.chunks, number)
-                found = [arrays.read_chunk(self.documents[name], f"{self.location}/{path}") for path in paths]
-                values = np.stack(found).reshape(*layout.leading_shape(name), stride)[..., wanted]
-                columns[name] = values.view(self.times[name]) if name in self.times else values
-            yield columns
+        return self.group.read_rows(rows, names)
 
 
 @dataclass(frozen=True)
 class ZarrWriter(Writer):
-    """Each chunk is a run of `prod(chunks)` rows in C order, and each of `runs` is of whole chunks.
+    """Writes a Zarr output in `runs` of whole chunks.
 
-    An addition writes chunks past the published shape, and the last chunk again with its old rows unchanged.
-    The chunks before those are linked from the store at `linked`, unless it is done in place.
+    An addition writes the chunks past the published rows, and the last chunk again with its old rows unchanged.
+    Unless that is done in place, the chunks before those are linked from the store at `linked`.
     """
 
-    chunks: Sequence[int]
-    documents: Mapping[str, Document]
+    described: Mapping[str, ArrayMetadata]
+    grid: ChunkGrid
+    replaced: ReplacedOutputs
     linked: str | None = None
+
+    @staticmethod
+    def held_by_readers(location: str) -> Any:
+        """The chunking of the output there and of those before it. In an object store, no path is used twice."""
+        if is_url(location) or (root := _unverified_root(location)) is None:
+            return []
+        chunkings: list[Any] = []
+        with suppress(DamagedError):
+            if published := PublishedZarr.at(location):
+                chunkings += published.replaced.chunkings
+        with suppress(LookupError, TypeError, ValueError):  # then no reader could open it either
+            chunkings.append(chunking_of(root["consolidated_metadata"]["metadata"]))
+        return chunkings
 
     @classmethod
     def adding_to(
@@ -198,113 +191,102 @@ class ZarrWriter(Writer):
 
         On a disk, the longer store is swapped in whole, so that the arrays' own metadata never disagree.
         """
-        documents = _describe_arrays(layout, earlier.chunks)
-        then, now = (
-            {name: {**own, "shape": 0} for name, own in each.items()}
-            for each in (earlier.documents, documents)
-        )
-        if then != now or layout.digest_of_coordinates(range(earlier.rows)) != earlier.coordinates:
+        grid = ChunkGrid(list(layout.sizes.values()), earlier.group.grid.shape)
+        if len(grid.sizes) != len(grid.shape) or list(grid.sizes[1:]) != list(earlier.group.grid.sizes[1:]):
             return None
-        runs = _whole_chunks([each for each in segments if each.earlier_start is None], earlier.chunks)
-        if runs and not is_url(earlier.location):
-            return cls("", layout, runs, False, earlier.chunks, documents, linked=earlier.location)
-        return cls(earlier.location, layout, runs, is_adding=True, chunks=earlier.chunks, documents=documents)
+        longer = _describe_arrays(layout, grid.shape, ReplacedOutputs([]))
+        if _meanings(longer) != _meanings(earlier.group.arrays):
+            return None
+        if layout.digest_of_coordinates(range(earlier.rows)) != earlier.coordinates:
+            return None
+        in_place = is_url(earlier.location)
+        return cls(
+            location=earlier.location,
+            layout=layout,
+            runs=_whole_chunks([each for each in segments if each.earlier_start is None], grid),
+            is_adding=in_place,
+            described={
+                name: {**earlier.group.arrays[name], "shape": longer[name]["shape"]} for name in longer
+            },
+            grid=grid,
+            replaced=earlier.replaced,
+            linked=None if in_place else earlier.location,
+        )
 
     @classmethod
-    def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str) -> Self:
+    def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str, held: Any) -> Self:
         """Every row is written, in chunks that suit the segments."""
-        chunks = _choose_chunks(layout, segments)
-        runs = _whole_chunks(segments, chunks)
-        documents = _describe_arrays(layout, chunks)
-        return cls("", layout, runs, is_adding=False, chunks=chunks, documents=documents)
+        replaced = ReplacedOutputs(held)
+        grid = ChunkGrid(list(layout.sizes.values()), replaced.unused_shape(_choose_chunk(layout, segments)))
+        return cls(
+            location="",
+            layout=layout,
+            runs=_whole_chunks(segments, grid),
+            is_adding=False,
+            described=_describe_arrays(layout, grid.shape, replaced),
+            grid=grid,
+            replaced=replaced,
+        )
+
+    @property
+    def _group(self) -> ZarrGroup:
+        return ZarrGroup(self.location, self.described, self.grid)
+
+    def _folders(self) -> list[str]:
+        return [*self.described, *sorted(self.replaced.names() - self.described.keys())]
 
     def members(self) -> list[str]:
-        """The root and the arrays."""
-        return [_ROOT, *self.documents]
+        """The root, the arrays, and the folders of tombstones."""
+        return [METADATA, *self._folders()]
 
     def begin(self) -> None:
         """Create the arrays of a new store."""
-        if self.is_adding:
-            return
-        self._write_documents()
-        if folded := self.documents.keys() - set(files.entries(self.location)):
-            raise BlrError(
-                f"This file system cannot tell the array {min(folded)!r} from another of the output. Rename the "
-                "column, or give the output a name that ends in .parquet."
-            )
-
-    def _write_documents(self) -> None:
-        for name, document in self.documents.items():
-            files.write(f"{self.location}/{name}/{_ROOT}", json.dumps(document).encode())
+        if not self.is_adding:
+            self._group.create()
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
         """Write a run's chunks. Each has its own checksum, so the receipt is empty."""
-        whole = in_runs_of(math.prod(self.chunks), parts)
-        for number, columns in zip(_chunk_numbers(run, self.chunks), whole, strict=True):
-            for name, variable in self.layout.variables.items():
-                paths = _chunk_paths(name, self.layout, self.chunks, number)
-                shape = [*([1] if variable.leading else []), *([-1, *self.chunks[1:]] if self.chunks else [])]
-                for path, values in zip(paths, columns[name].reshape(len(paths), -1), strict=True):
-                    (data,) = arrays.encode(self.documents[name], values.reshape(shape)).values()
-                    files.write(f"{self.location}/{path}", data)
+        variables = self.layout.variables
+        self._group.write_rows(run, ({name: part[name] for name in variables} for part in parts))
         return ""
+
+    def _paths_of(self, rows: range) -> Iterator[str]:
+        for number in self.grid.numbers(rows):
+            for name in self.layout.variables:
+                yield from self._group.paths_of(name, number)
 
     def verify(self, run: range, receipt: str) -> None:
         """Decode a run's chunks."""
-        for number in _chunk_numbers(run, self.chunks):
-            for name in self.layout.variables:
-                for path in _chunk_paths(name, self.layout, self.chunks, number):
-                    arrays.read_chunk(self.documents[name], f"{self.location}/{path}")
+        for path in self._paths_of(run):
+            self._group.read_chunk(path)
 
     def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
-        """Bring in the linked chunks, write the coordinates, and then the root."""
-        for number in _chunk_numbers(range(self.runs[0].start), self.chunks) if self.linked else ():
-            for name in self.layout.variables:
-                for path in _chunk_paths(name, self.layout, self.chunks, number):
-                    files.link(f"{self.linked}/{path}", f"{self.location}/{path}")
-        for name, coordinate in self.layout.coordinates.items():
-            for key, data in arrays.encode(self.documents[name], plain_values(coordinate.values)).items():
-                if not self.is_adding or content(f"{self.location}/{name}/{key}") != data:
-                    files.write(f"{self.location}/{name}/{key}", data)
-        paths = [f"{name}/{key}" for name, own in self.documents.items() for key in arrays.chunk_keys(own)]
-        self.tidy(paths)
-        if not is_url(self.location):
-            own = {PurePosixPath(folder) for folder in {path.rpartition("/")[0] for path in paths}}
-            folders = own.union(*(folder.parents for folder in own))
-            files.flush(*(f"{self.location}/{folder}" for folder in folders))
-        files.write(f"{self.location}/{_ROOT}", json.dumps(self._root(ledger)).encode())
-        if self.is_adding:
-            self._write_documents()
-
-    def _root(self, ledger: Mapping[str, Any]) -> dict[str, Any]:
+        """Bring in the linked chunks, and write the coordinates, the tombstones and then the manifest."""
         layout = self.layout
-        types = {name: arrays.stored_type(variable.dtype) for name, variable in layout.variables.items()}
+        group = self._group
+        if self.linked:
+            for path in self._paths_of(range(self.runs[0].start if self.runs else layout.rows)):
+                files.link(f"{self.linked}/{path}", f"{self.location}/{path}")
+        for name, coordinate in layout.coordinates.items():
+            group.write_whole(name, plain_values(coordinate.values))
+        paths = group.chunk_paths()
+        for path in set(self.replaced.chunk_paths(self.described)).difference(paths):
+            files.write(f"{self.location}/{path}", TOMBSTONE, durable=False)
+        self.tidy(paths)
         record = {
-            "format": FORMAT,
             "rows": layout.rows,
             "ledger": ledger,
-            "chunks": self.chunks,
-            "times": {name: str(dtype) for name, dtype in types.items() if dtype.kind in "mM"},
+            "chunks": self.grid.shape,
             "coordinates": layout.digest_of_coordinates(),
+            "replaced": self.replaced.remembered(self.described),
         }
-        # The record is text, since an attribute that is a mapping would stop `to_netcdf`.
-        ours = {_MARK: FORMAT, _WRITTEN: list(self.documents), _RECORD: json.dumps(record)}
-        root = {
-            "zarr_format": 3,
-            "node_type": "group",
-            "attributes": jsonable(layout.attributes) | ours,
-            "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": self.documents},
-        }
-        root["attributes"][_CHECKSUM] = checksum_of_json(root)
-        return root
+        group.commit(jsonable(layout.attributes) | {_WRITTEN: self._folders()}, record)
 
 
-def _whole_chunks(segments: Sequence[Segment], chunks: Sequence[int]) -> list[range]:
+def _whole_chunks(segments: Sequence[Segment], grid: ChunkGrid) -> list[range]:
     """Runs of whole chunks that cover adjacent segments, and are about as long as they."""
-    if not segments:
+    if not (filled := [each.rows for each in segments if each.rows]):
         return []
-    stride = math.prod(chunks)
-    start = segments[0].rows.start
-    stop = segments[-1].rows.stop
-    cuts = {min(-(-each.rows.stop // stride) * stride, stop) for each in segments}
-    return [range(*pair) for pair in pairwise([start - start % stride, *sorted(cuts)])]
+    start = grid.rows(grid.number_at(filled[0][0])).start
+    stops = {grid.rows(grid.number_at(rows[-1])).stop for rows in filled}
+    return [range(*pair) for pair in pairwise([start, *sorted(stops)])]

@@ -11,9 +11,9 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from blr_dask.errors import BlrError, BlrWarning
-from blr_dask.sources.zarr.seals import verify_seals
+from blr_dask.sources.zarr.manifest import verify_metadata
+from blr_dask.storage import files
 from blr_dask.storage.claims import Claims
-from blr_dask.storage.ingest import store as ingest_store
 from blr_dask.storage.ingest.ingest import ingest
 
 FRAME = pd.DataFrame(
@@ -43,10 +43,11 @@ def store(tmp_path, parquet):
 
 
 def assert_holds(store, frame):
-    opened = xr.open_zarr(store, consolidated=False, chunks=None)
-    assert set(opened) == set(frame)
-    for name in frame:
-        assert_array_equal(opened[name].values, frame[name].to_numpy())
+    for consolidated in (True, False):
+        opened = xr.open_zarr(store, consolidated=consolidated, chunks=None)
+        assert set(opened) == set(frame)
+        for name in frame:
+            assert_array_equal(opened[name].values, frame[name].to_numpy())
 
 
 def test_xarray_opens_the_store_and_appends_extend_it(store, parquet, read):
@@ -82,22 +83,50 @@ def test_an_append_that_does_not_fit_leaves_the_store_intact(store, parquet, fra
     assert_holds(store, FRAME)
 
 
-@pytest.mark.parametrize("killed", [False, True])
-def test_an_append_that_fails_at_its_last_step_can_be_repeated(store, parquet, read, monkeypatch, killed):
-    put, calls = ingest_store._put, []
+def fill_the_disk_at(patch, ending):
+    write = files.write
 
     def failing(location, data):
-        calls.append(location)
-        if len(calls) == 4 or (killed and len(calls) > 4):
+        if location.endswith(ending):
             raise OSError(28, "No space left on device")
-        put(location, data)
+        write(location, data)
 
+    patch.setattr(files, "write", failing)
+
+
+@pytest.mark.parametrize("file", ["x/c/2", "store/zarr.json"])
+def test_an_append_that_fails_can_be_repeated(store, parquet, monkeypatch, file):
     with monkeypatch.context() as patch, pytest.raises(BlrError, match="No space"):
-        patch.setattr(ingest_store, "_put", failing)
+        fill_the_disk_at(patch, file)
         ingest(parquet(), store, append=True)
-    assert read(store, ["n", "flag"]).numbers["n"].tolist() == FRAME.n.tolist()
+    assert_holds(store, FRAME)
     ingest(parquet(), store, append=True)
     assert_holds(store, pd.concat([FRAME, FRAME]))
+
+
+def test_the_rows_of_an_append_count_once_its_manifest_is_written(store, parquet, read, monkeypatch):
+    for copies in (2, 3):
+        with monkeypatch.context() as patch, pytest.warns(BlrWarning, match="new rows are in.*No space"):
+            fill_the_disk_at(patch, "code/zarr.json")
+            ingest(parquet(), store, append=True)
+        assert read(store, ["n"], levels=["code"]).levels["code"] == FRAME.code.tolist() * copies
+        assert xr.open_zarr(store).code.values.tolist() == FRAME.code.tolist() * copies
+    ingest(parquet(), store, append=True)
+    assert_holds(store, pd.concat([FRAME] * 4))
+
+
+def test_a_reader_from_before_an_append_gets_the_rows_that_it_opened(store, parquet):
+    opened = xr.open_zarr(store, chunks=None)
+    ingest(parquet(FRAME[::-1].reset_index(drop=True)), store, append=True)
+    for name in FRAME:
+        assert_array_equal(opened[name].values, FRAME[name].to_numpy())
+
+
+def test_instants_keep_their_zone(tmp_path, parquet, read):
+    instants = pd.date_range("2024-06-01", periods=2, tz="Europe/London")
+    ingest(parquet(pd.DataFrame({"at": instants})), tmp_path / "store")
+    assert read(tmp_path / "store").table.source_types["at"].tz == "Europe/London"
+    assert_array_equal(xr.open_zarr(tmp_path / "store")["at"], instants.tz_convert(None))
 
 
 def test_nothing_is_overwritten_or_left_half_written(store, parquet, tmp_path):
@@ -109,7 +138,7 @@ def test_nothing_is_overwritten_or_left_half_written(store, parquet, tmp_path):
         ingest(parquet(FRAME[["x"]]), tmp_path / "theirs", append=True)
     with filelock.FileLock(tmp_path / ".store.lock"), pytest.raises(BlrError, match="Another ingest"):
         ingest(parquet(), store, append=True)
-    with pytest.raises(BlrError, match="cannot name an array 'km/h'"):
+    with pytest.raises(BlrError, match="cannot hold an array named 'km/h'"):
         ingest(parquet(FRAME.rename(columns={"x": "km/h"})), tmp_path / "new")
 
     def interrupt(rows):
@@ -162,8 +191,8 @@ def flip(path, position):
 def test_every_byte_of_the_metadata_is_covered(store, file):
     for position in range((store / file).stat().st_size):
         flip(store / file, position)
-        with pytest.raises(BlrError, match=re.escape(f"{store / file} is damaged")):
-            verify_seals(str(store))
+        with pytest.raises(BlrError, match=re.escape(f"{store / file} fails its checksum")):
+            verify_metadata(str(store))
         flip(store / file, position)
 
 
@@ -183,7 +212,7 @@ def test_damage_is_named_by_readers_and_appends(store, parquet, read, file, is_l
 
 def test_an_append_does_not_paper_over_a_lost_chunk(store, parquet):
     (store / "n/c/1").unlink()
-    with pytest.raises(BlrError, match="n/c/1 is lost"):
+    with pytest.raises(BlrError, match="n/c/1 is missing"):
         ingest(parquet(), store, append=True)
 
 
@@ -211,7 +240,7 @@ def test_any_name_is_stored_or_refused(tmp_path, read):
     ingest(pd.DataFrame([range(len(names))], columns=names), tmp_path / "store")
     assert [*np.concatenate([*read(tmp_path / "store", names).numbers.values()])] == [*range(len(names))]
     for name in "a\\b", "..", "", "zarr.json", ".zgroup", "a\0b", "é" * 200:
-        with pytest.raises(BlrError, match="cannot name an array"):
+        with pytest.raises(BlrError, match="cannot hold an array named"):
             ingest(pd.DataFrame({name: [1]}), tmp_path / "new")
 
 
