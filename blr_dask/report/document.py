@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from blr_dask.errors import listing
 from blr_dask.fitted import Fitted
-from blr_dask.model.group_views import group_posterior
+from blr_dask.model.group_effects import group_effects
 from blr_dask.model.terms import term_figures
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, sections, sentences, tables
@@ -27,7 +27,7 @@ def _target(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, tar
     name = fitted.spec.target[target]
     parts: list[Section | None]
     if fitted.groups:
-        parts = [sections.groups(group_posterior(fitted), target, summary["per"])]
+        parts = [sections.groups(fitted, target)]
     else:
         parts = [
             sections.effects(fitted, target, summary["targets"][name]["terms"]),
@@ -107,7 +107,7 @@ def _key_checks(evaluation: Evaluation, name: str) -> list[Plot]:
 
 def _key_effects(fitted: Fitted) -> list[Plot]:
     if fitted.groups:
-        return group_plots(group_posterior(fitted))[: _KEY_EFFECTS + 1]
+        return group_plots(fitted, 0, group_effects(fitted, 0))[: _KEY_EFFECTS + 1]
     terms = term_figures(fitted)[fitted.spec.target[0]]
     effects = [
         *rank_terms(fitted, 0, terms, _KEY_EFFECTS).effects[:_KEY_EFFECTS],

@@ -1,4 +1,4 @@
-"""Plots of a model with `per`: maps on a grid of two dimensions, and otherwise distributions over the groups."""
+"""Plots of a model with `per`: its curves over the groups, and maps or histograms of its weights and noise."""
 
 from functools import partial
 from typing import Any
@@ -11,10 +11,18 @@ from scipy.special import stdtr
 from scipy.stats import false_discovery_control
 
 from blr_dask.arrays.block import Floats
-from blr_dask.report.canvas import BLUE, ORANGE, Plot
-from blr_dask.report.text import short
+from blr_dask.fitted import Fitted
+from blr_dask.model.group_effects import GroupEffects, InputCurves
+from blr_dask.model.group_views import group_posterior
+from blr_dask.report.canvas import BLUE, GREY, MOST_ROWS, ORANGE, Plot
+from blr_dask.report.effect import is_levels
+from blr_dask.report.effect_axes import label_input, positions
+from blr_dask.report.text import modelled, short
+from blr_dask.report.ticks import name_rows
 
-_MOST_WEIGHTS = 8
+_MOST_INPUTS = 8
+_MOST_SLOPES = 4
+_MOST_LINES = 30
 _FALSE_DISCOVERIES = 0.05
 _MOST_PIXELS = 720  # along one side of a map
 _SIGNS = ListedColormap([BLUE, "#dfe3e8", ORANGE])
@@ -92,29 +100,63 @@ def _draw_bars(values: xr.DataArray, signs: xr.DataArray | None, axes: Axes) -> 
     axes.locator_params(axis="y", integer=True)
 
 
-def group_plots(posterior: xr.Dataset, target: int = 0) -> list[Plot]:
-    """For one target of `model.posterior`: its first weights with their significance, and then its noise."""
-    own = posterior.isel(target=target)
-    is_map = own.rows.ndim == 2 and min(own.rows.shape) > 1
+def _draw_curves(effect: InputCurves, quantity: str, axes: Axes) -> None:
+    low, middle, high = np.quantile(effect.curves, [0.1, 0.5, 0.9], axis=0)
+    if is_levels(effect.along):
+        chosen = np.sort(np.argsort(-np.abs(middle), kind="stable")[:MOST_ROWS])
+        axes.axvline(0, color=GREY, linewidth=0.7)
+        axes.hlines(range(len(chosen)), low[chosen], high[chosen], BLUE, alpha=0.3, linewidth=5)
+        axes.plot(middle[chosen], range(len(chosen)), "o", color=BLUE, markersize=4)
+        name_rows(axes, effect.along.values[chosen])
+        axes.set_xlabel(quantity)
+        return
+    points = positions(effect.along)
+    axes.fill_between(points, low, high, color=BLUE, alpha=0.2, linewidth=0)
+    axes.plot(points, middle, color=BLUE, zorder=3)
+    axes.margins(x=0.01, y=0.25)
+    axes.set(ylim=axes.get_ylim(), ylabel=quantity)  # fixed, so that one wild group cannot flatten the others
+    some = effect.curves[:: -(-len(effect.curves) // _MOST_LINES)]
+    axes.plot(points, some.T, color=GREY, linewidth=0.5, alpha=0.6)
+    label_input(axes.xaxis, effect.along)
+
+
+def _is_map(own: xr.Dataset) -> bool:
+    return bool(own.rows.ndim == 2 and min(own.rows.shape) > 1)
+
+
+def weight_plots(own: xr.Dataset, feature: str) -> list[Plot]:
+    """One weight over the groups, with its significance. `own` is one target's part of `model.posterior`."""
+    weight = own.sel(feature=feature)
+    signs = significance(weight)
+    counts = (
+        f"Clearly above 0 in {int((signs > 0).sum()):,} and below in {int((signs < 0).sum()):,} of "
+        f"{int(signs.count()):,} groups, at a false discovery rate of {_FALSE_DISCOVERIES:.0%}."
+    )
+    if not _is_map(own):
+        return [Plot(f"Weight of {feature}", counts, partial(_draw_bars, weight.weight_mean, signs))]
+    return [
+        Plot(f"Weight of {feature}", "", partial(_draw_map, weight.weight_mean)),
+        Plot(f"Significance of {feature}", counts, partial(_draw_signs, signs)),
+    ]
+
+
+def group_plots(fitted: Fitted, target: int, effects: GroupEffects) -> list[Plot]:
+    """The curves of the most important inputs, then the slopes of those that have one, and then the noise."""
+    own = group_posterior(fitted).isel(target=target)
+    quantity = f"effect on {modelled(short(fitted.spec.target[target], 24), fitted.spec.transform)}"
     plots = []
-    for place, name in enumerate(own.feature.values[:_MOST_WEIGHTS]):
-        weight = own.isel(feature=place)
-        signs = significance(weight)
-        verdict = (
-            f"Clearly above 0 in {int((signs > 0).sum()):,} and below in {int((signs < 0).sum()):,} of "
-            f"{int(signs.count()):,} groups, at a false discovery rate of {_FALSE_DISCOVERIES:.0%}."
-        )
-        if not is_map:
-            plots.append(Plot(f"Weight of {name}", verdict, partial(_draw_bars, weight.weight_mean, signs)))
-            continue
-        plots.append(Plot(f"Weight of {name}", "", partial(_draw_map, weight.weight_mean)))
-        if name != "intercept":
-            plots.append(Plot(f"Significance of {name}", verdict, partial(_draw_signs, signs)))
+    for each in effects.inputs[:_MOST_INPUTS]:
+        is_cut = is_levels(each.along) and each.along.size > MOST_ROWS
+        caption = f"The {MOST_ROWS} largest of {each.along.size:,} levels." if is_cut else ""
+        plots.append(Plot(each.title, caption, partial(_draw_curves, each, quantity)))
+    for slope in [each.title for each in effects.inputs if each.title in fitted.features.names][
+        :_MOST_SLOPES
+    ]:
+        plots += weight_plots(own, slope)
     noise = {"Standard deviation of the noise": own.noise_variance**0.5}
     if own.rho.fillna(0).any():
         noise["Correlation of the noise from step to step (rho)"] = own.rho
     for title, values in noise.items():
-        plots.append(
-            Plot(title, "", partial(_draw_map, values) if is_map else partial(_draw_bars, values, None))
-        )
+        draw = partial(_draw_map, values) if _is_map(own) else partial(_draw_bars, values, None)
+        plots.append(Plot(title, "", draw))
     return plots

@@ -4,18 +4,18 @@ import io
 from collections.abc import Sequence
 from textwrap import fill
 
-import xarray as xr
 from matplotlib.figure import Figure
 
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.fitted import Fitted
 from blr_dask.model.effects import grouped_effects
+from blr_dask.model.group_effects import group_effects
 from blr_dask.model.group_views import group_posterior
 from blr_dask.model.terms import term_figures
 from blr_dask.report import effect_plots
 from blr_dask.report.canvas import GREY, HEIGHT, WIDTH, Plot, styled
 from blr_dask.report.effect import Effect
-from blr_dask.report.group_plots import group_plots
+from blr_dask.report.group_plots import group_plots, weight_plots
 from blr_dask.report.ranking import noise_terms, rank_terms
 from blr_dask.report.text import short
 
@@ -91,21 +91,21 @@ def _figure(plots: Sequence[Plot]) -> Figure:
     return figure
 
 
-def _of_groups(posterior: xr.Dataset, feature: str | None) -> list[Plot]:
+def _of_groups(fitted: Fitted, feature: str | None) -> list[Plot]:
     if feature is None:
-        return group_plots(posterior)
-    if feature not in (known := list(posterior.feature.values)):
+        return group_plots(fitted, 0, group_effects(fitted, 0))
+    if feature not in (known := fitted.features.names):
         raise BlrError(f"With `per`, name a feature; {feature!r} is none. {suggestion(str(feature), known)}")
-    return group_plots(posterior.sel(feature=[feature]))
+    return weight_plots(group_posterior(fitted).isel(target=0), feature)
 
 
 def effects_figure(fitted: Fitted, term: str | None) -> Figure:
     """Every plot of a term in full, or one for each of the most important terms, for the first few targets.
 
-    With `per`, it has the first target's weights and noise over the groups.
+    With `per`, it has the first target's curves, slopes and noise over the groups.
     """
     if fitted.groups:
-        plots = _of_groups(group_posterior(fitted), term)
+        plots = _of_groups(fitted, term)
     elif term is None:
         plots = [effect_plots.plot(each) for each in _most_important(fitted)]
     else:

@@ -16,7 +16,7 @@ _MOST_TARGETS = 4
 
 
 def fit(summary: Figures) -> list[Section]:
-    """A fit's rows, its kind and its figures, with those of the outgoing model on the new rows."""
+    """A fit's rows, its kind and its figures, with those of the outgoing model on new and corrected rows."""
     notes = ["; ".join(f"{name} {kind}" for name, kind in tables.choices(summary).items())]
     if per := summary.get("per"):
         notes.append(
@@ -29,8 +29,9 @@ def fit(summary: Figures) -> list[Section]:
             f"{summary['seconds']:.1f} s, at {rate(summary['rows_read'], summary['seconds'])}"
         )
     listed = [tables.fit(summary, list(summary["targets"]))]
-    if forward := summary.get("forward"):
-        listed.append(tables.targets(forward["targets"], "outgoing model, new rows"))
+    for key, rows in (("forward", "new rows"), ("corrected", "corrected rows")):
+        if figures := summary.get(key):
+            listed.append(tables.targets(figures["targets"], f"outgoing model, {rows}"))
     counts = ", ".join(f"{count} {name}" for name, count in tables.row_counts(summary).items())
     return [Section(text=counts, notes=notes, tables=listed)]
 

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import xarray as xr
-
 from blr_dask.errors import listing
 from blr_dask.fitted import Fitted
+from blr_dask.model.group_effects import group_effects
 from blr_dask.prediction.evaluation import Evaluation
-from blr_dask.report import check_plots, effect_plots, results, tables, trend_plots
+from blr_dask.report import check_plots, effect_plots, group_tables, results, tables, trend_plots
 from blr_dask.report.group_plots import group_plots
 from blr_dask.report.layout import Section
 from blr_dask.report.ranking import Ranking, rank_noise, rank_terms
@@ -77,14 +76,28 @@ def noise(fitted: Fitted, target: int) -> Section | None:
     return Section(title="Learned noise", text=text, notes=_not_drawn(ranking), plots=plots)
 
 
-def groups(posterior: xr.Dataset, target: int, per: Figures) -> Section:
+def groups(fitted: Fitted, target: int) -> Section:
     """What takes the place of the effects, where each group has a model of its own."""
+    assert fitted.groups
+    found = group_effects(fitted, target)
     text = (
-        f"Each group by {listing(per['columns'])} has its own weights and noise. Of "
-        f"{counted(per['groups'], 'group')}, {per['fitted']:,} had enough rows to be fitted. "
-        "The first weights are drawn; model.posterior has them all."
+        f"Each group by {listing(fitted.spec.per)} has its own weights and noise. Of "
+        f"{counted(len(fitted.groups), 'group')}, {len(found.places):,} had enough rows to be fitted. An input's "
+        "importance is the standard deviation of its curve over its whole range, in the median group. Its spread "
+        "is the median distance of a group's curve from the typical one."
     )
-    return Section(title="Groups", text=text, plots=group_plots(posterior, target))
+    guide = (
+        "Each curve is relative to its own mean, with the other inputs at their middle or their first level. Blue "
+        "is the median over the groups, with a band that holds 80% of them. Grey lines are single groups."
+    )
+    return Section(
+        title="Groups",
+        text=text,
+        lead=group_tables.inputs(found) if found.inputs else None,
+        notes=[guide] if found.inputs else [],
+        plots=group_plots(fitted, target, found),
+        tables=group_tables.unusual_groups(fitted.groups, target, found),
+    )
 
 
 def has_spread(figures: Figures) -> bool:

@@ -103,4 +103,4 @@ def test_a_model_for_each_group_shows_its_groups_in_place_of_effects(tmp_path):
         assert words in text
     assert "median over the groups" in model._repr_html_()
     assert model.plot("x").axes[0].get_title("left") == "Weight of x"
-    assert key_plots(model, None)[1][0] == "Weight of x"
+    assert key_plots(model, None)[0][0] == "x"

@@ -5,7 +5,8 @@ from matplotlib.figure import Figure
 import blr_dask
 from blr_dask import BlrError
 from blr_dask.model import fitted_of
-from blr_dask.report import check_plots, sentences
+from blr_dask.orchestration import markdown, pages
+from blr_dask.report import check_plots, sentences, trend_plots
 from tests.report.test_report_page import LINE, Page, judged, page, table
 
 
@@ -75,3 +76,18 @@ def test_the_backtest_and_the_runs_are_plotted():
         f"{name} of t, from {span}" in shown.text for name in ("RMSE", "Coverage") for span in ("fold", "run")
     )
     assert shown.tags.count("svg") == 1 + 4
+
+
+def test_a_rejected_run_is_marked_beside_the_trend_and_is_no_base_for_a_change():
+    def run(day, verdict, rmse):
+        figures = {"interval": 0.9, "targets": {"t": {"rmse": rmse, "coverage": 0.9}}}
+        known = {"time": f"2024-01-0{day}T02:00:00Z", "verdict": verdict, "evaluation": figures}
+        return dict.fromkeys(("forward", "version", "rows", "message")) | known
+
+    runs = [run(1, "published", 10.0), run(2, "rejected", 4000.0), run(3, "published", 11.0)]
+    trend_plots.history_plots(runs)[0].draw(axes := Figure().add_subplot())
+    trend, marks = axes.lines
+    assert list(trend.get_ydata()) == [10, 11] and axes.get_ylim()[1] < 15
+    assert list(marks.get_xdata()) == [np.datetime64("2024-01-02T02:00")]
+    assert pages.history(runs)[0].tables[0].rows[0] == ["RMSE", "10.00", "11.00", "+10.0%"]
+    assert "since the version before" not in markdown.rendered(pages.history(runs[:2]))

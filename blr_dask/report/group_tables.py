@@ -1,0 +1,60 @@
+"""The tables of a model with `per`: its inputs by importance, and the groups that stand out."""
+
+import numpy as np
+
+from blr_dask.model.group_effects import GroupEffects
+from blr_dask.per import GroupModels
+from blr_dask.report.layout import Table
+from blr_dask.report.tables import bars
+from blr_dask.report.text import number, plain
+
+_MOST_GROUPS = 5
+
+
+def inputs(effects: GroupEffects) -> Table:
+    """Each input's importance, and how much it differs between the groups."""
+    rows = [
+        [each.title, number(each.importance, 3), number(np.median(each.distances), 3)]
+        for each in effects.inputs
+    ]
+    return Table(
+        ["input", "importance", "spread"], rows, bars=bars([each.importance for each in effects.inputs])
+    )
+
+
+def _most_different(groups: GroupModels, effects: GroupEffects) -> Table:
+    distances = effects.distances
+    rows = [
+        [
+            groups.name(effects.places[at]),
+            plain(int(groups.posteriors.rows[effects.places[at]])),
+            number(distances[at], 3),
+            max(effects.inputs, key=lambda each: each.distances[at]).title,
+        ]
+        for at in np.argsort(-distances, kind="stable")[:_MOST_GROUPS]
+    ]
+    note = f"The distance is from the typical curves. That of the median group is {number(np.median(distances), 3)}."
+    return Table(["group", "rows", "distance", "mostly in"], rows, "The groups that differ most", note)
+
+
+def _worst_fitted(groups: GroupModels, target: int, effects: GroupEffects) -> Table:
+    found = groups.posteriors
+    r_squared = found.r_squared[effects.places, target]
+    rows = [
+        [
+            groups.name(place),
+            plain(int(found.rows[place])),
+            number(found.r_squared[place, target], 3),
+            number(np.sqrt(found.noise_variance[place, target]), 3),
+        ]
+        for place in effects.places[np.argsort(r_squared, kind="stable")[:_MOST_GROUPS]]
+    ]
+    note = "These have the lowest R² on their training rows."
+    return Table(["group", "rows", "R²", "noise deviation"], rows, "The groups that fit worst", note)
+
+
+def unusual_groups(groups: GroupModels, target: int, effects: GroupEffects) -> list[Table]:
+    """The groups whose curves differ most, and those that fit worst. Without inputs there are neither."""
+    return (
+        [_most_different(groups, effects), _worst_fitted(groups, target, effects)] if effects.inputs else []
+    )
