@@ -18,7 +18,7 @@ from blr_dask.errors import BlrWarning
 
 if TYPE_CHECKING:
     from blr_dask.execution.progress import Progress
-    from blr_dask.report.layout import Section, Table
+    from blr_dask.report.layout import Section, TextTable
 
 MOST_ROWS = 40  # of a table
 
@@ -68,7 +68,7 @@ def print_location(name: str, location: str) -> None:
     print_line(f"{name}: {redact(location)}")
 
 
-def _print_table(table: "Table") -> None:
+def _print_table(table: "TextTable") -> None:
     grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for place, name in enumerate(table.head):
         is_number = place > 0 and place not in table.prose_columns

@@ -4,8 +4,8 @@ from typing import Any
 
 from blr_dask.features.base import Term
 from blr_dask.fitted import Fitted
+from blr_dask.inspection.terms import term_figures
 from blr_dask.model.group_views import group_summary
-from blr_dask.model.terms import term_figures
 from blr_dask.model_spec import ModelSpec
 from blr_dask.storage.packing import jsonable
 

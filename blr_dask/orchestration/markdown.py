@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from blr_dask.locations import redact
-from blr_dask.report.layout import Section, Table
+from blr_dask.report.layout import Section, TextTable
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d")
 
@@ -29,7 +29,7 @@ def _cell(value: str) -> str:
     return text(value)
 
 
-def _table(table: Table) -> str:
+def _table(table: TextTable) -> str:
     lines = [map(text, table.head), ["---"] * len(table.head), *(map(_cell, row) for row in table.rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\n{text(table.note)}"
 

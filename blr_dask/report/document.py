@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from blr_dask.errors import listing
 from blr_dask.fitted import Fitted
-from blr_dask.model.group_effects import group_effects
-from blr_dask.model.terms import term_figures
+from blr_dask.inspection.group_effects import group_effects
+from blr_dask.inspection.terms import term_figures
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, sections, sentences, tables
 from blr_dask.report.canvas import Plot

@@ -21,7 +21,7 @@ def is_levels(axis: xr.DataArray) -> bool:
 
 
 @dataclass(frozen=True)
-class Effect:
+class EffectView:
     """One of a term's datasets from `grouped_effects`, for one target.
 
     The noise's effects are halved, which makes them effects on its log deviation.
@@ -115,7 +115,7 @@ class Effect:
         found = self.data.coords.get(f"rows along {axis.name}")
         return None if found is None or not found.values.sum() > 0 else np.maximum(found.values, 0)
 
-    def trimmed(self) -> "Effect":
+    def trimmed(self) -> "EffectView":
         """Without the ends of a number's range where a few outlying rows would squeeze all the others."""
         cuts = {}
         for axis in self.inputs:

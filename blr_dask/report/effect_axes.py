@@ -8,7 +8,7 @@ from matplotlib.axis import Axis
 
 from blr_dask.arrays.block import Floats
 from blr_dask.report.canvas import GREY
-from blr_dask.report.effect import Effect
+from blr_dask.report.effect import EffectView
 from blr_dask.report.text import short
 from blr_dask.report.ticks import date_ticks, log_ticks
 
@@ -28,7 +28,7 @@ def label_input(axis: Axis, along: xr.DataArray) -> None:
         date_ticks(axis, along.attrs.get("period"))
 
 
-def label_values(axis: Axis, effect: Effect) -> None:
+def label_values(axis: Axis, effect: EffectView) -> None:
     """Title an axis with the effect, and give it factors if that is the log of one."""
     axis.set_label_text(effect.quantity)
     if effect.is_factor:

@@ -9,7 +9,7 @@ from matplotlib.colors import CenteredNorm
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.report.canvas import BLUE, GREY, MOST_ROWS, ORANGE, SERIES, Plot
-from blr_dask.report.effect import Effect, is_levels
+from blr_dask.report.effect import EffectView, is_levels
 from blr_dask.report.effect_axes import (
     draw_rows,
     histogram,
@@ -28,7 +28,7 @@ _MOST_HELD = 5
 _COLOUR_RANGE = 4  # importances: corners that no row is near must not wash out the rest
 
 
-def _colour(effect: Effect) -> str:
+def _colour(effect: EffectView) -> str:
     return ORANGE if effect.is_noise else BLUE
 
 
@@ -44,12 +44,12 @@ def _largest(values: Floats, most: int) -> Integers:
     return np.sort(np.argsort(-np.abs(values).max(axis=1), kind="stable")[:most])
 
 
-def _rows_along(axes: Axes, effect: Effect, along: xr.DataArray, *, upright: bool = False) -> None:
+def _rows_along(axes: Axes, effect: EffectView, along: xr.DataArray, *, upright: bool = False) -> None:
     if along.size > 1 and (rows := effect.rows(along)) is not None:
         draw_rows(axes, *histogram(positions(along), rows), upright=upright)
 
 
-def _line(axes: Axes, effect: Effect, row: int | slice, colour: str) -> None:
+def _line(axes: Axes, effect: EffectView, row: int | slice, colour: str) -> None:
     points = positions(effect.inputs[-1])
     mean = effect.mean[row]
     reach = effect.reach[row]
@@ -59,7 +59,7 @@ def _line(axes: Axes, effect: Effect, row: int | slice, colour: str) -> None:
     axes.plot(points, mean, color=colour, marker="o" if len(points) == 1 else "")
 
 
-def _frame(axes: Axes, effect: Effect, *values: Floats | float) -> None:
+def _frame(axes: Axes, effect: EffectView, *values: Floats | float) -> None:
     """The axes of curves that reach these values."""
     along = effect.inputs[-1]
     axes.axhline(0, color=GREY, linewidth=0.7, zorder=1)
@@ -70,7 +70,7 @@ def _frame(axes: Axes, effect: Effect, *values: Floats | float) -> None:
     _rows_along(axes, effect, along)
 
 
-def _curve(effect: Effect, axes: Axes) -> None:
+def _curve(effect: EffectView, axes: Axes) -> None:
     _line(axes, effect, slice(None), _colour(effect))
     gap, _ = effect.missing or (0.0, 0.0)
     if effect.missing:
@@ -81,7 +81,7 @@ def _curve(effect: Effect, axes: Axes) -> None:
     _frame(axes, effect, effect.mean - effect.reach, effect.mean + effect.reach, gap)
 
 
-def _curves(effect: Effect, chosen: Integers, axes: Axes) -> None:
+def _curves(effect: EffectView, chosen: Integers, axes: Axes) -> None:
     for row, colour in zip(chosen, SERIES, strict=False):
         _line(axes, effect, row, colour)
     levels = effect.inputs[0]
@@ -99,7 +99,7 @@ def _curves(effect: Effect, chosen: Integers, axes: Axes) -> None:
     _frame(axes, effect, mean - reach, mean + reach)
 
 
-def _levels_across(effect: Effect, axes: Axes) -> None:
+def _levels_across(effect: EffectView, axes: Axes) -> None:
     (levels,), places = effect.inputs, np.arange(len(effect.mean))
     low, high = effect.mean - effect.reach, effect.mean + effect.reach
     axes.axhline(0, color=GREY, linewidth=0.7, zorder=1)
@@ -114,7 +114,7 @@ def _levels_across(effect: Effect, axes: Axes) -> None:
         draw_rows(axes, *level_bars(rows))
 
 
-def _levels_down(effect: Effect, chosen: Integers, axes: Axes) -> None:
+def _levels_down(effect: EffectView, chosen: Integers, axes: Axes) -> None:
     (levels,), places = effect.inputs, np.arange(len(chosen))
     mean = effect.mean[chosen]
     reach = effect.reach[chosen]
@@ -131,14 +131,14 @@ def _levels_down(effect: Effect, chosen: Integers, axes: Axes) -> None:
         draw_rows(axes, *level_bars(rows[chosen]), upright=True)
 
 
-def _colour_limit(effect: Effect) -> float:
+def _colour_limit(effect: EffectView) -> float:
     largest = float(np.abs(effect.mean).max()) or 1.0
     if not effect.importance or is_levels(effect.inputs[0]):
         return largest
     return min(largest, _COLOUR_RANGE * effect.importance)
 
 
-def _colours(axes: Axes, effect: Effect, across: np.ndarray, up: np.ndarray, values: Floats) -> None:
+def _colours(axes: Axes, effect: EffectView, across: np.ndarray, up: np.ndarray, values: Floats) -> None:
     limit = _colour_limit(effect)
     mesh = axes.pcolormesh(
         across, up, values, cmap="RdBu_r", norm=CenteredNorm(0, limit), shading="nearest", rasterized=True
@@ -149,7 +149,7 @@ def _colours(axes: Axes, effect: Effect, across: np.ndarray, up: np.ndarray, val
     label_values(bar.ax.yaxis, effect)
 
 
-def _surface(effect: Effect, axes: Axes) -> None:
+def _surface(effect: EffectView, axes: Axes) -> None:
     across, up = effect.inputs
     is_unknown = effect.reach > max(_colour_limit(effect), 2 * effect.reach.min())
     _colours(axes, effect, positions(across), positions(up), np.ma.masked_where(is_unknown, effect.mean).T)
@@ -164,7 +164,7 @@ def _surface(effect: Effect, axes: Axes) -> None:
     _rows_along(axes, effect, up, upright=True)
 
 
-def _table(effect: Effect, rows: Integers, columns: Integers, axes: Axes) -> None:
+def _table(effect: EffectView, rows: Integers, columns: Integers, axes: Axes) -> None:
     down, across = effect.inputs
     _colours(axes, effect, np.arange(len(columns)), np.arange(len(rows)), effect.mean[np.ix_(rows, columns)])
     name_rows(axes, down.values[rows])
@@ -178,7 +178,7 @@ def _table(effect: Effect, rows: Integers, columns: Integers, axes: Axes) -> Non
             draw_rows(axes, *level_bars(shares[chosen]), upright=upright)
 
 
-def _notes(whole: Effect, effect: Effect) -> list[str]:
+def _notes(whole: EffectView, effect: EffectView) -> list[str]:
     """What a reader cannot see in the plot of an `effect`, which was trimmed from the `whole`."""
     notes = []
     for full, axis in zip(whole.inputs, effect.inputs, strict=True):
@@ -199,7 +199,7 @@ def _notes(whole: Effect, effect: Effect) -> list[str]:
     return notes
 
 
-def plot(whole: Effect, *, with_tails: bool = False) -> Plot:
+def plot(whole: EffectView, *, with_tails: bool = False) -> Plot:
     """The plot of an effect that is drawable."""
     effect = whole if with_tails else whole.trimmed()
     inputs = effect.inputs

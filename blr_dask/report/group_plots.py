@@ -12,7 +12,7 @@ from scipy.stats import false_discovery_control
 
 from blr_dask.arrays.block import Floats
 from blr_dask.fitted import Fitted
-from blr_dask.model.group_effects import GroupEffects, InputCurves
+from blr_dask.inspection.group_effects import GroupEffects, InputCurves
 from blr_dask.model.group_views import group_posterior
 from blr_dask.report.canvas import BLUE, GREY, MOST_ROWS, ORANGE, Plot
 from blr_dask.report.effect import is_levels

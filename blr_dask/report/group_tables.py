@@ -2,27 +2,27 @@
 
 import numpy as np
 
-from blr_dask.model.group_effects import GroupEffects
+from blr_dask.inspection.group_effects import GroupEffects
 from blr_dask.per import GroupModels
-from blr_dask.report.layout import Table
+from blr_dask.report.layout import TextTable
 from blr_dask.report.tables import bars
 from blr_dask.report.text import number, plain
 
 _MOST_GROUPS = 5
 
 
-def inputs(effects: GroupEffects) -> Table:
+def inputs(effects: GroupEffects) -> TextTable:
     """Each input's importance, and how much it differs between the groups."""
     rows = [
         [each.title, number(each.importance, 3), number(np.median(each.distances), 3)]
         for each in effects.inputs
     ]
-    return Table(
+    return TextTable(
         ["input", "importance", "spread"], rows, bars=bars([each.importance for each in effects.inputs])
     )
 
 
-def _most_different(groups: GroupModels, effects: GroupEffects) -> Table:
+def _most_different(groups: GroupModels, effects: GroupEffects) -> TextTable:
     distances = effects.distances
     rows = [
         [
@@ -34,10 +34,10 @@ def _most_different(groups: GroupModels, effects: GroupEffects) -> Table:
         for at in np.argsort(-distances, kind="stable")[:_MOST_GROUPS]
     ]
     note = f"The distance is from the typical curves. That of the median group is {number(np.median(distances), 3)}."
-    return Table(["group", "rows", "distance", "mostly in"], rows, "The groups that differ most", note)
+    return TextTable(["group", "rows", "distance", "mostly in"], rows, "The groups that differ most", note)
 
 
-def _worst_fitted(groups: GroupModels, target: int, effects: GroupEffects) -> Table:
+def _worst_fitted(groups: GroupModels, target: int, effects: GroupEffects) -> TextTable:
     found = groups.posteriors
     r_squared = found.r_squared[effects.places, target]
     rows = [
@@ -50,10 +50,10 @@ def _worst_fitted(groups: GroupModels, target: int, effects: GroupEffects) -> Ta
         for place in effects.places[np.argsort(r_squared, kind="stable")[:_MOST_GROUPS]]
     ]
     note = "These have the lowest R² on their training rows."
-    return Table(["group", "rows", "R²", "noise deviation"], rows, "The groups that fit worst", note)
+    return TextTable(["group", "rows", "R²", "noise deviation"], rows, "The groups that fit worst", note)
 
 
-def unusual_groups(groups: GroupModels, target: int, effects: GroupEffects) -> list[Table]:
+def unusual_groups(groups: GroupModels, target: int, effects: GroupEffects) -> list[TextTable]:
     """The groups whose curves differ most, and those that fit worst. Without inputs there are neither."""
     return (
         [_most_different(groups, effects), _worst_fitted(groups, target, effects)] if effects.inputs else []

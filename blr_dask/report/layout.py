@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of text, each named by its first cell.
 
     Cells are aligned as numbers, but for those of the `prose_columns`. The page draws `bars` behind the second.
@@ -31,7 +31,7 @@ class Section:
     text: str = ""
     location: str = ""  # a path or URL that the text introduces
     warnings: Sequence[str] = ()
-    lead: Table | None = None
+    lead: TextTable | None = None
     notes: Sequence[str] = ()
     plots: Sequence["Plot"] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[TextTable] = ()

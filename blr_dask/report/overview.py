@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 
 from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.fitted import Fitted
-from blr_dask.model.effects import grouped_effects
-from blr_dask.model.group_effects import group_effects
+from blr_dask.inspection.effects import grouped_effects
+from blr_dask.inspection.group_effects import group_effects
+from blr_dask.inspection.terms import term_figures
 from blr_dask.model.group_views import group_posterior
-from blr_dask.model.terms import term_figures
 from blr_dask.report import effect_plots
 from blr_dask.report.canvas import GREY, HEIGHT, WIDTH, Plot, styled
-from blr_dask.report.effect import Effect
+from blr_dask.report.effect import EffectView
 from blr_dask.report.group_plots import group_plots, weight_plots
 from blr_dask.report.ranking import noise_terms, rank_terms
 from blr_dask.report.text import short
@@ -34,13 +34,13 @@ class EffectsFigure(Figure):
         return buffer.getvalue()
 
 
-def _of_term(fitted: Fitted, term: str) -> list[Effect]:
+def _of_term(fitted: Fitted, term: str) -> list[EffectView]:
     figures = [{each["term"]: each["importance"] for each in own} for own in term_figures(fitted).values()]
     if term not in (known := [*figures[0], *noise_terms(fitted)]):
         raise BlrError(f"The model has no term {term!r}. {suggestion(str(term), known)}")
     datasets = grouped_effects(fitted, [term])[term]
     effects = [
-        Effect(data, target, fitted.spec.transform, own.get(term))
+        EffectView(data, target, fitted.spec.transform, own.get(term))
         for target, own in enumerate(figures[:_MOST_TARGETS])
         for data in datasets
     ]
@@ -49,7 +49,7 @@ def _of_term(fitted: Fitted, term: str) -> list[Effect]:
     return drawable
 
 
-def _most_important(fitted: Fitted) -> list[Effect]:
+def _most_important(fitted: Fitted) -> list[EffectView]:
     targets = list(term_figures(fitted).values())[:_MOST_TARGETS]
     most = _MOST_TERMS if len(targets) == 1 else _COLUMNS
     effects = [

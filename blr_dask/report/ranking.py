@@ -8,9 +8,9 @@ import xarray as xr
 
 from blr_dask.features.readings import by_term, by_view
 from blr_dask.fitted import Fitted
-from blr_dask.model.effects import grouped_effects
+from blr_dask.inspection.effects import grouped_effects
 from blr_dask.noise.learned import LogVariance
-from blr_dask.report.effect import Effect
+from blr_dask.report.effect import EffectView
 from blr_dask.report.text import Figures
 
 _FEWEST_DOF = 0.01
@@ -25,7 +25,7 @@ class Ranking:
     `left_out` counts the other terms, and `errors` say why some could not be drawn.
     """
 
-    effects: Sequence[Effect]
+    effects: Sequence[EffectView]
     idle: Sequence[str]
     left_out: int
     errors: Sequence[str] = ()
@@ -57,7 +57,7 @@ def noise_terms(fitted: Fitted) -> list[str]:
     return [f"noise: {name}" for name in by_term(by_view(noise.features))]
 
 
-def _views(effects: Sequence[Effect]) -> list[Effect]:
+def _views(effects: Sequence[EffectView]) -> list[EffectView]:
     """What is drawn of one term: a plot for each cycle, and only the strongest of its profiles along one input."""
     drawable = [each for each in effects if each.is_drawable]
     profiles = sorted((each for each in drawable if each.held), key=lambda each: -each.spread)
@@ -85,7 +85,7 @@ def rank_terms(fitted: Fitted, target: int, terms: Sequence[Figures], most: int)
     effects = []
     for each in active[:most]:
         name = each["term"]
-        own = [Effect(data, target, fitted.spec.transform, each["importance"]) for data in found[name]]
+        own = [EffectView(data, target, fitted.spec.transform, each["importance"]) for data in found[name]]
         if shares[name] < _SMALL and all(
             one.is_drawable and not one.held and not one.is_clear for one in own
         ):
@@ -102,7 +102,7 @@ def rank_noise(fitted: Fitted, target: int, most: int) -> Ranking:
     effects = []
     idle = []
     for name, datasets in found.items():
-        views = _views([Effect(data, target) for data in datasets])
+        views = _views([EffectView(data, target) for data in datasets])
         if views and all(np.ptp(each.mean) < _FLAT_NOISE and not each.missing for each in views):
             idle.append(name)
         else:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from blr_dask.errors import listing
 from blr_dask.fitted import Fitted
-from blr_dask.model.group_effects import group_effects
+from blr_dask.inspection.group_effects import group_effects
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, group_tables, results, tables, trend_plots
 from blr_dask.report.group_plots import group_plots

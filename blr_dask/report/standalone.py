@@ -5,8 +5,8 @@ from typing import Any
 from blr_dask.errors import BlrError
 from blr_dask.features.readings import by_term, by_view
 from blr_dask.fitted import Fitted
+from blr_dask.inspection.terms import term_figures
 from blr_dask.locations import redact
-from blr_dask.model.terms import term_figures
 from blr_dask.prediction.evaluation import evaluate
 from blr_dask.prediction.settings import EvaluateSettings
 from blr_dask.report.document import page

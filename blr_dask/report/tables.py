@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.report.layout import Table
+from blr_dask.report.layout import TextTable
 from blr_dask.report.text import Figures, level, number, percent, plain
 from blr_dask.report.verdict import furthest
 
@@ -42,52 +42,52 @@ def score(key: str, value: float | None) -> str:
     return percent(value) if key == "coverage" else number(value)
 
 
-def headline(target: str, figures: Figures, interval: float) -> Table:
+def headline(target: str, figures: Figures, interval: float) -> TextTable:
     """The name, the value and the meaning of each of a target's evaluation figures."""
     rows = [
         [name, score(key, figures[key]), meaning.format(target=target, level=level(interval))]
         for key, (name, meaning) in _SCORES.items()
         if key in figures
     ]
-    return Table(["figure", "value", "meaning"], rows, prose_columns=[2])
+    return TextTable(["figure", "value", "meaning"], rows, prose_columns=[2])
 
 
 def _cut_note(total: int, most: int | None, which: str) -> str:
     return f"Only {most} of {total:,} are listed: {which}." if most and total > most else ""
 
 
-def first_rows(head: Sequence[str], rows: Iterable[Sequence[Any]], most: int | None = MOST_ROWS) -> Table:
+def first_rows(head: Sequence[str], rows: Iterable[Sequence[Any]], most: int | None = MOST_ROWS) -> TextTable:
     """A table of the first rows of any plain values."""
     body = list(rows)
     cells = [[plain(each) for each in row] for row in body[:most]]
-    return Table(head, cells, note=_cut_note(len(body), most, "the first"))
+    return TextTable(head, cells, note=_cut_note(len(body), most, "the first"))
 
 
-def scores(first: str, named: Iterable[tuple[str, Figures]], title: str = "", note: str = "") -> Table:
+def scores(first: str, named: Iterable[tuple[str, Figures]], title: str = "", note: str = "") -> TextTable:
     """A row of evaluation figures for each name. `first` heads the column of names."""
     rows = [[name, plain(each["rows"]), *(score(key, each[key]) for key in _COLUMNS)] for name, each in named]
-    return Table([first, "rows", *(_SCORES[key][0] for key in _COLUMNS)], rows, title, note)
+    return TextTable([first, "rows", *(_SCORES[key][0] for key in _COLUMNS)], rows, title, note)
 
 
-def targets(named: Mapping[str, Figures], first: str = "target") -> Table:
+def targets(named: Mapping[str, Figures], first: str = "target") -> TextTable:
     """Each target's evaluation figures."""
     return scores(first, list(named.items())[:MOST_ROWS], note=_cut_note(len(named), MOST_ROWS, "the first"))
 
 
-def segments(column: str, named: Mapping[str, Figures], interval: float, most: int = MOST_ROWS) -> Table:
+def segments(column: str, named: Mapping[str, Figures], interval: float, most: int = MOST_ROWS) -> TextTable:
     """The evaluation figures of a column's segments."""
     chosen = [(label, named[label]) for label in furthest(named, interval, most)]
     note = _cut_note(len(named), most, "those whose coverage misses its level most clearly")
     return scores(column, chosen, f"Figures by {column}", note)
 
 
-def folds(backtest: Figures, target: str) -> Table:
+def folds(backtest: Figures, target: str) -> TextTable:
     """A backtest's figures: of its latest folds, and of all of them together."""
     shown = backtest["folds"][-MOST_ROWS:]
     named = [(f"{fold['start']} to {fold['end']}", fold["targets"][target]) for fold in shown]
     table = scores("span", [*named, ("all", backtest["targets"][target])])
     fitted = [*(plain(fold["rows_fitted"]) for fold in shown), plain(None)]
-    return Table(
+    return TextTable(
         [table.head[0], "fitted on", *table.head[1:]],
         [[name, count, *cells] for (name, *cells), count in zip(table.rows, fitted, strict=True)],
         "Figures by fold",
@@ -95,14 +95,14 @@ def folds(backtest: Figures, target: str) -> Table:
     )
 
 
-def differences(figures: Figures) -> Table:
+def differences(figures: Figures) -> TextTable:
     """Two models' evaluation figures for one target, with their differences."""
     rows = [
         [name, *(score(key, figures[key][each]) for each in ("a", "b", "difference", "standard_error"))]
         for key, (name, _) in _SCORES.items()
         if isinstance(figures.get(key), Mapping)
     ]
-    return Table(["", "A", "B", "B − A", "standard error"], rows)
+    return TextTable(["", "A", "B", "B − A", "standard error"], rows)
 
 
 def run_figure(run: Figures, kind: str, target: str, key: str) -> float | None:
@@ -116,7 +116,7 @@ def _run_columns() -> Iterator[tuple[str, str, str]]:
             yield prefix + _SCORES[key][0], kind, key
 
 
-def runs(history: Sequence[Figures], target: str) -> Table:
+def runs(history: Sequence[Figures], target: str) -> TextTable:
     """A row for each run, with the figures of one target."""
     rows = [
         [
@@ -128,10 +128,12 @@ def runs(history: Sequence[Figures], target: str) -> Table:
         ]
         for run in history
     ]
-    return Table(["time (UTC)", "verdict", "in use", "rows", *(name for name, _, _ in _run_columns())], rows)
+    return TextTable(
+        ["time (UTC)", "verdict", "in use", "rows", *(name for name, _, _ in _run_columns())], rows
+    )
 
 
-def changes(published: Sequence[Figures], target: str) -> Table:
+def changes(published: Sequence[Figures], target: str) -> TextTable:
     """Each figure of the last of these runs, beside the latest earlier one."""
     rows = []
     for name, kind, key in _run_columns():
@@ -144,12 +146,12 @@ def changes(published: Sequence[Figures], target: str) -> Table:
         else:
             change = f"{now / before - 1:+.1%}" if before else number(now)
         rows.append([name, score(key, before), score(key, now), change])
-    return Table([f"{target}: since the version before", "before", "now", "change"], rows)
+    return TextTable([f"{target}: since the version before", "before", "now", "change"], rows)
 
 
 def terms(
     ranked: Sequence[Figures], idle: Collection[str] = (), most: int | None = MOST_ROWS, first: str = "term"
-) -> Table:
+) -> TextTable:
     """The first of `term_figures`. Those that are `idle` are said to have no effect."""
     listed = ranked[:most]
     rows = [
@@ -163,7 +165,7 @@ def terms(
     ]
     note = _cut_note(len(ranked), most, "the most important")
     head = [first, "importance", "effective dof", "features"]
-    return Table(head, rows, "Terms, by importance", note, bars([each["importance"] for each in listed]))
+    return TextTable(head, rows, "Terms, by importance", note, bars([each["importance"] for each in listed]))
 
 
 def bars(sizes: Sequence[float | None]) -> list[float]:
@@ -174,7 +176,7 @@ def bars(sizes: Sequence[float | None]) -> list[float]:
 
 def weights(
     names: Sequence[str], fit: Figures, most: int | None = MOST_ROWS, first: str = "feature"
-) -> Table:
+) -> TextTable:
     """The weights or, where they are many, those that are most clearly not zero."""
     mean, std = (np.array(fit[key], float) for key in ("mean", "std"))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -182,16 +184,16 @@ def weights(
     rows = [[names[place], number(mean[place], 6), number(std[place])] for place in chosen]
     note = _cut_note(len(names), most, "those that are the most standard deviations from zero")
     head = [first, "mean", "std (approximate)" if fit["variance_is_approximate"] else "std"]
-    return Table(head, rows, "Weights", note)
+    return TextTable(head, rows, "Weights", note)
 
 
-def fit(summary: Figures, names: Sequence[str]) -> Table:
+def fit(summary: Figures, names: Sequence[str]) -> TextTable:
     """These targets' figures on the training rows."""
     keys = [key for key in _FIT if key in summary["targets"][names[0]]]
     if summary["noise"]["kind"] == "learned":  # it has no one variance
         keys.remove("noise_variance")
     rows = [[name, *(number(summary["targets"][name][key], 6) for key in keys)] for name in names]
-    return Table(["target", *(_FIT[key] for key in keys)], rows, "The fit, on the training rows")
+    return TextTable(["target", *(_FIT[key] for key in keys)], rows, "The fit, on the training rows")
 
 
 def _with_settings(choice: Figures) -> str:

@@ -18,7 +18,7 @@ _MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CoverageVerdict:
     """A finding in words. `shortfall` is how far below its level the coverage clearly falls, at the worst."""
 
     sentence: str
@@ -92,31 +92,35 @@ def _segment_findings(figures: Figures, levels: Figures, interval: float) -> tup
     return f", and only {words}", others and f". They also fail where {others}", interval - worst["coverage"]
 
 
-def _of_target(subject: str, figures: Figures, levels: Figures, interval: float, rows: str) -> Verdict:
+def _of_target(
+    subject: str, figures: Figures, levels: Figures, interval: float, rows: str
+) -> CoverageVerdict:
     if not figures["rows"] or figures["nlpd"] is None:
-        return Verdict(f"{subject} cannot be judged, since they are undefined on these rows.")
+        return CoverageVerdict(f"{subject} cannot be judged, since they are undefined on these rows.")
     worst, others, shortfall = _segment_findings(figures, levels, interval)
     found = f"they cover {percent(figures['coverage'])} of the {rows}{worst}{others}"
     if _is_narrow(figures, interval):
         shortfall = max(shortfall, interval - figures["coverage"])
-        return Verdict(f"{subject} are too narrow: {found}.", False, shortfall)
+        return CoverageVerdict(f"{subject} are too narrow: {found}.", False, shortfall)
     if shortfall:
-        return Verdict(f"{subject} do not hold everywhere: {found}.", False, shortfall)
+        return CoverageVerdict(f"{subject} do not hold everywhere: {found}.", False, shortfall)
     if _is_wide(figures, interval):
-        return Verdict(f"{subject} are wider than they need be: {found}.")
+        return CoverageVerdict(f"{subject} are wider than they need be: {found}.")
     if figures["rows"] < _FEWEST_ROWS:
-        return Verdict(f"{subject} cannot be judged on {counted(figures['rows'], 'row')}: {found}.")
+        return CoverageVerdict(f"{subject} cannot be judged on {counted(figures['rows'], 'row')}: {found}.")
     if _is_far(figures, interval):
-        return Verdict(
+        return CoverageVerdict(
             f"{subject} hold, as far as {counted(figures['rows'], 'row')} can tell: {found}.", True
         )
-    return Verdict(f"{subject} hold: {found}.", True)
+    return CoverageVerdict(f"{subject} hold: {found}.", True)
 
 
-def verdict(evaluation: Figures | None) -> Verdict:
+def verdict(evaluation: Figures | None) -> CoverageVerdict:
     """On an evaluation's intervals. With several targets, it is on the one whose intervals do worst."""
     if evaluation is None:
-        return Verdict("The intervals were not checked: give this report a source, or fit with a holdout.")
+        return CoverageVerdict(
+            "The intervals were not checked: give this report a source, or fit with a holdout."
+        )
     interval = evaluation["interval"]
     targets = evaluation["targets"]
     rows = "training rows" if evaluation["on"] == "training rows" else "rows"

@@ -15,8 +15,8 @@ from blr_dask.errors import BlrError
 from blr_dask.features.decomposition import Effect, EffectWeights, by_basis, by_term, by_view, decomposed
 from blr_dask.features.map import distinct
 from blr_dask.fitted import Fitted
-from blr_dask.model.drift_effects import drift_effects
-from blr_dask.model.grids import EffectAxis, even_axes, grid_block, grids, plot_axes
+from blr_dask.inspection.drift_effects import drift_effects
+from blr_dask.inspection.grids import EffectAxis, even_axes, grid_block, grids, plot_axes
 from blr_dask.noise.learned import LogVariance
 from blr_dask.prediction.term_effects import Moments, row_moments
 from blr_dask.solvers.covariance import Covariance

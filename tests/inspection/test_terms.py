@@ -7,9 +7,9 @@ import pytest
 import blr_dask
 from blr_dask import Categorical, Fourier, Linear, Product, Spline
 from blr_dask.arrays.block import Block, Levels
-from blr_dask.model.effects import grouped_effects
+from blr_dask.inspection.effects import grouped_effects
+from blr_dask.inspection.terms import terms
 from blr_dask.model.model import fitted_of
-from blr_dask.model.terms import terms
 from blr_dask.prediction.term_effects import TermEffects
 from tests.oracles import close, indicators, splines
 

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError
-from blr_dask.features.readings import by_view
+from blr_dask.features.decomposition import by_view
 from blr_dask.fitted import Fitted
-from blr_dask.model.grids import even_axes, grid_block
+from blr_dask.inspection.grids import even_axes, grid_block
 
 _MOST_CURVES = 2000  # the quantiles over the groups are those of an even sample of this many
 

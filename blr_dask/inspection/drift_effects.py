@@ -10,7 +10,7 @@ from blr_dask.arrays.block import Floats, Integers
 from blr_dask.features.drift import DriftLevel
 from blr_dask.features.map import distinct
 from blr_dask.fitted import Fitted
-from blr_dask.model.grids import EffectAxis
+from blr_dask.inspection.grids import EffectAxis
 from blr_dask.solvers.drift.posterior import RowSums
 from blr_dask.solvers.posterior import Posterior
 
