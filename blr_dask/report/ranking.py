@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from blr_dask.features.readings import by_term, by_view
+from blr_dask.features.decomposition import by_term, by_view
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.effects import grouped_effects
 from blr_dask.noise.learned import LogVariance

@@ -3,7 +3,7 @@
 from typing import Any
 
 from blr_dask.errors import BlrError
-from blr_dask.features.readings import by_term, by_view
+from blr_dask.features.decomposition import by_term, by_view
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.terms import term_figures
 from blr_dask.locations import redact
