@@ -10,6 +10,8 @@ def upgrade_fit(fit: Tree) -> None:
     """The tree that `model/stored.py` reads. Under `rejoin` it holds a second fit, of the same shape."""
     fit["smearing_sketches"] = fit["sketches"]
     _name_structures(fit)
+    for posterior in fit["posteriors"]:
+        posterior["undetermined"] = None
     _note_lost_rows(fit["placement"], fit["inventory"])
     if fit["judged"]:
         upgrade_fit(fit["judged"])

@@ -29,7 +29,7 @@ def group_posterior(fitted: Fitted) -> xr.Dataset:
 
     variables = {"weight_mean": laid_out(found.weights)}
     for name in GROUP_FIGURES:
-        variables[name] = laid_out(getattr(found, name))
+        variables[name] = laid_out(found.figure(name))
     labels: dict[str, Any] = {
         "target": np.array(targets, object),
         "feature": np.array(fitted.features.names, object),
@@ -66,7 +66,7 @@ def group_summary(fitted: Fitted) -> dict[str, Any]:
     found = models.posteriors
     figures = {"mean": _median(found.weights), "std": _median(found.weight_std)}
     figures |= {
-        name: _median(getattr(found, name)) for name in ("noise_variance", "effective_dof", "r_squared")
+        name: _median(found.figure(name)) for name in ("noise_variance", "effective_dof", "r_squared")
     }
     noise = {"kind": fitted.spec.noise.written()["kind"], **fitted.noise_state.get("figures", {})}
     if fitted.spec.noise.is_correlated:

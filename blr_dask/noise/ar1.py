@@ -6,19 +6,18 @@ from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from scipy.optimize import minimize_scalar
 
 from blr_dask.arrays.axis import Axis
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError, listing
 from blr_dask.features.base import State
 from blr_dask.features.map import FeatureMap
 from blr_dask.noise.ar1_whitening import LONGEST_GAP, LagStatistics, PraisWinsten, statistic_at
 from blr_dask.noise.base import MeanModel, Measured, Noise, NoiseEstimate, Settled, Shape, Whitener
+from blr_dask.solvers.doubts import Doubt
+from blr_dask.solvers.rho_search import WANDERING, best_rhos
 from blr_dask.spec import Positive
 from blr_dask.statistics.statistic import Statistic
-
-WANDERING = 0.9999
-_REACH = 6.0  # the search covers |atanh rho| up to this, which is |rho| ≤ 0.99999
 
 
 def axis_of(state: State) -> Axis | None:
@@ -49,21 +48,22 @@ class _RhoEstimate(NoiseEstimate):
                 "Check that `noise.series` names a column whose values repeat, or give `noise.rho`."
             )
 
-        def cost(stretched: float) -> float:
-            return -measured.log_evidence(
-                statistic_at(np.tanh(stretched), measured.statistics), self._noise.variance
-            )
+        def log_evidence(rhos: Floats, _: Integers) -> Floats:
+            statistics = (statistic_at(rho, measured.statistics) for rho in rhos)
+            return np.array([measured.log_evidence(each, self._noise.variance) for each in statistics])
 
-        grid = np.array([-_REACH, -2, -0.7, 0, 0.7, 1.5, 3, _REACH])
-        best = len(grid) - 2 - int(np.argmin([cost(each) for each in grid[-2:0:-1]]))  # ties go to rho > 0
-        found = minimize_scalar(cost, bounds=grid[[best - 1, best + 1]], options={"xatol": 1e-8})
-        # Rounding, far below its standard error, keeps the last bits of the search from following the chunking.
-        rho = round(float(np.tanh(found.x)), 5)
-        state = self._noise.state(rho, self._shape)
-        if abs(rho) > WANDERING:
-            state["warnings"].append(
-                f"rho was estimated as {rho}: the residuals wander. Add a trend, or fit differences."
+        (rho,) = best_rhos(log_evidence, np.arange(1)).tolist()
+        if np.isnan(rho):
+            raise BlrError(
+                "rho cannot be estimated, because the features leave too little of the target unexplained: the "
+                "evidence is the same at any rho. Give `noise.rho`, or use more rows or fewer features."
             )
+        has_sign = any(int(key.split()[0]) % 2 for key in measured.statistics)
+        state = self._noise.state(rho if has_sign else abs(rho), self._shape)
+        if not has_sign:
+            state["warnings"].append(Doubt.UNSIGNED_RHO.warning())
+        if abs(rho) > WANDERING:
+            state["warnings"].append(Doubt.WANDERING.warning(f" ({rho})"))
         return Settled(state)
 
 

@@ -6,20 +6,16 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack, solve_triangular
 
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.covariance import Covariance, Rows, squares
+from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.estimable import NullSpace
-from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.matrices import column_squares, log_det_of_root, regularised, times, triangular_inverse
+from blr_dask.solvers.problem import Figure, Problem
 from blr_dask.solvers.structure import FeatureStructure
-from blr_dask.statistics.statistic import Statistic, stack_qr
-
-EXACT_FIT = (
-    "The features fit the target exactly, so the likelihood and the evidence are undefined "
-    "and the intervals have no width. Give `noise.variance` if it is known."
-)
+from blr_dask.statistics.statistic import Statistic
 
 
 @dataclass(frozen=True)
@@ -36,6 +32,7 @@ class Posterior:
 
     S is `noise_variance` times `form`, which only the solvers and the store look into: ask the methods.
     `figures` go to the summary. `amplification` is how far the solver saw rounding in ΦᵀΦ magnified.
+    The `undetermined` weights are held at zero, since the rows cannot show how large they may be.
     """
 
     mean: Floats
@@ -49,6 +46,7 @@ class Posterior:
     null_space: NullSpace | None = None
     weight_form: Covariance | None = None  # of `weights`, where unshifting `form` does not give it
     drift: DriftPosterior | None = None  # of any levels that drift, which `mean` and `form` leave out
+    undetermined: Integers | None = None
 
     def without_covariance(self) -> "Posterior":
         """Only what gives the mean of a row, which is small enough to send with every pass."""
@@ -80,6 +78,8 @@ class Posterior:
         unit = (
             squares(self.weight_form.factor) if self.weight_form else self.form.variances(structure.unshift)
         )
+        if self.undetermined is not None:
+            unit[self.undetermined] = np.nan
         return np.sqrt(self.noise_variance * unit)
 
     def weight_covariance(self, structure: FeatureStructure, rows: Integers, columns: Integers) -> Floats:
@@ -100,59 +100,49 @@ class Shrunk:
 
     mean: Floats
     factor: Floats
-    dof: float
-    log_evidence: float | None
+    dof: Figure
+    log_evidence: Figure | None
 
 
-def triangular_inverse(upper: Floats) -> Floats:
-    """The inverse of an upper triangle, which may be empty."""
-    return lapack.dtrtri(upper)[0] if len(upper) else upper
+def under_normal_prior(problem: Problem, mean: Floats, factor: Any, variance: Figure) -> Shrunk:
+    """For w = mean + factor·u with u ~ N(0, σ²I). Σw is never inverted, so it may be singular.
 
-
-def regularised(design: Floats, response: Floats) -> tuple[Floats, Floats, float]:
-    """Minimise ‖response − design·u‖² + ‖u‖² by QR: the R of designᵀdesign + I, u, and the minimum."""
-    size = design.shape[1]
-    prior = np.eye(size + 1, order="F")
-    prior[size, size] = 0.0
-    rows = np.empty((len(design), size + 1), order="F")
-    rows[:, :size], rows[:, size] = design, response
-    root = stack_qr(prior, rows)
-    upper = np.asfortranarray(root[:size, :size])
-    draws = solve_triangular(upper, root[:size, size])
-    # The root's last entry is the minimum too, but has an error of the first order in a huge response's rounding.
-    residual = response - design @ draws
-    return upper, draws, float(residual @ residual + draws @ draws)
-
-
-def log_marginal(problem: Problem, variance: float, misfit: float, log_det: float) -> float:
-    """The log evidence, given the whitened misfit and the log determinant that the shrunk weights add."""
-    intercept = np.log(problem.lead[:, 0] ** 2).sum()
-    noise = problem.free_rows * np.log(2 * np.pi * variance) + problem.log_det
-    return float(-0.5 * (noise + misfit + log_det + intercept))
-
-
-def under_normal_prior(problem: Problem, mean: Floats, factor: Any, variance: float) -> Shrunk:
-    """For w = mean + factor·u with u ~ N(0, σ²I). Σw is never inverted, so it may be singular."""
+    The mean is the BLUP of a mixed model whose only fixed effect is the intercept. The problem may be a batch.
+    """
     solved = regularised(problem.design @ factor, problem.response - problem.design @ mean)
     return shrunk_from_root(problem, mean, factor, variance, solved)
 
 
 def shrunk_from_root(
-    problem: Problem, mean: Floats, factor: Any, variance: float, solved: tuple[Floats, Floats, float]
+    problem: Problem, mean: Floats, factor: Any, variance: Figure, solved: tuple[Floats, Floats, Figure]
 ) -> Shrunk:
     """As `under_normal_prior`, given what `regularised` returns."""
     upper, draws, misfit = solved
     inverse = triangular_inverse(upper)
-    log_det = 2 * np.log(np.abs(np.diag(upper))).sum()
-    evidence = log_marginal(problem, variance, (misfit + problem.rest) / variance, log_det)
-    return Shrunk(
-        mean + factor @ draws, factor @ inverse, len(upper) - float(squares(inverse).sum()), evidence
-    )
+    evidence = problem.log_evidence(variance, misfit + problem.rest, log_det_of_root(upper))
+    dof = upper.shape[-1] - column_squares(inverse).sum(axis=-1)
+    return Shrunk(mean + times(factor, draws), factor @ inverse, dof, evidence)
+
+
+def with_intercept(problem: Problem, shrunk: Shrunk) -> tuple[Floats, Floats]:
+    """The mean and the factor of all the shifted weights.
+
+    Given the others, the intercept is normal about the value that suits them best.
+    """
+    mean = problem.with_intercept(shrunk.mean)
+    if not problem.first:
+        return mean, shrunk.factor
+    mean[..., 0] += problem.target_shift
+    factor = np.pad(shrunk.factor, [(0, 0)] * (mean.ndim - 1) + [(1, 0), (1, 0)])
+    factor[..., 0, 0] = 1.0
+    factor[..., :1, 1:] = -problem.lead[..., 1:-1] @ shrunk.factor
+    factor[..., 0, :] /= problem.lead[..., 0, :1]
+    return mean, factor
 
 
 def fit_figures(problem: Problem, rss: float, dof: float, log_evidence: float | None) -> dict[str, Any]:
     """The summary's figures that every prior has."""
-    exact = is_exact(problem, rss)
+    exact = problem.is_exact(rss)
     rss = 0.0 if exact else rss
     variance = problem.variance or rss / problem.rows
     likelihood = None
@@ -167,11 +157,6 @@ def fit_figures(problem: Problem, rss: float, dof: float, log_evidence: float | 
     }
 
 
-def is_exact(problem: Problem, rss: float) -> bool:
-    """Whether the noise variance has to be estimated from a residual that is only rounding."""
-    return problem.variance is None and rss <= 4 * problem.resolution
-
-
 def completed(
     problem: Problem,
     structure: FeatureStructure,
@@ -181,23 +166,20 @@ def completed(
     figures: Mapping[str, Any] | None = None,
     warnings: tuple[str, ...] = (),
 ) -> Posterior:
-    """Put the intercept back: given the other weights it is normal, about the value that suits them best."""
-    mean = problem.with_intercept(shrunk.mean)
-    factor = shrunk.factor
-    if structure.intercept:
-        mean[0] += problem.target_shift
-        lead = problem.lead[0]
-        factor = np.pad(factor, ((1, 0), (1, 0)))
-        factor[0] = np.append(1.0, -lead[1:-1] @ shrunk.factor) / lead[0]
+    """One problem's whole posterior. A `variance` of NaN says that the weights have used up the rows."""
+    mean, factor = with_intercept(problem, shrunk)
     rss = problem.rss(shrunk.mean)
-    common = fit_figures(problem, rss, shrunk.dof + structure.intercept, shrunk.log_evidence)
-    if is_exact(problem, rss):
-        warnings += (EXACT_FIT,)
+    common = fit_figures(problem, rss, float(shrunk.dof) + problem.first, shrunk.log_evidence)
+    if np.isnan(variance) or not (problem.variance or problem.free_rows):
+        variance = np.nan
+        warnings += (Doubt.NO_SPARE_ROWS.warning(f" ({problem.rows:,})"),)
+    elif problem.is_exact(rss):
+        warnings += (Doubt.EXACT_FIT.warning(),)
     return Posterior(
         mean=mean,
         form=Covariance(factor),
         weights=structure.unshift @ mean,
-        noise_variance=variance,
+        noise_variance=float(variance),
         figures={**common, **(figures or {})},
         level_prior=level_prior,
         warnings=warnings,

@@ -14,7 +14,7 @@ from sklearn.linear_model import lasso_path
 
 from blr_dask.arrays.block import Floats
 from blr_dask.arrays.compiled import compiled
-from blr_dask.solvers.posterior import regularised
+from blr_dask.solvers.matrices import regularised
 
 _MOST_ROUNDS = 300
 _MOST_RIDGES = 30

@@ -1,99 +1,173 @@
-"""The evidence of a dense problem as a function of its components' variances, from the pseudo-rows alone."""
+"""The cost that the evidence search lowers, as a function of the variance components of a batch of models.
 
+A component's ratio is its prior variance over σ², times its features' sum of squares. So the ratio compares
+the prior's variance with that of an estimate from the rows, whatever the units.
+"""
+
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import cho_solve, lapack
+from numpy.typing import NDArray
+from scipy.linalg import blas
 
-from blr_dask.arrays.block import Floats, Integers
-from blr_dask.solvers.posterior import Shrunk, regularised, shrunk_from_root, under_normal_prior
+from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, component_slopes
 
-_UNSHRUNK_IN_QR = 1e24
-_CHOLESKY_TO_SEARCH = 1e11  # past this ratio, forming I + DAᵀAD would round the prior away
-_CHOLESKY_TO_ANSWER = 1e6  # up to this diagonal entry, it keeps ten digits of the prior
+SMALLEST_RATIO = 1e-10
+LARGEST_IN_GRAM = 1e14  # past this ratio, components that cancel would fit the data with their rounding
+_LARGEST_IN_QR = 1e40
+
+
+class Points(NamedTuple):
+    """The penalised RSS and log|H| of each model at its `ratios`; NaN where rounding hides them.
+
+    `factors` are whatever the surface keeps of each solve.
+    """
+
+    ratios: Floats
+    misfit: Floats
+    log_det: Floats
+    factors: NDArray[Any]
+
+    def take(self, chosen: Integers | Flags) -> "Points":
+        """Those of some of the models."""
+        return Points(*(each[chosen] for each in self))
+
+    def put(self, chosen: Integers, others: "Points") -> None:
+        """Replace those of some of the models."""
+        for own, other in zip(self, others, strict=True):
+            own[chosen] = other
+
+
+class Slopes(NamedTuple):
+    """What the cost's derivatives are made of: sums over components, and over pairs of them.
+
+    P is I − H⁻¹, and u is the posterior mean of the weights over their prior deviations.
+    """
+
+    dof: Floats  # of P's diagonal
+    explained: Floats  # of u²
+    squares: Floats  # of P's squared entries
+    products: Floats  # of uᵢPᵢⱼuⱼ
+
+
+class Surface(ABC):
+    """The costs of a problem or a batch, whose components have these `sizes` and the sums of squares `units`.
+
+    Methods take the numbers of the `chosen` models, and arrays with an entry for each of those.
+    """
+
+    def __init__(self, problem: Problem, sizes: Integers, units: Floats) -> None:
+        self.problem = problem
+        self.sizes = sizes
+        self.units = units
+        self.rows = np.atleast_1d(np.maximum(problem.free_rows, 1))
+        self.largest = _LARGEST_IN_QR if problem.uses_qr else LARGEST_IN_GRAM
+
+    @abstractmethod
+    def at(self, chosen: Integers, ratios: Floats) -> Points:
+        """The points at these ratios, once they are `bounded`."""
+
+    @abstractmethod
+    def slopes(self, chosen: Integers, points: Points) -> Slopes:
+        """The slopes at those points."""
+
+    @abstractmethod
+    def rounding(self, chosen: Integers, points: Points) -> Floats:
+        """How far each cost may be off."""
+
+    @abstractmethod
+    def first_guess(self) -> Floats:
+        """The ratios from which every model's search starts."""
+
+    def second_guess(self, found: Points) -> tuple[Integers, Floats]:
+        """The models that show a sign of being at a local optimum only, and the ratios to start again from."""
+        return np.empty(0, int), found.ratios[:0]
+
+    def bounded(self, ratios: Floats) -> Floats:
+        """The nearest ratios that are allowed."""
+        return np.clip(ratios, SMALLEST_RATIO, self.largest)
+
+    def at_or_below(self, chosen: Integers, ratios: Floats) -> Points:
+        """The points at these ratios or, where rounding hides those, at smaller ones."""
+        points = self.at(chosen, ratios)
+        while len(
+            hidden := np.flatnonzero(np.isnan(points.misfit) & (points.ratios > SMALLEST_RATIO).any(axis=1))
+        ):
+            points.put(hidden, self.at(chosen[hidden], points.ratios[hidden] / 100))
+        return points
+
+    def noise_variance(self, chosen: Integers, points: Points) -> Floats:
+        """σ², given or at its best."""
+        known = self.problem.variance
+        return np.full(len(chosen), known) if known else points.misfit / self.rows[chosen]
+
+    def rise(self, chosen: Integers, old: Points, new: Points) -> Floats:
+        """The change in cost."""
+        if known := self.problem.variance:
+            return new.log_det - old.log_det + (new.misfit - old.misfit) / known
+        return new.log_det - old.log_det + self.rows[chosen] * np.log(new.misfit / old.misfit)
 
 
 @dataclass(frozen=True)
-class DensePoint(Point):
-    """With the R of H = RᵀR, and the mean of the standardised weights."""
+class Point:
+    """One model's penalised RSS and log|H| at some `ratios`."""
 
-    upper: Floats
-    draws: Floats
+    ratios: Floats
+    misfit: float
+    log_det: float
 
 
-class DenseSurface(Surface[DensePoint]):
-    """`design` has the components' columns side by side, and is overwritten."""
+P = TypeVar("P", bound=Point)
 
-    def __init__(self, problem: Problem, design: Floats, sizes: Integers) -> None:
-        self.sizes = sizes
-        self.rows = max(problem.free_rows, 1)
-        self.variance = problem.variance
-        self.largest = 1e40 if problem.uses_qr else LARGEST_IN_GRAM
-        self._problem = problem
-        self._starts = np.cumsum(sizes) - sizes
-        self.units = np.add.reduceat(np.einsum("ij,ij->j", design, design), self._starts)
-        design /= np.repeat(np.sqrt(self.units), sizes)
-        self._design, self._gram = design, (design.T @ design).T  # LAPACK's order, without a copy
-        self._moment = problem.response @ design
-        self._rest = max(problem.rest, problem.resolution)
 
-    def first_guess(self) -> Floats:
-        """The components share the variance of the target equally."""
-        problem = self._problem
-        spare = self.rows - min(self._design.shape)
-        noise = self.variance or (self._rest / spare if spare > 0 else problem.total / self.rows)
-        ratio = problem.total / max(noise, problem.resolution / self.rows) / len(self.sizes)
-        return np.full(len(self.sizes), max(ratio, 1.0))
+class SingleSurface(Surface, Generic[P]):
+    """A batch of one model, whose subclasses need no batch axis. `factors` holds its one `Point`, uncopied."""
 
-    def second_guess(self, found: DensePoint) -> Floats | None:
-        """From the least-squares weights, if they fit better than `found` by more than chance allows.
+    @abstractmethod
+    def point(self, ratios: Floats) -> P | None:
+        """The point, or None if rounding hides it."""
 
-        Components that matter only together, such as a start and an end, can all vanish in a local optimum.
-        """
-        count = len(self._design)
-        if (spare := self.rows - count) <= 0 and not self.variance:
-            return None
-        noise = self.variance or self._rest / spare
-        if (found.misfit - self._rest) / noise < count + 3 * np.sqrt(2 * count) + 5:
-            return None
-        unshrunk = _UNSHRUNK_IN_QR if self._problem.uses_qr else _CHOLESKY_TO_SEARCH
-        draws = self.at(np.full(len(self.sizes), unshrunk)).draws
-        squares = np.add.reduceat(draws**2, self._starts) / self.sizes * unshrunk
-        return np.maximum(squares / noise, 1.0)
+    @abstractmethod
+    def slopes_at(self, point: P) -> Slopes:
+        """The slopes there, as if σ² were 1."""
 
-    def at(self, ratios: Floats) -> DensePoint:
-        deviations = np.repeat(np.sqrt(ratios), self.sizes)
-        response = self._problem.response
-        if ratios.max() > _CHOLESKY_TO_SEARCH:
-            upper, draws, misfit = regularised(self._design * deviations, response)
-        else:
-            matrix = self._gram * deviations
-            matrix *= deviations[:, None]
-            matrix[np.diag_indices_from(matrix)] += 1.0
-            upper = lapack.dpotrf(matrix, overwrite_a=True)[0]
-            draws = cho_solve((upper, False), deviations * self._moment, check_finite=False)
-            residual = response - self._design @ (deviations * draws)
-            misfit = float(residual @ residual + draws @ draws)
-        log_det = 2 * np.log(np.abs(np.diag(upper))).sum()
-        return DensePoint(ratios, misfit + self._rest, log_det, upper, draws)
+    def at(self, chosen: Integers, ratios: Floats) -> Points:
+        ratios = self.bounded(ratios)
+        point = self.point(ratios[0].copy())
+        misfit, log_det = (point.misfit, point.log_det) if point else (np.nan, np.nan)
+        return Points(ratios, np.array([misfit]), np.array([log_det]), np.array([point], object))
 
-    def slopes(self, point: DensePoint) -> Slopes:
-        deviations = np.repeat(np.sqrt(point.ratios), self.sizes)
-        return component_slopes(
-            lapack.dpotri(point.upper)[0], self._gram, deviations, point.draws, self.sizes
+    def slopes(self, chosen: Integers, points: Points) -> Slopes:
+        dof, explained, squares, products = self.slopes_at(points.factors[0])
+        (variance,) = self.noise_variance(chosen, points)
+        return Slopes(dof[None], explained[None] / variance, squares[None], products[None] / variance)
+
+
+def component_slopes(
+    upper: Floats, gram: Floats, deviations: Floats, draws: Floats, sizes: Integers
+) -> Slopes:
+    """From AᵀA, D's diagonal, and the upper triangle of H⁻¹ in Fortran order, which is overwritten."""
+    starts = np.cumsum(sizes) - sizes
+    leverage = 1.0 - np.diag(upper)
+    np.fill_diagonal(upper, 0.0)
+    if (is_faint := leverage < 1e-5).any():  # there 1 − H⁻¹ cancels, but H⁻¹·DAᵀAD does not
+        own = (1.0 - leverage) * np.diag(gram) * deviations
+        others = blas.dsymv(1.0, upper * gram, deviations)
+        leverage = np.where(is_faint, (own + others) * deviations, leverage)
+    squares, products = np.zeros((2, len(sizes), len(sizes)))
+    for component, (start, stop) in enumerate(zip(starts, starts + sizes, strict=True)):
+        band = upper[:stop, start:stop]
+        before = starts[: component + 1]
+        squares[: component + 1, component] = np.add.reduceat(np.einsum("ij,ij->i", band, band), before)
+        products[: component + 1, component] = -np.add.reduceat(
+            draws[:stop] * (band @ draws[start:stop]), before
         )
-
-    def rounding(self, point: DensePoint) -> float:
-        return 1e-10 + 1e-14 * self.rows * np.sqrt(max(self._problem.total / point.misfit, 1.0))
-
-    def shrunk(self, point: DensePoint, factor: sparse.csr_array) -> Shrunk:
-        """The posterior at a point, where the prior is N(0, σ²·factor·factorᵀ)."""
-        mean = np.zeros(factor.shape[0])
-        variance = self.noise_variance(point)
-        if (np.repeat(point.ratios, self.sizes) * np.diag(self._gram)).max() > _CHOLESKY_TO_ANSWER:
-            return under_normal_prior(self._problem, mean, factor, variance)
-        solved = (point.upper, point.draws, point.misfit - self._rest)
-        return shrunk_from_root(self._problem, mean, factor, variance, solved)
+    return Slopes(
+        dof=np.add.reduceat(leverage, starts),
+        explained=np.add.reduceat(draws**2, starts),
+        squares=squares + squares.T + np.diag(np.add.reduceat(leverage**2, starts)),
+        products=products + products.T + np.diag(np.add.reduceat(leverage * draws**2, starts)),
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from blr_dask.arrays.block import Floats, Integers
+from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.arrays.numbering import Numbering, with_room
 from blr_dask.statistics import packed
 
@@ -53,6 +53,10 @@ class GroupStatistic:
 
     def __sizeof__(self) -> int:
         return self.sums.nbytes + self.lags.nbytes
+
+    def has_odd_gaps(self) -> Flags:
+        """Whether some of each group's rows are an odd number of steps apart."""
+        return np.bincount(self.owners, self.gaps % 2, len(self.keys)) > 0
 
     def part(self, start: int, stop: int) -> "GroupStatistic":
         """A run of the groups, with their entries in order."""

@@ -52,7 +52,7 @@ class GroupAccumulation(Accumulation):
                     for piece in whitener.whitened(self._tile(tiler, rows), rows):
                         if (piece.key, shard) not in sums:
                             sums[piece.key, shard] = self.structure.accumulator(piece.tile)
-                        with_groups = vars(piece) | {"groups": groups[start : start + step]}
+                        with_groups: dict[str, Any] = {**vars(piece), "groups": groups[start : start + step]}
                         sums[piece.key, shard].add(GroupRows(**with_groups))
         return PartitionStatistics({key: each.statistic() for key, each in sums.items()})
 

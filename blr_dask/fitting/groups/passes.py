@@ -30,10 +30,11 @@ from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.solver import RoundingAmplification, Solution
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise
-from blr_dask.noise.ar1 import LONGEST_GAP, WANDERING
+from blr_dask.noise.ar1_whitening import LONGEST_GAP
 from blr_dask.noise.base import Whitener
 from blr_dask.per import GroupColumn, GroupModels
 from blr_dask.rows.dimensions import dimension_labels
+from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
 from blr_dask.solvers.groups.solver import GroupSolver, Solved
 from blr_dask.solvers.priors import Prior
@@ -43,21 +44,6 @@ from blr_dask.statistics.by_group import GroupStatistic
 log = logging.getLogger("blr_dask")
 _SOLVES = 8  # tasks for each shard
 _FEWEST_GROUPS = 2048  # that are worth a task
-_DOUBTS = {
-    "exact": "are fitted exactly, so their intervals have no width. Give `noise.variance` if it is known.",
-    "dependent": (
-        "have linearly dependent features, so their weights are the minimum-norm solution. Remove a feature or "
-        "choose another prior to make them unique."
-    ),
-    "unsettled": (
-        "have precisions whose search stopped before it converged. Remove terms that repeat each other, or give "
-        "a `normal` prior."
-    ),
-    "wandering": (
-        f"have a rho beyond ±{WANDERING}: their noise cannot be told from a random walk, so the intercept is all "
-        "but undetermined. Use longer series, add what the features lack, or give `noise.rho`."
-    ),
-}
 
 
 class GroupPasses(Passes):
@@ -163,11 +149,10 @@ def _warnings(spec: ModelSpec, models: GroupModels, batches: Sequence[Solved]) -
     """One for each thing that is amiss with some groups. Refuses a fit in which none had enough rows."""
     posteriors = models.posteriors
     warnings = []
-    doubts = sum((batch.doubts for batch in batches), Counter[str]())
+    doubts = sum((batch.doubts for batch in batches), Counter[Doubt]())
     remedy = "A group needs more rows than it has weights, or a prior and three rows"
     if isinstance(spec.noise, Ar1Noise) and spec.noise.rho is None:
         remedy += f"; and for its rho one more, with two at most {LONGEST_GAP} steps apart"
-        doubts["wandering"] = int(np.count_nonzero(np.abs(posteriors.rho) > WANDERING))
     lacking = np.flatnonzero(~posteriors.is_fitted)
     if len(lacking) == len(models):
         raise NoRowsError(
@@ -182,6 +167,4 @@ def _warnings(spec: ModelSpec, models: GroupModels, batches: Sequence[Solved]) -
             f"{len(lacking):,} of {len(models):,} groups do not have enough rows, so their weights and predictions "
             f"are NaN ({empty:,} have none; {models.name(fullest)} has {posteriors.rows[fullest]:,}). {remedy}."
         )
-    return warnings + [
-        f"{doubts[name]:,} of {len(models):,} groups {text}" for name, text in _DOUBTS.items() if doubts[name]
-    ]
+    return warnings + [doubt.in_groups(doubts[doubt], len(models)) for doubt in Doubt if doubts[doubt]]

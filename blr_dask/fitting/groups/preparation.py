@@ -51,5 +51,6 @@ def by_group(prepared: Prepared, training: TrainingRows, cache: StatisticsCache 
     spec = training.source.spec
     layout = GroupLayout.of(spec, shape_of(training.source.table))
     found = None if layout.cells else census(training.rows, spec.per, cache)
-    changes = {"noise": noise_by_group(prepared.noise, layout), "surveys": prepared.surveys + bool(found)}
-    return PreparedGroups(**vars(prepared) | changes, layout=layout, census=found)
+    noise = noise_by_group(prepared.noise, layout)
+    prepared = replace(prepared, noise=noise, surveys=prepared.surveys + bool(found))
+    return PreparedGroups(**vars(prepared), layout=layout, census=found)

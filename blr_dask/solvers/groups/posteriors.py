@@ -58,6 +58,16 @@ class GroupPosteriors:
             result[batch] = squared_norms(root, groups[batch].copy(), rows[batch].T.toarray("C"))[0]
         return result
 
+    def figure(self, name: str) -> Floats:
+        """One of the arrays, as it is reported.
+
+        A group has no `effective_dof` if its noise cannot be told from a term. Its noise variance then serves
+        to predict, but is not reported.
+        """
+        if name == "noise_variance":
+            return np.where(np.isnan(self.effective_dof), np.nan, self.noise_variance)
+        return getattr(self, name)
+
     @property
     def is_fitted(self) -> Any:
         """Which groups had enough rows."""

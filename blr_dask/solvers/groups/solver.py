@@ -3,27 +3,20 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from blr_dask.arrays.block import Flags, Floats, Integers
-from blr_dask.solvers.groups.evidence import tuned_evidence
+from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
-from blr_dask.solvers.groups.prior_factors import PriorFactors
-from blr_dask.solvers.groups.problems import (
-    Problems,
-    Tuned,
-    Weights,
-    column_squares,
-    diagonals,
-    times,
-    tuned_flat,
-    tuned_normal,
-    weights,
-)
-from blr_dask.solvers.groups.rho_search import least
-from blr_dask.solvers.priors import Evidence, Flat, Normal, Prior
+from blr_dask.solvers.matrices import column_squares, diagonals, times, triangular_inverse
+from blr_dask.solvers.posterior import under_normal_prior, with_intercept
+from blr_dask.solvers.prior_factors import PriorFactors
+from blr_dask.solvers.priors import Evidence, Flat, Prior
+from blr_dask.solvers.priors.base import Tuned
+from blr_dask.solvers.problem import Problem, batch_problems
+from blr_dask.solvers.rho_search import WANDERING, best_rhos
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.statistics.by_group import GroupStatistic
 from blr_dask.statistics.packed import packed_roots
@@ -40,7 +33,7 @@ class Solved:
 
     keys: Integers
     posteriors: GroupPosteriors
-    doubts: Counter[str]
+    doubts: Counter[Doubt]
     loss: float
 
 
@@ -66,9 +59,9 @@ class GroupSolver:
     def _features(self) -> int:
         return len(self.structure.names)
 
-    @property
-    def _is_flat(self) -> bool:
-        return isinstance(self.prior, Flat) or not self.structure.shrunk_count
+    @cached_property
+    def _prior(self) -> Prior:
+        return self.prior if self.structure.shrunk_count else Flat()
 
     def __call__(self, statistic: GroupStatistic) -> list[Solved]:
         """Every group, in batches that stay in the cache."""
@@ -77,106 +70,87 @@ class GroupSolver:
 
     def _problems(
         self, statistic: GroupStatistic, groups: Integers, rhos: Floats, longest: int = 2**62
-    ) -> list[Problems]:
-        """One for each target."""
-        size = self._features
-        roots, log_det = statistic.roots(groups, rhos, size, longest)
-        rests = column_squares(roots[:, size:, size:])
-        return [
-            Problems(
-                upper=roots[:, :size, :size],
-                column=roots[:, :size, size + target],
-                rest=rests[:, target],
-                rows=statistic.rows[groups],
-                log_det=log_det,
-                first=int(self.structure.intercept),
-                uses_qr=statistic.uses_qr,
-                variance=self.variance,
-                target_shift=float(shift),
-            )
-            for target, shift in enumerate(self.target_shifts)
-        ]
+    ) -> list[Problem]:
+        """A batch for each target."""
+        roots, log_det = statistic.roots(groups, rhos, self._features, longest)
+        shared = (statistic.uses_qr, self.structure.intercept, self.variance, self.target_shifts)
+        return batch_problems(roots, statistic.rows[groups], log_det, *shared)
 
-    def _tuned(self, problems: Problems, ratios: Floats | None = None) -> Tuned:
-        if self._is_flat:
-            return tuned_flat(problems)
-        if isinstance(self.prior, Normal):
-            mean, factor = self.prior.shifted(self.structure)
-            return tuned_normal(problems, mean, factor.toarray() if sparse.issparse(factor) else factor)
-        return tuned_evidence(problems, self._factors, ratios)
-
-    def _has_enough(self, statistic: GroupStatistic, problems: Problems) -> Flags:
+    def _has_enough(self, statistic: GroupStatistic, batch: Problem) -> Flags:
         """A row to spare for each of the noise variance, rho and the precisions, where they are estimated."""
         needed = (self.variance is None) + (self.rho is None)
-        if self._is_flat:
-            enough = problems.rows - problems.rank >= np.maximum(needed, problems.rank < self._features)
+        if isinstance(self._prior, Flat):
+            enough = batch.rows - batch.rank >= np.maximum(needed, batch.rank < self._features)
         else:
-            enough = problems.free_rows >= needed + isinstance(self.prior, Evidence)
+            enough = batch.free_rows >= needed + isinstance(self._prior, Evidence)
         return enough if self.rho is not None else enough & (statistic.pairs(self.longest_gap) > 0)
 
     def _best_rhos(self, statistic: GroupStatistic, groups: Integers) -> Floats:
-        precisions = (
-            0 if self._is_flat or isinstance(self.prior, Normal) else self._factors.membership.shape[1]
-        )
-        ratios = np.full((len(self.target_shifts), len(statistic.keys), precisions), np.nan)
+        """Each trial's search for the precisions starts where the group's last one ended."""
+        starts = np.full((len(self.target_shifts), len(statistic.keys), len(self._factors.sizes)), np.nan)
 
-        def cost(stretched: Floats, chosen: Integers) -> Floats:
+        def log_evidence(rhos: Floats, chosen: Integers) -> Floats:
             total = np.zeros(len(chosen))
-            batches = self._problems(statistic, chosen, np.tanh(stretched), self.longest_gap)
-            for problems, starts in zip(batches, ratios, strict=True):
-                own = starts[chosen]
-                total -= self._tuned(problems, own).log_evidence
-                starts[chosen] = own
+            for batch, own in zip(
+                self._problems(statistic, chosen, rhos, self.longest_gap), starts, strict=True
+            ):
+                tuned = self._prior.tuned(batch, self._factors, own.take(chosen, axis=0), is_trial=True)
+                total += tuned.log_evidence
+                if tuned.variances is not None:
+                    own[chosen] = tuned.variances
             return total
 
-        return np.tanh(least(cost, groups)).round(5)
+        return best_rhos(log_evidence, groups)
 
     def _solved(self, statistic: GroupStatistic) -> Solved:
         every = np.arange(len(statistic.keys))
-        rhos = np.full(len(statistic.keys), self.rho or 0.0)
-        batches = self._problems(statistic, every, rhos)
+        rhos = np.full(len(every), np.nan if self.rho is None else self.rho)
+        batches = self._problems(statistic, every, np.nan_to_num(rhos))
         enough = self._has_enough(statistic, batches[0])
-        groups = every[enough]
-        is_searched = enough & ~np.all([each.is_exact for each in batches], axis=0)
         loss = 1.0 if statistic.uses_qr else max(self._loss(each, enough) for each in batches)
-        if self.rho is None and is_searched.any():
-            rhos[is_searched] = self._best_rhos(statistic, every[is_searched])
-        batches = self._problems(statistic, groups, rhos[groups])
+        doubts: dict[Doubt, Flags] = {}
         if self.rho is None:
-            rhos[~is_searched] = np.nan
-        tuned = [self._tuned(each) for each in batches]
-        found = [weights(*pair) for pair in zip(batches, tuned, strict=True)]
-        targets = [self._figures(*each) for each in zip(batches, tuned, found, strict=True)]
+            searched = every[enough & ~np.all([_is_exact(each) for each in batches], axis=0)]
+            rhos[searched] = self._best_rhos(statistic, searched)
+            is_unsigned = ~statistic.has_odd_gaps() & ~np.isnan(rhos)
+            rhos[is_unsigned] = np.abs(rhos[is_unsigned])
+            doubts = {
+                Doubt.UNSIGNED_RHO: is_unsigned[enough],
+                Doubt.WANDERING: np.abs(rhos[enough]) > WANDERING,
+            }
+        groups = every[enough]
+        targets = []
+        for batch in self._problems(statistic, groups, np.nan_to_num(rhos[groups])):
+            tuned = self._prior.tuned(batch, self._factors)
+            found = _weights(batch, tuned)
+            targets.append(self._figures(batch, tuned, found))
+            for doubt, flags in {Doubt.EXACT_FIT: _is_exact(batch), **tuned.doubts}.items():
+                doubts[doubt] = flags | doubts.get(doubt, False)
         posteriors = GroupPosteriors(
             rows=np.zeros(len(groups), np.int64),
             rho=rhos[groups],
-            probes=_probes(batches[0], found[0].null),
+            probes=_probes(batch, found.null),  # which are the same for every target
             **{name: np.stack([each[name] for each in targets], axis=1) for name in targets[0]},
         )
         posteriors = GroupPosteriors.gathered([posteriors], [groups], len(every))
         posteriors.rows[:] = statistic.rows
-        doubts = {
-            "exact": np.any([each.is_exact for each in batches], axis=0),
-            "dependent": (batches[0].rank < self._features) & self._is_flat,
-            "unsettled": np.any([each.unsettled for each in tuned if each.unsettled is not None], axis=0),
-        }
-        counts = Counter({name: int(np.count_nonzero(flags)) for name, flags in doubts.items()})
+        counts = Counter({doubt: int(np.count_nonzero(flags)) for doubt, flags in doubts.items()})
         return Solved(statistic.keys, posteriors, counts, loss)
 
-    def _loss(self, problems: Problems, chosen: Flags) -> float:
+    def _loss(self, batch: Problem, chosen: Flags) -> float:
         """Splines and levels depend on the intercept exactly, which does no harm, as do any features in few rows."""
-        squares = column_squares(problems.upper)
-        pivots = diagonals(problems.upper) ** 2
-        has_spare = problems.rows > problems.rank
-        matters = problems.is_present | (self.structure.dense & has_spare[:, None])
-        if not self._is_flat:  # the prior then holds weights of a bounded size
+        squares = batch.column_norms() ** 2
+        pivots = np.concatenate([batch.lead[..., 0], diagonals(batch.design)], axis=1) ** 2
+        has_spare = batch.rows > batch.rank
+        matters = (pivots > 0) | (self.structure.dense & has_spare[:, None])
+        if not isinstance(self._prior, Flat):  # the prior then holds weights of a bounded size
             matters &= self.structure.unbounded
         dependence = squares / np.maximum(pivots, 1e-16 * squares + 1e-300) * matters
-        rss = np.maximum(problems.rest, problems.resolution if self.variance is None else self.variance)
-        exactness = problems.accumulated / rss * has_spare
+        rss = np.maximum(batch.rest, batch.resolution if self.variance is None else self.variance)
+        exactness = batch.accumulated / rss * has_spare
         return float(max(dependence[chosen].max(initial=1.0), exactness[chosen].max(initial=1.0)))
 
-    def _figures(self, problems: Problems, tuned: Tuned, found: Weights) -> dict[str, Floats]:
+    def _figures(self, batch: Problem, tuned: Tuned, found: "_Weights") -> dict[str, Floats]:
         """One target's part of the posteriors. Where features are dependent, the weights are of least norm."""
         unshift = self.structure.unshift.toarray()
         deviation = np.sqrt(tuned.noise_variance)[:, None]
@@ -186,25 +160,54 @@ class GroupSolver:
             null = unshift @ found.null[lacking]
             null /= np.sqrt(np.maximum(column_squares(null), 1e-300))[:, None]
             both[lacking] -= null @ (np.linalg.pinv(null) @ both[lacking])
-        shifted = found.mean - problems.target_shift * np.eye(1, self._features)
-        rss = np.sum((problems.column - times(problems.upper, shifted)) ** 2, axis=1) + problems.rest
-        total = np.sum(problems.response**2, axis=1) + problems.rest
+        weight_std = np.sqrt(column_squares(both[:, :, 1:].mT)) * deviation
+        if tuned.undetermined is not None:
+            weight_std[tuned.undetermined] = np.nan
+        rss = batch.rss(found.mean[:, batch.first :])
         return {
             "mean": found.mean,
             "root": packed_roots(found.factor.mT) * deviation,
             "weights": both[:, :, 0],
-            "weight_std": np.sqrt(column_squares(both[:, :, 1:].mT)) * deviation,
+            "weight_std": weight_std,
             "noise_variance": tuned.noise_variance,
-            "effective_dof": found.dof,
-            "r_squared": 1 - rss / np.where(total > problems.resolution, total, np.nan),
+            "effective_dof": np.where(tuned.doubts.get(Doubt.LIKE_THE_NOISE, False), np.nan, found.dof),
+            "r_squared": 1 - rss / np.where(batch.total > batch.resolution, batch.total, np.nan),
         }
 
 
-def _probes(problems: Problems, null: Floats | None) -> Floats:
+def _is_exact(batch: Problem) -> Flags:
+    """Whether least squares leaves only rounding, though it has rows to spare."""
+    return batch.is_exact(batch.rest) & (batch.rows > batch.rank)
+
+
+class _Weights(NamedTuple):
+    """N(mean, σ²·factor·factorᵀ) over the shifted weights. The columns of `null` are what no row determines."""
+
+    mean: Floats
+    factor: Floats
+    dof: Floats
+    null: Floats | None = None
+
+
+def _weights(batch: Problem, tuned: Tuned) -> _Weights:
+    """The posteriors under a tuned prior."""
+    if tuned.mean is not None:
+        shrunk = under_normal_prior(batch, tuned.mean, tuned.factor, tuned.noise_variance)
+        return _Weights(*with_intercept(batch, shrunk), shrunk.dof + batch.first)
+    upper, response = batch.pseudo_rows()
+    inverse = triangular_inverse(upper)
+    is_present = (diagonals(upper) != 0)[:, None]
+    mean = times(inverse, response)
+    mean[:, 0] += batch.target_shift
+    null = None if is_present.all() else inverse * ~is_present
+    return _Weights(mean, inverse * is_present, batch.rank.astype(float), null)
+
+
+def _probes(batch: Problem, null: Floats | None) -> Floats:
     """Two random directions among those that no row determines, without the entries that are only rounding."""
+    norms = batch.column_norms()
     if null is None:
-        return np.empty((*problems.column.shape, 0))
-    norms = np.sqrt(column_squares(problems.upper))
+        return np.empty((*norms.shape, 0))
     norms[norms == 0] = 1.0
     scaled = null * norms[:, :, None] / norms[:, None]
     scaled[np.abs(scaled) < 1e-9] = 0.0

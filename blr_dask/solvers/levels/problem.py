@@ -41,7 +41,7 @@ class LevelProblem:
     @property
     def first(self) -> int:
         """The first weight that takes the prior."""
-        return len(self.totals.lead)
+        return self.totals.first
 
     @property
     def rest(self) -> Integers:

@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, lapack
 
-from blr_dask.arrays.block import Floats
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError
 from blr_dask.solvers.covariance import squares
+from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.levels.algebra import (
     applied,
     inverse_roots,
@@ -21,16 +22,10 @@ from blr_dask.solvers.levels.algebra import (
 )
 from blr_dask.solvers.levels.covariance import LevelCovariance
 from blr_dask.solvers.levels.problem import ComponentPart, LevelProblem
-from blr_dask.solvers.posterior import (
-    EXACT_FIT,
-    Posterior,
-    fit_figures,
-    is_exact,
-    log_marginal,
-    triangular_inverse,
-)
-from blr_dask.solvers.search import LARGEST_IN_GRAM, Point, Slopes, Surface, component_slopes
+from blr_dask.solvers.matrices import triangular_inverse
+from blr_dask.solvers.posterior import Posterior, fit_figures
 from blr_dask.solvers.structure import FeatureStructure
+from blr_dask.solvers.surface import LARGEST_IN_GRAM, Point, Points, SingleSurface, Slopes, component_slopes
 
 
 @dataclass(frozen=True)
@@ -63,22 +58,18 @@ class LevelPoint(Point):
     own_draws: Floats
 
 
-class LevelSurface(Surface[LevelPoint]):
+class LevelSurface(SingleSurface[LevelPoint]):
     """Each of the `parts` is a component, and at least one is by level."""
 
-    largest = LARGEST_IN_GRAM
-
     def __init__(self, problem: LevelProblem, parts: Sequence[ComponentPart]) -> None:
-        self._problem = problem
+        self._by_level = problem
         self._links = problem.statistic.links
-        self.rows = max(problem.totals.free_rows, 1)
-        self.variance = problem.totals.variance
         is_own = np.array([part.is_by_level for part in parts])
         self._own = np.flatnonzero(is_own)
         self._others = np.flatnonzero(~is_own)
         self._widths = np.array([part.factor.shape[1] for part in parts])
-        self.sizes = self._widths * np.where(is_own, problem.statistic.layout.count, 1)
-        self.units = np.array([part.squares for part in parts])
+        sizes = self._widths * np.where(is_own, problem.statistic.layout.count, 1)
+        super().__init__(problem.totals, sizes, np.array([part.squares for part in parts]))
         factors = [part.factor / np.sqrt(part.squares) for part in parts]
         self._template = sparse.hstack([factors[at] for at in self._own]).toarray()
         none = sparse.csc_array((problem.size, 0))
@@ -93,11 +84,12 @@ class LevelSurface(Surface[LevelPoint]):
 
     def first_guess(self) -> Floats:
         """The components and the noise share the variance of the target equally."""
-        shares = self._problem.totals.total / self.variance / len(self.sizes) if self.variance else self.rows
-        return np.full(len(self.sizes), max(shares, 1.0))
+        known = self.problem.variance
+        shares = self.problem.total / known / len(self.sizes) if known else self.rows[0]
+        return np.full((1, len(self.sizes)), max(shares, 1.0))
 
-    def rounding(self, point: LevelPoint) -> float:
-        return 1e-10 + 1e-13 * self.rows * max(self._problem.totals.accumulated / point.misfit, 1.0)
+    def rounding(self, chosen: Integers, points: Points) -> Floats:
+        return 1e-10 + 1e-13 * self.rows * np.maximum(self.problem.accumulated / points.misfit, 1.0)
 
     def _levels(self, ratios: Floats) -> _Levels | None:
         deviations = np.sqrt(ratios[self._own]) @ self._members
@@ -107,10 +99,10 @@ class LevelSurface(Surface[LevelPoint]):
             return None
         return _Levels(template, gram, found[0], np.tensordot(template, found[0], 1), found[1])
 
-    def at(self, ratios: Floats) -> LevelPoint | None:
-        problem = self._problem
-        size = self._problem.size
-        target = self._problem.target
+    def point(self, ratios: Floats) -> LevelPoint | None:
+        problem = self._by_level
+        size = self._by_level.size
+        target = self._by_level.target
         if (levels := self._levels(ratios)) is None:
             return None
         reduced = problem.statistic.matrix - sandwich(
@@ -161,7 +153,7 @@ class LevelSurface(Surface[LevelPoint]):
 
     def required(self, ratios: Floats) -> LevelPoint:
         """The point at ratios that the user's prior fixes."""
-        if (point := self.at(ratios)) is None:
+        if (point := self.point(ratios)) is None:
             raise BlrError("The prior is too weak to tell the levels from the other features. Strengthen it.")
         return point
 
@@ -173,11 +165,11 @@ class LevelSurface(Surface[LevelPoint]):
         lost = product(transposed(carriers), product(through_rest, carriers))
         return product(inverse, point.levels.gram), lost, carriers
 
-    def slopes(self, point: LevelPoint) -> Slopes:
+    def slopes_at(self, point: LevelPoint) -> Slopes:
         own = self._own
         others = self._others
         members = self._members
-        size = self._problem.size
+        size = self._by_level.size
         count = len(self.sizes)
         widths = self._widths[others]
         found = Slopes(np.zeros(count), np.zeros(count), np.zeros((count, count)), np.zeros((count, count)))
@@ -222,7 +214,7 @@ class LevelSurface(Surface[LevelPoint]):
         """A factor of the rest's covariance over σ², and the effective dof of all the shrunk weights."""
         inverse = triangular_inverse(point.upper)
         factor = np.hstack(
-            [np.eye(self._problem.size, self._problem.first) / point.pivot**0.5, point.lift @ inverse]
+            [np.eye(self._by_level.size, self._by_level.first) / point.pivot**0.5, point.lift @ inverse]
         )
         alone, lost, _ = self._own_leverages(point, factor @ factor.T)
         return factor, len(inverse) - float(squares(inverse).sum() - np.einsum("iil->", alone - lost))
@@ -239,21 +231,21 @@ class LevelSurface(Surface[LevelPoint]):
         figures: Mapping[str, Any] | None = None,
     ) -> Posterior:
         """The posterior at a point, without a prior for unseen levels."""
-        problem = self._problem
-        totals = self._problem.totals
-        layout = self._problem.statistic.layout
+        problem = self._by_level
+        totals = self._by_level.totals
+        layout = self._by_level.statistic.layout
         mean = np.empty(len(structure.dense))
         mean[problem.rest], mean[layout.owned()] = point.weights, (point.levels.template @ point.own_draws).T
         mean[: problem.first] += totals.target_shift
         (factor, dof), rss = self._root(point), max(point.misfit - _penalty(point), 0.0)
-        evidence = log_marginal(totals, variance, point.misfit / variance, point.log_det)
+        evidence = totals.log_evidence(variance, point.misfit, point.log_det)
         return Posterior(
             mean=mean,
             form=LevelCovariance(factor, layout=layout, links=self._links, roots=point.levels.roots),
             weights=structure.unshift @ mean,
-            noise_variance=variance,
+            noise_variance=float(variance),
             figures={**fit_figures(totals, rss, dof + problem.first, evidence), **(figures or {})},
-            warnings=(EXACT_FIT,) if is_exact(totals, rss) else (),
+            warnings=(Doubt.EXACT_FIT.warning(),) if totals.is_exact(rss) else (),
             amplification=LARGEST_IN_GRAM if point.ratios.max() >= self.largest else 1.0,
         )
 

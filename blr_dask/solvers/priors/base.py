@@ -1,15 +1,36 @@
 """What a prior must do."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+from blr_dask.arrays.block import Flags, Floats
+from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.prior_factors import PriorFactors
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Spec
 
 Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, and its own
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A batch's noise variances and log evidences at their best, and its priors there: N(mean, σ²·factor·factorᵀ).
+
+    A flat prior has neither `mean` nor `factor`. `variances` are those of the components over σ², from which a
+    later search may start. `doubts` marks the problems that have each, and `undetermined` is as in a `Posterior`.
+    """
+
+    noise_variance: Floats
+    log_evidence: Floats
+    mean: Floats | None = None
+    factor: Floats | None = None
+    variances: Floats | None = None
+    doubts: dict[Doubt, Flags] = field(default_factory=dict)
+    undetermined: Flags | None = None
 
 
 class Prior(Spec):
@@ -40,6 +61,12 @@ class Prior(Spec):
         self, problem: LevelProblem, structure: FeatureStructure, earlier: Posterior | None = None
     ) -> Posterior:
         """As `solve`, with a huge factor eliminated."""
+        raise NotImplementedError
+
+    def tuned(
+        self, batch: Problem, factors: PriorFactors, start: Floats | None = None, is_trial: bool = False
+    ) -> Tuned:
+        """For the groups of `per`. Of a trial, only the log evidence and the `variances` are used."""
         raise NotImplementedError
 
     def rough(self) -> "Prior":

@@ -1,23 +1,26 @@
-"""A precision for each term and column, by maximum marginal likelihood."""
+"""A variance for each term and column, by maximum marginal likelihood (empirical Bayes, or REML)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import sparse
 
-from blr_dask.arrays.block import Floats, Integers
+from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.errors import BlrError, listing
-from blr_dask.solvers.covariance import squares
+from blr_dask.solvers.dense_surface import BatchSurface, DenseSurface, has_evidence
+from blr_dask.solvers.doubts import Doubt
+from blr_dask.solvers.identifiability import identified
 from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.levels.surface import LevelSurface
-from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, is_exact, under_normal_prior
-from blr_dask.solvers.priors.base import Folds, Prior
+from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_normal_prior
+from blr_dask.solvers.prior_factors import PriorFactors
+from blr_dask.solvers.priors.base import Folds, Prior, Tuned
 from blr_dask.solvers.problem import Problem
-from blr_dask.solvers.search import LARGEST_IN_GRAM, search
+from blr_dask.solvers.search import search
 from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
-from blr_dask.solvers.surface import DenseSurface
+from blr_dask.solvers.surface import LARGEST_IN_GRAM, SingleSurface
 
 
 class Evidence(Prior):
@@ -40,24 +43,44 @@ class Evidence(Prior):
         if not components:
             return _without_components(problem, structure)
         surface = DenseSurface(problem, design, _sizes(components))
-        found = search(surface, _start(components, earlier), is_rough=self._is_rough)
-        variance = surface.noise_variance(found.point)
-        relative = found.point.ratios / surface.units
-        factor = _joined(components, relative)
-        shrunk = surface.shrunk(found.point, factor)
-        unsettled = () if is_exact(problem, problem.rss(shrunk.mean)) else found.unsettled
-        is_capped = found.point.ratios.max() >= surface.largest
-        del surface, design, found
-        posterior = completed(
-            problem,
-            structure,
-            shrunk,
-            variance,
-            level_prior=LevelPrior(0.0, factor * np.sqrt(variance)),
-            figures=_figures(components, relative * variance),
-            warnings=_warnings(components, unsettled),
-        )
+        point, found = _searched(surface, components, earlier, self._is_rough)
+        shrunk = surface.shrunk(point, _joined(components, found.variances / found.noise_variance))
+        is_capped = point.ratios.max() >= surface.largest
+        del surface, design, point
+        posterior = found.added_to(completed(problem, structure, shrunk, found.noise_variance, None))
         return replace(posterior, amplification=LARGEST_IN_GRAM) if is_capped else posterior
+
+    def tuned(
+        self, batch: Problem, factors: PriorFactors, start: Floats | None = None, is_trial: bool = False
+    ) -> Tuned:
+        sizes = factors.sizes
+        scales = batch.scales()
+        factor = factors(scales.means, scales.spreads)
+        design = batch.design @ factor
+        is_informed = has_evidence(batch, factor, design, sizes)
+        surface = BatchSurface(batch, design, sizes, is_informed)
+        optimum = search(surface, start)
+        found = None if is_trial else identified(surface, optimum)
+        points = found.points if found else optimum.points
+        noise_variance = surface.noise_variance(np.arange(len(design)), points)
+        evidence = batch.log_evidence(noise_variance, points.misfit, points.log_det)
+        variances = points.ratios / surface.units
+        if found is None:
+            return Tuned(noise_variance, evidence, variances=variances)
+        is_like_noise = found.absorbed.any(axis=1)
+        is_spanned = (factor != 0) & np.repeat(is_informed & ~found.absorbed, sizes, axis=1)[:, None]
+        return Tuned(
+            noise_variance=noise_variance,
+            log_evidence=evidence,
+            mean=np.zeros(factor.shape[1]),
+            factor=factor * np.repeat(np.sqrt(variances) * is_informed, sizes, axis=1)[:, None],
+            doubts={
+                Doubt.UNSETTLED: optimum.unsettled.any(axis=1) & ~batch.is_exact(batch.rest),
+                Doubt.ALIKE_TERMS: found.undetermined.any(axis=1) & ~is_like_noise,
+                Doubt.LIKE_THE_NOISE: is_like_noise,
+            },
+            undetermined=np.pad(~is_spanned.any(axis=2), ((0, 0), (batch.first, 0))),
+        )
 
     @property
     def can_eliminate(self) -> bool:
@@ -76,34 +99,78 @@ class Evidence(Prior):
         if not any(part.is_by_level for part in parts):
             raise BlrError("The largest factor's features are zero in every row. Leave its terms out.")
         surface = LevelSurface(problem, parts)
-        found = search(surface, _start(components, earlier), is_rough=self._is_rough)
-        variance = surface.noise_variance(found.point)
-        variances = found.point.ratios / surface.units * variance
-        posterior = surface.posterior(found.point, structure, variance, _figures(components, variances))
-        return replace(
-            posterior,
-            level_prior=LevelPrior(0.0, _joined(components, variances)),
-            warnings=posterior.warnings or _warnings(components, found.unsettled),
-        )
+        point, found = _searched(surface, components, earlier, self._is_rough)
+        return found.added_to(surface.posterior(point, structure, found.noise_variance))
 
 
 class _RoughEvidence(Evidence):
     _is_rough: ClassVar[bool] = True
 
 
+@dataclass(frozen=True)
+class _Variances:
+    """What one model's search found. The flags are those of `Optimum` and `Identified`, for each component."""
+
+    components: Sequence[VarianceComponent]
+    variances: Floats
+    noise_variance: float
+    unsettled: Flags
+    undetermined: Flags
+    absorbed: Flags
+
+    def added_to(self, posterior: Posterior) -> Posterior:
+        """With the prior's figures, its warnings, and the prior for unseen levels."""
+        precisions = np.where(self.undetermined, None, 1 / self.variances)  # type: ignore[call-overload]
+        labels = [component.label for component in self.components]
+        figures: dict[str, Any] = {"prior_precision": dict(zip(labels, precisions.tolist(), strict=True))}
+        if self.absorbed.any():
+            figures["noise_variance"] = None
+        factor = _joined(self.components, self.variances)
+        is_spanned = abs(factor) @ np.repeat(~self.absorbed, _sizes(self.components)) > 0
+        first = len(posterior.mean) - len(is_spanned)
+        return replace(
+            posterior,
+            figures={**posterior.figures, **figures},
+            level_prior=LevelPrior(0.0, factor),
+            warnings=posterior.warnings or self._warnings(),
+            undetermined=None if is_spanned.all() else first + np.flatnonzero(~is_spanned),
+        )
+
+    def _warnings(self) -> tuple[str, ...]:
+        undetermined = Doubt.LIKE_THE_NOISE if self.absorbed.any() else Doubt.ALIKE_TERMS
+        return tuple(
+            doubt.warning(f" for {listing(self.components[at].label for at in np.flatnonzero(flags))}")
+            for doubt, flags in ((Doubt.UNSETTLED, self.unsettled), (undetermined, self.undetermined))
+            if flags.any()
+        )
+
+
+def _searched(
+    surface: SingleSurface[Any],
+    components: Sequence[VarianceComponent],
+    earlier: Posterior | None,
+    is_rough: bool,
+) -> tuple[Any, _Variances]:
+    """The best point of one model's surface, and the variances there."""
+    optimum = search(surface, _start(components, earlier), is_rough=is_rough)
+    found = identified(surface, optimum)
+    (point,) = found.points.factors
+    variance = float(surface.problem.noise_variance(point.misfit))
+    flags = (optimum.unsettled[0], found.undetermined[0], found.absorbed[0])
+    return point, _Variances(components, point.ratios / surface.units * variance, variance, *flags)
+
+
 def _informed(problem: Problem, structure: FeatureStructure) -> tuple[list[VarianceComponent], Floats]:
-    """The components that have evidence, and their columns. One has none if the intercept explains it entirely."""
+    """The components that have evidence, and their columns."""
     components = structure.components(problem.scales())
     if not components:
         return [], problem.design
     factor = _joined(components)
     sizes = _sizes(components)
     design = problem.design @ factor
-    bounds = problem.column_norms()[structure.shrunk] @ abs(factor)
-    owners = np.repeat(np.arange(len(components)), sizes)
-    has_evidence = np.bincount(owners, squares(design.T)) > 1e-26 * np.bincount(owners, bounds**2)
-    chosen = [component for component, flag in zip(components, has_evidence, strict=True) if flag]
-    return chosen, design if has_evidence.all() else design[:, has_evidence[owners]]
+    flags = has_evidence(problem, factor, design, sizes)
+    chosen = [component for component, flag in zip(components, flags, strict=True) if flag]
+    return chosen, design if flags.all() else design[:, np.repeat(flags, sizes)]
 
 
 def _sizes(components: Sequence[VarianceComponent]) -> Integers:
@@ -111,22 +178,21 @@ def _sizes(components: Sequence[VarianceComponent]) -> Integers:
 
 
 def _without_components(problem: Problem, structure: FeatureStructure) -> Posterior:
-    variance = problem.variance or max(problem.total, problem.resolution) / max(problem.free_rows, 1)
+    variance = problem.noise_variance(problem.total)
     factor = sparse.csr_array((structure.shrunk_count, 0))
     shrunk = under_normal_prior(problem, np.zeros(structure.shrunk_count), factor, variance)
-    return completed(problem, structure, shrunk, variance, LevelPrior(0.0, factor), _figures([], np.empty(0)))
+    posterior = completed(
+        problem, structure, shrunk, variance, LevelPrior(0.0, factor), {"prior_precision": {}}
+    )
+    return replace(posterior, undetermined=np.arange(problem.first, len(posterior.mean)))
 
 
 def _start(components: Sequence[VarianceComponent], earlier: Posterior | None) -> Floats | None:
-    """The components' variances over σ² in an earlier answer; NaN for one that it lacks."""
+    """The components' variances over σ² in an earlier answer, as a batch of one; NaN for one that it lacks."""
     if earlier is None:
         return None
-    precisions = earlier.figures["prior_precision"]
-    return (
-        1
-        / np.array([precisions.get(component.label, np.nan) for component in components])
-        / earlier.noise_variance
-    )
+    precisions = [earlier.figures["prior_precision"].get(component.label) for component in components]
+    return 1 / np.array([precisions], float) / earlier.noise_variance
 
 
 def _joined(components: Sequence[VarianceComponent], variances: Floats | None = None) -> sparse.csr_array:
@@ -135,18 +201,3 @@ def _joined(components: Sequence[VarianceComponent], variances: Floats | None = 
     if variances is not None:
         factor.data *= np.repeat(np.sqrt(variances), _sizes(components))[factor.indices]
     return factor
-
-
-def _figures(components: Sequence[VarianceComponent], variances: Floats) -> dict[str, dict[str, float]]:
-    pairs = zip(components, variances.tolist(), strict=True)
-    return {"prior_precision": {component.label: 1 / each for component, each in pairs}}
-
-
-def _warnings(components: Sequence[VarianceComponent], unsettled: Sequence[int]) -> tuple[str, ...]:
-    if not unsettled:
-        return ()
-    return (
-        f"The evidence search stopped before it converged for {listing(components[at].label for at in unsettled)}. "
-        "The posterior is exact for the precisions reported, but better ones may exist. Remove what repeats "
-        "another term, or give a `normal` prior.",
-    )

@@ -8,10 +8,13 @@ from scipy.linalg import qr, solve_triangular
 from blr_dask.arrays.block import Floats
 from blr_dask.errors import listing
 from blr_dask.solvers.covariance import Covariance
+from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.estimable import NullSpace
-from blr_dask.solvers.posterior import EXACT_FIT, Posterior, fit_figures, is_exact, triangular_inverse
-from blr_dask.solvers.priors.base import Folds, Prior
-from blr_dask.solvers.problem import EPSILON, Problem
+from blr_dask.solvers.matrices import diagonals, triangular_inverse
+from blr_dask.solvers.posterior import Posterior, fit_figures
+from blr_dask.solvers.prior_factors import PriorFactors
+from blr_dask.solvers.priors.base import Folds, Prior, Tuned
+from blr_dask.solvers.problem import EPSILON, Figure, Problem
 from blr_dask.solvers.structure import FeatureStructure
 
 # Singular values of the scaled columns: below these a direction is absent, or is only rounding in ΦᵀΦ.
@@ -37,8 +40,7 @@ class Flat(Prior):
         earlier: Posterior | None = None,
     ) -> Posterior:
         size = len(structure.names)
-        design = _with_intercept(problem)
-        response = np.concatenate([problem.lead[:, -1], problem.response])
+        design, response = problem.pseudo_rows()
         spectrum = _Spectrum.of(problem)
         left, values, right, norms, rank = spectrum
         shift = np.eye(1, size)[0] * problem.target_shift
@@ -77,32 +79,46 @@ class Flat(Prior):
         elif not spare:
             variance = np.nan
             rss = 0.0
-            warnings.append(
-                f"{problem.rows} rows leave nothing to estimate the noise from, so the variances, the "
-                "likelihood and the evidence are undefined. Give `noise.variance`, or another prior."
-            )
-        elif is_exact(problem, rss):
+            warnings.append(Doubt.NO_SPARE_ROWS.warning(f" ({problem.rows:,})"))
+        elif problem.is_exact(rss):
             variance = 0.0
-            warnings.append(EXACT_FIT)
+            warnings.append(Doubt.EXACT_FIT.warning())
         else:
             variance = rss / spare
-        evidence = None
-        if variance > 0:
-            evidence = -0.5 * (
-                spare * np.log(2 * np.pi * variance) + problem.log_det + rss / variance + log_det
-            )
+        evidence = _log_evidence(problem, variance, rss, rank, log_det) if variance > 0 else None
         seen = values[values > _ROUNDING_IN_GRAM]
         return Posterior(
             mean=mean,
             form=Covariance(factor),
             weights=weights,
-            noise_variance=variance,
+            noise_variance=float(variance),
             figures=fit_figures(problem, rss, rank, evidence),
             warnings=tuple(warnings),
             amplification=float(seen.min(initial=1.0) ** -2),
             null_space=spectrum.null_space(),
             weight_form=None if weight_factor is None else Covariance(weight_factor),
         )
+
+    def tuned(
+        self, batch: Problem, factors: PriorFactors, start: Floats | None = None, is_trial: bool = False
+    ) -> Tuned:
+        """Where features are dependent, the evidence lacks a constant that neither the noise nor rho changes."""
+        spare = batch.rows - batch.rank
+        rss = np.maximum(batch.rest, batch.resolution)
+        variance = np.full(len(rss), batch.variance) if batch.variance else rss / np.maximum(spare, 1)
+        pivots = np.concatenate([batch.lead[..., 0], diagonals(batch.design)], axis=1)
+        log_det = 2 * np.einsum("gi->g", np.log(pivots + (pivots == 0)))
+        evidence = _log_evidence(batch, variance, rss, batch.rank, log_det)
+        if is_trial:
+            return Tuned(variance, evidence)
+        variance[batch.is_exact(batch.rest) & (spare > 0)] = 0.0
+        return Tuned(variance, evidence, doubts={Doubt.DEPENDENT: batch.rank < pivots.shape[1]})
+
+
+def _log_evidence(problem: Problem, variance: Figure, rss: Figure, rank: Figure, log_det: Figure) -> Figure:
+    """The restricted likelihood (REML), where `log_det` is that of ΦᵀΦ."""
+    spare = problem.rows - rank
+    return -0.5 * (spare * np.log(2 * np.pi * variance) + problem.log_det + rss / variance + log_det)
 
 
 class _Spectrum(NamedTuple):
@@ -118,7 +134,7 @@ class _Spectrum(NamedTuple):
     def of(problem: Problem) -> "_Spectrum":
         norms = problem.column_norms()
         norms[norms == 0] = 1.0
-        left, values, right = np.linalg.svd(_with_intercept(problem) / norms)
+        left, values, right = np.linalg.svd(problem.pseudo_rows()[0] / norms)
         rank = int(np.sum(values > (_ABSENT_IN_QR if problem.uses_qr else _ABSENT_IN_GRAM)))
         return _Spectrum(left, values, right, norms, min(rank, problem.rows))
 
@@ -127,11 +143,6 @@ class _Spectrum(NamedTuple):
             return None
         floor = float(self.values[self.rank :].max(initial=0.0))
         return NullSpace.spanned_by(self.right[self.rank :].T, self.norms, floor)
-
-
-def _with_intercept(problem: Problem) -> Floats:
-    """The pseudo-rows of all the features."""
-    return np.vstack([problem.lead[:, :-1], np.pad(problem.design, ((0, 0), (len(problem.lead), 0)))])
 
 
 def _of_least_norm(shifted: Floats, null: Floats, structure: FeatureStructure) -> Floats:
@@ -145,7 +156,4 @@ def _dependence(structure: FeatureStructure, null: Floats, rank: int) -> str:
     sizes = abs(structure.unshift) @ np.abs(null)
     involved = directions.max(axis=1) > 1e-7 * sizes.max(axis=1)
     names = listing((name for name, flag in zip(structure.names, involved, strict=True) if flag), most=20)
-    return (
-        f"The features are linearly dependent (rank {rank} of {len(structure.names)}): {names}. The weights "
-        "are the minimum-norm solution. Remove a feature or choose another prior to make them unique."
-    )
+    return Doubt.DEPENDENT.warning(f" (rank {rank} of {len(structure.names)}): {names}")

@@ -14,9 +14,11 @@ from blr_dask.arrays.matrices import spectrum
 from blr_dask.errors import BlrError
 from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.levels.surface import LevelSurface
+from blr_dask.solvers.matrices import dots, times
 from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_normal_prior
-from blr_dask.solvers.priors.base import Folds, Prior
-from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.prior_factors import PriorFactors
+from blr_dask.solvers.priors.base import Folds, Prior, Tuned
+from blr_dask.solvers.problem import Figure, Problem
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Array
 
@@ -90,9 +92,17 @@ class Normal(Prior):
         earlier: Posterior | None = None,
     ) -> Posterior:
         mean, factor = self.shifted(structure)
-        variance = problem.variance or _best_noise_variance(problem, mean, factor)
+        variance = problem.variance or float(_best_noise_variance(problem, mean, factor)[0])
         shrunk = under_normal_prior(problem, mean, factor / np.sqrt(variance), variance)
         return completed(problem, structure, shrunk, variance, self._level_prior(structure))
+
+    def tuned(
+        self, batch: Problem, factors: PriorFactors, start: Floats | None = None, is_trial: bool = False
+    ) -> Tuned:
+        mean, factor = self.shifted(factors.structure)
+        factor = factor.toarray() if sparse.issparse(factor) else factor
+        variance, evidence = _best_noise_variance(batch, mean, factor)
+        return Tuned(variance, evidence, mean, factor / np.sqrt(variance)[:, None, None])
 
     @property
     def can_eliminate(self) -> bool:
@@ -110,44 +120,61 @@ class Normal(Prior):
 
 def _best_variance_by_level(surface: LevelSurface, signal: Floats, totals: Problem) -> float:
     """As `_best_noise_variance`, where the ratios are signal/σ². Each point of the grid costs a solve."""
+    rows = max(totals.free_rows, 1)
 
     def slope(log_variance: float) -> float:
         point = surface.required(signal / np.exp(log_variance))
         dof, explained = surface.dof_and_explained(point)
-        return surface.rows - dof - (point.misfit - explained) / np.exp(log_variance)
+        return rows - dof - (point.misfit - explained) / np.exp(log_variance)
 
-    grid = np.log(max(totals.total, totals.resolution) / surface.rows) + np.arange(1.0, -30.0, -0.5)
+    grid = np.log(max(totals.total, totals.resolution) / rows) + np.arange(1.0, -30.0, -0.5)
     costs = []
     for each in grid:
-        if (point := surface.at(signal / np.exp(each))) is None:
+        if (point := surface.point(signal / np.exp(each))) is None:
             break
-        costs.append(surface.rows * each + point.log_det + point.misfit / np.exp(each))
-        if costs[-1] > min(costs) + surface.rows:
+        costs.append(rows * each + point.log_det + point.misfit / np.exp(each))
+        if costs[-1] > min(costs) + rows:
             break
     best = int(np.argmin(costs or [0.0]))
     low, high = grid[min(best + 1, len(costs) - 1)], grid[max(best - 1, 0)]
     return float(np.exp(brentq(slope, low, high, xtol=1e-12) if slope(low) < 0 < slope(high) else grid[best]))
 
 
-def _best_noise_variance(problem: Problem, mean: Floats, factor: Any) -> float:
-    """The σ² of greatest evidence. There can be several peaks, so a grid finds the highest."""
+def _best_noise_variance(problem: Problem, mean: Floats, factor: Any) -> tuple[Figure, Figure]:
+    """σ², given or of greatest evidence, and the log evidence there, for a problem or a batch."""
     left, values, _ = np.linalg.svd(problem.design @ factor, full_matrices=False)
     response = problem.response - problem.design @ mean
-    along = response @ left
-    signal = values**2
-    rows = max(problem.free_rows, 1)
-    rest = max(problem.rest + float(np.sum((response - left @ along) ** 2)), problem.resolution)
+    along = times(left.mT, response)
+    beside = response - times(left, along)
+    rest = np.maximum(problem.rest + dots(beside, beside), problem.resolution)
+    signal = np.ascontiguousarray(values.T**2)
+    squares = np.ascontiguousarray(along.T**2)
+    if problem.variance:
+        variance = np.full(np.shape(rest), problem.variance)
+    else:
+        variance = _highest_peak(signal, squares, rest, np.maximum(problem.free_rows, 1))
+    misfit = rest + np.sum(squares / (1 + signal / variance), axis=0)
+    return variance, problem.log_evidence(variance, misfit, np.log1p(signal / variance).sum(axis=0))
 
-    def cost(variance: float) -> float:
-        spread = np.sum(np.log1p(signal / variance) + along**2 / (signal + variance))
-        return float(rows * np.log(variance) + rest / variance + spread)
 
-    def slope(log_variance: float) -> float:
-        variance = np.exp(log_variance)
+def _highest_peak(signal: Floats, squares: Floats, rest: Figure, rows: Figure) -> Figure:
+    """The σ² of greatest evidence. A grid finds the highest of several peaks, and bisection of the slope its top.
+
+    Along each singular vector, on the first axis, the prior gives the target the variance `signal`.
+    """
+    lowest = np.log(rest / rows) - 0.5
+    highest = np.log(rest + squares.sum(axis=0)) + 1
+    best = lowest
+    least = np.full(np.shape(rest), np.inf)
+    for rise in np.arange(0, np.max(highest - lowest, initial=0), 0.25):
+        variance = np.exp(lowest + rise)
+        spread = np.sum(np.log1p(signal / variance) + squares / (signal + variance), axis=0)
+        cost = rows * (lowest + rise) + rest / variance + spread
+        best = np.where(cost < least, lowest + rise, best)
+        least = np.minimum(cost, least)
+    for step in 0.125 * 0.5 ** np.arange(44):
+        variance = np.exp(best)
         share = variance / (signal + variance)
-        return float(rows - np.sum(1 - share) - (rest + np.sum((along * share) ** 2)) / variance)
-
-    grid = np.arange(np.log(rest / rows) - 0.5, np.log(rest + along @ along) + 1, 0.25)
-    best = int(np.argmin([cost(each) for each in np.exp(grid)]))
-    low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    return float(np.exp(brentq(slope, low, high, xtol=1e-14) if slope(low) < 0 < slope(high) else grid[best]))
+        slope = rows - np.sum(1 - share, axis=0) - (rest + np.sum(squares * share**2, axis=0)) / variance
+        best = best - step * np.sign(slope)
+    return np.exp(best)

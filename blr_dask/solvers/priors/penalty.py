@@ -11,14 +11,8 @@ from scipy.special import gammaln
 from blr_dask.arrays.block import Floats
 from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.levels.surface import LevelSurface
-from blr_dask.solvers.posterior import (
-    LevelPrior,
-    Posterior,
-    Shrunk,
-    completed,
-    regularised,
-    under_normal_prior,
-)
+from blr_dask.solvers.matrices import regularised
+from blr_dask.solvers.posterior import LevelPrior, Posterior, Shrunk, completed, under_normal_prior
 from blr_dask.solvers.priors.base import Folds, Prior
 from blr_dask.solvers.priors.flat import Flat
 from blr_dask.solvers.problem import Problem
@@ -78,7 +72,7 @@ class Penalty(Prior):
         if self.q == 2:
             reach = np.full(structure.shrunk_count, strength**-0.5)
             misfit = regularised(problem.design @ shift * reach, problem.response)[2] + problem.rest
-            variance = problem.variance or max(misfit, problem.resolution) / max(problem.free_rows, 1)
+            variance = problem.noise_variance(misfit)
             shrunk = _ridge(problem, shift, reach, variance)
             return completed(
                 problem, structure, shrunk, variance, self._level_prior(strength, variance, shift), figures
@@ -94,8 +88,9 @@ class Penalty(Prior):
         reach = np.where(weights == 0, 0.0, reach) if self.q < 2 else np.minimum(reach, 1e8)
         unit = _ridge(problem, shift, reach, 1.0)
         dof = float(np.count_nonzero(weights)) if self.q <= 1 else unit.dof
+        spare = problem.free_rows - dof
         rss = max(problem.rss(shift @ weights), problem.resolution)
-        variance = problem.variance or rss / max(problem.free_rows - dof, 1)
+        variance = problem.variance or (rss / max(spare, 1) if spare > 0 else np.nan)
         shrunk = replace(unit, mean=shift @ weights, dof=dof, log_evidence=None)
         warnings += (
             f"With q = {self.q:g} the posterior is not normal: variances are approximate, and the log "
@@ -104,7 +99,7 @@ class Penalty(Prior):
         figures["variance_is_approximate"] = True
         level_prior = self._level_prior(strength, variance, shift)
         posterior = completed(problem, structure, shrunk, variance, level_prior, figures, warnings)
-        return replace(posterior, weights=np.concatenate([posterior.weights[: len(problem.lead)], weights]))
+        return replace(posterior, weights=np.concatenate([posterior.weights[: problem.first], weights]))
 
     @property
     def can_eliminate(self) -> bool:
@@ -117,7 +112,7 @@ class Penalty(Prior):
         shift = structure.shrunk_shift
         surface = LevelSurface(problem, problem.parts(shift))
         point = surface.required(surface.units / strength)
-        variance = surface.noise_variance(point)
+        variance = problem.totals.noise_variance(point.misfit)
         posterior = surface.posterior(point, structure, variance, {"strength": strength})
         return replace(posterior, level_prior=self._level_prior(strength, variance, shift))
 

@@ -12,21 +12,19 @@ _HIGHEST_DEGREE = 8
 
 
 class PriorFactors:
-    """FeatureStructure.components for many scales at once, side by side. `membership` is (columns, precisions).
+    """FeatureThe structure's components for many scales at once, side by side. The components have these `sizes`.
 
     Asking the structure takes a millisecond or so. But most factors are constant, and those of polynomials and
     products are polynomials in a few means: these are found once, by interpolation. Others are asked for each.
     """
 
     def __init__(self, structure: FeatureStructure) -> None:
-        self._structure = structure
+        self.structure = structure
         self._count = structure.shrunk_count
         random = np.random.default_rng(0)
         base = random.uniform(0.1, 0.9, self._count)
         components = structure.components(Scales(base, base))
-        self.membership = np.repeat(
-            np.eye(len(components)), [each.factor.shape[1] for each in components], axis=0
-        )
+        self.sizes = np.array([each.factor.shape[1] for each in components], int)
         self._monomials: list[tuple[int, ...]] = [()]
         self._coefficients: Floats | None = self._asked(base, base)[None]
         if not np.array_equal(self._asked(base / 2, base / 3), self._coefficients[0]):
@@ -37,11 +35,11 @@ class PriorFactors:
         if self._coefficients is None:
             distinct, places = np.unique(np.hstack([means, spreads]), axis=0, return_inverse=True)
             factors = np.array([self._asked(*np.split(each, 2)) for each in distinct])
-            return factors.reshape(len(distinct), self._count, len(self.membership))[places]
+            return factors.reshape(len(distinct), self._count, self.sizes.sum())[places]
         return np.tensordot(self._values(means), self._coefficients, 1)
 
     def _asked(self, means: Floats, spreads: Floats) -> Floats:
-        components = self._structure.components(Scales(means, spreads))
+        components = self.structure.components(Scales(means, spreads))
         return np.hstack([np.empty((self._count, 0)), *(each.factor.toarray() for each in components)])
 
     def _values(self, means: Floats) -> Floats:

@@ -1,0 +1,94 @@
+"""Linear algebra on one matrix, or on a batch of small ones along a leading axis.
+
+One matrix goes to LAPACK. A batch goes to compiled loops, which are imported only then.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from blr_dask.arrays.block import Flags, Floats
+from blr_dask.statistics.statistic import stack_qr
+
+
+def times(matrices: Any, vectors: Floats) -> Floats:
+    """Each matrix times its vector. A single matrix may be sparse."""
+    return matrices @ vectors if vectors.ndim == 1 else np.einsum("...ij,...j->...i", matrices, vectors)
+
+
+def dots(left: Floats, right: Floats) -> Any:
+    """Each pair of vectors' inner product."""
+    return left @ right if left.ndim == 1 else np.einsum("...i,...i->...", left, right)
+
+
+def outers(vectors: Floats) -> Floats:
+    """Each vector's outer product with itself."""
+    return vectors[..., :, None] * vectors[..., None, :]
+
+
+def diagonals(matrices: Floats) -> Floats:
+    """Each matrix's diagonal."""
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def column_squares(matrices: Floats) -> Floats:
+    """The sum of squares of each column of each matrix."""
+    return np.einsum("...ij,...ij->...j", matrices, matrices)
+
+
+def log_det_of_root(upper: Floats) -> Any:
+    """log|RᵀR| for each triangular R."""
+    return 2 * np.einsum("...i->...", np.log(np.abs(diagonals(upper))))
+
+
+def triangular_inverse(upper: Floats) -> Floats:
+    """The inverse of each upper triangle, which may be empty. In a batch, a zero on the diagonal counts as a one."""
+    if upper.ndim == 2:
+        return lapack.dtrtri(upper)[0] if len(upper) else upper
+    from blr_dask.statistics import packed
+
+    return packed.inverses(np.ascontiguousarray(upper))
+
+
+def solve_definite(matrices: Floats, vectors: Floats) -> tuple[Floats, Flags]:
+    """The solutions of a batch of symmetric systems, and which were positive definite. The others' are junk."""
+    if len(matrices) == 1:
+        _, solution, failed = lapack.dposv(matrices[0], vectors[0])
+        return solution[None], np.array([not failed])
+    from blr_dask.statistics import packed
+
+    size = vectors.shape[1]
+    roots = packed.cholesky(np.ascontiguousarray(matrices[:, *np.triu_indices(size)]), size)
+    inverses = packed.inverses(roots)
+    return times(inverses, times(inverses.mT, vectors)), np.asarray(diagonals(roots).all(axis=1))
+
+
+def regularised_root(design: Floats, response: Floats) -> Floats:
+    """The R of a QR of [design | response] below [I | 0], which is ridge regression as plain least squares."""
+    size = design.shape[-1]
+    if design.ndim == 2:
+        prior = np.eye(size + 1, order="F")
+        prior[size, size] = 0.0
+        rows = np.empty((len(design), size + 1), order="F")
+        rows[:, :size] = design
+        rows[:, size] = response
+        return stack_qr(prior, rows)
+    from blr_dask.statistics import packed
+
+    rows = np.concatenate([design, response[..., None]], axis=2)
+    return packed.unpacked_roots(packed.packed_roots(rows, size), size + 1, 0)
+
+
+def regularised(design: Floats, response: Floats) -> tuple[Floats, Floats, Any]:
+    """Minimise ‖response − design·u‖² + ‖u‖² by QR: the R of designᵀdesign + I, u, and the minimum."""
+    root = regularised_root(design, response)
+    upper = root[..., :-1, :-1]
+    if design.ndim == 2:
+        upper = np.asfortranarray(upper)
+        draws = solve_triangular(upper, root[:-1, -1])
+    else:
+        draws = times(triangular_inverse(upper), root[:, :-1, -1])
+    # The root's last entry is the minimum too, but has an error of the first order in a huge response's rounding.
+    residual = response - times(design, draws)
+    return upper, draws, dots(residual, residual) + dots(draws, draws)
