@@ -92,6 +92,11 @@ class GroupModels:
         cells = np.ravel_multi_index(steps, tuple(self.sizes.values()), mode="clip")
         return np.where(np.min(steps, axis=0) < 0, -1, cells)
 
+    def fitted_places(self, block: Block) -> Integers:
+        """Each row's group; −1 for one that the fit never met, or that had too few rows."""
+        places = self.places(block)
+        return np.where(np.isnan(self.posteriors.noise_variance[places, 0]), -1, places)
+
     def masks(self, block: Block) -> Flags:
         """The rows in cells that the fit found empty, such as land in a grid of the sea."""
         if self.codes is not None:

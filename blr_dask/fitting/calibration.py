@@ -12,7 +12,6 @@ from blr_dask.errors import HoldoutCaveat
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.prediction.distribution import Distribution
-from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.losses import batches
 from blr_dask.prediction.scoring import Scorer
 from blr_dask.rows.counts import RowCounts
@@ -30,7 +29,7 @@ def calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
     rows = replace(training.rows, pipeline=pipeline).within(fitted.split, fitted.split.calibrating)
     errors = noise_errors = np.zeros((1, 1))
     if rows.partitions:
-        work = partial(_error_sketches, scorer_for(fitted), Distribution(fitted), rows.pipeline)
+        work = partial(_error_sketches, Scorer(fitted), Distribution(fitted), rows.pipeline)
         errors, noise_errors = rows.reduced("Calibrating", work, np.add)
     if (count := int(errors.sum(axis=1).min())) < FEWEST_TO_CALIBRATE:
         warning = HoldoutCaveat(

@@ -13,9 +13,8 @@ from blr_dask.errors import BlrError
 from blr_dask.families.distribution import Predictive
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.distribution import Distribution
-from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.outcome import Outcome
-from blr_dask.prediction.scoring import Scores
+from blr_dask.prediction.scoring import Scorer, Scores
 from blr_dask.prediction.settings import DistributionSettings, PredictSettings
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
@@ -85,7 +84,7 @@ class Forecaster:
 
     def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
         refuse_target_clash(fitted.spec.target)
-        self._scorer = scorer_for(fitted)
+        self._scorer = Scorer(fitted)
         self._distribution = Distribution(fitted)
         self.inputs = fitted.spec.inputs()
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.working_noise)

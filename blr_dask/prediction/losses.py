@@ -12,8 +12,8 @@ from blr_dask.families.distribution import Predictive
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.classes import ClassSums
 from blr_dask.prediction.distribution import Distribution, QuantileResiduals
-from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.outcome import Outcome
+from blr_dask.prediction.scoring import Scorer
 
 LOSSES = (
     "mae", "bias", "deviance", "nlpd", "crps", "coverage", "width", "interval_score",
@@ -114,7 +114,7 @@ class LossScorer:
     """
 
     def __init__(self, fitted: Fitted, level: float) -> None:
-        self.scorer = scorer_for(fitted)
+        self.scorer = Scorer(fitted)
         self.distribution = Distribution(fitted)
         self._level = level
         self._has_classes = isinstance(fitted.spec.family, Binomial)

@@ -1,18 +1,19 @@
 """A fitted model applied to a block of rows, on the scale on which it was fitted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from blr_dask.arrays.block import Block, Flags, Floats
+from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.map import FeatureMap
 from blr_dask.features.novelty import novelties
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.fitted import Fitted
 from blr_dask.noise.learned import LogVariance
 from blr_dask.prediction.outcome import Outcome
+from blr_dask.solvers.groups.posteriors import GroupPredictor
 from blr_dask.solvers.posterior import LevelPrior
 from blr_dask.solvers.predictor import Predictor
 from blr_dask.sources import Request
@@ -48,15 +49,21 @@ class Scores:
 
 
 class Scorer:
-    """What a worker needs of a model, which leaves out the statistics."""
+    """What a worker needs of a model, which leaves out the statistics.
+
+    Under `per` each row goes to its own group's posterior. It gets NaN if that group has no fit, or if it has
+    a level that no group had.
+    """
 
     def __init__(self, fitted: Fitted) -> None:
         spec = fitted.spec
         features = fitted.features
         self.features = features
         self.targets = spec.target
+        self._groups = fitted.groups
         self._predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
         self.level_priors: list[LevelPrior | None] = [each.level_prior for each in fitted.posteriors]
+        self.level_priors = self.level_priors or [None] * len(self.targets)
         self._cell_table = next((each.drift.table for each in fitted.posteriors if each.drift), None)
         self._scales = np.array([[each.noise_variance] for each in fitted.posteriors])
         self._variances = spec.noise.variances(fitted.noise_state)
@@ -89,8 +96,10 @@ class Scorer:
         return _placed(mean, whole), replace(outcome, respelled=self._respelled(block))
 
     def unmasked(self, block: Block) -> Block:
-        """Without the rows that stand for nothing, and so should not count as lacking a value."""
-        return block
+        """Without a grid's cells that have no target now and had none in the fit, such as land in a grid of the sea."""
+        if not self._groups:
+            return block
+        return block.where(~(self._groups.masks(block) & np.isnan(block.numbers[self.targets[0]])))
 
     def is_complete(self, block: Block) -> Flags:
         """The rows that have all that their mean and their noise need."""
@@ -101,25 +110,41 @@ class Scorer:
         encoded = self.features.encoded(block.where(whole))
         mean = np.empty((len(self.targets), encoded.rows))
         ahead = np.zeros(mean.shape)
+        groups = self._groups.fitted_places(block.where(whole)) if self._groups else None
         for rows, tile in tiles(self.features, encoded):
-            for target, predictor in enumerate(self._predictors):
+            for target, predictor in enumerate(self._predictors_of(groups, rows)):
                 mean[target, rows] = np.where(predictor.estimable(tile), predictor.mean(tile), np.nan)
                 if variance is not None:
                     variance[target, rows], ahead[target, rows] = predictor.variances(tile)
         level_variance, unseen = self._add_novelties(encoded, mean)
         level_variance += ahead
+        groupless = np.zeros(encoded.rows, bool)
+        if groups is not None:
+            groupless = (groups < 0) | np.isnan(level_variance).any(axis=0)
+            mean[:, groupless] = np.nan
+            unseen &= ~groupless
         level_variance[np.isnan(mean)] = np.nan
-        lost = np.isnan(mean).any(axis=0)
+        lost = np.isnan(mean).any(axis=0) & ~groupless
         outcome = Outcome(
             rows=block.rows,
             incomplete=block.rows - encoded.rows,
             unseen=int(np.count_nonzero(unseen)),
             unpredicted=int(np.count_nonzero(lost & unseen)),
             inestimable=int(np.count_nonzero(lost & ~unseen)),
+            groupless=int(np.count_nonzero(groupless)),
             far=self._far(encoded),
             notes=block.notes,
         )
         return mean, level_variance, outcome
+
+    def _predictors_of(self, groups: Integers | None, rows: slice) -> Sequence[Predictor | GroupPredictor]:
+        """Each target's predictor for some rows of a block, whose groups are given under `per`."""
+        if self._groups is None or groups is None:
+            return self._predictors
+        return [
+            GroupPredictor(self._groups.posteriors, target, groups[rows])
+            for target in range(len(self.targets))
+        ]
 
     def _add_novelties(self, encoded: Block, mean: Floats) -> tuple[Floats, Flags]:
         """Add the prior mean of new weights in place. Returns their variance, and the rows with a new level."""
@@ -135,7 +160,10 @@ class Scorer:
         return variance, unseen
 
     def _noise_scales(self, block: Block) -> Floats:
-        return self._scales
+        if not self._groups:
+            return self._scales
+        groups = self._groups.fitted_places(block)
+        return np.where(groups < 0, np.nan, self._groups.posteriors.noise_variance[groups].T)
 
     def _noise_variance(self, block: Block) -> Floats:
         noisy = self.is_complete(block)

@@ -216,20 +216,19 @@ def inverses(upper: Floats) -> Floats:
 
 
 @compiled
-def squared_norms(packed: Floats, groups: Integers, features: Floats) -> Floats:
-    """‖Rφ‖² (targets, rows) for each column φ of `features`, under its group's packed R for each target."""
+def squared_norms(packed: Floats, target: int, groups: Integers, features: Floats) -> Floats:
+    """‖Rφ‖² for each column φ of `features`, under its group's R in `packed` (groups, targets, entries)."""
     size, rows = features.shape
-    result = np.zeros((packed.shape[1], rows))
-    for target in range(len(result)):
-        for row in range(rows):
-            group = groups[row]
-            at = 0
-            for i in range(size):
-                value = 0.0
-                for j in range(i, size):
-                    value += packed[group, target, at] * features[j, row]
-                    at += 1
-                result[target, row] += value * value
+    result = np.zeros(rows)
+    for row in range(rows):
+        group = groups[row]
+        at = 0
+        for i in range(size):
+            value = 0.0
+            for j in range(i, size):
+                value += packed[group, target, at] * features[j, row]
+                at += 1
+            result[row] += value * value
     return result
 
 

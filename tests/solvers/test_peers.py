@@ -117,7 +117,6 @@ def test_the_search_converges_on_hundreds_of_terms():
 
 
 @pytest.mark.parametrize("prior", ["flat", "evidence"])
-@pytest.mark.filterwarnings("ignore:The prior variances are undefined for x0, x1")
 def test_auto_takes_the_square_root_only_when_it_must_and_says_why(prior, caplog):
     assert fit(prior).summary()["solver"] == "gram"
     near = DATA.assign(x1=DATA.x0 + 1e-8 * DATA.x1)

@@ -63,9 +63,7 @@ def test_the_order_of_terms_and_their_repetition_leave_one_optimum():
     fine, factors = Spline(columns=["x"], size=20), Categorical(columns=["color", "cut", "clarity"])
     curves = Product(of=[Categorical(columns=["color"]), Spline(columns=["x"], size=6)])
     orders = [[fine, factors, curves], [curves, factors, fine], [curves, fine, curves, factors]]
-    with pytest.warns(BlrWarning, match="cannot tell those terms apart") as caught:
-        found = [blr_dask.fit(data, target="t", features=each).summary()["targets"]["t"] for each in orders]
-    assert len(caught) == 1
+    found = [blr_dask.fit(data, target="t", features=each).summary()["targets"]["t"] for each in orders]
     assert np.ptp([each["log_evidence"] for each in found]) < 1e-4
 
 

@@ -65,6 +65,14 @@ def test_two_terms_with_the_same_span_have_no_variances_of_their_own(prior_level
     close(twice.predict(rows).t_variance, once.predict(rows).t_variance, 1e-5)
 
 
+def test_a_slope_that_two_terms_share_is_null_with_the_reason_and_needs_no_warning():
+    found = figures(
+        blr_dask.fit(levels(30, 5).eval("z = 3 * x"), target="t", features=[X | {"columns": ["x", "z"]}])
+    )
+    assert found["prior_precision"] == {"x": None, "z": None}
+    assert "undefined for x, z" in found["why_undefined"]
+
+
 @pytest.mark.filterwarnings("ignore:Column")
 def test_the_weight_of_a_constant_column_has_no_standard_error():
     rows = levels(30, 5).assign(x=3.0)

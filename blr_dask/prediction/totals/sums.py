@@ -17,10 +17,9 @@ from blr_dask.execution.row_sets import RowSet
 from blr_dask.families.lognormal import covariance_series
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.distribution import Distribution
-from blr_dask.prediction.group_scoring import scorer_for
 from blr_dask.prediction.losses import BATCH_ROWS
 from blr_dask.prediction.outcome import Outcome
-from blr_dask.prediction.scoring import Scores
+from blr_dask.prediction.scoring import Scorer, Scores
 from blr_dask.prediction.settings import TotalSettings
 from blr_dask.prediction.totals.groups import TotalGroups, total_request
 from blr_dask.prediction.totals.model_variance import FeatureSums
@@ -89,7 +88,7 @@ class _GroupAdder:
         spec = fitted.spec
         if of_residuals:  # which are compared on the transformed scale
             spec = spec.model_copy(update={"transform": None})
-        self._scorer = scorer_for(fitted)
+        self._scorer = Scorer(fitted)
         self._distribution = Distribution(replace(fitted, spec=spec))
         self._pipeline = rows.pipeline
         self._groups = groups

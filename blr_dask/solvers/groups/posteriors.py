@@ -8,8 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from blr_dask.arrays.block import Floats, Integers
+from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.covariance import batches
+from blr_dask.statistics.tile import Tile
+
+_ROUNDING = 1e-7  # what may be left of the terms of a row's product with a probe
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,10 @@ class GroupPosteriors:
 
     def variances(self, target: int, groups: Integers, rows: sparse.csr_array) -> Floats:
         """The variance of row·w for each row, which may be a sum of rows, under its group's posterior."""
-        from blr_dask.statistics.packed import squared_norms  # which loads the compiler
-
         result = np.empty(len(groups))
-        root = np.ascontiguousarray(self.root[:, target : target + 1])
         for batch in batches(*rows.shape):
-            result[batch] = squared_norms(root, groups[batch].copy(), rows[batch].T.toarray("C"))[0]
+            predictor = GroupPredictor(self, target, groups[batch])
+            result[batch] = predictor.variances(Tile.of(rows[batch].T.toarray("C")))[0]
         return result
 
     def figure(self, name: str) -> Floats:
@@ -72,3 +73,34 @@ class GroupPosteriors:
     def is_fitted(self) -> Any:
         """Which groups had enough rows."""
         return ~np.isnan(self.noise_variance[:, 0])
+
+
+@dataclass(frozen=True)
+class GroupPredictor:
+    """As a `Predictor`, for one target and for a tile whose rows are in these `groups`."""
+
+    posteriors: GroupPosteriors
+    target: int
+    groups: Integers
+
+    def mean(self, tile: Tile) -> Floats:
+        """φᵀm for each row."""
+        return np.einsum(
+            "rf,fr->r", self.posteriors.mean.take(self.groups, axis=0)[:, self.target], tile.full()
+        )
+
+    def estimable(self, tile: Tile) -> Flags:
+        """Whether the rows of its group, or the prior, determine each row's mean."""
+        if not self.posteriors.probes.size:
+            return np.ones(tile.rows, bool)
+        terms = self.posteriors.probes[self.groups] * tile.full().T[:, :, None]
+        return np.asarray((np.abs(terms.sum(axis=1)) <= _ROUNDING * np.abs(terms).sum(axis=1)).all(axis=1))
+
+    def variances(self, tile: Tile) -> Floats:
+        """(2, rows): φᵀSφ, and the zeros that stand for a drift's part."""
+        from blr_dask.statistics.packed import squared_norms  # which loads the compiler
+
+        known = squared_norms(
+            self.posteriors.root, self.target, self.groups.copy(), np.ascontiguousarray(tile.full())
+        )
+        return np.array([known, np.zeros(tile.rows)])

@@ -1,5 +1,6 @@
 """A variance for each term and column, by maximum marginal likelihood (empirical Bayes, or REML)."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
@@ -21,6 +22,8 @@ from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.search import search
 from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import LARGEST_IN_GRAM, SingleSurface
+
+_REPETITION = re.compile(r" \(\d+\)$")  # what tells the labels of a repeated term apart
 
 
 class Evidence(Prior):
@@ -76,7 +79,6 @@ class Evidence(Prior):
             factor=factor * np.repeat(np.sqrt(variances) * is_informed, sizes, axis=1)[:, None],
             doubts={
                 Doubt.UNSETTLED: optimum.unsettled.any(axis=1) & ~batch.is_exact(batch.rest),
-                Doubt.ALIKE_TERMS: found.undetermined.any(axis=1) & ~is_like_noise,
                 Doubt.LIKE_THE_NOISE: is_like_noise,
             },
             undetermined=np.pad(~is_spanned.any(axis=2), ((0, 0), (batch.first, 0))),
@@ -125,6 +127,8 @@ class _Variances:
         figures: dict[str, Any] = {"prior_precision": dict(zip(labels, precisions.tolist(), strict=True))}
         if self.absorbed.any():
             figures["noise_variance"] = None
+        if self.undetermined.any():
+            figures["why_undefined"] = self._why_undefined
         factor = _joined(self.components, self.variances)
         is_spanned = abs(factor) @ np.repeat(~self.absorbed, _sizes(self.components)) > 0
         first = len(posterior.mean) - len(is_spanned)
@@ -136,13 +140,29 @@ class _Variances:
             undetermined=None if is_spanned.all() else first + np.flatnonzero(~is_spanned),
         )
 
+    def _named(self, flags: Flags) -> str:
+        return f" for {listing(self.components[at].label for at in np.flatnonzero(flags))}"
+
+    @property
+    def _why_undefined(self) -> str:
+        doubt = Doubt.LIKE_THE_NOISE if self.absorbed.any() else Doubt.ALIKE_TERMS
+        return doubt.warning(self._named(self.undetermined))
+
     def _warnings(self) -> tuple[str, ...]:
-        undetermined = Doubt.LIKE_THE_NOISE if self.absorbed.any() else Doubt.ALIKE_TERMS
-        return tuple(
-            doubt.warning(f" for {listing(self.components[at].label for at in np.flatnonzero(flags))}")
-            for doubt, flags in ((Doubt.UNSETTLED, self.unsettled), (undetermined, self.undetermined))
-            if flags.any()
-        )
+        """Terms often share a slope or a flag for missing values, and a job may repeat a term, to no harm.
+
+        So undetermined variances are worth a warning only if they are of the noise, or of different terms with
+        several weights each, such as two columns that code the same factor.
+        """
+        warnings = [Doubt.UNSETTLED.warning(self._named(self.unsettled))] if self.unsettled.any() else []
+        alike = [
+            self.components[at] for at in np.flatnonzero(self.undetermined & (_sizes(self.components) > 1))
+        ]
+        terms = {_REPETITION.sub("", component.label) for component in alike}
+        repeated = {_REPETITION.sub("", each.label) for each in alike if _REPETITION.search(each.label)}
+        if self.absorbed.any() or terms - repeated:
+            warnings.append(self._why_undefined)
+        return tuple(warnings)
 
 
 def _searched(
