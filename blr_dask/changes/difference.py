@@ -7,6 +7,7 @@ whole by their digests first. Only the entries that remain, which left or change
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from blr_dask.arrays.block import Flags
 from blr_dask.changes.hashes import RowHashes, Words
 from blr_dask.changes.manifest import Manifest, ManifestEntry, read_hashes
+from blr_dask.changes.multiset import Multiset, may_have_moved, split_like
 from blr_dask.changes.origins import ADDED, CORRECTED, Origins, Positions
 from blr_dask.storage.cache import StatisticsCache
 
@@ -22,7 +24,7 @@ BATCH_ROWS = 2**21  # the earlier rows that are held in memory at once, at about
 
 @dataclass(frozen=True)
 class Difference:
-    """The `origins` of the rows of each present entry.
+    """The `origins` of the rows of each chunk of the present entries.
 
     `withdrawn` counts the earlier rows with targets that are gone or were corrected, and `unknown` the earlier
     rows that could not be looked for, since their hashes are lost. `moved` is False if every file has its
@@ -50,9 +52,11 @@ class Difference:
 
 def difference(earlier: Manifest, present: Manifest, store: StatisticsCache) -> Difference:
     """Compare two manifests of the same columns, whose hashes are in the store. No rows of the source are read."""
+    earlier = earlier.chunked()
+    present = present.chunked()
     comparison = _ManifestComparison(earlier, present, store)
-    comparison.pair_entries(lambda entry: (entry.name, entry.start, entry.digest))
-    comparison.pair_entries(lambda entry: entry.digest)
+    comparison.pair_entries(lambda entry: (entry.name, entry.start, entry.digests))
+    comparison.pair_entries(lambda entry: entry.digests)
     for batch in comparison.batches():
         comparison.pair_rows(batch)
     if present.targets:
@@ -72,30 +76,6 @@ def difference(earlier: Manifest, present: Manifest, store: StatisticsCache) -> 
 
 def _lengths(manifest: Manifest) -> list[tuple[str, int]]:
     return [(name, cuts[-1]) for name, cuts in manifest.cuts.items()]
-
-
-class _Multiset:
-    """Hashes that can each be taken once. Equal ones are taken in their order."""
-
-    def __init__(self, hashes: Words) -> None:
-        self._order = np.argsort(hashes, kind="stable")
-        self._sorted = hashes[self._order]
-        self._taken = np.zeros(len(hashes) + 1, np.int64)  # counted at the first of each run of equal hashes
-        self.remaining = len(hashes)
-
-    def take(self, hashes: Words) -> Positions:
-        """For each of these hashes, the index of one that is equal and not yet taken, or else -1."""
-        order = np.argsort(hashes, kind="stable")
-        wanted = hashes[order]
-        first = np.searchsorted(self._sorted, wanted)
-        repeats = np.arange(len(wanted)) - np.searchsorted(wanted, wanted)
-        places = first + self._taken[first] + repeats
-        is_found = places < np.searchsorted(self._sorted, wanted, "right")
-        np.add.at(self._taken, first[is_found], 1)
-        self.remaining -= int(np.count_nonzero(is_found))
-        indices = np.full(len(hashes), -1)
-        indices[order[is_found]] = self._order[places[is_found]]
-        return indices
 
 
 class _ManifestComparison:
@@ -150,26 +130,36 @@ class _ManifestComparison:
 
     def pair_rows(self, batch: dict[int, RowHashes]) -> None:
         """Look for the rows of some departed entries: first where they were, and then anywhere."""
-        offsets = self.earlier.offsets
-        is_free = np.concatenate([self._pair_in_place(number, hashes) for number, hashes in batch.items()])
-        free = np.flatnonzero(is_free)
-        rows = np.concatenate([np.arange(offsets[number], offsets[number + 1]) for number in batch])
-        multiset = _Multiset(np.concatenate([hashes.values for hashes in batch.values()])[free])
+        is_free = {number: self._pair_in_place(number, hashes) for number, hashes in batch.items()}
+        unfinished = [number for number in batch if is_free[number].any()]
+        arrived = (self._present_hashes(number).values for number in self.arrived)
+        sought = list(
+            compress(unfinished, may_have_moved([batch[number].values for number in unfinished], arrived))
+        )
+        if sought:
+            values = [batch[number].values[is_free[number]] for number in sought]
+            rows = [self.earlier.offsets[number] + np.flatnonzero(is_free[number]) for number in sought]
+            is_paired = self._pair_anywhere(np.concatenate(values), np.concatenate(rows))
+            for number, own in zip(sought, split_like(is_paired, values), strict=True):
+                is_free[number][np.flatnonzero(is_free[number])[own]] = False
+        for number, hashes in batch.items():
+            self._note_withdrawn(number, hashes, is_free[number] & hashes.has_targets)
+
+    def _pair_anywhere(self, hashes: Words, rows: Positions) -> Flags:
+        """Pair the earlier `rows` that have these hashes with equal ones. Returns those that were paired."""
+        multiset = Multiset(hashes)
         for number in self.arrived:
-            if not multiset.remaining:
+            if not self.origins[number].added:
+                continue
+            positions = self.origins[number].positions(self.store)
+            unpaired = np.flatnonzero(positions == ADDED)
+            taken = multiset.take(self._present_hashes(number).values[unpaired])
+            if (is_found := taken >= 0).any():
+                positions[unpaired[is_found]] = rows[taken[is_found]]
+                self._set_origins(number, positions)
+            if multiset.is_taken.all():
                 break
-            if self.origins[number].added:
-                positions = self.origins[number].positions(self.store)
-                unpaired = np.flatnonzero(positions == ADDED)
-                taken = multiset.take(self._present_hashes(number).values[unpaired])
-                if (is_found := taken >= 0).any():
-                    found = free[taken[is_found]]
-                    is_free[found] = False
-                    positions[unpaired[is_found]] = rows[found]
-                    self._set_origins(number, positions)
-        ends = np.cumsum([len(hashes.values) for hashes in batch.values()])
-        for (number, hashes), is_gone in zip(batch.items(), np.split(is_free, ends[:-1]), strict=True):
-            self._note_withdrawn(number, hashes, is_gone & hashes.has_targets)
+        return multiset.is_taken
 
     def _pair_in_place(self, earlier_number: int, hashes: RowHashes) -> Flags:
         """Pair an entry's rows with equal ones at the same places of the same file. Returns those that remain."""

@@ -1,6 +1,6 @@
 """A 64-bit hash of each row's values, which is the same from every file format, column type and position."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from blr_dask.storage.packing import digest
 
 Words = NDArray[np.uint64]
 
+CHUNK_ROWS = 2**20  # the most hashes that are held and stored together
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # odd, so multiplying by it loses no bit
 _MISSING = np.array(np.nan).view(np.uint64)
 _LARGEST_EXACT = 2.0**53
@@ -23,52 +24,47 @@ _SLICE_ROWS = 2**14  # few enough that the hashes stay in the processor's cache 
 
 @dataclass(frozen=True)
 class RowHashes:
-    """The hashes of a run of rows. The lowest bit of each says whether the row has all its targets.
+    """The hashes of a chunk of rows. The lowest bit of each says whether the row has all its targets.
 
-    `digest` names the whole run, in its order. `inputs_digest` and `targets_digest` name only those columns of it.
+    `inputs_digest` and `targets_digest` name those columns' values in the whole chunk.
     """
 
     values: Words
-    digest: str
     inputs_digest: int
     targets_digest: int
-
-    @staticmethod
-    def of(blocks: Iterable[Block], targets: Sequence[str]) -> "RowHashes":
-        """The hashes of every column that the blocks have."""
-        hasher = RowHasher(targets)
-        for block in blocks:
-            hasher.add(block)
-        return hasher.result()
 
     @property
     def has_targets(self) -> Flags:
         """The rows that a fit can learn from."""
         return (self.values & 1).astype(bool)
 
-    def save(self, store: StatisticsCache) -> str:
-        """Store the hashes under their digest, and return that."""
-        store.put(self.digest, vars(self))
-        return self.digest
-
 
 class RowHasher:
-    """Makes RowHashes from one block after another."""
+    """Hashes one block after another, and stores the RowHashes of each chunk of rows under their digest."""
 
-    def __init__(self, targets: Sequence[str]) -> None:
+    def __init__(self, targets: Sequence[str], store: StatisticsCache) -> None:
         self._targets = targets
-        self._values = [np.empty(0, np.uint64)]
+        self._store = store
+        self._digests: list[str] = []
+        self._begin_chunk()
+
+    def _begin_chunk(self) -> None:
+        self._values: list[Words] = []
         self._sums = np.zeros(3, np.uint64)  # of the rows' hashes, each times an odd number for its position
         self._rows = 0
 
     def add(self, block: Block) -> None:
-        """Hash the next rows."""
+        """Hash every column of the next rows."""
         columns: list[tuple[str, NDArray[Any]]] = sorted(block.numbers.items())
         columns += [(name, _level_words(levels)) for name, levels in sorted(block.levels.items())]
         columns += [(name, _raw_words(values)) for name, values in sorted(block.raw.items())]
-        for start in range(0, block.rows, _SLICE_ROWS):
-            stop = min(start + _SLICE_ROWS, block.rows)
+        start = 0
+        while start < block.rows:
+            stop = min(block.rows, start + _SLICE_ROWS, start + CHUNK_ROWS - self._rows)
             self._add_slice([(name, values[start:stop]) for name, values in columns], stop - start)
+            if self._rows == CHUNK_ROWS:
+                self._end_chunk()
+            start = stop
 
     def _add_slice(self, columns: Sequence[tuple[str, NDArray[Any]]], rows: int) -> None:
         of_inputs = np.zeros(rows, np.uint64)
@@ -78,22 +74,34 @@ class RowHasher:
             words = values if values.dtype == np.uint64 else _number_words(values)
             if name in self._targets:
                 has_targets &= words != _MISSING
-            _mix(of_targets if name in self._targets else of_inputs, words)
+            mix(of_targets if name in self._targets else of_inputs, words)
         hashes = of_inputs * _MULTIPLIER
-        _mix(hashes, of_targets)
+        mix(hashes, of_targets)
         hashes = hashes << 1 | has_targets
         weights = np.arange(2 * self._rows + 1, 2 * (self._rows + rows), 2, dtype=np.uint64)
         self._sums += np.array([hashes @ weights, of_inputs @ weights, of_targets @ weights])
         self._values.append(hashes)
         self._rows += rows
 
-    def result(self) -> RowHashes:
-        """The hashes of all the rows that were added."""
-        _, of_inputs, of_targets = sums = self._sums.tolist()
-        return RowHashes(np.concatenate(self._values), digest([self._rows, sums]), of_inputs, of_targets)
+    def _end_chunk(self) -> None:
+        sums = self._sums.tolist()
+        self._digests.append(digest([self._rows, sums]))
+        self._store.put(self._digests[-1], vars(RowHashes(np.concatenate(self._values), *sums[1:])))
+        self._begin_chunk()
+
+    def finish(self) -> list[str]:
+        """The digest of each chunk, which names its rows in their order."""
+        if self._rows:
+            self._end_chunk()
+        return self._digests
 
 
-def _mix(state: Words, words: Words) -> None:
+def chunk_ranges(start: int, stop: int) -> list[tuple[int, int]]:
+    """Where the chunks of rows start:stop start and stop."""
+    return [(first, min(first + CHUNK_ROWS, stop)) for first in range(start, stop, CHUNK_ROWS)]
+
+
+def mix(state: Words, words: Words) -> None:
     """Fold a column into each row's hash, in place. Two different words never give the same hash."""
     state ^= words
     state *= _MULTIPLIER

@@ -1,13 +1,13 @@
 """A manifest: the rows that a source had at one moment, as a list of spans with the hashes of their rows."""
 
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
-from blr_dask.changes.hashes import RowHashes
+from blr_dask.changes.hashes import RowHasher, RowHashes, chunk_ranges
 from blr_dask.changes.recording import digest_key, sorted_columns
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.partition import PartitionInput, Span
@@ -21,8 +21,8 @@ from blr_dask.storage.cache import StatisticsCache
 class ManifestEntry:
     """Rows start:stop of one file.
 
-    `fingerprint` changes when the file is written, and `digest` only when the rows' values change. The digest is
-    None if the rows were not hashed.
+    `fingerprint` changes when the file is written. `digests`, one for each chunk of the rows' hashes, change only
+    when the values do. There are none if the rows were not hashed.
     """
 
     name: str
@@ -30,7 +30,7 @@ class ManifestEntry:
     start: int
     stop: int
     fingerprint: str | None = None
-    digest: str | None = None
+    digests: Sequence[str] = ()
 
     @staticmethod
     def of(span: Span) -> "ManifestEntry":
@@ -39,6 +39,15 @@ class ManifestEntry:
     @property
     def rows(self) -> int:
         return self.stop - self.start
+
+    def is_stored(self, keys: Set[str]) -> bool:
+        """Whether all its hashes are in a store that has these keys."""
+        return bool(self.digests) and all(digest in keys for digest in self.digests)
+
+    def chunks(self) -> Iterator["ManifestEntry"]:
+        """An entry for each chunk of its hashes."""
+        for number, (start, stop) in enumerate(chunk_ranges(self.start, self.stop)):
+            yield replace(self, start=start, stop=stop, digests=tuple(self.digests[number : number + 1]))
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,11 @@ class Manifest:
     @property
     def digests(self) -> set[str]:
         """The keys under which the hashes of its rows are stored."""
-        return {entry.digest for entry in self.entries if entry.digest}
+        return {digest for entry in self.entries for digest in entry.digests}
+
+    def chunked(self) -> "Manifest":
+        """The same rows, in entries that are short enough to compare in memory."""
+        return replace(self, entries=[chunk for entry in self.entries for chunk in entry.chunks()])
 
     def has_columns(self, request: Request) -> bool:
         """Whether its rows were hashed by these columns, in whatever order."""
@@ -81,14 +94,18 @@ class Manifest:
         return {
             "request": {form: list(names) for form, names in vars(self.request).items()},
             "targets": list(self.targets),
-            "entries": [list(vars(entry).values()) for entry in self.entries],
+            "entries": [[*_identity(entry), entry.location, *entry.digests] for entry in self.entries],
         }
 
     @staticmethod
     def from_json(plain: Mapping[str, Any]) -> "Manifest":
         """The inverse of `to_json`."""
         request = Request(**{form: tuple(names) for form, names in plain["request"].items()})
-        return Manifest(request, tuple(plain["targets"]), [ManifestEntry(*row) for row in plain["entries"]])
+        entries = [
+            ManifestEntry(name, location, start, stop, fingerprint, tuple(digests))
+            for name, start, stop, fingerprint, location, *digests in plain["entries"]
+        ]
+        return Manifest(request, tuple(plain["targets"]), entries)
 
 
 def fingerprinted(table: Table, request: Request, spans: Sequence[Span]) -> list[Span]:
@@ -103,26 +120,27 @@ def hashed(
     store: StatisticsCache,
     earlier: Manifest | None,
 ) -> Manifest:
-    """The manifest with a digest for each entry that is given a span.
+    """The manifest with the digests of each entry that is given a span.
 
-    A span is read only if its digest is neither in the `earlier` manifest nor recorded in the store.
+    A span is read only if its digests are neither in the `earlier` manifest nor recorded in the store.
     """
     stored = store.keys()
     known = {}
     if earlier and earlier.has_columns(manifest.request):
-        known = {_identity(entry): entry.digest for entry in earlier.entries}
+        known = {_identity(entry): entry.digests for entry in earlier.entries}
 
-    def with_digest(span: Span) -> ManifestEntry:
+    def with_digests(span: Span) -> ManifestEntry:
         entry = ManifestEntry.of(span)
-        if (found := known.get(_identity(entry))) is None:
+        if not (digests := known.get(_identity(entry))):
             key = digest_key(manifest.request, span.location, span.start, span.stop, span.fingerprint)
-            found = store.get(key) if key in stored else None
-        return replace(entry, digest=found) if span.fingerprint and found in stored else entry
+            digests = store.get(key) if key in stored else None
+        found = replace(entry, digests=tuple(digests or ()))
+        return found if span.fingerprint and found.is_stored(stored) else entry
 
     entries = list(manifest.entries)
-    for number, entry in zip(spans, each(store.location, with_digest, list(spans.values())), strict=True):
+    for number, entry in zip(spans, each(store.location, with_digests, list(spans.values())), strict=True):
         entries[number] = entry
-    unknown = {number: span for number, span in spans.items() if entries[number].digest is None}
+    unknown = {number: span for number, span in spans.items() if not entries[number].digests}
     return with_hashes(replace(manifest, entries=entries), table, unknown, store)
 
 
@@ -133,25 +151,30 @@ def _identity(entry: ManifestEntry) -> tuple[Any, ...]:
 def with_hashes(
     manifest: Manifest, table: Table, spans: Mapping[int, Span], store: StatisticsCache
 ) -> Manifest:
-    """Read the span of each of some entries, store its hashes, and give the entry that digest if it has none."""
+    """Read the span of each of some entries, store its hashes, and give the entry their digests if it has none."""
     if not spans:
         return manifest
     work = partial(_hash_and_store, manifest.targets, store)
     partitions = [(span,) for span in spans.values()]
-    digests = RowSet(table, partitions, RowPipeline(manifest.request)).reduced("Hashing", work, operator.add)
+    found = RowSet(table, partitions, RowPipeline(manifest.request)).reduced("Hashing", work, operator.add)
     entries = list(manifest.entries)
-    for number, digest in zip(spans, digests, strict=True):
-        entries[number] = replace(entries[number], digest=entries[number].digest or digest)
+    for number, digests in zip(spans, found, strict=True):
+        entries[number] = replace(entries[number], digests=entries[number].digests or tuple(digests))
     return replace(manifest, entries=entries)
 
 
-def _hash_and_store(targets: tuple[str, ...], store: StatisticsCache, part: PartitionInput) -> list[str]:
-    return [RowHashes.of(RowPipeline(Request()).numbered(part), targets).save(store)]
+def _hash_and_store(
+    targets: tuple[str, ...], store: StatisticsCache, part: PartitionInput
+) -> list[list[str]]:
+    hasher = RowHasher(targets, store)
+    for block in RowPipeline(Request()).numbered(part):
+        hasher.add(block)
+    return [hasher.finish()]
 
 
-def read_hashes(entry: ManifestEntry, store: StatisticsCache) -> RowHashes | None:
-    """The hashes of an entry's rows, or None if they were never stored or have been lost."""
-    tree = store.get(entry.digest) if entry.digest else None
+def read_hashes(chunk: ManifestEntry, store: StatisticsCache) -> RowHashes | None:
+    """The hashes of an entry of one chunk, or None if they were never stored or have been lost."""
+    tree = store.get(chunk.digests[0]) if chunk.digests else None
     return RowHashes(**tree) if tree else None
 
 
@@ -174,13 +197,13 @@ def restored(manifest: Manifest, table: Table, store: StatisticsCache) -> Manife
     """An earlier manifest, after hashing the rows in the place of each entry whose hashes are not stored.
 
     Hashes are stored under their digest, so they return only if those rows are the same. An entry that has no
-    digest must have kept its fingerprint.
+    digests must have kept its fingerprint.
     """
     stored = store.keys()
-    lacking = [number for number, entry in enumerate(manifest.entries) if entry.digest not in stored]
+    lacking = [number for number, entry in enumerate(manifest.entries) if not entry.is_stored(stored)]
     spans = {}
     for number, span in spans_in_place(manifest, lacking, table).items():
         entry = manifest.entries[number]
-        if entry.digest or (span.fingerprint and span.fingerprint == entry.fingerprint):
+        if entry.digests or (span.fingerprint and span.fingerprint == entry.fingerprint):
             spans[number] = span
     return with_hashes(manifest, table, spans, store)

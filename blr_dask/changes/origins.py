@@ -1,10 +1,13 @@
-"""Where each row of a manifest's entry lay in an earlier manifest."""
+"""Where each row of a source lay in an earlier manifest."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from blr_dask.changes.hashes import chunk_ranges
+from blr_dask.rows.partition import Span
 from blr_dask.storage.cache import StatisticsCache
 from blr_dask.storage.packing import digest
 
@@ -16,7 +19,7 @@ CORRECTED = -2
 
 @dataclass(frozen=True)
 class Origins:
-    """For each of an entry's `rows`, its number among the earlier rows, or else ADDED or CORRECTED.
+    """For each of some `rows`, its number among the earlier rows, or else ADDED or CORRECTED.
 
     Usually the first `kept` rows are the earlier ones from `first` on, and the rest were added. Any other pattern
     is written out under `key` in the store of hashes, so that memory does not grow with the table.
@@ -30,7 +33,7 @@ class Origins:
 
     @staticmethod
     def of(positions: Positions, store: StatisticsCache, number: int) -> "Origins":
-        """The positions of entry `number` in their short form, or else in a working file of that entry."""
+        """The positions of chunk `number` in their short form, or else in a working file of that chunk."""
         rows = len(positions)
         kept = int(np.count_nonzero(positions >= 0))
         short = Origins(rows, kept, int(positions[0]) if kept else 0)
@@ -51,3 +54,33 @@ class Origins:
         if (positions := store.get(self.key)) is None:
             raise OSError(f"A working file in {store.location} cannot be read. Run the job again.")
         return positions
+
+    def joined(self, following: "Origins") -> "Origins | None":
+        """These rows and the following ones together, if they have a short form."""
+        continues = not self.added and following.first == self.first + self.kept
+        if self.key or following.key or (following.kept and not continues):
+            return None
+        return Origins(self.rows + following.rows, self.kept + following.kept, self.first)
+
+
+def with_origins(spans: Sequence[Span], of_chunks: Iterable[Origins]) -> Iterator[tuple[Span, Origins]]:
+    """The spans and their origins, from those of each chunk. A span is cut only where they cannot be joined."""
+    chunks = iter(of_chunks)
+    for span in spans:
+        skipped = 0
+        origins = next(chunks)
+        for _ in chunk_ranges(span.start, span.stop)[1:]:
+            following = next(chunks)
+            if both := origins.joined(following):
+                origins = both
+                continue
+            yield part_of(span, skipped, origins.rows), origins
+            skipped += origins.rows
+            origins = following
+        yield part_of(span, skipped, origins.rows), origins
+
+
+def part_of(span: Span, skipped: int, rows: int) -> Span:
+    """So many rows of a span, after those that are skipped."""
+    start = span.start + skipped
+    return replace(span, start=start, stop=start + rows, offset=span.offset + skipped)

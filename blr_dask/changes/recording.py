@@ -39,7 +39,7 @@ def sorted_columns(request: Request) -> list[list[str]]:
 
 
 def digest_key(request: Request, location: str, start: int, stop: int, fingerprint: str | None) -> str:
-    """The key under which the digest of some rows is recorded."""
+    """The key under which the digests of a span are recorded."""
     return digest(["digest", sorted_columns(request), location, start, stop, fingerprint])
 
 
@@ -77,8 +77,8 @@ class _RecordingReader:
         if self.store.get(key):  # an earlier pass has done it
             yield from self.reader.blocks()
             return
-        hasher = RowHasher(self.targets)
+        hasher = RowHasher(self.targets, self.store)
         for block in self.reader.blocks():
             hasher.add(block)
             yield block
-        self.store.put(key, hasher.result().save(self.store))
+        self.store.put(key, hasher.finish())

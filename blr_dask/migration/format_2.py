@@ -53,7 +53,7 @@ def upgrade_output(record: Tree) -> None:
     names, locations, starts, stops, versions, fingerprints, checksums = zip(
         *ledger.pop("entries"), strict=True
     )
-    entries = [[*each, None] for each in zip(names, locations, starts, stops, fingerprints, strict=True)]
+    entries = [list(each) for each in zip(names, starts, stops, fingerprints, locations, strict=True)]
     ledger["manifest"] = {"request": ledger.pop("request"), "targets": [], "entries": entries}
     ledger["stops"] = list(accumulate(stop - start for start, stop in zip(starts, stops, strict=True)))
     ledger["versions"] = [[version] for version in versions]

@@ -10,7 +10,7 @@ import numpy as np
 from blr_dask.arrays.block import Flags
 from blr_dask.changes.difference import difference
 from blr_dask.changes.manifest import Manifest, fingerprinted, hashed, restored, spans_in_place, with_hashes
-from blr_dask.changes.origins import ADDED, Origins
+from blr_dask.changes.origins import ADDED, Origins, part_of, with_origins
 from blr_dask.errors import BlrError, warn
 from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
@@ -99,7 +99,7 @@ def plan_new_rows(
         manifest = hashed(manifest, prediction.table, dict(enumerate(spans)), hashes, None)
     origins = _without_withdrawn(found.origins, earlier, withdrawn, hashes)
     segments = []
-    for span, own in zip(spans, origins, strict=True):
+    for span, own in with_origins(spans, origins):
         for segment in _segments(span, own, earlier, version, hashes):
             segments.append(replace(segment, versions=sorted(set(segment.versions).difference(withdrawn))))
     return OutputPlan(manifest, segments)
@@ -125,7 +125,7 @@ def _reopened(prediction: Prediction, request: Request) -> Table | None:
 def _verified(manifest: Manifest, earlier: EarlierOutput, table: Table, hashes: StatisticsCache) -> Manifest:
     """With the hashes of the entries that have only a checksum, where the rows in their place still pass it."""
     checksums = earlier.record.unverified.get("checksums", ())
-    doubtful = [n for n, each in enumerate(checksums) if each is not None and not manifest.entries[n].digest]
+    doubtful = [n for n, each in enumerate(checksums) if each is not None and not manifest.entries[n].digests]
     if not (spans := spans_in_place(manifest, doubtful, table)):
         return manifest
     rows = RowSet(table, [(span,) for span in spans.values()], RowPipeline(manifest.request))
@@ -158,7 +158,9 @@ def _without_withdrawn(
             for segment in sorted(segments):
                 rows = record.segments[segment]
                 inside = np.flatnonzero((positions >= rows.start) & (positions < rows.stop))
-                positions[inside[is_withdrawn(segment)[positions[inside] - rows.start]]] = ADDED
+                if set(record.versions[segment]).difference(withdrawn):
+                    inside = inside[is_withdrawn(segment)[positions[inside] - rows.start]]
+                positions[inside] = ADDED
             yield Origins.of(positions, hashes, number)
         else:
             yield own
@@ -185,12 +187,7 @@ def _segments(
     for number in met:
         first = max(record.segments[number].start, origins.first)
         rows = min(record.segments[number].stop, origins.first + origins.kept) - first
-        part = _part_of(span, first - origins.first, rows)
+        part = part_of(span, first - origins.first, rows)
         yield PlannedSegment(part, Origins(rows, rows, first), record.versions[number])
     if origins.added:
-        yield PlannedSegment(_part_of(span, origins.kept, origins.added), Origins(origins.added), [version])
-
-
-def _part_of(span: Span, skipped: int, rows: int) -> Span:
-    start = span.start + skipped
-    return replace(span, start=start, stop=start + rows, offset=span.offset + skipped)
+        yield PlannedSegment(part_of(span, origins.kept, origins.added), Origins(origins.added), [version])

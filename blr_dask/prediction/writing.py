@@ -147,6 +147,5 @@ def _is_up_to_date(earlier: EarlierOutput, record: OutputRecord) -> bool:
 def _rows_to_predict(
     prediction: Prediction, plan: OutputPlan, gate: RangeGate, hashes: StatisticsCache
 ) -> RowSet:
-    partitions = [(each.span,) for each in plan.segments]
-    rows = RowSet(prediction.table, partitions, RowPipeline(Request(tuple(gate.ranges))))
-    return rows_of_kind(rows, [each.origins for each in plan.segments], ADDED, hashes)
+    rows = RowSet(prediction.table, [], RowPipeline(Request(tuple(gate.ranges))))
+    return rows_of_kind(rows, [(each.span, each.origins) for each in plan.segments], ADDED, hashes)

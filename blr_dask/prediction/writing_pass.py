@@ -154,13 +154,13 @@ class WritingPass:
     def _read(self, part: PartitionInput, done: WrittenRuns) -> Iterator[Columns]:
         """Read a span of the source, and predict those of its rows that the earlier output lacks."""
         (span,) = part.spans
+        if not (self._earlier and self._segment_of(span).origins.kept):
+            for block in self._forecaster.blocks(part):
+                yield {**self._predict(block, done), **block.raw}
+            return
         positions = self._earlier_positions(span)
         is_kept = positions >= 0
-        kept = (
-            self._earlier.gather(positions[is_kept], self._predicted)
-            if self._earlier and is_kept.any()
-            else {}
-        )
+        kept = self._earlier.gather(positions[is_kept], self._predicted) if is_kept.any() else {}
         start = 0
         for block in self._forecaster.blocks(part):
             is_new = ~is_kept[block.positions - span.offset]

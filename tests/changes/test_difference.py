@@ -7,7 +7,7 @@ import pytest
 
 from blr_dask.arrays.block import Block, Levels
 from blr_dask.changes import difference as differences
-from blr_dask.changes.hashes import RowHashes
+from blr_dask.changes.hashes import RowHasher
 from blr_dask.changes.manifest import Manifest, ManifestEntry
 from blr_dask.sources import Request
 from blr_dask.sources.values import TEXT
@@ -23,9 +23,9 @@ def compare(tmp_path):
         entries = []
         for name, rows in files.items():
             x, t = np.array(rows, float).T
-            hashes = RowHashes.of([Block(len(x), {"x": x, "t": t})], ["t"])
-            store.put(hashes.digest, vars(hashes))
-            entries.append(ManifestEntry(name, name, 0, len(x), None, hashes.digest))
+            hasher = RowHasher(["t"], store)
+            hasher.add(Block(len(x), {"x": x, "t": t}))
+            entries.append(ManifestEntry(name, name, 0, len(x), None, tuple(hasher.finish())))
         return Manifest(Request(("x", "t")), ("t",), entries)
 
     def run(earlier, present):
@@ -42,6 +42,7 @@ def rows_of(files):
 @pytest.mark.parametrize("seed", range(20))
 def test_the_kept_rows_are_the_intersection_of_two_multisets(compare, monkeypatch, seed):
     monkeypatch.setattr(differences, "BATCH_ROWS", 25)
+    monkeypatch.setattr("blr_dask.changes.hashes.CHUNK_ROWS", 12)
     random = np.random.default_rng(seed)
 
     def files():
@@ -102,9 +103,27 @@ def test_a_row_that_gains_its_target_is_added_and_nothing_is_withdrawn(compare):
     assert (found.added, found.corrected, found.withdrawn) == (1, 0, 0)
 
 
-def test_a_hash_follows_the_values_and_not_their_type_or_coding():
+def test_rows_of_a_few_levels_are_not_taken_for_yesterday_s_by_chance(compare):
+    random = np.random.default_rng(0)
+    first, second, third = random.integers(0, 4, (3, 1000, 2))
+    earlier = {"1": first, "2": second}
+    found, _ = compare(earlier, {"2": second, "3": third})
+    assert (found.added, found.withdrawn) == (1000, 1000)
+    found, _ = compare(earlier, {"all": random.permutation(np.concatenate([first, second, third[:50]]))})
+    assert (found.added, found.withdrawn) == (50, 0)
+    found, _ = compare(earlier, {"all": np.concatenate([second, np.delete(first, 500, axis=0)])})
+    assert (found.added, found.withdrawn) == (0, 1)
+
+
+def hashes_of(block, targets, folder):
+    hasher = RowHasher(targets, store := StatisticsCache(str(folder), ""))
+    hasher.add(block)
+    return store.get(*hasher.finish())["values"]
+
+
+def test_a_hash_follows_the_values_and_not_their_type_or_coding(tmp_path):
     def hashes(**columns):
-        return RowHashes.of([Block(3, **columns)], []).values.tolist()
+        return hashes_of(Block(3, **columns), [], tmp_path).tolist()
 
     same = [np.array([0, 7, -3]), np.array([-0.0, 7, -3], np.float32), np.array(["0", "7", "-3"], TEXT)]
     assert hashes(raw={"a": same[0]}) == hashes(raw={"a": same[1]}) == hashes(raw={"a": same[2]})
@@ -116,7 +135,7 @@ def test_a_hash_follows_the_values_and_not_their_type_or_coding():
         assert len(set(hashes(raw={"a": large}))) == 3
 
 
-def test_rows_of_small_whole_numbers_do_not_collide():
+def test_rows_of_small_whole_numbers_do_not_collide(tmp_path):
     columns = np.indices((9,) * 6).reshape(6, -1) - 4.0
     block = Block(columns.shape[1], dict(zip("abcdet", columns, strict=True)))
-    assert len(np.unique(RowHashes.of([block], ["t"]).values)) == block.rows
+    assert len(np.unique(hashes_of(block, ["t"], tmp_path))) == block.rows

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from blr_dask.changes.difference import Difference, difference
 from blr_dask.changes.manifest import Manifest, hashed, restored, spans_in_place
+from blr_dask.changes.origins import with_origins
 from blr_dask.changes.selection import rows_of_kind
 from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
@@ -33,7 +34,8 @@ class SourceChanges:
 
     def rows_that_are(self, kind: int) -> RowSet:
         """The rows that are ADDED, or those that are CORRECTED."""
-        return rows_of_kind(self.rows, self.difference.origins, kind, self.hashes)
+        located = with_origins(self.rows.spans, self.difference.origins)
+        return rows_of_kind(self.rows, located, kind, self.hashes)
 
 
 def row_hashes(store: ModelStore) -> StatisticsCache:

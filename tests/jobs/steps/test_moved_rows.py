@@ -17,6 +17,12 @@ from tests.oracles import TERMS, close, store, table
 FORMATS = pytest.mark.parametrize("output", ["out.parquet", "out.zarr"])
 
 
+@pytest.fixture(autouse=True)
+def short_chunks(monkeypatch):
+    """So that a file's hashes take several chunks."""
+    monkeypatch.setattr("blr_dask.changes.hashes.CHUNK_ROWS", 128)
+
+
 def day(number, rows=100):
     return table(rows, seed=number).assign(id=10_000 * number + np.arange(rows), day=number)
 
