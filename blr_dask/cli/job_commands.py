@@ -29,9 +29,9 @@ def _job(path: str, settings: list[str] | None) -> "Job":
 @contextmanager
 def _cluster(job: "Job") -> Iterator[None]:
     from blr_dask.execution.computing import computing
-    from blr_dask.jobs.steps import cataloguing
+    from blr_dask.jobs.steps import using_catalog
 
-    with computing(dict(job.cluster), job.functions), cataloguing(job), terminal.progress_shown():
+    with computing(dict(job.cluster), job.functions), using_catalog(job), terminal.progress_shown():
         yield
 
 

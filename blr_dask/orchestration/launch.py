@@ -8,7 +8,7 @@ from blr_dask.locations import absolute, redact
 from blr_dask.orchestration.result import RunResult
 
 if TYPE_CHECKING:
-    from blr_dask.jobs.steps import Restored
+    from blr_dask.jobs.steps import RestoredVersion
     from blr_dask.storage.models import ModelStore
 
 log = logging.getLogger("blr_dask")
@@ -52,7 +52,7 @@ def serve(job_path: str, cron: str, overrides: Sequence[str] = (), timezone: str
     serving.serve(absolute(job_path), overrides, serving.schedule_of(cron, timezone or "UTC"))
 
 
-def announce_rollback(store: "ModelStore", restored: "Restored") -> None:
+def announce_rollback(store: "ModelStore", restored: "RestoredVersion") -> None:
     """Bring the artifacts up to date, if a flow has ever posted any for this model."""
     from blr_dask.storage.runs import last_run
 

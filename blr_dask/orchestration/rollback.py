@@ -4,7 +4,7 @@ from contextlib import closing
 
 from prefect import flow
 
-from blr_dask.jobs.steps import Restored
+from blr_dask.jobs.steps import RestoredVersion
 from blr_dask.orchestration import logs, notices, pages
 from blr_dask.orchestration.parameters import Identity
 from blr_dask.orchestration.sender import ArtifactSender
@@ -12,7 +12,7 @@ from blr_dask.report.layout import Section
 from blr_dask.storage.models import ModelStore
 
 
-def _post(artifacts: ArtifactSender, store: ModelStore, restored: Restored) -> None:
+def _post(artifacts: ArtifactSender, store: ModelStore, restored: RestoredVersion) -> None:
     subject = f"Version {restored.version}"
     lacking = [Section(text=f"{subject} is back in use. The job's next run will post this page for it.")]
     notices.post_model(artifacts, store, "The model was rolled back. The predictions follow at the next run.")
@@ -28,7 +28,7 @@ def _post(artifacts: ArtifactSender, store: ModelStore, restored: Restored) -> N
         artifacts.page("report", subject, lacking)
 
 
-def announce(store: ModelStore, name: str, restored: Restored) -> None:
+def announce(store: ModelStore, name: str, restored: RestoredVersion) -> None:
     """Run the flow `blr-rollback` for the job `name`. It has no parameters, since a URL may hold a secret."""
 
     @flow(name="blr-rollback", flow_run_name=Identity(name, store.location).run_name(), persist_result=False)

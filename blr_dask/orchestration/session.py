@@ -135,8 +135,8 @@ def session(
             with ExitStack() as stack:
                 loaded = load_or_record(job, overrides) if writing else load_job(job, overrides)
                 warn_of_shared_name(identity)
-                store = stack.enter_context(steps.writing(loaded)) if writing else None
-                stack.enter_context(steps.cataloguing(loaded))
+                store = stack.enter_context(steps.locked_store(loaded)) if writing else None
+                stack.enter_context(steps.using_catalog(loaded))
                 if store:
                     stack.enter_context(signed_in(store, identity.name))
                     steps.open_sources(loaded)

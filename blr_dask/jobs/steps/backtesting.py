@@ -7,7 +7,7 @@ from blr_dask.errors import BlrError, warn
 from blr_dask.fitting import backtest as engine
 from blr_dask.jobs import Job
 from blr_dask.jobs.steps.evaluating import rows_digest
-from blr_dask.jobs.steps.folder import cataloguing
+from blr_dask.jobs.steps.folder import using_catalog
 from blr_dask.model import Model, fitted_of
 from blr_dask.sources import Request
 from blr_dask.storage.packing import digest
@@ -22,7 +22,7 @@ def _settings(job: Job) -> engine.BacktestSettings:
 
 def backtest(job: Job) -> dict[str, Any]:
     """What `blr backtest --json` prints. It needs no stored model."""
-    with cataloguing(job):
+    with using_catalog(job):
         result = engine.backtest(job.source, job.spec(), _settings(job))
     for message in result["warnings"]:
         warn(message)
@@ -33,7 +33,7 @@ def _key(job: Job, model: Model) -> str:
     """A digest of the job and its rows. The model knows the columns, which a job with `auto` does not name."""
     settings = _settings(job)
     request = fitted_of(model).spec.training_request() | Request((settings.by,))
-    with cataloguing(job):
+    with using_catalog(job):
         return digest([job.digests(), settings.written(), rows_digest(model, job.source, request)])
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from blr_dask.errors import BlrError, warn
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.jobs import Job
-from blr_dask.jobs.steps.folder import cataloguing
+from blr_dask.jobs.steps.folder import using_catalog
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction import evaluation as engine
 from blr_dask.prediction import evaluation_rows
@@ -78,7 +78,7 @@ def reusable_evaluation(job: Job, model: Model) -> KeyedEvaluation | None:
     if stored is None or stored.settings != _settings(job):
         return None
     try:
-        with cataloguing(job):
+        with using_catalog(job):
             return stored if stored.rows == _rows(job, model) else None
     except BlrError as error:
         log.warning(
@@ -102,7 +102,7 @@ def _compute(job: Job, model: Model) -> Evaluation:
 def any_evaluation(job: Job, model: Model) -> KeyedEvaluation:
     """The evaluation on `evaluate.source`, the holdout, or else the training rows, as they are now."""
     store = ModelStore(job.model)
-    with cataloguing(job):
+    with using_catalog(job):
         settings, rows = _settings(job), _rows(job, model)  # first, since the rows may change during the pass
         stored = stored_evaluation(store, model.version)
         if stored and (stored.settings, stored.rows) == (settings, rows):

@@ -18,24 +18,24 @@ from blr_dask.storage.history import History
 from blr_dask.storage.models import ModelStore
 from blr_dask.storage.records import read_cached_record, write_record
 
-_catalogued: ContextVar[str | None] = ContextVar("catalogued", default=None)
+_folder_in_use: ContextVar[str | None] = ContextVar("catalog folder", default=None)
 
 
 @contextmanager
-def cataloguing(job: Job) -> Iterator[None]:
+def using_catalog(job: Job) -> Iterator[None]:
     """Within this, a file that an earlier step opened is not opened again unless it has changed."""
-    if _catalogued.get() == job.model:
+    if _folder_in_use.get() == job.model:
         yield
         return
     location = f"{job.model}/catalog.json"
     before = (read_cached_record(location) or {}).get("files", {})
     catalog = dict(before)
-    token = _catalogued.set(job.model)
+    token = _folder_in_use.set(job.model)
     try:
         with remembering(catalog):
             yield
     finally:
-        _catalogued.reset(token)
+        _folder_in_use.reset(token)
         with suppress(OSError, BlrError):  # it is only a cache, and some may only read the folder
             if catalog != before and ModelStore(job.model).exists():
                 write_record(location, {"files": catalog}, durable=False)
@@ -54,12 +54,12 @@ def _record_ending(store: ModelStore, error: BaseException, latest: list[dict[st
 
 
 @contextmanager
-def writing(job: Job) -> Iterator[ModelStore]:
+def locked_store(job: Job) -> Iterator[ModelStore]:
     """Hold the model's lock. A failure or a cancellation becomes a row of the history."""
     refuse_places(job)
     store = ModelStore(job.model)
     history = History(job.model)
-    with store.writing(), cataloguing(job):
+    with store.writing(), using_catalog(job):
         last = history.last_number()
         try:
             yield store

@@ -1,4 +1,4 @@
-"""The limits that a model must meet to become current, or to stay so without a failed run."""
+"""The gate: the limits that a model must meet before it is published or used."""
 
 from collections.abc import Iterator, Mapping
 from math import sqrt
@@ -19,7 +19,7 @@ def _shown(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def _miss(figures: Figures, level: float) -> float:
+def _coverage_error(figures: Figures, level: float) -> float:
     return 1.0 if figures["coverage"] is None else abs(figures["coverage"] - level)
 
 
@@ -52,7 +52,7 @@ def _worst_segment(figures: Figures, level: float, limit: float) -> Iterator[str
     misses = {
         name: miss
         for name, each in segments.items()
-        if (miss := _miss(each, level)) > max(limit, 2 * sqrt(level * (1 - level) / each["rows"]))
+        if (miss := _coverage_error(each, level)) > max(limit, 2 * sqrt(level * (1 - level) / each["rows"]))
     }
     if misses:
         worst = max(misses, key=misses.__getitem__)
@@ -65,10 +65,10 @@ def _target_failures(gate: Gate, evaluation: Figures, figures: Figures) -> Itera
     if unscored := list(_mostly_unscored(evaluation, rows, "evaluation rows")):
         yield from unscored
     elif rows < FEWEST_ROWS:
-        yield f"only {rows} rows are left to judge by, and the gate needs {FEWEST_ROWS}"
+        yield f"only {rows} rows could be evaluated, and the gate needs {FEWEST_ROWS}"
     yield from _above("RMSE", figures["rmse"], gate.max_rmse)
     yield from _above("NLPD", figures["nlpd"], gate.max_nlpd)
-    if (limit := gate.coverage_within) and _miss(figures, level) > limit:
+    if (limit := gate.coverage_within) and _coverage_error(figures, level) > limit:
         yield f"coverage is {_shown(figures['coverage'])}, not within {limit:g} of {level:g}"
     if limit := gate.segment_coverage_within:
         yield from _worst_segment(figures, level, limit)

@@ -1,4 +1,4 @@
-"""The refusal of a job whose outputs would overwrite its inputs, or anything else of the user's."""
+"""The check that a job's outputs would overwrite neither its inputs nor any other file of the user's."""
 
 import fnmatch
 from collections.abc import Iterator

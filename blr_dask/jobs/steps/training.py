@@ -19,7 +19,7 @@ from blr_dask.jobs.steps.evaluating import (
     held_out_evaluation,
     keep_evaluation,
 )
-from blr_dask.jobs.steps.folder import current, writing
+from blr_dask.jobs.steps.folder import current, locked_store
 from blr_dask.jobs.steps.gate import FEWEST_ROWS, correction_failures, evaluation_failures, forward_failures
 from blr_dask.jobs.steps.history import Verdict, record
 from blr_dask.jobs.steps.manifests import (
@@ -209,7 +209,7 @@ def publish(job: Job, store: ModelStore, found: Candidate, evaluation: KeyedEval
 
 def train(job: Job, refit: bool) -> Candidate:
     """Fit or update, apply the gate and publish, under the model's lock."""
-    with writing(job) as store:
+    with locked_store(job) as store:
         found = candidate(job, store, refit)
         is_gated = job.gate and job.gate.needs_evaluation
         publish(job, store, found, gated_evaluation(job, found.model) if is_gated else None)

@@ -52,8 +52,8 @@ def but_for(count, column, value):
         (but_for(400, "t", np.nan), {}, "only 400 of the evaluation rows"),
         (but_for(400, "g", "new"), {"prior": "flat"}, "600 have no prediction"),
         (but_for(0, "x", np.nan), {}, "No rows are left"),
-        (table(29, seed=1), {}, "only 29 rows are left to judge by, and the gate needs 30"),
-        (table(200, seed=1), {"evaluate": {}, "holdout": 0.03}, "rows are left to judge by"),
+        (table(29, seed=1), {}, "only 29 rows could be evaluated, and the gate needs 30"),
+        (table(200, seed=1), {"evaluate": {}, "holdout": 0.03}, "rows could be evaluated"),
         (
             table(50, seed=1),
             {"evaluate": {"source": "test.parquet", "by": ["g"]}, "gate": {"segment_coverage_within": 0.1}},

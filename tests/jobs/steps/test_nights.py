@@ -51,7 +51,7 @@ def nightly(job):
 
 def night(job):
     found = steps.train(job, refit=False)
-    with steps.cataloguing(job):
+    with steps.using_catalog(job):
         steps.report(job, found.model)
     return found
 

@@ -16,7 +16,7 @@ from blr_dask.storage.models import ModelStore
 
 
 @dataclass(frozen=True)
-class Restored:
+class RestoredVersion:
     """The version that a rollback made current. `model` is None if loading it would import the user's code."""
 
     version: str
@@ -26,7 +26,7 @@ class Restored:
     report: str | None
 
 
-def rollback(store: ModelStore, to: str | None = None) -> Restored:
+def rollback(store: ModelStore, to: str | None = None) -> RestoredVersion:
     """Make `to` (a version's name or number) current, or else the version before the current one."""
     if not store.exists():
         store.required()
@@ -43,4 +43,6 @@ def rollback(store: ModelStore, to: str | None = None) -> Restored:
             report = replace_report(store, model, evaluation)
         except (OSError, BlrError) as error:
             warn(redact(f"The report still describes the withdrawn version ({error}). Run `blr report`."))
-    return Restored(version=version, summary=summary, model=model, evaluation=evaluation, report=report)
+    return RestoredVersion(
+        version=version, summary=summary, model=model, evaluation=evaluation, report=report
+    )
