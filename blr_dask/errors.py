@@ -19,6 +19,10 @@ class NoRowsError(BlrError):
         self.dropped = dropped
 
 
+class ImpossibleTargetError(BlrError):
+    """A target has a value that the family or the transform rules out."""
+
+
 class GateError(BlrError):
     """A candidate model failed its gate, so the earlier version stays current."""
 

@@ -1,7 +1,7 @@
 """Everything that a fit produces, as plain values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from blr_dask.arrays.block import Floats
@@ -12,6 +12,7 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.model_spec import ModelSpec
 from blr_dask.per import GroupModels
 from blr_dask.rows.counts import Ranges, RowCounts
+from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Split
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.sources import Request, Table, Traits
@@ -78,6 +79,9 @@ class Fitted:
     sketches: Floats | None = None
     smearing_sketches: Floats | None = None
     notes: Sequence[str] = ()
+    chosen_keys: Sequence[
+        str
+    ] = ()  # those of `family`, `transform` and `noise` that a search gave its own value
     model_without_holdout: "Fitted | None" = None
     groups: GroupModels | None = None
 
@@ -85,11 +89,26 @@ class Fitted:
         """Other rows to predict. A derived value that cannot be computed for one counts as missing."""
         return self.spec.opened(source, request, self.traits, lenient=True)
 
+    def scoring_pipeline(self, columns: Request) -> RowPipeline:
+        """The pipeline for rows to score. They may break a family or a transform that the job did not ask for."""
+        is_chosen = bool({"family", "transform"} & {*self.chosen_keys})
+        return replace(self.spec.pipeline(columns), tolerates_targets=is_chosen)
+
+    @property
+    def has_median(self) -> bool:
+        """Whether predictions have a median. The job alone decides it, so an output keeps its variables."""
+        return bool(self.spec.transform) and "transform" not in self.chosen_keys
+
     @property
     def families(self) -> list[Family]:
         """Each target's family, with the shapes that the fit estimated."""
         shapes = self.noise_state.get("shapes") or [{}] * len(self.spec.target)
         return [self.spec.likelihood.having(each) for each in shapes]
+
+    @property
+    def mean_correction(self) -> Floats | None:
+        """Under a transform, the weights (targets, features) of the log of a factor on the mean, if it needs one."""
+        return self.noise_state.get("mean_correction", {}).get("weights")
 
     @property
     def target_shifts(self) -> Floats:

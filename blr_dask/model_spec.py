@@ -320,6 +320,7 @@ class ModelSpec(Spec):
             where=self.filter_column,
             transform=self.target_transform,
             strict=self.missing == "error",
+            targets=self.target,
         )
 
     def opened(

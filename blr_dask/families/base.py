@@ -16,6 +16,9 @@ Shapes = dict[str, float]
 class Likelihood(Protocol):
     """What a prediction asks of a fitted family, or of the lognormal that a transform makes of the normal."""
 
+    def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
+        """The rows with a target that it cannot have, and why."""
+
     def predictive(self, linear: LinearPrediction) -> Predictive:
         """The distribution of new rows, with the uncertainty of the weights included."""
 

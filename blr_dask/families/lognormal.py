@@ -1,12 +1,13 @@
 """The normal family under a transform: log(t + offset) is normal, so the target is lognormal."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import erf, exprel, factorial, ndtr
 
 from blr_dask.arrays import sketch
-from blr_dask.arrays.block import Floats
+from blr_dask.arrays.block import Flags, Floats
 from blr_dask.families.base import under_log_link
 from blr_dask.families.distribution import LinearPrediction, Predictive, RowDistribution, TotalMoments
 from blr_dask.families.normal import NormalDistribution
@@ -73,16 +74,23 @@ class Smearing:
 
 @dataclass(frozen=True)
 class Lognormal:
-    """The `Likelihood` of a target whose log(t + `offset`) was fitted. Calibration gives it a `smearing`."""
+    """The `Likelihood` of a target whose log(t + `offset`) was fitted. Calibration gives it a `smearing`.
+
+    If it `is_corrected`, a row's exposure is the factor by which its mean differs from the lognormal's.
+    """
 
     offset: float
     smearing: Smearing | None = None
+    is_corrected: bool = False
+
+    def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
+        yield target <= -self.offset, "it has no logarithm"
 
     def predictive(self, linear: LinearPrediction) -> Predictive:
         """The model variance is that of E[t | w], and the noise variance is the rest."""
         logs = NormalDistribution(linear.mean, linear.model_variance + linear.dispersion)
         lift, spread = self.smearing(logs.deviation) if self.smearing else (logs.variance / 2, logs.variance)
-        mean = np.exp(linear.mean + lift)
+        mean = linear.exposure * np.exp(linear.mean + (logs.variance / 2 if self.is_corrected else lift))
         model_variance = mean**2 * np.expm1(np.minimum(linear.model_variance, spread))
         noise_variance = mean**2 * np.expm1(spread) - model_variance
         shifted = under_log_link(LognormalDistribution(logs, self.offset), linear, mean, noise_variance)

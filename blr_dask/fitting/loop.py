@@ -8,7 +8,7 @@ from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.execution.memory import Limits
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted, Placement
-from blr_dask.fitting import preparation, staleness
+from blr_dask.fitting import mean_correction, preparation, staleness
 from blr_dask.fitting.accumulate import UNWHITENED
 from blr_dask.fitting.expansions import SavedExpansions
 from blr_dask.fitting.groups.layout import shape_of
@@ -16,6 +16,7 @@ from blr_dask.fitting.irls import IrlsRounds
 from blr_dask.fitting.passes import Pass, Passes, loss_warnings
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
+from blr_dask.fitting.structures.dense import Dense
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.noise.base import MeanFit, MeanModel, NoiseEstimate, Settled
@@ -23,6 +24,7 @@ from blr_dask.noise.working import WorkingNoise
 from blr_dask.per import GroupModels
 from blr_dask.rows.counts import RowCounts
 from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.priors import Evidence
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -46,7 +48,7 @@ def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fit
     done, solution = last or passes.fit(noise.whitener(noise_state), noise.known_variance, noise.whitens)
     fitted = assembled(training, prepared, noise_state, done, solution, passes.qr_reason)
     inventory = replace(fitted.inventory, generation=cache.generation if cache else None)
-    return Fit(replace(fitted, inventory=inventory), done.rows_read)
+    return with_mean_correction(Fit(replace(fitted, inventory=inventory), done.rows_read), training, earlier)
 
 
 def prepare(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Prepared:
@@ -63,11 +65,7 @@ def prepare(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitt
 def reweighted(
     training: TrainingRows, prepared: Prepared, on_all: Passes, earlier: Fitted | None = None
 ) -> tuple[State, tuple[Pass, Solution] | None]:
-    """Iteratively reweighted least squares (IRLS): rounds of passes, until the rows' weights are settled.
-
-    Most noise models need no round, rho needs one, and learned noise or a family several. Returns the noise
-    model's state and, if it is the model's own, the last round's fit.
-    """
+    """The noise model's rounds of `irls`. Most need none, rho needs one, and learned noise or a family several."""
     estimate = _first_estimate(training, prepared, on_all, earlier)
     if estimate.on_sample and not (prepared.sample and prepared.sample.rows):
         raise BlrError(
@@ -75,6 +73,16 @@ def reweighted(
         )
     work = prepared.accumulation(training)
     on_sample = prepared.sample and Passes(on_all.spec, work, prepared.sample, qr_reason=prepared.qr_reason)
+    return irls(estimate, on_all, on_sample)
+
+
+def irls(
+    estimate: NoiseEstimate, on_all: Passes, on_sample: Passes | None = None
+) -> tuple[State, tuple[Pass, Solution] | None]:
+    """Iteratively reweighted least squares: rounds of passes, until the estimate has settled the rows' weights.
+
+    Returns its state and, if that is the model's own, the last round's fit.
+    """
     last = None
     while estimate.state is None:
         passes = on_sample if on_sample and estimate.on_sample else on_all
@@ -113,6 +121,22 @@ def _sample_of(training: TrainingRows, saved: SavedExpansions, noise: WorkingNoi
     except NoRowsError:  # they are all held out
         return None
     return Block.joined(found.samples) if found.samples else None
+
+
+def with_mean_correction(done: Fit, training: TrainingRows, earlier: Fitted | None) -> Fit:
+    """Under a transform, with the correction that its mean needs. An update keeps the earlier one for a while."""
+    fitted = done.fitted
+    spec = fitted.spec
+    if not mean_correction.applies_to(fitted):
+        return done
+    if (state := mean_correction.carried_over(earlier, fitted)) is None:
+        spec = spec.model_copy(update={"prior": Evidence()})
+        work = preparation.carried_over(fitted, spec).accumulation(training)
+        structure = Dense() if spec.drifts else work.structure
+        work = replace(work, target_shifts=0 * work.target_shifts, structure=structure)
+        state, _ = irls(mean_correction.CorrectionRounds.first(fitted), Passes(spec, work, training.rows))
+        done = replace(done, rows_read=training.rows.rows)
+    return replace(done, fitted=replace(fitted, noise_state={**fitted.noise_state, "mean_correction": state}))
 
 
 def assembled(

@@ -13,7 +13,7 @@ from blr_dask.execution.row_sets import by_fold
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import preparation, staleness
-from blr_dask.fitting.loop import assembled, fit_rows, reweighted
+from blr_dask.fitting.loop import Fit, assembled, fit_rows, reweighted, with_mean_correction
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
@@ -44,9 +44,13 @@ def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Itera
         )
         yield from (fit_rows(rows.until(time, end), None, None).fitted for end in ends)
         return
+    latest = None
     while ends:
         models = _sharing_knots(rows, time, ends)
-        yield from models
+        for model, end in zip(models, ends, strict=False):
+            latest = with_mean_correction(Fit(model, 0), rows.until(time, end), latest).fitted
+            yield latest
+        latest = None  # the next models have other knots
         ends = ends[len(models) :]
 
 

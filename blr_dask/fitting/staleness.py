@@ -49,7 +49,7 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
         fitted.groups or not fitted.placement.has_lost_rows
     ):  # each group's noise is estimated again at every update
         return None
-    if spec.noise.passes or spec.likelihood.free_shapes:
+    if spec.noise.passes or spec.likelihood.free_shapes or fitted.mean_correction is not None:
         return "some of the rows from which the noise was estimated have changed or left"
     if is_automatic and _noise_change(fitted):
         return (

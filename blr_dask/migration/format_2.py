@@ -9,6 +9,7 @@ Tree = dict[str, Any]
 def upgrade_fit(fit: Tree) -> None:
     """The tree that `model/stored.py` reads. Under `rejoin` it holds a second fit, of the same shape."""
     fit["smearing_sketches"] = fit["sketches"]
+    fit["chosen_keys"] = []
     _name_structures(fit)
     for posterior in fit["posteriors"]:
         posterior["undetermined"] = None

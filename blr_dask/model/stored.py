@@ -34,6 +34,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "sketches": fitted.sketches,
         "smearing_sketches": fitted.smearing_sketches,
         "notes": fitted.notes,
+        "chosen_keys": fitted.chosen_keys,
         "groups": fitted.groups and groups_tree(fitted.groups),
         "judged": fitted.model_without_holdout and as_tree(fitted.model_without_holdout),
     }
@@ -75,6 +76,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec, without: Fitted | None) -> Fi
         sketches=tree["sketches"],
         smearing_sketches=tree["smearing_sketches"],
         notes=tree["notes"],
+        chosen_keys=tree["chosen_keys"],
         groups=groups,
         model_without_holdout=without,
     )

@@ -11,7 +11,7 @@ from blr_dask.families.base import Likelihood
 from blr_dask.families.distribution import LinearPrediction, Predictive, RowDistribution
 from blr_dask.families.lognormal import Lognormal, Smearing
 from blr_dask.fitted import Fitted
-from blr_dask.prediction.scoring import Scores
+from blr_dask.prediction.scoring import Scores, has_inputs, tiles
 
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
@@ -45,18 +45,21 @@ class Distribution:
         self._exposure = spec.exposure
         self._weight = None if spec.is_normal else next(iter(spec.noise.numbers), None)
         self._transform = spec.target_transform
+        self._correction = fitted.mean_correction if self._transform else None
+        self._features = fitted.features
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
         sketches = [None] * len(spec.target) if fitted.sketches is None else list(fitted.sketches)
         self.calibrations = [Calibration(counts) for counts in sketches]
         self.likelihoods: list[Likelihood] = [*fitted.families]
         if self._transform:
+            is_corrected = self._correction is not None
             errors = fitted.smearing_sketches
             smearings = [None] * len(spec.target) if errors is None else [Smearing(each) for each in errors]
-            self.likelihoods = [Lognormal(self._transform.offset, each) for each in smearings]
+            self.likelihoods = [Lognormal(self._transform.offset, each, is_corrected) for each in smearings]
 
     def __call__(self, scores: Scores, block: Block) -> list[Predictive]:
         """Each target's predictive distribution at the block's rows."""
-        exposure = self.exposure(block)
+        factors = self._corrections(block) * self.exposure(block)
         weight = block.numbers[self._weight] if self._weight else np.ones(block.rows)
         with np.errstate(all="ignore"):
             return [
@@ -66,7 +69,7 @@ class Distribution:
                         model_variance=scores.model_variance[target],
                         level_variance=scores.level_variance[target],
                         dispersion=scores.noise_variance[target],
-                        exposure=exposure,
+                        exposure=factors[target],
                         weight=weight,
                     )
                 )
@@ -80,13 +83,24 @@ class Distribution:
         residuals = (QuantileResiduals.of(each.distribution, observed) for each, observed in pairs)
         return np.array([each.drawn(kept.positions) for each in residuals])
 
+    def _corrections(self, block: Block) -> Floats:
+        """The factor on each target's mean, which is 1 unless a transform has bent it: (targets, rows)."""
+        if self._correction is None:
+            return np.ones((len(self._targets), 1))
+        whole = np.flatnonzero(has_inputs(self._features, block))
+        logs = np.zeros((len(self._targets), block.rows))
+        for rows, tile in tiles(self._features, self._features.encoded(block[whole])):
+            logs[:, whole[rows]] = [tile.times(each) for each in self._correction]
+        return np.exp(logs)
+
     def exposure(self, block: Block) -> Floats:
         """Each row's exposure."""
         return block.numbers[self._exposure] if self._exposure else np.ones(block.rows)
 
     def observed(self, kept: Block) -> Floats:
         """The targets (targets, rows) in their own units, of rows that a pipeline has kept and transformed."""
-        return self.untransformed(np.array([kept.numbers[name] for name in self._targets]))
+        names = map(self._transform.original, self._targets) if self._transform else self._targets
+        return np.array([kept.numbers[name] for name in names])
 
     def untransformed(self, values: Floats) -> Floats:
         """Transformed targets, in their own units."""

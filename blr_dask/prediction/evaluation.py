@@ -159,7 +159,10 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
     targets = {name: _figures(sums, by, target) for target, name in enumerate(fitted.spec.target)}
     warnings = [*sums.counts.warnings(), *sums.outcome.doubts()]
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
-        warnings.append("The predictive variance is zero or undefined, so some figures are undefined too.")
+        warnings.append(
+            "The predictive variance is zero or undefined, or some target has a value that the model rules out, "
+            "so some figures are undefined too."
+        )
     figures = {
         "on": chosen.on,
         "interval": settings.interval,

@@ -31,7 +31,7 @@ def as_fitted(fitted: Fitted, source: Any, more: Request) -> RowSet:
     request = spec.training_request()
     table = spec.opened(source, request | more, fitted.traits)
     pieces = plan.plan(table, request, spec.chunk_rows, earlier=inventory.cuts)
-    rows = RowSet(table, plan.aligned(pieces, spec.noise.stride), spec.pipeline(_scored(fitted)))
+    rows = RowSet(table, plan.aligned(pieces, spec.noise.stride), fitted.scoring_pipeline(_scored(fitted)))
     return rows.fingerprinted(request)
 
 
@@ -78,7 +78,7 @@ def held_out(fitted: Fitted, source: Any, more: Request) -> EvaluationRows:
 def whole_source(fitted: Fitted, source: Any, more: Request) -> EvaluationRows:
     """Every row of a source, but those that calibrated the intervals."""
     spec = fitted.spec
-    pipeline = fitted.spec.pipeline(_scored(fitted))
+    pipeline = fitted.scoring_pipeline(_scored(fitted))
     table = spec.opened(source, pipeline.request | more, fitted.traits)
     rows = RowSet(table, plan.plan(table, pipeline.request | more, spec.chunk_rows), pipeline)
     if not (names := _training_names(fitted, rows)):

@@ -90,7 +90,7 @@ class Forecaster:
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.working_noise)
         self._is_normal = fitted.spec.is_normal
         self._thresholds = settings.exceed
-        chances = settings.chances(with_median=bool(fitted.spec.transform))
+        chances = settings.chances(with_median=fitted.has_median)
         self._scores = [
             {suffix: calibration.scores(np.array(each)) for suffix, each in chances.items()}
             for calibration in self._distribution.calibrations

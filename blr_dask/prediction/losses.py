@@ -155,11 +155,17 @@ class LossScorer:
         error = predictive.mean - observed
         lower, upper = (distribution.at_score(score) for score in self._bounds[target])
         miss = np.maximum(lower - observed, 0) + np.maximum(observed - upper, 0)
+        likelihood = self.distribution.likelihoods[target]
+        is_impossible = np.zeros(len(observed), bool)
+        for rows, _ in likelihood.faults(observed, exposure):
+            is_impossible |= rows
         return {
             "mae": np.abs(error),
             "bias": error,
-            "deviance": self.distribution.likelihoods[target].deviance(observed, predictive.mean, exposure),
-            "nlpd": -distribution.log_density(observed),
+            "deviance": np.where(
+                is_impossible, np.inf, likelihood.deviance(observed, predictive.mean, exposure)
+            ),
+            "nlpd": np.where(is_impossible, np.inf, -distribution.log_density(observed)),
             "crps": distribution.crps(observed),
             "width": upper - lower,
             "interval_score": upper - lower + 2 / (1 - self._level) * miss,

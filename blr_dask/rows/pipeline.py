@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask.arrays.block import Block, Flags
-from blr_dask.errors import BlrError
+from blr_dask.errors import BlrError, ImpossibleTargetError
 from blr_dask.noise import ConstantNoise, Noise
 from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges, ranges_of
 from blr_dask.rows.partition import EVERY_ROW, Partition, PartitionInput, Span
@@ -23,7 +23,8 @@ class RowPipeline:
     A row is kept if its column `where` is true, it has a value in each `required` column, and its draw is in
     its span's band. `optional` columns may have gaps, and `carried` ones are read but never looked at. If
     `strict`, a missing value is an error. Rows outside the band count as dropped, if they lack a value, only
-    where `audits_all` is set.
+    where `audits_all` is set. A value of one of the `targets` that the noise or the transform rules out is an
+    error, unless the pipeline `tolerates_targets`.
     """
 
     required: Request
@@ -36,6 +37,8 @@ class RowPipeline:
     folds: Folds | Periods | None = None
     strict: bool = False
     audits_all: bool = False
+    targets: tuple[str, ...] = ()
+    tolerates_targets: bool = False
 
     @property
     def columns(self) -> Request:
@@ -162,8 +165,10 @@ class RowPipeline:
             raise _refusal(spans, block, name, missing[name], "fill it, or set `missing: drop`")
         faults = [*self.noise.faults(block), *(self.transform.faults(block) if self.transform else ())]
         for name, faulty, reason in faults:
-            if faulty.any():
+            if faulty.any() and name not in self.targets:
                 raise _refusal(spans, block, name, faulty, reason)
+            if faulty.any() and not self.tolerates_targets:
+                raise ImpossibleTargetError(*_refusal(spans, block, name, faulty, reason).args)
         return missing, ranges
 
 

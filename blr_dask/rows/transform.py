@@ -35,7 +35,13 @@ class Transform:
             yield target, block.numbers[target] <= -self.offset, _DOMAINS[self.name]
 
     def applied(self, block: Block) -> Block:
-        """The block with its targets transformed."""
+        """The block with its targets transformed, and as they were under the names that `original` gives."""
         function = np.log1p if self.name == "log1p" else np.log
-        transformed = {target: function(block.numbers[target]) for target in self.targets}
-        return replace(block, numbers={**block.numbers, **transformed})
+        with np.errstate(divide="ignore", invalid="ignore"):  # where the pipeline tolerates any target
+            transformed = {target: function(block.numbers[target]) for target in self.targets}
+        originals = {self.original(target): block.numbers[target] for target in self.targets}
+        return replace(block, numbers={**block.numbers, **transformed, **originals})
+
+    def original(self, target: str) -> str:
+        """The name of the column that keeps a target's own values."""
+        return f"{target} before {self.name}"

@@ -121,7 +121,7 @@ def _variables(
     normal = NormalDistribution(moments.mean, moments.variance)
     own = Distribution(fitted).likelihoods[target].total(moments)
     is_own = (totals.negative == 0) & (variance > 0)
-    for suffix, chances in settings.chances(with_median=bool(fitted.spec.transform)).items():
+    for suffix, chances in settings.chances(with_median=fitted.has_median).items():
         quantiles = np.array([np.where(is_own, own.at_score(z), normal.at_score(z)) for z in ndtri(chances)])
         found[suffix] = quantiles if suffix == "quantile" else quantiles[0]
     if settings.exceed:

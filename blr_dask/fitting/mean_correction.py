@@ -1,0 +1,144 @@
+"""The regression that makes the mean of a transformed target add up, where its noise is not one lognormal.
+
+Back-transforming gives the mean e^(η + σ²/2) only if the noise is normal with the variance σ². Skewed noise, or
+a spread that differs between segments, makes it too high for some rows and too low for others. So the ratio of
+each target to that mean is regressed on the same features, by IRLS with a log link and the evidence prior. The
+first round only tests whether there is anything to correct, and is usually the last.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.features.base import State
+from blr_dask.fitted import Fitted
+from blr_dask.noise.base import MeanFit, NoiseEstimate, Settled, Variances, Whitened, Whitener
+from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.predictor import Predictor
+from blr_dask.statistics.tile import Tile
+
+_MOST_ROUNDS = 8
+_NEGLIGIBLE = 0.01  # a root mean square of the log of the correction
+_SETTLED = 0.03  # a step of that size, which leaves an error near its square
+_BEYOND_CHANCE = 15.0  # χ², over twice the degrees of freedom
+_POWER = 1.25
+_GROWTH = 4  # of the rows, after which an update estimates it again
+
+
+@dataclass(frozen=True)
+class _RatioWhitener(Whitener):
+    """The working response of the ratios, about the `weights` (targets, features) of the log of the correction.
+
+    Rows count as under a Tweedie of _POWER. That is near the Poisson, whose fitted totals match exactly, and
+    neglects small rows less. No ratio counts for more than `largest`. If it `is_test`, the part of each ratio
+    that is linear in the residual is left out, since the fit of the logs has judged that.
+    """
+
+    predictors: Sequence[Predictor]
+    centres: Floats
+    noise_scales: Floats
+    variances: Variances
+    largest: float
+    weights: Floats
+    is_test: bool
+
+    def key_for(self, target: int) -> str:
+        return str(target)
+
+    def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
+        count = len(self.predictors)
+        noise = np.broadcast_to(self.noise_scales[:, None] * self.variances(block), (count, block.rows))
+        for target, predictor in enumerate(self.predictors):
+            linear = predictor.mean(tile)
+            residual = tile.dense[target - count] - linear
+            correction = tile.times(np.pad(self.weights[target], (0, count)))
+            lift = noise[target] / 2 + correction
+            ratio = np.exp(np.minimum(residual - lift, np.log(self.largest)))
+            step = ratio - 1 - self.is_test * residual
+            root = np.exp(np.clip(linear + lift - self.centres[target], -30, 30) * (2 - _POWER) / 2)
+            working = tile.scaled(root)
+            working.dense[target - count] = root * (correction + step)
+            totals = {str(target): np.array([root @ root, root**2 @ step**2])}
+            yield Whitened(working, None, key=str(target), totals=totals)
+
+
+@dataclass(frozen=True)
+class CorrectionRounds(NoiseEstimate):
+    """The correction on its way to being final, for a model of so many `rows`."""
+
+    ratios: _RatioWhitener
+    rows: int
+    rounds: int = 0
+
+    @staticmethod
+    def first(fitted: Fitted) -> "CorrectionRounds":
+        """The round that tests the lognormal mean of this model."""
+        posteriors = fitted.posteriors
+        rows = fitted.counts.rows
+        # A fitted row's residual is smaller than a new row's noise, by its leverage.
+        scales = [each.noise_variance * (1 - each.figures["effective_dof"] / rows) for each in posteriors]
+        ratios = _RatioWhitener(
+            predictors=[Predictor(each.without_covariance(), False, len(posteriors)) for each in posteriors],
+            centres=fitted.centres,
+            noise_scales=np.array(scales),
+            variances=fitted.spec.noise.variances(fitted.noise_state),
+            largest=4 * np.sqrt(rows),
+            weights=np.zeros((len(posteriors), fitted.features.size)),
+            is_test=True,
+        )
+        return CorrectionRounds(ratios, rows)
+
+    @property
+    def state(self) -> None:
+        return None
+
+    @property
+    def measures(self) -> bool:
+        return False
+
+    def weighting(self) -> tuple[Whitener, float | None]:
+        return self.ratios, None
+
+    def given(self, fit: MeanFit) -> NoiseEstimate:
+        """The next round, or the end. What a step takes off the squared working residuals measures its size."""
+        weight, squares = np.array([fit.totals[str(each)] for each in range(len(fit.posteriors))]).T
+        gains = squares - np.array([each.figures["noise_variance_ml"] for each in fit.posteriors]) * self.rows
+        sizes = np.sqrt(np.abs(gains) / weight)
+        if self.ratios.is_test and not any(map(_is_needed, fit.posteriors, gains, sizes)):
+            return Settled({"rows": self.rows, "weights": None})
+        steps = np.array([each.mean for each in fit.posteriors]) - self.ratios.weights
+        weights = self.ratios.weights + np.arcsinh(steps)  # scoring overshoots a ratio far above 1
+        is_small = sizes.max() < _SETTLED and np.abs(steps).max() < 0.3
+        if not self.ratios.is_test and (is_small or self.rounds == _MOST_ROUNDS):
+            return Settled({"rows": self.rows, "weights": weights})
+        return CorrectionRounds(
+            replace(self.ratios, weights=weights, is_test=False), self.rows, self.rounds + 1
+        )
+
+
+def _is_needed(posterior: Posterior, gain: float, size: float) -> bool:
+    by_chance = (2 * posterior.figures["effective_dof"] + _BEYOND_CHANCE) * posterior.noise_variance
+    return bool(size > _NEGLIGIBLE and gain > by_chance)
+
+
+def applies_to(fitted: Fitted) -> bool:
+    """Whether one model of a transformed target has noise that was estimated. A given variance is taken as it is."""
+    spec = fitted.spec
+    is_estimated = spec.noise.known_variance is None or bool(spec.noise.terms)
+    has_noise = all(each.noise_variance > 0 for each in fitted.posteriors)
+    return bool(spec.transform) and not spec.per and is_estimated and has_noise
+
+
+def carried_over(earlier: Fitted | None, fitted: Fitted) -> State | None:
+    """An earlier model's correction, in this one's features; None if it is due to be estimated again."""
+    state = earlier.noise_state.get("mean_correction") if earlier else None
+    if not (earlier and state) or fitted.counts.rows > _GROWTH * state["rows"]:
+        return None
+    if state["weights"] is None:
+        return state
+    places = fitted.features.places_of(earlier.features.labels(np.arange(earlier.features.size)))
+    weights = np.zeros((len(fitted.posteriors), fitted.features.size))
+    weights[:, places[places >= 0]] = state["weights"][:, places >= 0]
+    return {**state, "weights": weights}
