@@ -66,6 +66,11 @@ def test_the_readme():
         assert np.std(predictions.price_mean.values - price) == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.parametrize("page", ["docs/data.md", "docs/csv.md"])
+def test_the_examples_of_reading(page):
+    assert follow(page)["model"].summary()["rows"] > 0
+
+
 def test_the_tutorial():
     names = follow("docs/tutorial.md")
     wages, posterior = names["wages"], names["line"].posterior
