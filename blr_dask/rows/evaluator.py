@@ -165,7 +165,7 @@ class Evaluator:
 
 def derived_column(kind: pa.DataType, is_copied_out: bool) -> Column:
     """The column of a step's results. One that is copied to an output keeps every digit, if need be as text."""
-    column = column_of_type(kind, gaps=True, largest=0)
+    column = column_of_type(kind, gaps=True, largest=None if is_copied_out else 0)
     assert column is not None
     return column.with_every_digit() if is_copied_out else column
 

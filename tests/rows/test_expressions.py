@@ -3,6 +3,7 @@
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xarray as xr
 
@@ -12,6 +13,7 @@ from blr_dask.model_spec import ModelSpec
 from blr_dask.sources import Request
 from blr_dask.sources.arrow import array_of_raw
 from tests.oracles import close, store, table
+from tests.sources.test_source_types import TYPED
 
 DATA = table(200).assign(at=pd.date_range("2024-03-28", periods=200, freq="37min"), n=np.arange(200) % 23)
 DERIVE = {
@@ -102,6 +104,30 @@ def test_a_derived_name_does_not_hide_a_column_of_another_case():
     model = blr_dask.fit(CASES, derive={"X": "z * z"}, **keys)
     by_hand = CASES.assign(X=CASES.z**2)
     close(model.predict(CASES).y_mean, blr_dask.fit(by_hand, **keys).predict(by_hand).y_mean)
+
+
+def test_zones_types_and_digits_survive():
+    source = TYPED.append_column("y", pa.array([1.0, 2.0]))
+    names = [name for name in TYPED.column_names if name not in ("bytes", "key")]
+    copies = derived(source, {f"{name} again": f'"{name}"' for name in names})
+    for name in names:
+        assert copies[f"{name} again"].equals(TYPED[name].chunk(0)), name
+    expressions = [
+        "wide + 2",
+        "unsigned - 1",
+        "whole % 7",
+        "london + interval 1 hour",
+        "naive + interval 1 hour",
+    ]
+    found = derived(source, {f"w{number}": each for number, each in enumerate(expressions)})
+    assert [str(array[0].as_py()) for array in found.values()] == [
+        str(2**62 + 3),
+        str(2**64 - 2),
+        str((10**30 + 1) % 7),
+        "2024-07-01 14:00:00+01:00",
+        "2024-07-01 13:00:00",
+    ]
+    assert all(array.null_count == 1 for array in found.values())
 
 
 def test_new_rows_bring_only_what_their_terms_need():
