@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 
 from blr_dask.sources.csv.query import literal
-from blr_dask.sources.csv.readings import formatted_sql, is_iso_sql, matches_sql
+from blr_dask.sources.csv.readings import formatted_sql, is_iso_sql, is_word_sql, matches_sql
 
 PERCENT = "%"
 SIGN_ONLY = ""  # the affix of (26.53) and 26.53-
@@ -68,7 +68,7 @@ def affix_sql(cell: str, date_format: str | None) -> str:
     return f"""CASE
         WHEN contains({cell}, ':') THEN CASE
             WHEN NOT ({is_iso_sql(cell)} OR {is_spelt_out}) THEN nullif({_zone_sql(cell)}, '') END
-        WHEN {starts_plainly} AND {ends_plainly} THEN NULL
+        WHEN ({starts_plainly} AND {ends_plainly}) OR {is_word_sql(cell)} THEN NULL
         WHEN NOT {matches_sql(cell, "|".join(_SIGNED))} THEN NULL
         WHEN regexp_matches({cell}, {literal(f"{_SYMBOL}|[)-]$")}) THEN regexp_extract({cell}, {literal(_SYMBOL)}, 1)
         END"""

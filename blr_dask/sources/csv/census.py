@@ -117,6 +117,7 @@ def _census_sql(dialect: Dialect, path: Path, options: ReadOptions) -> str:
     """A column's position and then the fields of a CellGroup. The table is stacked into one column."""
     cells = ", ".join(f"c{position}" for position in range(dialect.width))
     formatted = formatted_sql("cell", options.date_format) if options.date_format else "NULL"
+    may_be_zoned = "contains(cell, ':') AND cell NOT LIKE '%:__:__'"
     # Subqueries stream, where WITH would hold each step's rows.
     numbered = f"SELECT *, row_number() OVER () AS place FROM {cells_sql(dialect, path)}"
     stacked = (
@@ -137,6 +138,6 @@ def _census_sql(dialect: Dialect, path: Path, options: ReadOptions) -> str:
             (cell >= '00' AND cell < '0:') IS TRUE,
             CASE WHEN abs(number) >= {EXACT_INTEGERS} THEN regexp_full_match(cell, '[-+]?[0-9]+') ELSE false END,
             CASE WHEN number IS NULL THEN contains(cell, ':') IS TRUE ELSE false END,
-            CASE WHEN number IS NULL THEN regexp_matches(cell, ':.*([-+Z/]|UTC)') IS TRUE ELSE false END,
+            CASE WHEN {may_be_zoned} THEN regexp_matches(cell, ':.*([-+Z/]|UTC)') ELSE false END,
             count(*), min(place), max(place), last(number), sum(number), sum(abs(number)), count(nullif(number, 0))
         FROM ({parsed}) GROUP BY ALL"""

@@ -27,7 +27,15 @@ def matches_sql(cell: str, pattern: str) -> str:
 def is_iso_sql(cell: str) -> str:
     """Whether the cell is laid out as ISO 8601 has it. DuckDB's casts would also take any word for a zone."""
     pattern = r"\d{4}-\d\d-\d\d([ T]\d\d:[\d:.]+(Z| UTC|[-+]\d\d(:?\d\d)?)?)?"
-    return f"CASE WHEN {cell} LIKE '____-__-%' THEN {matches_sql(cell, pattern)} ELSE false END"
+    return f"""CASE
+        WHEN {cell} NOT LIKE '____-__-%' OR {cell} < '0' THEN false
+        WHEN strlen({cell}) IN (10, 19) AND ({cell} LIKE '____-__-__' OR {cell} LIKE '%:__:__') THEN true
+        ELSE {matches_sql(cell, pattern)} END"""
+
+
+def is_word_sql(cell: str) -> str:
+    """Whether the cell starts and ends with a letter, which spares most text the regular expressions."""
+    return f"({cell} >= 'A' AND right({cell}, 1) >= 'A')"
 
 
 def _plain(cell: str) -> str:
@@ -148,6 +156,7 @@ def shape_sql(cell: str, number: str) -> str:
         WHEN strlen({cell}) < 6 OR NOT {has_three_parts} THEN CASE
             WHEN lower({cell}) IN ('true', 'false') THEN 'boolean'
             WHEN lower({cell}) IN ({literals(total + end for total in _TOTALS for end in ("", ":"))}) THEN 'total'
+            WHEN {is_word_sql(cell)} THEN 'text'
             WHEN {_period(cell)} IS NOT NULL THEN 'period'
             ELSE 'text' END
         WHEN {_year_first(cell)} IS NOT NULL THEN 'year first'
