@@ -111,10 +111,12 @@ def open_derived(
     copied_out = set(map(needed.step_named, request.raw))
     types = evaluator.result_types(table.raw_types)
     columns = {step.name: derived_column(types[step.name], step in copied_out) for step in needed.steps}
-    by_request = {name: columns[step.name] for name in derived.names if (step := needed.step_named(name))}
+    own_names = {name: step.name for name in derived.names if (step := needed.step_named(name))}
+    by_request = {name: columns[own] for name, own in own_names.items()}
     return replace(
         table,
         files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],
+        aliases={**table.aliases, **own_names},
         kinds={**table.kinds, **{name: column.kind for name, column in by_request.items()}},
         raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
         source_types={**table.source_types, **{name: each.source_type for name, each in by_request.items()}},

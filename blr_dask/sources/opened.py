@@ -51,7 +51,7 @@ def joined(
     columns = _shared_columns(schemas, needed)
     held = {name: known[name] for name in needed if name in known}
     _check_traits(schemas, held, first.expanded(request.numbers))
-    columns |= {name: _blank(traits) for name, traits in held.items() if columns[name].empty}
+    columns |= {name: _blank(traits, columns[name]) for name, traits in held.items() if columns[name].empty}
     columns |= _with_every_digit(columns, first, first.expanded(request.raw))
     traits = {name: column.traits for name, column in columns.items()}
     traits |= {
@@ -75,6 +75,7 @@ def joined(
         row_coordinates=tuple(name for name in parts[0].row_coordinates if name in columns),
         grid_coordinates=_grid_coordinates(parts),
         traits=traits,
+        aliases={name: own for name in needed if (own := first.own_name(name)) != name},
         requested=first.expanded(request.names),
     )
 
@@ -100,11 +101,12 @@ def _check_traits(schemas: Sequence[Schema], held: Mapping[str, Traits], numbers
                 )
 
 
-def _blank(traits: Traits) -> Column:
+def _blank(traits: Traits, stored: Column) -> Column:
     """A column without values, typed as it was at the fit."""
     types: dict[Kind, Any] = {"text": TEXT, "date": "M8[us]", "duration": "m8[us]"}
     raw = np.dtype(float if traits.calendar else types.get(traits.kind, float))
-    return Column(traits.kind, raw, empty=True, calendar=traits.calendar, whole_days=traits.whole_days)
+    blank = Column(traits.kind, raw, empty=True, calendar=traits.calendar, whole_days=traits.whole_days)
+    return replace(blank, declared_type=stored.declared_type) if traits.kind == stored.kind else blank
 
 
 def _stored(schema: Schema, name: str) -> str | None:
@@ -118,7 +120,7 @@ def _stored(schema: Schema, name: str) -> str | None:
 def _shared_columns(schemas: Sequence[Schema], needed: Sequence[str]) -> dict[str, Column]:
     """The columns that every file has, under the first file's names and under the requested ones."""
     columns = {}
-    for name in dict.fromkeys((*schemas[0].column_names, *needed)):
+    for name in dict.fromkeys((*map(schemas[0].own_name, schemas[0].columns), *needed)):
         parts = [
             schema.columns[stored] for schema in schemas if (stored := _stored(schema, name)) is not None
         ]

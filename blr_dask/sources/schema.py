@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError, listing, suggestion
-from blr_dask.sources.table import Request
+from blr_dask.sources.table import Request, folded
 from blr_dask.sources.traits import Kind, Traits
 from blr_dask.sources.values import TEXT, NotANumberError, Values, as_levels, as_numbers, as_raw, respelt
 
@@ -170,11 +170,6 @@ def _common_type(columns: Sequence[Column], raw: np.dtype[Any]) -> pa.DataType |
     return None
 
 
-def folded(name: str) -> str:
-    """A name without its letter case and surrounding spaces."""
-    return name.strip().casefold()
-
-
 class Names:
     """Finds a name as it is spelt, or else whatever its case and surrounding spaces."""
 
@@ -235,11 +230,10 @@ class Schema:
     spellings: Mapping[str, Kind] = field(default_factory=dict)
     stored_names: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def column_names(self) -> list[str]:
-        """The readable columns, under their new names if they have any."""
-        new_names = {stored: new for new, stored in self.stored_names.items()}
-        return [new_names.get(name, name) for name in self.columns]
+    def own_name(self, name: str) -> str:
+        """A column's name as the file spells it, or its new one if it has one."""
+        stored = self.find(name)
+        return next((new for new, old in self.stored_names.items() if old == stored), stored)
 
     @cached_property
     def names(self) -> Names:

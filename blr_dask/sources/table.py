@@ -17,6 +17,11 @@ from blr_dask.sources.traits import Kind, Traits
 _IN_MEMORY = re.compile(r"memory:[\da-f]+")
 
 
+def folded(name: str) -> str:
+    """A name without its letter case and surrounding spaces."""
+    return name.strip().casefold()
+
+
 def memory_location() -> str:
     """A location for a table that a program holds, unlike that of any other."""
     return f"memory:{uuid.uuid4().hex}"
@@ -114,6 +119,7 @@ class Table:
     `source_types` its Arrow type in the source, to which `arrow.array_of_raw` converts raw values.
     `traits` are what a model should remember: those it passed as `known`, and else the source's own.
     `requested` names the source's columns that the table was opened for, directly or as inputs of `derive`.
+    `aliases` has the column's own name for each requested one that is spelt otherwise.
     A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
     a grid holds them in `grid_coordinates`. So does any table for dates that stay as they were stored.
     """
@@ -128,6 +134,7 @@ class Table:
     traits: Mapping[str, Traits] = field(default_factory=dict)
     source_types: Mapping[str, pa.DataType] = field(default_factory=dict)
     requested: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -138,6 +145,12 @@ class Table:
     def attributes(self) -> dict[str, dict[str, str]]:
         """By column, the CF attributes that describe its raw values: `units` and `calendar`."""
         return {name: traits.attributes for name, traits in self.traits.items() if traits.attributes}
+
+    def own_name(self, name: str) -> str:
+        """The name of the column that a job's name means, which may differ from it in letter case."""
+        if name not in self.kinds:
+            name = next((own for own in self.kinds if folded(own) == folded(name)), name)
+        return self.aliases.get(name, name)
 
     def categories(self, name: str) -> tuple[str, ...]:
         """The labels of a dictionary column in their order, as the first rows of the source declare them."""

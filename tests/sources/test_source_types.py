@@ -70,6 +70,12 @@ def test_files_of_two_types_have_one_that_holds_both(read, tmp_path, one, other,
     assert copied(read(tmp_path, raw=["x"]), "x").equals(pa.concat_arrays(expected))
 
 
+def test_a_column_without_values_keeps_its_type(read, tmp_path):
+    empty = pa.array([None], pa.int64())
+    pq.write_table(pa.table({"x": empty}), tmp_path / "t.parquet")
+    assert copied(read(tmp_path / "t.parquet", raw=["x"]), "x").equals(empty)
+
+
 @pytest.mark.parametrize(("attribute", "zone"), [("Europe/London", "Europe/London"), ("local time", None)])
 def test_a_zarr_array_may_name_its_zone(read, tmp_path, attribute, zone):
     times = xr.Variable(["row"], np.array([NOON], "M8[s]"), {"timezone": attribute})

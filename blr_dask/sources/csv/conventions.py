@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from blr_dask.sources.csv.affixes import PERCENT
+from blr_dask.sources.csv.affixes import PERCENT, SIGN_ONLY
 from blr_dask.sources.csv.columns import FRACTION, CsvColumn
 from blr_dask.sources.csv.readings import COMMA_SHAPES, POINT_SHAPES, READINGS
 from blr_dask.sources.csv.scan import CsvScan
@@ -142,7 +142,8 @@ def _with_lone_points(
         are_fractions = "point" in marks or not evidence.column & _COMMAS
         are_thousands = "quoted comma" in evidence.column
     else:
-        are_fractions = not marks & _COMMAS
+        is_money = bool(set(column.affixes) - {PERCENT, SIGN_ONLY})  # which seldom has three decimals
+        are_fractions = not marks & _COMMAS and ("point" in marks or not is_money)
         is_proved = bool(evidence.column & _COMMAS) or _POINT_THOUSANDS in evidence.source
         are_thousands = is_proved and "point" not in marks
     if are_fractions:

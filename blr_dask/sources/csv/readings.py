@@ -91,7 +91,8 @@ def formatted_sql(cell: str, date_format: str) -> str:
     """A date in the user's format. strptime's %Y would take 24 for the year 24."""
     date = f"try_strptime({cell}, {literal(date_format)})"
     if "%Z" in date_format:  # an abbreviation has been split off the cell, since DuckDB would guess at it
-        date = f"coalesce({date}, try_strptime({cell}, {literal(re.sub(' ?%Z', '', date_format))}))"
+        unzoned = f"try_strptime({cell}, {literal(re.sub(' ?%Z', '', date_format))})"
+        date = f"CASE WHEN regexp_matches({cell}, '[a-z]/[A-Z]|US/|UTC|GMT') THEN {date} ELSE {unzoned} END"
     return f"CASE WHEN year({date}) >= 100 THEN make_timestamp(epoch_us({date})) END"
 
 

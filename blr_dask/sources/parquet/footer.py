@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -103,7 +104,7 @@ def _column(field: pa.Field, chunks: Sequence[pq.ColumnChunkMetaData]) -> Column
     filled = [each for each in figures if each.num_values]
     is_counted = is_whole(kind) or pa.types.is_boolean(kind)
     if figures and not filled and (is_counted or pa.types.is_floating(kind)):
-        return EMPTY
+        return replace(EMPTY, declared_type=field.type)
     largest = None
     if is_counted and all(each.has_min_max for each in filled):
         largest = max((abs(int(end)) for each in filled for end in (each.min, each.max)), default=0)

@@ -111,6 +111,7 @@ def test_numbers_as_a_spreadsheet_shows_them(read, files, cells, expected, units
         ([column("2024-01-15 12:00:00 IST")], r"read\.time_zones"),
         ([column("2024-01-15 12:00:00", "2024-01-15 12:00:00 ET")], "row 1 .* ET'"),
         ([column("2024-01-15 12:00:00", "2024-01-15 12:00:00 Mars/Olympus")], "row 1 .*Olympus'"),
+        ([column("1.234 €", "5 €")], r"read\.decimal"),
         ([column("$5", "€5")], r"mixes \$, €"),
         ([column("$5"), column("€5")], r"a number in \$ .* a number in €"),
         ([column("5%", "0.5")], "only some of its numbers end in %"),
@@ -125,6 +126,11 @@ def test_numbers_as_a_spreadsheet_shows_them(read, files, cells, expected, units
 def test_cells_with_two_readings_are_refused(read, files, texts, message):
     with pytest.raises(BlrError, match=message):
         read(files(*texts), ["x"])
+
+
+def test_a_date_format_does_not_guess_at_an_abbreviation(read, files):
+    with pytest.raises(BlrError, match="01/07/24 BST"):
+        read(files(column("01/07/24 BST 12:00")), ["x"], date_format="%d/%m/%y %Z %H:%M")
 
 
 def test_a_column_in_doubt_is_not_a_level_in_silence(read, files):
