@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from blr_dask.rows.expressions import columns_of
 from blr_dask.sources import Request
-from blr_dask.sources.schema import folded
+from blr_dask.sources.table import folded
 
 
 @dataclass(frozen=True)

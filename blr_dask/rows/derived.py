@@ -5,15 +5,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed, delayed
 
 from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.rows.derivation import Derivation
-from blr_dask.rows.evaluator import Evaluator, derived_column
+from blr_dask.rows.evaluator import Evaluator
 from blr_dask.rows.wrapped import WrappedFile
 from blr_dask.sources import Reader, ReadOptions, Request, Table, Traits, open_table
-from blr_dask.sources.schema import Schema, folded
+from blr_dask.sources.arrow import column_of_type
+from blr_dask.sources.schema import Column, ColumnSelection, Schema
+from blr_dask.sources.table import folded
+from blr_dask.sources.values import EXACT_INTEGERS
 from blr_dask.storage.packing import digest
 
 
@@ -32,6 +37,7 @@ class _DerivedReader:
         for block in self.reader.blocks():
             values, notes = self.evaluator.values(block, self.schema.place)
             own = selection.block(values, start, block.rows)
+            self._refuse_rounding(own, selection)
             yield Block(
                 block.rows,
                 {**block.numbers, **own.numbers},
@@ -43,6 +49,15 @@ class _DerivedReader:
                 (*block.notes, *notes),
             )
             start += block.rows
+
+    def _refuse_rounding(self, own: Block, selection: ColumnSelection) -> None:
+        for name, raw in own.raw.items():
+            is_integer = self.schema.columns[selection.stored[name]].is_integer
+            if is_integer and raw.dtype.kind == "f" and (np.abs(raw) >= EXACT_INTEGERS).any():
+                raise BlrError(
+                    f"derive.{name} gives integers that are too long to copy exactly. End its expression with "
+                    "a cast to HUGEINT, as in (a * b)::HUGEINT."
+                )
 
     def fingerprint(self) -> str | None:
         stored = self.reader.fingerprint()
@@ -110,7 +125,10 @@ def open_derived(
     evaluator = Evaluator(needed, traits, {name: table.source_types[name] for name in needed.inputs})
     copied_out = set(map(needed.step_named, request.raw))
     types = evaluator.result_types(table.raw_types)
-    columns = {step.name: derived_column(types[step.name], step in copied_out) for step in needed.steps}
+    columns = {
+        step.name: _column(types[step.name], needed.of([step.name]).inputs, table, step in copied_out)
+        for step in needed.steps
+    }
     own_names = {name: step.name for name in derived.names if (step := needed.step_named(name))}
     by_request = {name: columns[own] for name, own in own_names.items()}
     return replace(
@@ -121,6 +139,15 @@ def open_derived(
         raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
         source_types={**table.source_types, **{name: each.source_type for name, each in by_request.items()}},
     )
+
+
+def _column(kind: pa.DataType, inputs: Sequence[str], table: Table, is_copied_out: bool) -> Column:
+    """The column of a step's results. A copy for an output is text where a float is likely to lose digits."""
+    has_long_inputs = any(name in table.wide or table.kinds[name] == "text" for name in inputs)
+    is_long = is_copied_out and (kind != pa.int64() or has_long_inputs)
+    column = column_of_type(kind, gaps=True, largest=None if is_long else 0)
+    assert column is not None
+    return column.with_every_digit() if is_copied_out else column
 
 
 def _stored_namesakes(

@@ -15,7 +15,6 @@ from blr_dask.rows.derivation import Derivation, Step
 from blr_dask.rows.expressions import connection, is_column, with_numbered_columns
 from blr_dask.sources import Request, Traits
 from blr_dask.sources.arrow import array_of_raw, column_of_type, is_whole, values_of_array
-from blr_dask.sources.schema import Column
 from blr_dask.sources.values import Values
 
 Arrays = dict[str, pa.Array]
@@ -161,13 +160,6 @@ class Evaluator:
             relation = relation.project(f"* REPLACE ({casts})")
         guard = "try" if forgiving and not step.is_filter else ""
         return _result(relation.project(f"{guard}({expression}\n) AS result"))
-
-
-def derived_column(kind: pa.DataType, is_copied_out: bool) -> Column:
-    """The column of a step's results. One that is copied to an output keeps every digit, if need be as text."""
-    column = column_of_type(kind, gaps=True, largest=None if is_copied_out else 0)
-    assert column is not None
-    return column.with_every_digit() if is_copied_out else column
 
 
 def _may_pass_int64(kind: pa.DataType) -> bool:

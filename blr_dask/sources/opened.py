@@ -76,6 +76,7 @@ def joined(
         grid_coordinates=_grid_coordinates(parts),
         traits=traits,
         aliases={name: own for name in needed if (own := first.own_name(name)) != name},
+        wide=frozenset(name for name, column in columns.items() if column.wide),
         requested=first.expanded(request.names),
     )
 

@@ -119,6 +119,7 @@ class Table:
     `source_types` its Arrow type in the source, to which `arrow.array_of_raw` converts raw values.
     `traits` are what a model should remember: those it passed as `known`, and else the source's own.
     `requested` names the source's columns that the table was opened for, directly or as inputs of `derive`.
+    `wide` names the columns whose integers may be too long for a float.
     `aliases` has the column's own name for each requested one that is spelt otherwise.
     A one-dimensional table lists its coordinates in `row_coordinates`, to be read as raw columns;
     a grid holds them in `grid_coordinates`. So does any table for dates that stay as they were stored.
@@ -133,6 +134,7 @@ class Table:
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)
     traits: Mapping[str, Traits] = field(default_factory=dict)
     source_types: Mapping[str, pa.DataType] = field(default_factory=dict)
+    wide: frozenset[str] = frozenset()
     requested: tuple[str, ...] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
 

@@ -130,6 +130,13 @@ def test_zones_types_and_digits_survive():
     assert all(array.null_count == 1 for array in found.values())
 
 
+def test_a_long_result_of_short_integers_is_exact_or_refused():
+    source = pd.DataFrame({"n": [2**30 + 1], "y": 1.0})
+    with pytest.raises(BlrError, match=r"derive\.w .*HUGEINT"):
+        derived(source, {"w": "n * n"})
+    assert derived(source, {"w": "(n * n)::HUGEINT"})["w"].to_pylist() == [(2**30 + 1) ** 2]
+
+
 def test_new_rows_bring_only_what_their_terms_need():
     terms = [{"kind": "categorical", "columns": ["tens"]}]
     model = blr_dask.fit(DATA, target="y", features=terms, derive=DERIVE, where="z > 0")

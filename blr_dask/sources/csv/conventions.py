@@ -13,7 +13,7 @@ from blr_dask.sources.csv.columns import FRACTION, CsvColumn
 from blr_dask.sources.csv.readings import COMMA_SHAPES, POINT_SHAPES, READINGS
 from blr_dask.sources.csv.scan import CsvScan
 from blr_dask.sources.options import ReadOptions
-from blr_dask.sources.schema import folded
+from blr_dask.sources.table import folded
 from blr_dask.sources.traits import Traits
 
 # A "quoted comma" is a decimal comma in a file that commas also separate.

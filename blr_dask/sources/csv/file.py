@@ -19,9 +19,9 @@ from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values
-from blr_dask.sources.schema import REPEATED, Column, ColumnSelection, Schema, folded
+from blr_dask.sources.schema import REPEATED, Column, ColumnSelection, Schema
 from blr_dask.sources.storage import Version, each, reading, version
-from blr_dask.sources.table import Request
+from blr_dask.sources.table import Request, folded
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.values import TEXT
 

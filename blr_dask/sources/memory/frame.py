@@ -54,7 +54,9 @@ def _plain(array: Any) -> Any:
 def column_of(array: Any) -> Column | None:
     """The column for a NumPy or pandas array."""
     plain = _plain(array)
-    return Column.of(plain.dtype) if isinstance(plain, np.ndarray) else column_of_array(plain)
+    if isinstance(plain, np.ndarray) and plain.dtype != np.int64:
+        return Column.of(plain.dtype)
+    return column_of_array(pa.array(plain) if isinstance(plain, np.ndarray) else plain)
 
 
 def values_of(array: Any) -> Values:

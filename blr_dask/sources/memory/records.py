@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.schema import folded
+from blr_dask.sources.table import folded
 from blr_dask.sources.traits import Traits
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d.*)?)?")

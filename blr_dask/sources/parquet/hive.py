@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blr_dask.locations import redact
-from blr_dask.sources.schema import EMPTY, Column, folded
+from blr_dask.sources.schema import EMPTY, Column
+from blr_dask.sources.table import folded
 from blr_dask.sources.values import EXACT_INTEGERS, Coded
 
 Constants = Mapping[str, NDArray[Any]]  # an array of one value for each column
