@@ -9,12 +9,14 @@ if TYPE_CHECKING:
     from blr_dask.families import Binomial, Gamma, NegativeBinomial, NormalFamily, Poisson, StudentT, Tweedie
     from blr_dask.features import (
         Auto,
+        Calendar,
         Categorical,
         Constant,
         Custom,
         Drift,
         Fourier,
         Gaussian,
+        Holidays,
         Linear,
         Polynomial,
         Product,
@@ -27,8 +29,8 @@ if TYPE_CHECKING:
     from blr_dask.solvers.priors import Evidence, Flat, Normal, Penalty
 
 __all__ = [
-    "Ar1Noise", "Auto", "Binomial", "BlockNoise", "BlrError", "BlrWarning", "Categorical", "Constant",
-    "ConstantNoise", "Custom", "Drift", "Evidence", "Flat", "Fourier", "Gamma", "GateError", "Gaussian",
+    "Ar1Noise", "Auto", "Binomial", "BlockNoise", "BlrError", "BlrWarning", "Calendar", "Categorical", "Constant",
+    "ConstantNoise", "Custom", "Drift", "Evidence", "Flat", "Fourier", "Gamma", "GateError", "Gaussian", "Holidays",
     "LearnedNoise", "Linear", "Model", "NegativeBinomial", "Normal", "NormalFamily", "Penalty", "PerRowNoise",
     "Poisson", "Polynomial", "Product", "RandomFourier", "Sigmoid", "Spline", "StudentT", "Tweedie", "backtest",
     "fit", "load",

@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from blr_dask.auto.encodings import Encoding
 
 _MOST_SLOTS = 8  # of one product: a row costs the square of all the terms' slots
-_WIDE, _MOST_PAIRED = 150, 300  # encodings
+_OVERLAPPING = [{"dates", kind} for kind in ("year", "month", "movements")]
+_WIDE = 150  # encodings
+_MOST_PAIRED = 300  # encodings
 
 
 class Part(NamedTuple):
@@ -40,11 +42,23 @@ def weights_of(product: Product, cells: int) -> int:
     return max(product[0].size, cells) if len(product) == 1 else cells
 
 
+def _rivals(place: int, encodings: Sequence[Encoding]) -> list[int]:
+    """The encodings that cannot share a product with this one: itself, and those that a fixed date all but decides."""
+    own = encodings[place]
+    return [
+        at
+        for at, other in enumerate(encodings)
+        if at == place or (other.column == own.column and {own.kind, other.kind} in _OVERLAPPING)
+    ]
+
+
 class Candidates:
-    """The products of up to `order` parts, each on a encoding of its own."""
+    """The products of up to `order` parts, each on an encoding of its own."""
 
     def __init__(self, encodings: Sequence[Encoding], order: int, most_size: int) -> None:
         self.order = order
+        self._rivals = [_rivals(place, encodings) for place in range(len(encodings))]
+        self._need_partners = {place for place, each in enumerate(encodings) if each.needs_partner}
         self.parts_by_encoding = [
             [
                 Part(place, step, encoding.column, resolution.size, resolution.slots, resolution.role)
@@ -65,7 +79,11 @@ class Candidates:
         parts_by_encoding = (
             self.parts_by_encoding if alone or len(self.parts_by_encoding) <= _WIDE else self.starters
         )
-        return ((each,) for parts in parts_by_encoding for each in parts if (each.role == "alone") == alone)
+        wanted = ((each,) for parts in parts_by_encoding for each in parts if (each.role == "alone") == alone)
+        return filter(self._is_allowed, wanted)
+
+    def _is_allowed(self, product: Product | None) -> TypeGuard[Product]:
+        return product is not None and (len(product) > 1 or product[0].encoding not in self._need_partners)
 
     def resized(self, product: Product) -> Iterator[Product]:
         """With one part a step or two finer or coarser."""
@@ -87,7 +105,9 @@ class Candidates:
             *(self._neighbours(product, partners) for product in chosen),
             *(self._extended(product, strangers) for product in chosen),
         )
-        return filter(None, chain.from_iterable(zip_longest(neighbours, self._pairs([*used, *unused]))))
+        return filter(
+            self._is_allowed, chain.from_iterable(zip_longest(neighbours, self._pairs([*used, *unused])))
+        )
 
     def _neighbours(self, product: Product, partners: Sequence[Part]) -> Iterator[Product]:
         yield from self.resized(product)
@@ -108,7 +128,7 @@ class Candidates:
         if len(product) >= self.order or any(part.role == "alone" for part in product):
             return
         spare = _MOST_SLOTS // slots_of(product)
-        taken = {part.encoding for part in product}
+        taken = {place for part in product for place in self._rivals[part.encoding]}
         for part in parts:
             if part.slots <= spare and part.encoding not in taken and not (product and part.role == "alone"):
                 yield tuple(sorted((*product, part)))

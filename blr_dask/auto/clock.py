@@ -168,7 +168,7 @@ def _split_dates(inputs: Inputs, sample: Block) -> Iterator[TimeColumn]:
     for part, (pattern, lowest, highest) in _DATE_PARTS.items():
         for name in inputs.numbers:
             values = sample.numbers[name]
-            is_outside = (values < lowest) | (values > highest) | (values % 1 > 0)
+            is_outside = (values < lowest) | (values > highest) | (values > np.floor(values))
             is_hinted = re.fullmatch(rf"(.*[\W_])?({pattern})", name, re.IGNORECASE)
             if is_hinted and not _BIRTH.search(name) and not is_outside.any():
                 names.setdefault(part, name)

@@ -1,13 +1,12 @@
-"""Which columns the search reads, which it sets aside unsearched, and which look too good to be true."""
+"""Which columns the search reads, and which it sets aside unsearched."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.stats import rankdata
 
-from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError, suggestion
 from blr_dask.features.auto import Auto
 
@@ -22,21 +21,20 @@ _CODE = re.compile(
 _SERIAL = re.compile(r"(?i:[\W_](no|nr|num|number)$|^serial$)")
 _BOUNDS = re.compile(r"_bnds(\[\d+\])?$|_bounds\[[01]\]$")
 IDENTIFIER = "like an identifier"
-_COPYING = 0.99  # the share of a target's variance that one column explains
-_FEWEST_ROWS_TO_ACCUSE = 30
-_ROWS_TO_COMPARE = 4096
 
 
 @dataclass(frozen=True)
 class Inputs:
     """The columns to search, with their kinds. `named` says that the user listed them.
 
-    `calendars` has the calendar of each column of dates that are not Gregorian.
+    `calendars` has the calendar of each column of dates that are not Gregorian, and `timezones` the zone
+    whose clock a column's cycles follow.
     """
 
     kinds: Mapping[str, str]
     named: bool = False
     calendars: Mapping[str, str | None] = field(default_factory=dict)
+    timezones: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def numbers(self) -> tuple[str, ...]:
@@ -57,12 +55,17 @@ class Inputs:
         """The size of the sample to search."""
         return int(np.clip(_MOST_VALUES // max(len(self.kinds), 1), _FEWEST_ROWS, _MOST_ROWS))
 
+    def timezone(self, name: str, times: Floats) -> str | None:
+        """The clock of a column with these times. Whole days are the same days on every clock."""
+        return None if are_whole(times) or self.calendars.get(name) else self.timezones.get(name)
+
 
 def inputs(
     term: Auto,
     kinds: Mapping[str, str],
     reserved: Collection[str],
     calendars: Mapping[str, str | None] | None = None,
+    timezones: Mapping[str, str] | None = None,
 ) -> Inputs:
     """The columns that the term may use, among the table's `kinds`. Targets, for one, are `reserved`."""
 
@@ -89,6 +92,7 @@ def inputs(
         {name: kinds[name] for name in listed or kinds if name not in barred},
         named=bool(listed),
         calendars=calendars or {},
+        timezones=timezones or {},
     )
 
 
@@ -99,17 +103,18 @@ def are_bounds(name: str) -> bool:
 
 def is_code(name: str, values: Floats) -> bool:
     """Whether these numbers are labels, whose order means nothing."""
-    return bool(_CODE.search(name)) and _are_whole(values[~np.isnan(values)])
+    return bool(_CODE.search(name)) and are_whole(values[~np.isnan(values)])
 
 
-def _are_whole(values: Floats) -> bool:
+def are_whole(values: Floats) -> bool:
+    """Whether all are whole numbers, and none is missing."""
     return bool((values == np.round(values)).all())
 
 
 def unfit(name: str, chosen: Inputs, sample: Block) -> str | None:
     """Why the column is not worth a search, or None if it is."""
     is_text = chosen.kinds[name] == "text"
-    values = _as_numbers(sample.levels[name]) if is_text else sample.numbers[name]
+    values = as_numbers(sample, name)
     present = values[~np.isnan(values)]
     if not len(present):
         return "empty"
@@ -122,50 +127,13 @@ def unfit(name: str, chosen: Inputs, sample: Block) -> str | None:
         return None
     if (is_text or (name in chosen.levels and is_code(name, present))) and distinct > 0.9 * len(present):
         return IDENTIFIER
-    is_serial = chosen.kinds[name] == "number" and _SERIAL.search(name) and _are_whole(present)
+    is_serial = chosen.kinds[name] == "number" and _SERIAL.search(name) and are_whole(present)
     return IDENTIFIER if is_serial and distinct == len(present) else None
 
 
-def _as_numbers(levels: Levels) -> Floats:
-    return np.where(levels.codes < 0, np.nan, levels.codes)
-
-
-def copy_warnings(names: Collection[str], sample: Block, targets: Mapping[str, Floats]) -> Iterator[str]:
-    """A warning for each of these columns that all but copies a target."""
-    step = -(-sample.rows // _ROWS_TO_COMPARE)
-    rows = sample[::step]
-    values = np.array(list(targets.values()))[:, ::step]
-    for name in names:
-        shares = _shares_explained(name, rows, values)
-        if shares.max() >= _COPYING:
-            yield (
-                f"Column {name!r} all but copies the target {list(targets)[shares.argmax()]!r}: alone it "
-                f"explains {shares.max():.1%} of it. If it will not be known when you predict, list it under "
-                "`exclude` of auto."
-            )
-
-
-def _shares_explained(name: str, sample: Block, targets: Floats) -> Floats:
-    """Of each target (targets, rows): by a line through the values or their ranks, or by the levels' means."""
-    values = sample.numbers[name] if name in sample.numbers else _as_numbers(sample.levels[name])
-    known = ~np.isnan(values)
-    values = values[known]
-    targets = targets[:, known]
-    if len(values) < _FEWEST_ROWS_TO_ACCUSE:
-        return np.zeros(len(targets))
+def as_numbers(sample: Block, name: str) -> Floats:
+    """A column's values, or for text the codes of its levels. NaN is a missing value."""
     if name in sample.numbers:
-        by_rank = _unit(rankdata(targets, axis=1)) @ _unit(rankdata(values))
-        return np.maximum(by_rank**2, (_unit(targets) @ _unit(values)) ** 2)
-    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
-    if (spare := len(values) - len(counts)) < _FEWEST_ROWS_TO_ACCUSE:
-        return np.zeros(len(targets))
-    between = np.array([np.sum(np.bincount(codes, each) ** 2 / counts) for each in _unit(targets)])
-    return 1 - (1 - between) * (len(values) - 1) / spare
-
-
-def _unit(values: Floats) -> Floats:
-    """Centred and of length one along the last axis, or zero if constant."""
-    centred = values - np.median(values, axis=-1, keepdims=True)
-    centred /= np.maximum(np.abs(centred).max(axis=-1, keepdims=True), 1e-300)
-    centred -= centred.mean(axis=-1, keepdims=True)
-    return centred / np.maximum(np.linalg.norm(centred, axis=-1, keepdims=True), 1e-300)
+        return sample.numbers[name]
+    codes = sample.levels[name].codes
+    return np.where(codes < 0, np.nan, codes)

@@ -9,7 +9,8 @@ from blr_dask.arrays.block import Floats
 from blr_dask.auto.encodings import Encoding
 
 _MOST_LEVELS = 300_000
-_LEAST_GAIN, _LEAST_GAIN_A_ROW = 10.0, 2e-3  # in log evidence: it makes the fit slower, so it must matter
+_LEAST_GAIN = 10.0  # in log evidence: it makes the fit slower, so it must matter
+_LEAST_GAIN_A_ROW = 2e-3
 _RATIOS = np.geomspace(1e-3, 1e4, 22)[:, None]
 
 

@@ -1,10 +1,13 @@
 """A few lines on what the search chose, and what it left out."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from blr_dask.arrays.block import Block
 from blr_dask.auto.candidates import Product
+from blr_dask.auto.copies import originals
 from blr_dask.auto.encodings import Encoding
+from blr_dask.auto.menu import Menu
 from blr_dask.errors import listing
 
 _PHRASES = {
@@ -14,26 +17,19 @@ _PHRASES = {
     "movements": "passing movements in",
     "day": "a daily cycle of",
     "week": "a weekly cycle of",
+    "month": "days of the month in",
     "year": "a yearly cycle of",
+    "dates": "fixed dates of the year in",
 }
 
 
 def _name(encoding: Encoding) -> str:
-    return (
-        f"{encoding.column} ({encoding.kind})"
-        if encoding.kind in ("day", "week", "year")
-        else encoding.column
-    )
+    is_cycle = encoding.kind in ("day", "week", "month", "year", "dates")
+    return f"{encoding.column} ({encoding.kind})" if is_cycle else encoding.column
 
 
-def described(
-    subject: str,
-    products: Sequence[Product],
-    encodings: Sequence[Encoding],
-    reasons: Mapping[str, str],
-    most_features: int | None,
-) -> tuple[str, ...]:
-    """A sentence on the `products`, which come in the order found, and one on the columns without any."""
+def on_chosen(subject: str, products: Sequence[Product], encodings: Sequence[Encoding]) -> str:
+    """A sentence on the `products`, which come in the order found."""
     chosen: dict[str, dict[str, None]] = defaultdict(dict)
     for product in sorted(products, key=lambda each: len(each) > 1):
         own = [encodings[part.encoding] for part in product]
@@ -42,22 +38,22 @@ def described(
         else:
             chosen["the interactions"]["*".join(map(_name, own))] = None
     phrases = [f"{phrase} {listing(names)}" for phrase, names in chosen.items()]
-    notes = [f"{subject} chose {'; '.join(phrases) or 'nothing, since no column shows an effect'}."]
+    return f"{subject} chose {'; '.join(phrases) or 'nothing, since no column shows an effect'}."
 
-    used = {part.column for product in products for part in product}
-    left_out: dict[str, dict[str, None]] = defaultdict(dict)
+
+def on_left_out(
+    products: Sequence[Product], menu: Menu, sample: Block, most_features: int, drifts_along: str | None
+) -> list[str]:
+    """A sentence on the columns that no term reads, if there are any."""
+    used = list(dict.fromkeys(part.column for product in products for part in product))
+    unused = [name for name in menu.columns if name not in used and name != drifts_along]
+    reasons = dict(menu.reasons) | dict.fromkeys(unused, "no effect found")
+    for each in menu.encodings:
+        if each.column in unused and each.kind == "levels" and each.resolutions[0].size > most_features:
+            reasons[each.column] = "more levels than max_features"
+    reasons |= {name: f"adds nothing to {other}" for name, other in originals(unused, used, sample).items()}
+    names = defaultdict(list)
     for name, reason in reasons.items():
-        left_out[reason][name] = None
-    for encoding in encodings:
-        if encoding.column not in used:
-            is_large = (
-                most_features and encoding.kind == "levels" and encoding.resolutions[0].size > most_features
-            )
-            left_out["more levels than max_features" if is_large else "no effect found"][encoding.column] = (
-                None
-            )
-    if left_out:
-        notes.append(
-            f"It left out {'; '.join(f'{listing(names)} ({why})' for why, names in left_out.items())}."
-        )
-    return tuple(notes)
+        names[reason].append(name)
+    phrases = [f"{listing(own)} ({reason})" for reason, own in names.items()]
+    return [f"It left out {'; '.join(phrases)}."] if phrases else []

@@ -75,7 +75,8 @@ class Screen:
             self.estimates[product] = self._estimated(product)
 
     def _estimated(self, product: Product) -> RoughGain:
-        designs, (gain, inflation, cells) = self._designs, (0.0, 1.0, 0)
+        designs = self._designs
+        gain, inflation, cells = 0.0, 1.0, 0
         sizes = (designs.of_product(product[:place]).size * each.size for place, each in enumerate(product))
         if all(size <= _MOST_CELLS for size in sizes):
             parent = designs.of_product(product[:-1])

@@ -72,6 +72,7 @@ class LinearPrediction:
 
     `level_variance` is the part of that variance which is due to weights that the fit never met. `dispersion` is
     each row's: the noise variance, under the normal family. `exposure` and `weight` are 1 where the job has none.
+    `extrapolation_variance` is the part that is due to inputs beyond the training range. It lifts no mean.
     """
 
     mean: Floats
@@ -80,6 +81,7 @@ class LinearPrediction:
     dispersion: Floats
     exposure: Floats
     weight: Floats
+    extrapolation_variance: Floats | float = 0.0
 
 
 @dataclass(frozen=True)

@@ -89,8 +89,10 @@ class Lognormal:
     def predictive(self, linear: LinearPrediction) -> Predictive:
         """The model variance is that of E[t | w], and the noise variance is the rest."""
         logs = NormalDistribution(linear.mean, linear.model_variance + linear.dispersion)
-        lift, spread = self.smearing(logs.deviation) if self.smearing else (logs.variance / 2, logs.variance)
-        mean = linear.exposure * np.exp(linear.mean + (logs.variance / 2 if self.is_corrected else lift))
+        spread = self.smearing(logs.deviation)[1] if self.smearing else logs.variance
+        within = np.maximum(logs.variance - linear.extrapolation_variance, linear.dispersion)
+        lift = self.smearing(np.sqrt(within))[0] if self.smearing and not self.is_corrected else within / 2
+        mean = linear.exposure * np.exp(linear.mean + lift)
         model_variance = mean**2 * np.expm1(np.minimum(linear.model_variance, spread))
         noise_variance = mean**2 * np.expm1(spread) - model_variance
         shifted = under_log_link(LognormalDistribution(logs, self.offset), linear, mean, noise_variance)

@@ -40,7 +40,8 @@ class Survey:
 
     `missing` names the inputs that lack a value in some row. `origin_free` asks for features on which the
     evidence prior gives one answer, wherever each input has its zero. `rows` counts those fitted, and `clocks`
-    has the time zone and any unusual calendar of each column of dates.
+    has the time zone and any unusual calendar of each column of dates. `own_timezones` has the zone that a
+    column carries, if it carries one.
     """
 
     ranges: Mapping[str, Sequence[float]]
@@ -51,6 +52,7 @@ class Survey:
     origin_free: bool = False
     rows: int = 0
     clocks: Mapping[str, tuple[str | None, str | None]] = field(default_factory=dict)
+    own_timezones: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(block: Block) -> "Survey":
@@ -70,6 +72,12 @@ class Survey:
         """The sample's values, without those that are missing."""
         values = self.sample.numbers[column]
         return values[~np.isnan(values)]
+
+    def timezone(self, column: str) -> str | None:
+        """The clock whose days a column's dates follow: the job's, or else its own. Whole days need none."""
+        if not (self.values(column) % 1).any():
+            return None
+        return self.clocks.get(column, (None, None))[0] or self.own_timezones.get(column)
 
     def range(self, column: str) -> Sequence[float]:
         """The lowest and the highest value."""

@@ -66,6 +66,8 @@ class Basis:
     sums_to_one = False  # in every row
     is_smoother = False  # it can come close to any smooth function
     is_local = False  # it is sparse and bounded, and its weights are independent under one precision
+    is_daily = False  # it is constant within a day, and zero on most
+    gap_value: float | None = None  # if set, the first missing input acts as this value on a new weight
     is_shifted = False  # its inputs are taken about a centre, which the intercept or `margins` make up for
 
     @property
@@ -145,6 +147,14 @@ class Basis:
         """What the prior must supply for these rows."""
         if len(rows := np.flatnonzero(self.lacks(block))):
             yield Unseen(rows, as_matrix(self.stand_in(block[rows]), self.size))
+
+    def overshoot(self, block: Block) -> Floats | None:
+        """If it is cautious and some rows lie beyond its range: their value on a new weight, negative below it."""
+        return None
+
+    def stand_in_beyond(self, block: Block, part: int, values: Floats) -> Entries:
+        """Entries on weights with a like prior, for rows in which one of its `parts` has these values on a new one."""
+        return np.zeros((1, block.rows), np.uint32), values[None]
 
 
 def as_matrix(entries: Entries, size: int) -> sparse.csr_array:

@@ -10,7 +10,6 @@ from blr_dask.arrays.block import Block, Flags, Floats, Integers, Levels
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Entries, Index, Labels
 from blr_dask.features.spelling import KnownLevels
-from blr_dask.features.spelling import spelling_warnings as spelling_warnings
 
 _MISSING = "\0missing"  # the missing level's label in an encoded block, which no table can hold
 

@@ -79,6 +79,10 @@ class SeenCells(Basis):
         np.multiply(values, places >= 0, out=value)
         np.maximum(places, 0, out=index, casting="unsafe")
 
+    def stand_in_beyond(self, block: Block, part: int, values: Floats) -> Entries:
+        _, products = self.whole.stand_in_beyond(block, part, values)
+        return super().stand_in_beyond(block, 0, np.linalg.norm(products, axis=0))
+
     def unseen(self, block: Block) -> Iterator[Unseen]:
         """Every weight has the same prior, so the first stands in for any.
 

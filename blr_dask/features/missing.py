@@ -43,6 +43,7 @@ class WithMissingIndicators(Basis):
         self.is_shifted = plain.is_shifted
         self.is_smoother = plain.is_smoother
         self.curve_key = plain.curve_key
+        self.is_daily = plain.is_daily
         self.timezone = plain.timezone
 
     @property
@@ -87,6 +88,10 @@ class WithMissingIndicators(Basis):
         """Half the change from a low value to a high one: what not knowing the input leaves in doubt."""
         if not (lacking := self.lacks(block)).any():
             return self.entries(block)
+        if self.plain.gap_value is not None:
+            index, value = self.entries(block)
+            value[:, lacking] = self.plain.gap_value * np.eye(self.slots, 1)
+            return index, value
         lows = {}
         highs = {}
         for name, (middle, low, high) in self.typical.items():
@@ -98,6 +103,9 @@ class WithMissingIndicators(Basis):
         high_index, high_value = self.entries(_filled(block, highs))
         signs = np.where(lacking, -1.0, 1.0)
         return np.vstack([high_index, low_index]), np.vstack([high_value, signs * low_value]) / 2
+
+    def overshoot(self, block: Block) -> Floats | None:
+        return self.plain.overshoot(block)
 
     def shift(self, sign: int) -> sparse.csc_array:
         return sparse.block_diag([self.plain.shift(sign), sparse.eye_array(len(self.missing))], format="csc")

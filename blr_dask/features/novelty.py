@@ -1,4 +1,4 @@
-"""Rows that need a weight which the fit never met: for a new level, a new cell or a newly missing input."""
+"""Rows that need a weight which the fit never met: for a new level, a new cell, a first gap or a far value."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from blr_dask.arrays.block import Block, Floats, Integers
-from blr_dask.features.basis import Value
+from blr_dask.features.basis import Value, as_matrix
 from blr_dask.features.map import FeatureMap
 
 
@@ -51,18 +51,37 @@ class Novelty:
 def novelties(features: FeatureMap, encoded: Block) -> Iterator[Novelty]:
     """Bases of the same categorical columns make one novelty, since a level's weights may be correlated."""
     alike: dict[tuple[str, ...], list[Novelty]] = defaultdict(list)
-    width = features.size - features.intercept
     for position, (basis, place) in enumerate(zip(features.bases, features.places, strict=True)):
         columns = tuple(sorted(basis.levels))
         for unseen in basis.unseen(encoded):
-            own = unseen.features
-            entries = (own.data, own.indices + (place.start - features.intercept), own.indptr)
-            matrix = sparse.csr_array(entries, (len(unseen.rows), width))
+            matrix = _among_all(features, place, unseen.features)
             if unseen.cells is None:
                 alike[columns].append(Novelty(f"levels of {list(columns)}", columns, unseen.rows, matrix))
             else:
                 yield Novelty(f"cells of basis {position}", columns, unseen.rows, matrix, unseen.cells)
     yield from map(_summed, alike.values())
+
+
+def extrapolations(features: FeatureMap, block: Block) -> Iterator[Novelty]:
+    """The unknown slopes of cautious splines beyond their range. They add to a variance, and never to a mean.
+
+    The rows beyond one end share a slope.
+    """
+    for position, (basis, place) in enumerate(zip(features.bases, features.places, strict=True)):
+        for number, part in enumerate(basis.parts):
+            if (overshoot := part.overshoot(block)) is None:
+                continue
+            rows = np.flatnonzero(overshoot)
+            entries = basis.stand_in_beyond(features.encoded(block[rows]), number, np.abs(overshoot[rows]))
+            matrix = _among_all(features, place, as_matrix(entries, basis.size))
+            label = f"beyond part {number} of basis {position}"
+            yield Novelty(label, tuple(sorted(basis.levels)), rows, matrix, (overshoot[rows] > 0).astype(int))
+
+
+def _among_all(features: FeatureMap, place: slice, own: sparse.csr_array) -> sparse.csr_array:
+    """The features of one basis, in the columns of all the weights but the intercept."""
+    entries = (own.data, own.indices + (place.start - features.intercept), own.indptr)
+    return sparse.csr_array(entries, (own.shape[0], features.size - features.intercept))
 
 
 def _summed(parts: Sequence[Novelty]) -> Novelty:

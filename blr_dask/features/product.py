@@ -12,6 +12,7 @@ from blr_dask.errors import BlrError
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Cells, State, Survey, Term
 from blr_dask.features.basis import Basis
+from blr_dask.features.calendar import Calendar
 from blr_dask.features.categorical import Categorical, Indicators
 from blr_dask.features.cells import SeenCells, cells_with_rows
 from blr_dask.features.drift import Drift
@@ -41,10 +42,12 @@ class Product(Term):
                 raise ValueError(
                     "`auto`, or a product with `cells: seen`, cannot be a part. List it by itself."
                 )
-            is_local = isinstance(term, Categorical) or (isinstance(term, Spline) and term.degree < 3)
+            is_local = isinstance(term, Categorical | Calendar) or (
+                isinstance(term, Spline) and term.degree < 3
+            )
             if self.needs_cells and not is_local:
                 raise ValueError(
-                    "with `cells: seen`, each part must be categorical or a spline of degree 0 or 1, "
+                    "with `cells: seen`, each part must be categorical, a calendar term or a spline of degree 0 or 1, "
                     f"but one is {term.written()['kind']}. Change it, or drop `cells`."
                 )
         return self

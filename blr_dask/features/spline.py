@@ -1,5 +1,6 @@
 """B-splines, cubic, piecewise linear or in steps, of a column, of its rank or of its place in a cycle."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
@@ -21,7 +22,8 @@ _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the cu
 class KnotScale:
     """The scale on which a spline's knots are evenly spaced.
 
-    It is the column from `low` to `high`, a cycle of it, or its `ranks`.
+    It is the column from `low` to `high`, a cycle of it, or its `ranks`. A cautious spline has the range
+    that its rows had in `seen`.
     """
 
     low: float
@@ -29,6 +31,7 @@ class KnotScale:
     is_cyclic: bool = False
     timezone: str | None = None
     ranks: Floats | None = None
+    seen: Sequence[float] | None = None
 
     @property
     def length(self) -> float:
@@ -48,6 +51,16 @@ class KnotScale:
     def shares(self, values: Floats) -> Floats:
         """How far along each value lies, from 0 to 1."""
         return np.clip(self.distances(values) / self.length, 0.0, 1.0)
+
+    def overshoot(self, values: Floats) -> Floats | None:
+        """How many times its own width each value lies beyond the knots and the rows seen; None if none does."""
+        if self.seen is None or self.is_cyclic:
+            return None
+        low = min(self.low, self.seen[0])
+        high = max(self.high, self.seen[1])
+        if not ((values < low) | (values > high)).any():
+            return None
+        return np.nan_to_num(values - values.clip(low, high)) / (self.high - self.low)
 
 
 class BSplines(Basis):
@@ -75,6 +88,12 @@ class BSplines(Basis):
             )
         self.periods = {column: knot_scale.length} if knot_scale.is_cyclic else {}
         self.timezone = knot_scale.timezone
+        self.gap_value = 1.0 if knot_scale.seen else None
+
+    def overshoot(self, block: Block) -> Floats | None:
+        """The weights of a straight line have a deviation of its rise over √12, and that rise may go on."""
+        widths = self.knot_scale.overshoot(block.numbers[self.numbers[0]])
+        return None if widths is None else np.sqrt(12) * widths
 
     @property
     def extrapolated(self) -> tuple[str, ...]:
@@ -109,17 +128,26 @@ class BSplines(Basis):
 
 
 class Line(Basis):
-    """One feature that rises along a scale, is zero at the share `centre` of it, and is flat beyond its ends."""
+    """One feature that rises along a scale, is zero at the share `centre` of it, and is flat beyond its ends.
+
+    `gap` is the root mean square distance, as a share, between the rows' values and their median.
+    """
 
     size = 1
     slots = 1
     is_local = True
 
-    def __init__(self, column: str, knot_scale: KnotScale, centre: float) -> None:
+    def __init__(self, column: str, knot_scale: KnotScale, centre: float, gap: float | None) -> None:
         self.label = f"spline({column},1)"
         self.numbers = (column,)
         self.knot_scale = knot_scale
         self.centre = centre
+        self._unit = max(centre, 1 - centre)
+        self.gap_value = None if gap is None else gap / self._unit
+
+    def overshoot(self, block: Block) -> Floats | None:
+        widths = self.knot_scale.overshoot(block.numbers[self.numbers[0]])
+        return None if widths is None else widths / self._unit
 
     @property
     def extrapolated(self) -> tuple[str, ...]:
@@ -127,7 +155,7 @@ class Line(Basis):
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         shares = self.knot_scale.shares(block.numbers[self.numbers[0]])
-        np.divide(shares - self.centre, max(self.centre, 1 - self.centre), out=value[0])
+        np.divide(shares - self.centre, self._unit, out=value[0])
         index[0] = 0
 
 
@@ -136,6 +164,9 @@ class Spline(ColumnTerm):
 
     Beyond the range a cubic on even knots goes on in a straight line, and the others are flat. Of degree 1 and
     size 1, it is a line through the column's mean.
+
+    A `cautious` one widens a prediction's interval beyond the range, as if the slope there were a new weight, and
+    treats the first missing value as a new level.
     """
 
     kind: Literal["spline"] = "spline"
@@ -145,6 +176,7 @@ class Spline(ColumnTerm):
     timezone: Timezone | None = None
     degree: Literal[0, 1, 3] = 3
     knots: Literal["even", "quantile"] = "even"
+    cautious: bool = False
 
     @model_validator(mode="after")
     def _can_be_placed(self) -> Self:
@@ -158,6 +190,8 @@ class Spline(ColumnTerm):
             )
         if self.knots == "quantile" and (self.range or self.period):
             raise ValueError("quantile knots follow the rows, so they take no `range` or `period`. Drop one.")
+        if self.cautious and self.degree == 3:
+            raise ValueError("only a spline of degree 0 or 1 can be `cautious`. Set degree: 1, or drop it.")
         if self.timezone and not self.period:
             raise ValueError("`timezone` is the clock of a cycle. Give a `period`, or drop it.")
         if self.range:
@@ -170,7 +204,7 @@ class Spline(ColumnTerm):
 
     @property
     def needs_survey(self) -> bool:
-        return self.range is None or self.size == 1
+        return self.range is None or self.size == 1 or self.cautious
 
     @property
     def sample_rows(self) -> int:
@@ -185,24 +219,36 @@ class Spline(ColumnTerm):
         if self.knots == "quantile":
             pairs = zip(self.columns, ranges, strict=True)
             state["ranks"] = [rank_map(survey.values(name), *ends, self.size) for name, ends in pairs]
+        if self.cautious:
+            state["seen"] = [list(survey.range(name)) for name in self.columns]
         if self.size == 1:
-            knot_scales = zip(self.columns, self._knot_scales(state), strict=True)
-            shares = [knot_scale.shares(survey.values(name)) for name, knot_scale in knot_scales]
+            scales = zip(self.columns, self._knot_scales(state), strict=True)
+            shares = [scale.shares(survey.values(name)) for name, scale in scales]
             state["centres"] = [float(each.mean()) if len(each) else 0.5 for each in shares]
+            if self.cautious:
+                state["gaps"] = [_about_median(each) if len(each) else 0.5 for each in shares]
         return state
 
     def _knot_scales(self, state: State) -> list[KnotScale]:
-        ranks = state.get("ranks") or [None] * len(self.columns)
+        absent = [None] * len(self.columns)
+        columns = zip(state["ranges"], state.get("ranks") or absent, state.get("seen", absent), strict=True)
         return [
-            KnotScale(low, high, is_cyclic=self.period is not None, timezone=self.timezone, ranks=each)
-            for (low, high), each in zip(state["ranges"], ranks, strict=True)
+            KnotScale(low, high, self.period is not None, self.timezone, ranks, seen)
+            for (low, high), ranks, seen in columns
         ]
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         knot_scales = self._knot_scales(state)
         if self.size == 1:
-            return [Line(*each) for each in zip(self.columns, knot_scales, state["centres"], strict=True)]
+            gaps = state.get("gaps", [None] * len(self.columns))
+            return [
+                Line(*each) for each in zip(self.columns, knot_scales, state["centres"], gaps, strict=True)
+            ]
         return [
             BSplines(name, self.size, self.degree, each)
             for name, each in zip(self.columns, knot_scales, strict=True)
         ]
+
+
+def _about_median(values: Floats) -> float:
+    return float(np.sqrt(np.mean((values - np.median(values)) ** 2)))

@@ -93,6 +93,11 @@ class TensorProduct(Basis):
     def stand_in(self, block: Block) -> Entries:
         return self.joined([part.stand_in(block) for part in self.parts])
 
+    def stand_in_beyond(self, block: Block, part: int, values: Floats) -> Entries:
+        entries = [each.stand_in(block) for each in self.parts]
+        entries[part] = self.parts[part].stand_in_beyond(block, 0, values)
+        return self.joined(entries)
+
     def _expanded(self, factors: Sequence[sparse.sparray]) -> sparse.csc_array:
         """The Kronecker product of the parts' matrices. All have the rows that `shift` describes."""
         matrices = [sparse.csr_array(each) for each in factors]

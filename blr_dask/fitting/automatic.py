@@ -45,8 +45,10 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_
     terms = _auto_of(spec.features), _auto_of(spec.noise.terms)
     kinds = _kinds(table, spec)
     calendars = {name: each.calendar for name, each in table.traits.items()}
+    timezones = dict.fromkeys(kinds, spec.timezone) if spec.timezone else preparation.own_timezones(table)
     mean, noise = (
-        auto.inputs(term, kinds, _reserved(table, spec, term), calendars) if term else None for term in terms
+        auto.inputs(term, kinds, _reserved(table, spec, term), calendars, timezones) if term else None
+        for term in terms
     )
     candidates = Request()
     for each in filter(None, (mean, noise)):
@@ -69,7 +71,6 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_
         rows=found.counts.rows,
         weights=_weights(opened.spec, sample),
         written=opened.spec.features,
-        timezone=spec.timezone or "UTC",
         noise=terms[1],
         noise_inputs=noise,
         can_eliminate=spec.prior.can_eliminate

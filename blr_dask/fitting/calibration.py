@@ -77,7 +77,9 @@ def _error_sketches(
         for batch in batches(block):
             scores = scorer(batch)
             certain = 0 * scores.model_variance
-            of_noise = replace(scores, model_variance=certain, level_variance=certain)
+            of_noise = replace(
+                scores, model_variance=certain, level_variance=certain, extrapolation_variance=certain
+            )
             standardised = np.array([distribution.normal_scores(each, batch) for each in (scores, of_noise)])
             sketches = sketches + np.apply_along_axis(sketch.sketch, -1, standardised)
     return sketches

@@ -13,8 +13,8 @@ from blr_dask.execution.memory import Limits, Projection
 from blr_dask.execution.reduction import reduced_with_cache
 from blr_dask.execution.row_sets import SAMPLE_ROWS, RowSet
 from blr_dask.features.base import State
-from blr_dask.features.categorical import spelling_warnings
 from blr_dask.features.map import FeatureMap
+from blr_dask.features.spelling import spelling_warnings
 from blr_dask.features.warnings import survey_warnings
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.accumulate import Accumulation
@@ -122,6 +122,7 @@ def place(training: TrainingRows, cache: StatisticsCache | None) -> Prepared:
         surveys = 1
     of_noise = found.survey(rows.pipeline.columns, origin_free=True)
     of_noise = replace(of_noise, rows=found.counts.rows, clocks=clocks_of(rows.table, spec))
+    of_noise = replace(of_noise, own_timezones=own_timezones(rows.table))
     of_mean = replace(of_noise, origin_free=isinstance(spec.prior, Evidence))
     with single_threaded():
         states = [term.learn(of_mean) for term in spec.features] + [
@@ -190,6 +191,14 @@ def clocks_of(table: Table, spec: ModelSpec) -> dict[str, tuple[str | None, str 
         Timeline.of(table, name, "", spec.timezone) for name, kind in table.kinds.items() if kind == "date"
     )
     return {each.column: (None if each.calendar else each.timezone, each.calendar) for each in dates}
+
+
+def own_timezones(table: Table) -> dict[str, str]:
+    """The time zone of each column that carries one. An offset of whole hours is a zone too."""
+    zones = {name: getattr(each, "tz", None) for name, each in table.source_types.items()}
+    offsets = {f"{hours:+03}:00": f"Etc/GMT{-hours:+}" for hours in range(-12, 15)}
+    named = {name: offsets.get(zone, zone) for name, zone in zones.items() if zone}
+    return {name: zone for name, zone in named.items() if zone != "UTC" and zone[0] not in "+-"}
 
 
 def _glance(rows: RowSet, surveyor: Surveyor) -> Findings:

@@ -68,6 +68,7 @@ class Distribution:
                         mean=scores.mean[target],
                         model_variance=scores.model_variance[target],
                         level_variance=scores.level_variance[target],
+                        extrapolation_variance=scores.extrapolation_variance[target],
                         dispersion=scores.noise_variance[target],
                         exposure=factors[target],
                         weight=weight,

@@ -11,7 +11,7 @@ from scipy import sparse
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.errors import BlrError, BlrWarning, warn
 from blr_dask.execution import graph, plan, reduction
-from blr_dask.features.novelty import novelties
+from blr_dask.features.novelty import extrapolations, novelties
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.scoring import Scorer, has_inputs, tiles
@@ -76,7 +76,8 @@ def _joint(fitted: Fitted, target: int, block: Block) -> Floats:
         joint = posterior.noise_variance * posterior.drift.covariance(RowSums.of_rows(rows, encoded.cells))
     else:
         joint = posterior.covariance(rows)
-    for novelty in novelties(fitted.features, encoded):
+    beyond = extrapolations(fitted.features, block) if posterior.level_prior else ()
+    for novelty in (*novelties(fitted.features, encoded), *beyond):
         assert posterior.level_prior
         for members in novelty.members(block).values():
             own = novelty.features[members] @ posterior.level_prior.factor
@@ -155,7 +156,9 @@ class _Sampler:
             values += self.drifts[target].levels(encoded.cells)
         if prior is None:
             return values
-        for novelty in novelties(features, encoded):
+        centred = [(each, prior.mean) for each in novelties(features, encoded)]
+        centred += [(each, 0.0) for each in extrapolations(features, block)]
+        for novelty, mean in centred:
             for levels, members in novelty.members(block).items():
                 seed = int(digest([self.seed, target, novelty.label, levels]), 16)
                 own = novelty.features[members]
@@ -165,7 +168,7 @@ class _Sampler:
                     [np.random.default_rng([seed, each]).standard_normal(draws) for each in used]
                 )
                 deviations = spread[:, used] @ normal.reshape(len(used), draws)
-                values[novelty.rows[members]] += prior.mean * own.sum(axis=1)[:, None] + deviations
+                values[novelty.rows[members]] += mean * own.sum(axis=1)[:, None] + deviations
         return values
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.map import FeatureMap
-from blr_dask.features.novelty import novelties
+from blr_dask.features.novelty import extrapolations, novelties
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.fitted import Fitted
 from blr_dask.noise.learned import LogVariance
@@ -28,12 +28,13 @@ class Scores:
     """Each row's normal predictive distribution: (targets, rows), with NaN where there is none.
 
     `level_variance` is the part of `model_variance` that is due to weights, or steps of a drift, which the fit
-    never met.
+    never met. `extrapolation_variance` is the part that is due to unknown slopes beyond the training range.
     """
 
     mean: Floats
     model_variance: Floats
     level_variance: Floats
+    extrapolation_variance: Floats
     noise_variance: Floats
     outcome: Outcome
 
@@ -81,10 +82,12 @@ class Scorer:
         whole = has_inputs(self.features, block)
         known_variance = np.empty((len(self.targets), np.count_nonzero(whole)))
         mean, level_variance, outcome = self._score(block, whole, known_variance)
+        beyond = self._extrapolation_variance(block.where(whole))
         return Scores(
             mean=_placed(mean, whole),
-            model_variance=_placed(known_variance + level_variance, whole),
+            model_variance=_placed(known_variance + level_variance + beyond, whole),
             level_variance=_placed(level_variance, whole),
+            extrapolation_variance=_placed(beyond, whole),
             noise_variance=self._noise_variance(block),
             outcome=replace(outcome, respelled=self._respelled(block)),
         )
@@ -158,6 +161,13 @@ class Scorer:
                 mean[target, novelty.rows] += prior.mean * novelty.features.sum(axis=1) if prior else np.nan
                 variance[target, novelty.rows] += novelty.variance(prior.factor) if prior else np.nan
         return variance, unseen
+
+    def _extrapolation_variance(self, block: Block) -> Floats:
+        variance = np.zeros((len(self.targets), block.rows))
+        for novelty in extrapolations(self.features, block):
+            for target, prior in enumerate(self.level_priors):
+                variance[target, novelty.rows] += novelty.variance(prior.factor) if prior else 0.0
+        return variance
 
     def _noise_scales(self, block: Block) -> Floats:
         if not self._groups:

@@ -22,7 +22,7 @@ def test_the_chosen_terms_give_the_same_model_at_any_chunking():
 
 
 def test_the_search_sees_no_held_out_target_and_nothing_made_from_the_target():
-    keys = {"target": "y", "features": "auto", "holdout": {"by": "n", "last": 300, "rejoin": True}}
+    keys = {"target": "y", "features": "auto", "holdout": {"by": "n", "last": 300}}
     keys["derive"] = {"y": "2 * t", "half": "t / 2", "twice": "2 * y"}
     chosen = blr_dask.fit(DATA, **keys).summary()["chosen"]
     spoilt = DATA.assign(t=np.where(DATA.n >= 1200, 50 * DATA.v, DATA.t))

@@ -10,7 +10,7 @@ from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.arrays.keyed import KeyedSums, grouped
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
-from blr_dask.features.novelty import novelties
+from blr_dask.features.novelty import extrapolations, novelties
 from blr_dask.fitted import Fitted
 from blr_dask.per import GroupModels
 from blr_dask.prediction.scoring import has_inputs, tiles
@@ -100,7 +100,7 @@ def _novel_sums(
 ) -> list[KeyedSums]:
     """Rows with the same new level share one draw from its prior, so they share a key."""
     parts = []
-    for novelty in novelties(features, encoded):
+    for novelty in (*novelties(features, encoded), *extrapolations(features, block)):
         levels = np.empty(len(novelty.rows), np.int64)
         for level, members in novelty.members(block).items():
             levels[members] = _hashed((novelty.label, level))
