@@ -36,6 +36,16 @@ def upgrade_output(record: Tree) -> Tree:
     return record
 
 
+def has_checksums(found: int) -> bool:
+    """Whether a model version of this format lists its files with their checksums."""
+    return found > 1
+
+
+def is_array_of_version(name: str) -> bool:
+    """Whether a name is that of an array in a model version which does not list its files."""
+    return bool(format_1.VERSION_ARRAY.fullmatch(name))
+
+
 def predates_checksums(record: Tree) -> bool:
     """Whether a JSON file is one that was written without a checksum."""
     return set(record) in format_1.POINTER_KEYS

@@ -1,5 +1,6 @@
 """From format 1 to format 2."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ Tree = dict[str, Any]
 
 # The keys of a model's `current.json`, and of an output's in an object store.
 POINTER_KEYS = ({"version", "history"}, {"number", "store", "previous"})
+VERSION_ARRAY = re.compile(r"array_\d+|weight_(mean|covariance)|gram|moment|target|feature(_2)?")
 _NULL_SPACE_PROBES = 4
 
 

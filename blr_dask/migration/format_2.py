@@ -42,9 +42,8 @@ def _note_lost_rows(placement: Tree, inventory: Tree) -> None:
 def upgrade_header(header: Tree) -> None:
     """The job's digests, the summary and the keys of the saved statistics."""
     header["summary_is_outdated"] = True
-    header["summary"] = {"chosen": None, "notes": [], "transform": None, "rows_filtered": 0} | header[
-        "summary"
-    ]
+    absent: Tree = {"chosen": None, "notes": [], "transform": None, "rows_filtered": 0}
+    header["summary"] = absent | header["summary"]
 
 
 def upgrade_output(record: Tree) -> None:

@@ -39,7 +39,7 @@ def read_tree(location: str) -> Any:
                 # NumPy stops reading where a header says, which may be short of where the checksum is verified.
                 return np.load(io.BytesIO(archive.read(f"{name}.npy")), allow_pickle=False)
 
-            if "name.npy" in archive.namelist() and not location.endswith(member("name").tobytes().decode()):
+            if not location.endswith(member("name").tobytes().decode()):
                 return None
             return unpack(json.loads(member("tree").tobytes()), lambda number: member(f"arr_{number}"))
     except Exception:  # a flipped bit can ask zipfile for anything, from a password to another compression

@@ -17,7 +17,7 @@ from blr_dask.storage.claims import Claims
 from blr_dask.storage.history import History
 from blr_dask.storage.locks import locked
 from blr_dask.storage.records import read_record, write_record
-from blr_dask.storage.versions import Version, as_dataset, members_of
+from blr_dask.storage.versions import StoredVersion, as_dataset, members_of
 
 KEPT_VERSIONS = 10
 _POINTER = "current.json"
@@ -61,8 +61,8 @@ class ModelStore:
     def __str__(self) -> str:
         return redact(self.location)
 
-    def _version(self, name: str) -> Version:
-        return Version(f"{self.location}/versions/{name}")
+    def _version(self, name: str) -> StoredVersion:
+        return StoredVersion(f"{self.location}/versions/{name}")
 
     def _stored_versions(self) -> list[str]:
         """Those in the folder, whatever the pointer says, but for the remains of a killed run."""
@@ -243,7 +243,7 @@ class ModelStore:
         raise BlrError(f"{self} keeps no version {text!r}. {suggestion(text, versions)}")
 
     @contextmanager
-    def _reading(self, version: str) -> Iterator[Version]:
+    def _reading(self, version: str) -> Iterator[StoredVersion]:
         try:
             yield self._version(version)
         except DamagedError as error:

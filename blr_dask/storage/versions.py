@@ -1,7 +1,6 @@
 """One version of a model: a Zarr group that xarray opens, and the checksum of each of its files."""
 
 import json
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,32 +15,31 @@ from numpy.typing import NDArray
 from blr_dask.checksums import DamagedError, checksum
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
-from blr_dask.migration import FORMAT, upgrade_fit, upgrade_header
+from blr_dask.migration import FORMAT, has_checksums, is_array_of_version, upgrade_fit, upgrade_header
 from blr_dask.sources.storage import content, each
+from blr_dask.sources.zarr.manifest import FORMAT_ATTRIBUTE, METADATA
 from blr_dask.storage import files
 from blr_dask.storage.packing import pack, unpack
 from blr_dask.storage.records import read_cached_record, read_record, write_record
-from blr_dask.storage.zarr.arrays import compressors
+from blr_dask.storage.zarr.arrays import chunk_paths, compressors
 
-_ROOT = "zarr.json"
 _CHECKSUMS = "checksums.json"
-_MEMBER_IN_FORMAT_1 = re.compile(r"array_\d+|weight_(mean|covariance)|gram|moment|target|feature(_2)?")
 
 
 def as_dataset(public: xr.Dataset, tree: Any) -> xr.Dataset:
     """What a version holds: `public` for people, and a packed tree."""
     plain, arrays = pack(tree)
-    return public.assign_attrs(blr_dask_format=FORMAT, model=plain).assign(
+    return public.assign_attrs({FORMAT_ATTRIBUTE: FORMAT, "model": plain}).assign(
         {f"array_{n}": ([f"array_{n}_{axis}" for axis in range(a.ndim)], a) for n, a in enumerate(arrays)}
     )
 
 
 def members_of(dataset: xr.Dataset) -> list[str]:
     """The names that writing a dataset puts in a version's folder."""
-    return [_ROOT, _CHECKSUMS, *map(str, dataset.variables)]
+    return [METADATA, _CHECKSUMS, *map(str, dataset.variables)]
 
 
-class Version:
+class StoredVersion:
     """The version at a location. Whatever is wrong with its files is a DamagedError that names one."""
 
     def __init__(self, location: str) -> None:
@@ -56,21 +54,22 @@ class Version:
             dataset.to_zarr(
                 self.location, mode="w-", zarr_format=3, encoding=encoding, write_empty_chunks=True
             )
-        group = zarr.open_group(self.location, mode="r")
-        paths = [_ROOT, *(path for name in dataset.variables for path in _paths(group, str(name)))]
+        paths = [METADATA]
+        for name, array in self._group.arrays():
+            paths += [f"{name}/{METADATA}", *chunk_paths(name, array.cdata_shape if array.ndim else ())]
         found = each(self.location, self._checksum, paths)
         write_record(f"{self.location}/{_CHECKSUMS}", {"files": dict(zip(paths, found, strict=True))})
         files.flush_tree(self.location)
 
     def exists(self) -> bool:
         """Whether there is a version here, sound or not, rather than only what a user left in its folder."""
-        return not {_ROOT, _CHECKSUMS}.isdisjoint(files.entries(self.location))
+        return not {METADATA, _CHECKSUMS}.isdisjoint(files.entries(self.location))
 
     def members(self) -> list[str]:
         """The names that we put in the folder."""
         if record := read_cached_record(f"{self.location}/{_CHECKSUMS}"):
             return [_CHECKSUMS, *{path.partition("/")[0] for path in record["files"]}]
-        return [_ROOT, *filter(_MEMBER_IN_FORMAT_1.fullmatch, files.entries(self.location))]
+        return [METADATA, *filter(is_array_of_version, files.entries(self.location))]
 
     def header(self) -> Any:
         """The tree's `header`. Only the files that hold it are read and verified."""
@@ -81,7 +80,7 @@ class Version:
 
         with self._decoding():
             header = unpack(self._attributes["model"]["header"], array)
-            return upgrade_header(header, self._attributes["blr_dask_format"])
+            return upgrade_header(header, self._attributes[FORMAT_ATTRIBUTE])
 
     def read(self) -> dict[str, Any]:
         """The whole tree, in the present format. Every file is verified."""
@@ -89,12 +88,12 @@ class Version:
             attributes = self._attributes
             self._verify("")
             tree = unpack(attributes["model"], self._array)
-        found = attributes["blr_dask_format"]
+        found = attributes[FORMAT_ATTRIBUTE]
         return {"header": upgrade_header(tree["header"], found), "fit": upgrade_fit(tree["fit"], found)}
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
-        """Format 1 has no checksums, so its damage shows only as a failure to decode."""
+        """Damage that no checksum catches shows as a failure to decode."""
         try:
             yield
         except (FileNotFoundError, LookupError, ValueError, TypeError, RuntimeError) as error:
@@ -123,10 +122,10 @@ class Version:
 
     @cached_property
     def _attributes(self) -> dict[str, Any]:
-        root = f"{self.location}/{_ROOT}"
+        root = f"{self.location}/{METADATA}"
         try:
-            attributes = json.loads(self._content(_ROOT))["attributes"]
-            found = int(attributes["blr_dask_format"])
+            attributes = json.loads(self._content(METADATA))["attributes"]
+            found = int(attributes[FORMAT_ATTRIBUTE])
         except (ValueError, KeyError, TypeError):
             raise DamagedError(root, "is not a version's metadata") from None
         if found > FORMAT:
@@ -134,9 +133,9 @@ class Version:
                 f"{redact(root)} has format {found}, and this release reads up to {FORMAT}. Upgrade blr-dask. "
                 "If no later release wrote it, it is damaged: use `blr rollback`."
             )
-        if found != 1 and not self._checksums:
+        if has_checksums(found) and not self._checksums:
             raise DamagedError(f"{self.location}/{_CHECKSUMS}", "is missing")
-        self._verify(_ROOT)
+        self._verify(METADATA)
         return attributes
 
     @cached_property
@@ -148,10 +147,3 @@ class Version:
         if not self._checksums and array.nchunks_initialized < array.nchunks:  # it would read as zeros
             raise DamagedError(f"{self.location}/{name}", "lacks a chunk")
         return np.asarray(array[...])
-
-
-def _paths(group: zarr.Group, name: str) -> list[str]:
-    """The files of one array."""
-    array: Any = group[name]
-    chunks = map(array.metadata.encode_chunk_key, np.ndindex(array.cdata_shape if array.ndim else ()))
-    return [f"{name}/{key}" for key in (_ROOT, *chunks)]

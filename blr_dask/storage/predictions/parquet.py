@@ -1,7 +1,7 @@
 """Outputs as a folder of Parquet files, whose names sort in the order of the rows."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any, Self
 
 import pyarrow as pa
@@ -22,6 +22,7 @@ from blr_dask.storage.records import decode_record, encode_record
 # A table of no rows, with the record in its metadata: polars refuses a folder that holds any other kind of file.
 _RECORD = "_blr_dask.parquet"
 _RECORD_KEY = b"blr_dask_record"
+_PART_KEYS = ("number", "tag", "start", "stop", "contents", "checksum")
 _ROW_GROUP = 2**18
 _MOST_CELLS = 2**25
 
@@ -49,14 +50,6 @@ def _verified_bytes(location: str, expected: str) -> bytes:
     return data
 
 
-def _write_record(location: str, schema: pa.Schema, record: Mapping[str, Any]) -> None:
-    with (
-        files.replacing(f"{location}/{_RECORD}") as file,
-        pq.ParquetWriter(file, schema, write_page_checksum=True) as writer,
-    ):
-        writer.add_key_value_metadata({_RECORD_KEY: encode_record({"format": FORMAT, **record})})
-
-
 def _read_record(folder: str) -> dict[str, Any] | None:
     if (data := content(location := f"{folder}/{_RECORD}")) is None:
         return None
@@ -79,8 +72,15 @@ class PublishedParquet(Published):
         if (record := _read_record(location)) is None:
             return None
         record = upgrade_output(record)
-        record["parts"] = [Part(**part) for part in record["parts"]]
-        return cls(location=location, **record)
+        return cls(
+            location=location,
+            rows=record["rows"],
+            attributes=record["attributes"],
+            coordinates=record["coordinates"],
+            ledger=record["ledger"],
+            parts=[Part(*(part[key] for key in _PART_KEYS)) for part in record["parts"]],
+            adding=record["adding"],
+        )
 
     @staticmethod
     def members(location: str) -> list[str]:
@@ -93,9 +93,20 @@ class PublishedParquet(Published):
 
     def write_record(self, schema: pa.Schema) -> None:
         """Write the file that `at` reads."""
-        record = vars(self) | {"attributes": jsonable(self.attributes), "parts": list(map(vars, self.parts))}
-        del record["location"]
-        _write_record(self.location, schema, record)
+        record = {
+            "format": FORMAT,
+            "rows": self.rows,
+            "attributes": jsonable(self.attributes),
+            "coordinates": self.coordinates,
+            "ledger": self.ledger,
+            "parts": [dict(zip(_PART_KEYS, astuple(part), strict=True)) for part in self.parts],
+            "adding": self.adding,
+        }
+        with (
+            files.replacing(f"{self.location}/{_RECORD}") as file,
+            pq.ParquetWriter(file, schema, write_page_checksum=True) as writer,
+        ):
+            writer.add_key_value_metadata({_RECORD_KEY: encode_record(record)})
 
     def paths(self) -> list[str]:
         """The record and the files of rows."""

@@ -15,6 +15,9 @@ from blr_dask.sources.zarr.manifest import ArrayMetadata
 from blr_dask.storage.zarr import arrays
 
 REMEMBERED_OUTPUTS = 50
+_TABLE_STEP = (
+    16  # BLAS rounds the last few rows of a block differently, so the same rows should stay the last
+)
 TOMBSTONE = b"This chunk belonged to an output that has been replaced. Open the output again."
 
 
@@ -39,8 +42,9 @@ class ReplacedOutputs:
         """The chunk shape, made longer along its longest axis until none of those outputs had its size."""
         used = {cells for cells, _ in self._forms()}
         shape = list(chunk)
+        step = _TABLE_STEP if len(shape) == 1 else 1
         while shape and math.prod(shape) in used:
-            shape[shape.index(max(shape))] += 1
+            shape[shape.index(max(shape))] += step
         return shape
 
     def made_distinct(self, metadata: ArrayMetadata) -> ArrayMetadata:

@@ -59,7 +59,7 @@ def _has_gaps_in_integers(variable: Variable) -> bool:
     return is_whole and variable.dtype.kind not in "biu"
 
 
-def _pandas_metadata(fields: Sequence[pa.Field]) -> dict[bytes, bytes]:
+def _pandas_metadata(fields: Sequence[pa.Field]) -> dict[Any, Any]:
     """The metadata that has pandas read these columns into its nullable types, and not as floats."""
     frame = pd.DataFrame({each.name: pd.array(np.empty(0, each.type.to_pandas_dtype())) for each in fields})
     return pa.Schema.from_pandas(frame, preserve_index=False).metadata if fields else {}

@@ -90,7 +90,7 @@ class ZarrGroup:
     def read_rows(self, rows: range, names: Collection[str]) -> Iterator[Columns]:
         """Some rows of some arrays, a chunk at a time. Raises DamagedError."""
         for number in self.grid.numbers(rows):
-            within = (..., *map(slice, self.grid.extent(number)))
+            within: Any = (..., *map(slice, self.grid.extent(number)))
             columns = {}
             for name in names:
                 chunks = [self.read_chunk(path)[within] for path in self.paths_of(name, number)]
