@@ -201,6 +201,11 @@ class ModelSpec(Spec):
         return self.family or NormalFamily()
 
     @property
+    def scale(self) -> str | None:
+        """The transform or the link under which the terms add up; None if they do in the targets' own units."""
+        return self.transform or (None if self.likelihood.link == "identity" else self.likelihood.link)
+
+    @property
     def is_normal(self) -> bool:
         """Whether the family is the normal, with or without a transform."""
         return isinstance(self.likelihood, NormalFamily)

@@ -3,15 +3,16 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import expit
 from sklearn.base import clone
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import blr_dask
-from blr_dask.sklearn import BlrRegressor
+from blr_dask.sklearn import BlrClassifier, BlrRegressor
 from tests.oracles import TERMS, close, table
 
 DATA = table(300)
@@ -27,6 +28,22 @@ def test_scikit_learns_checks():
     results = check_estimator(BlrRegressor(), expected_failed_checks=EXPECTED_FAILURES, on_fail=None)
     assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
     assert sum(each["status"] == "passed" for each in results) > 40
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_classifier_passes_scikit_learns_checks():
+    results = check_estimator(BlrClassifier(), on_fail=None)
+    assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
+    assert sum(each["status"] == "passed" for each in results) > 40
+
+
+def test_the_classifier_with_a_flat_prior_is_logistic_regression():
+    inputs = X[["x", "z"]].to_numpy()
+    labels = np.where(np.random.default_rng(7).random(300) < expit(inputs[:, 0] - 0.5), "stay", "leave")
+    own = BlrClassifier(LINEAR, prior="flat").fit(inputs, labels)
+    peer = LogisticRegression(C=np.inf, tol=1e-12, solver="newton-cholesky").fit(inputs, labels)
+    close(own.predict_proba(inputs), peer.predict_proba(inputs), 1e-6)
+    assert own.predict(inputs).tolist() == peer.predict(inputs).tolist()
 
 
 @pytest.mark.parametrize("frame", [X.rename(columns={"z": "Y"}), pl.from_pandas(X).rename({"z": "Y"})])

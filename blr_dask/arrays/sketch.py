@@ -4,6 +4,8 @@ Counts add exactly, so the quantiles do not depend on the chunking. A bin spans 
 the tails, out to |z| = 4 million.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
@@ -39,18 +41,40 @@ def quantiles(counts: Floats | None, chances: Floats) -> Floats:
     """The z that a new row is below with each of these chances; a normal's when there is no sketch.
 
     The k-th of n residuals has a new one below it with probability k/(n + 1). Where that asks for more rows
-    than there are, the quantile is the further of the extreme residual and the normal's.
+    than there are, the quantile is the further of a power-law tail's and the normal's.
     """
     normal = ndtri(chances)
     if counts is None:
         return normal
-    cumulative = np.cumsum(counts)
-    rows = cumulative[-1]
+    rows = counts.sum()
     ranks = chances * (rows + 1)
-    below = np.clip(ranks, 1, rows) - 0.5
+    (middle, lowest, low_index), (_, highest, high_index) = _tails(counts)
+    low = np.minimum(middle + lowest * ranks**-low_index, normal)
+    high = np.maximum(middle + highest * (rows + 1 - ranks) ** -high_index, normal)
+    return np.select([ranks < 1, ranks > rows], [low, high], _at_ranks(counts, ranks))
+
+
+def _at_ranks(counts: Floats, ranks: Floats) -> Floats:
+    """The residuals that have these ranks, from 1 for the lowest."""
+    cumulative = np.cumsum(counts)
+    below = np.clip(ranks, 1, cumulative[-1]) - 0.5
     bins = np.searchsorted(cumulative, below)
-    found = np.sinh(_STEP * (bins + 1 - _HALF - (cumulative[bins] - below) / counts[bins]))
-    return np.select([ranks < 1, ranks > rows], [np.minimum(found, normal), np.maximum(found, normal)], found)
+    return np.sinh(_STEP * (bins + 1 - _HALF - (cumulative[bins] - below) / counts[bins]))
+
+
+def _tails(counts: Floats) -> Iterator[tuple[float, float, float]]:
+    """For the lower tail and the upper: the median, the extreme residual's distance from it, and a tail index.
+
+    The index is Hill's estimate from the outer √n residuals, plus two standard errors so that it errs on the wide
+    side. A residual k times rarer than the extreme one then lies k to that power times as far out.
+    """
+    rows = counts.sum()
+    outer = np.arange(1.0, int(np.sqrt(rows)) + 2)
+    middle = float(_at_ranks(counts, np.array([(rows + 1) / 2]))[0])
+    for side, ranks in ((-1, outer), (1, rows + 1 - outer)):
+        distances = np.maximum(np.abs(_at_ranks(counts, ranks) - middle), _STEP)
+        hill = np.mean(np.log(distances[:-1] / distances[-1]))
+        yield middle, side * distances[0], float(np.clip(hill * (1 + 2 / np.sqrt(len(outer) - 1)), 0.05, 1.0))
 
 
 def interval(counts: Floats | None, level: float) -> tuple[float, float]:
@@ -65,8 +89,12 @@ def chance_above(counts: Floats | None, points: Floats) -> Floats:
         return ndtr(-points)
     rows = counts.sum()
     ranks = np.interp(_place(points), np.arange(len(EDGES)), np.append(0, np.cumsum(counts))) + 0.5
-    beyond = [np.maximum(rows / (rows + 1), ndtr(-points)), np.minimum(1 / (rows + 1), ndtr(-points))]
-    return np.select([ranks < 1, ranks > rows], beyond, 1 - ranks / (rows + 1))
+    beyond = []
+    for middle, extreme, index in _tails(counts):
+        rarity = np.maximum((points - middle) / extreme, 1) ** (-1 / index)
+        normal = np.minimum(ndtr(-np.sign(extreme) * points), 1 / (rows + 1))
+        beyond.append(np.maximum(rarity / (rows + 1), normal))
+    return np.select([ranks < 1, ranks > rows], [1 - beyond[0], beyond[1]], 1 - ranks / (rows + 1))
 
 
 def winsorised_moments(counts: Floats) -> tuple[float, float]:

@@ -39,7 +39,7 @@ def show(
     as_json: AsJson = False,
     every_weight: Annotated[bool, typer.Option("--all", help="List every term and weight.")] = False,
     terms: Annotated[
-        bool, typer.Option("--terms", help="Print only the terms, as a job's `features`.")
+        bool, typer.Option("--terms", help="Print only the job's keys that give this model with no search.")
     ] = False,
 ) -> None:
     """Print a model's terms by importance, its fit figures and its weights."""
@@ -47,12 +47,12 @@ def show(
 
     store = _store(model)
     summary = _summary(store, version := store.required())
-    if terms and summary["chosen"] is None:
+    if terms and summary["pinned"] is None:
         raise BlrError(f"Version {version} does not list its terms. They are those of its job file.")
     if as_json:
-        terminal.print_json(summary["chosen"] if terms else summary)
+        terminal.print_json(summary["pinned"] if terms else summary)
     elif terms:
-        terminal.print_yaml(summary["chosen"])
+        terminal.print_yaml(summary["pinned"])
     else:
         kept = ", ".join(each.partition("-")[0] for each in store.history())
         terminal.print_line(f"Version {version}; kept: {kept}")

@@ -32,8 +32,9 @@ class _RatioWhitener(Whitener):
     """The working response of the ratios, about the `weights` (targets, features) of the log of the correction.
 
     Rows count as under a Tweedie of _POWER. That is near the Poisson, whose fitted totals match exactly, and
-    neglects small rows less. No ratio counts for more than `largest`. If it `is_test`, the part of each ratio
-    that is linear in the residual is left out, since the fit of the logs has judged that.
+    neglects small rows less. No ratio counts for more than `largest`. If it `is_test`, rows count equally, as
+    lognormal noise would have them. The part of a ratio that is linear in the residual is then left out too,
+    since the fit of the logs has judged that.
     """
 
     predictors: Sequence[Predictor]
@@ -49,6 +50,7 @@ class _RatioWhitener(Whitener):
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         count = len(self.predictors)
+        power = 0.0 if self.is_test else 2 - _POWER
         noise = np.broadcast_to(self.noise_scales[:, None] * self.variances(block), (count, block.rows))
         for target, predictor in enumerate(self.predictors):
             linear = predictor.mean(tile)
@@ -57,7 +59,7 @@ class _RatioWhitener(Whitener):
             lift = noise[target] / 2 + correction
             ratio = np.exp(np.minimum(residual - lift, np.log(self.largest)))
             step = ratio - 1 - self.is_test * residual
-            root = np.exp(np.clip(linear + lift - self.centres[target], -30, 30) * (2 - _POWER) / 2)
+            root = np.exp(np.clip(linear + lift - self.centres[target], -30, 30) * power / 2)
             working = tile.scaled(root)
             working.dense[target - count] = root * (correction + step)
             totals = {str(target): np.array([root @ root, root**2 @ step**2])}

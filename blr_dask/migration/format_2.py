@@ -42,7 +42,7 @@ def _note_lost_rows(placement: Tree, inventory: Tree) -> None:
 def upgrade_header(header: Tree) -> None:
     """The job's digests, the summary and the keys of the saved statistics."""
     header["summary_is_outdated"] = True
-    absent: Tree = {"chosen": None, "notes": [], "transform": None, "rows_filtered": 0}
+    absent: Tree = {"chosen": None, "pinned": None, "notes": [], "transform": None, "rows_filtered": 0}
     header["summary"] = absent | header["summary"]
 
 

@@ -12,6 +12,7 @@ from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import NoRowsError
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
+from blr_dask.prediction.deciles import binned, deciles
 from blr_dask.prediction.evaluation_rows import EvaluationRows
 from blr_dask.prediction.level_coverage import LevelCoverage
 from blr_dask.prediction.losses import LossScorer, LossSums, RowLosses, batches
@@ -34,7 +35,8 @@ class Evaluation:
     `sketches` count the standardised residuals (see arrays.sketch), and `calibration` is the model's own.
     `scatter` counts rows by (predicted, observed) bin of `edges`. `residuals` has, for each bin of the
     prediction, the count of rows and the sums of the residual, of its square and of the predicted variance.
-    The edges are in the targets' units, and evenly spaced after the `transform`.
+    The edges are in the targets' units, and evenly spaced after the `transform`. A model whose `scale`
+    is not the target's own has `deciles` (see prediction.deciles).
     """
 
     figures: dict[str, Any]
@@ -44,6 +46,8 @@ class Evaluation:
     sketches: Floats
     calibration: Floats | None
     transform: str | None = None
+    scale: str | None = None
+    deciles: Sequence[Floats] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,7 @@ class _EvaluationSums:
     scatter: Floats
     residuals: Floats
     sketches: Floats
+    by_prediction: Floats
 
     def __add__(self, other: "_EvaluationSums") -> "_EvaluationSums":
         segments = {column: dict(own) for column, own in self.segments.items()}
@@ -74,6 +79,7 @@ class _EvaluationSums:
             scatter=self.scatter + other.scatter,
             residuals=self.residuals + other.residuals,
             sketches=self.sketches + other.sketches,
+            by_prediction=self.by_prediction + other.by_prediction,
         )
 
 
@@ -84,6 +90,7 @@ class _Evaluator:
     edges: Floats
     by: Sequence[Segmenter]
     levels: LevelCoverage
+    has_deciles: bool
 
     def __call__(self, part: PartitionInput) -> _EvaluationSums:
         counts = RowCounts()
@@ -97,6 +104,7 @@ class _Evaluator:
             scatter=np.zeros((targets, GRID, GRID)),
             residuals=np.zeros((targets, 4, GRID)),
             sketches=np.zeros((targets, 1)),
+            by_prediction=np.zeros(1),
         )
         for block in self.pipeline.kept(part, counts, self.scorer.scorer.unmasked):
             for batch in batches(block):
@@ -106,6 +114,9 @@ class _Evaluator:
     def _of_batch(self, block: Block) -> _EvaluationSums:
         found = self.scorer.losses(block)
         pictures = [_pictures(edges, found, target) for target, edges in enumerate(self.edges)]
+        by_prediction = np.zeros(1)
+        if self.has_deciles:
+            by_prediction = np.array([*map(binned, found.mean, found.observed, self.edges[:, -1])])
         return _EvaluationSums(
             counts=RowCounts(),
             outcome=found.outcome,
@@ -118,6 +129,7 @@ class _Evaluator:
             scatter=np.array([scatter for scatter, _ in pictures]),
             residuals=np.array([residuals for _, residuals in pictures]),
             sketches=np.array([sketch.sketch(each) for each in found.standardised]),
+            by_prediction=by_prediction,
         )
 
 
@@ -151,9 +163,8 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
     even = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in ranges])
     edges = scorer.distribution.untransformed(even)
     levels = LevelCoverage(fitted, settings.columns)
-    sums = rows.reduced(
-        "Evaluating", _Evaluator(scorer, rows.pipeline, edges, by, levels), _EvaluationSums.__add__, more
-    )
+    evaluator = _Evaluator(scorer, rows.pipeline, edges, by, levels, has_deciles=bool(fitted.spec.scale))
+    sums = rows.reduced("Evaluating", evaluator, _EvaluationSums.__add__, more)
     if not sums.counts.rows:
         raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.", sums.counts.dropped)
     targets = {name: _figures(sums, by, target) for target, name in enumerate(fitted.spec.target)}
@@ -183,6 +194,8 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
         sketches=sums.sketches,
         calibration=fitted.sketches,
         transform=fitted.spec.transform,
+        scale=fitted.spec.scale,
+        deciles=[deciles(each) for each in sums.by_prediction] if fitted.spec.scale else (),
     )
 
 

@@ -23,7 +23,7 @@ class Explainer:
         self._scorer = Scorer(fitted)
         self._effects = TermEffects(fitted)
         self.inputs = fitted.spec.feature_inputs()
-        transform = fitted.spec.transform
+        transform = fitted.spec.scale
         terms = xr.IndexVariable("term", np.array(self._effects.names, object))
         self.outputs = {
             f"{target}_effect": OutputVariable(

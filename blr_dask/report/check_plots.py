@@ -60,6 +60,22 @@ def scatter(evaluation: Evaluation, target: int, name: str) -> Plot:
     return Plot("Predicted against observed", caption, draw)
 
 
+def deciles(evaluation: Evaluation, target: int, name: str) -> Plot:
+    """The observed mean against the predicted one, in each tenth of the rows by prediction."""
+    _, predicted, observed = evaluation.deciles[target]
+    ends = [min(predicted.min(), observed.min()), max(predicted.max(), observed.max())]
+
+    def draw(axes: Axes) -> None:
+        axes.plot(ends, ends, color=ORANGE, linewidth=0.9)
+        axes.plot(predicted, observed, "o", color=BLUE, markersize=4.5)
+        axes.set(xlabel=f"mean predicted {short(name, 30)}", ylabel=f"mean observed {short(name, 24)}")
+
+    caption = (
+        "Each point is a tenth of the rows, ordered by their prediction. On the line, their total is right."
+    )
+    return Plot("Observed against predicted, by decile", caption, draw)
+
+
 def residuals(evaluation: Evaluation, target: int, name: str) -> Plot:
     """The errors' mean and size along the prediction, beside the size that the model expects."""
     edges, (counts, *sums) = _even_edges(evaluation, target), evaluation.residuals[target]
@@ -102,6 +118,8 @@ def shape(evaluation: Evaluation, target: int) -> Plot:
     caption = f"Normal intervals assume the curve. {beyond}% of rows lie beyond ±5."
     if evaluation.transform:
         caption += " These residuals are on the log scale."
+    elif evaluation.scale:
+        caption += " These are quantile residuals: each value's place in its distribution, as a normal's."
     return Plot("Standardised residuals", caption, draw)
 
 

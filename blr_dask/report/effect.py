@@ -29,7 +29,7 @@ class EffectView:
 
     data: xr.Dataset
     target: int
-    transform: str | None = None
+    scale: str | None = None
     importance: float | None = None
 
     @property
@@ -45,7 +45,7 @@ class EffectView:
     @property
     def is_factor(self) -> bool:
         """Whether the values are logs of a factor, which a plot's ticks then give."""
-        return self.is_noise or self.transform == "log"
+        return self.is_noise or self.scale in ("log", "logit")
 
     @property
     def quantity(self) -> str:
@@ -53,7 +53,9 @@ class EffectView:
         if self.is_noise:
             return "factor on the noise deviation"
         name = short(self.data["target"].values[self.target], 24)
-        return f"factor on {name}" if self.is_factor else f"effect on {modelled(name, self.transform)}"
+        if self.scale == "logit":
+            return f"factor on the odds of {name}"
+        return f"factor on {name}" if self.is_factor else f"effect on {modelled(name, self.scale)}"
 
     def _values(self, name: str) -> Floats:
         return self.data[name].values[self.target] / (2 if self.is_noise else 1)

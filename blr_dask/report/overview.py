@@ -40,7 +40,7 @@ def _of_term(fitted: Fitted, term: str) -> list[EffectView]:
         raise BlrError(f"The model has no term {term!r}. {suggestion(str(term), known)}")
     datasets = grouped_effects(fitted, [term])[term]
     effects = [
-        EffectView(data, target, fitted.spec.transform, own.get(term))
+        EffectView(data, target, fitted.spec.scale, own.get(term))
         for target, own in enumerate(figures[:_MOST_TARGETS])
         for data in datasets
     ]

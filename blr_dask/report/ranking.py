@@ -85,7 +85,7 @@ def rank_terms(fitted: Fitted, target: int, terms: Sequence[Figures], most: int)
     effects = []
     for each in active[:most]:
         name = each["term"]
-        own = [EffectView(data, target, fitted.spec.transform, each["importance"]) for data in found[name]]
+        own = [EffectView(data, target, fitted.spec.scale, each["importance"]) for data in found[name]]
         if shares[name] < _SMALL and all(
             one.is_drawable and not one.held and not one.is_clear for one in own
         ):

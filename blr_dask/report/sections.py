@@ -38,10 +38,9 @@ def effects(fitted: Fitted, target: int, terms: Sequence[Figures]) -> Section | 
     if not terms:
         return None
     ranking = rank_terms(fitted, target, terms, _most_terms(fitted))
-    transform = fitted.spec.transform
     text = (
         "A term's importance is the standard deviation, over the training rows, of what it adds to "
-        f"{modelled(fitted.spec.target[target], transform)}. Its degrees of freedom are how many of its "
+        f"{modelled(fitted.spec.target[target], fitted.spec.scale)}. Its degrees of freedom are how many of its "
         "features the rows decide. A term like a*b holds only what a and b cannot explain alone."
     )
     guide = "Each plot has its own scale"
@@ -50,7 +49,7 @@ def effects(fitted: Fitted, target: int, terms: Sequence[Figures]) -> Section | 
     guide += ". Bands are 95% ranges for the effect itself, and grey bars show where the training rows lie."
     guide += " Terms of inputs that move together can offset each other, so read them together."
     if fitted.posteriors[target].figures.get("variance_is_approximate"):
-        guide += " Under this penalty the bands are approximate."
+        guide += f" Under this {'penalty' if fitted.spec.is_normal else 'family'} the bands are approximate."
     notes = [*fitted.notes, *_not_drawn(ranking)]
     if ranking.effects:
         notes.append(guide)
@@ -108,7 +107,10 @@ def has_spread(figures: Figures) -> bool:
 def predictions(evaluation: Evaluation, target: int, name: str) -> Section:
     """The errors of a target that has scored rows."""
     figures = evaluation.figures["targets"][name]
-    plots = [draw(evaluation, target, name) for draw in (check_plots.scatter, check_plots.residuals)]
+    plots = [check_plots.deciles(evaluation, target, name)] if evaluation.deciles else []
+    if evaluation.scale != "logit":  # a yes or no would fill two edges of the plot
+        plots.append(check_plots.scatter(evaluation, target, name))
+    plots.append(check_plots.residuals(evaluation, target, name))
     if has_spread(figures):
         plots += [check_plots.shape(evaluation, target), check_plots.loss(figures)]
     text = f"On the {figures['rows']:,} {ROWS[evaluation.figures['on']]}."
@@ -131,6 +133,11 @@ def intervals(evaluation: Evaluation, target: int, name: str) -> Section:
         f"A {level(interval)} interval should hold {level(interval)} of the rows, overall and in every "
         f"segment. This model's intervals are {evaluation.figures['intervals']}."
     )
+    if evaluation.scale and not evaluation.transform:
+        text += (
+            " An interval that ends on a count, or on zero, holds more than its level. So a value at an end counts "
+            "only for the part of its chance that the level asks for."
+        )
     if not columns:
         text += " List columns under evaluate.by in the job to see the coverage by segment."
     if len(shown) < len(columns):

@@ -13,12 +13,17 @@ def description(fitted: Fitted) -> str:
     subject = "Bayesian linear regression"
     if spec.transform:
         subject += f" of {modelled(spec.target[0] if len(spec.target) == 1 else 'target', spec.transform)}"
+    if not spec.is_normal:
+        subject = f"Bayesian generalised linear model of the {spec.likelihood.name} family"
     if fitted.groups:
         subject += f" in each of {counted(len(fitted.groups), 'group')}"
     intervals = "normal" if fitted.sketches is None else "calibrated"
+    errors = f"{spec.noise.written()['kind']} noise and {intervals} intervals"
+    if not spec.is_normal:
+        errors = "the family's own intervals" if fitted.sketches is None else "calibrated intervals"
     return (
         f"{subject} with {counted(fitted.features.size, 'feature')}, fitted on "
-        f"{counted(fitted.counts.rows, 'row')}, with {spec.noise.written()['kind']} noise and {intervals} intervals."
+        f"{counted(fitted.counts.rows, 'row')}, with {errors}."
     )
 
 

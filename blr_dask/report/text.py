@@ -66,6 +66,6 @@ def rate(rows: int, seconds: float) -> str:
     return f"{rows / max(seconds, 1e-3):,.0f} rows a second"
 
 
-def modelled(target: str, transform: str | None) -> str:
-    """The quantity that the model is linear in."""
-    return {None: target, "log": f"log({target})", "log1p": f"log(1 + {target})"}[transform]
+def modelled(target: str, scale: str | None) -> str:
+    """The quantity that a model is linear in, under a transform or a link."""
+    return {None: "{}", "log": "log({})", "log1p": "log(1 + {})", "logit": "logit({})"}[scale].format(target)

@@ -42,7 +42,7 @@ def test_show_leads_with_importance_and_prints_terms_that_give_the_same_model(bl
     first_cells = [line.split()[0] for line in shown.splitlines()[3:5]]
     assert first_cells == list(model.terms().index[:2]) and model.summary()["notes"][0] in shown
     terms = blr("show", "model", "--terms")
-    assert yaml.safe_load(terms) == model.summary()["chosen"]
+    assert yaml.safe_load(terms) == model.summary()["pinned"]
     (tmp_path / "pinned.yaml").write_text(
         f"source: rows.parquet\ntarget: t\nmodel: pinned\nmissing: keep\nfeatures:\n{terms}"
     )

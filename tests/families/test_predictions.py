@@ -3,16 +3,21 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn import metrics
 
 import blr_dask
+from blr_dask.arrays import sketch
 from blr_dask.families.binomial import SuccessDistribution
 from blr_dask.families.counts import CountDistribution
 from blr_dask.families.gamma import GammaDistribution
 from blr_dask.families.student import StudentDistribution
 from blr_dask.families.tweedie import TweedieDistribution
+from blr_dask.model import fitted_of
+from blr_dask.prediction.evaluation import evaluate
+from blr_dask.prediction.settings import EvaluateSettings
 from tests.families.tables import KINDS, drawn, keys
 from tests.oracles import close
 
@@ -146,3 +151,27 @@ def test_a_backtest_fits_each_fold_with_the_family():
     found = blr_dask.backtest(rows, by="day", horizon=10, folds=2, **keys("poisson"))
     alone = blr_dask.fit(rows[rows.day < 90], **keys("poisson")).evaluate(rows[rows.day >= 90])
     close(found["folds"][1]["targets"]["t"]["deviance"], alone["targets"]["t"]["deviance"], 1e-4)
+
+
+def test_a_quantile_beyond_the_calibrating_rows_errs_on_the_wide_side():
+    chances = np.array([1e-5, 1 - 1e-5])
+    beyond = []
+    for seed in range(40):
+        counts = sketch.sketch(np.random.default_rng(seed).standard_t(3, 500))
+        far = sketch.quantiles(counts, chances)
+        close(sketch.chance_above(counts, far), 1 - chances, 1e-6)
+        beyond.append(stats.t.sf(np.abs(far), 3))
+    assert np.mean(beyond) < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["binomial", "tweedie"])
+def test_the_report_shows_ratios_and_deciles(kind, tmp_path):
+    rows = drawn(kind, 3000, seed=5)
+    model = model_of(kind)
+    predicted = model.predict(rows).t_mean.values
+    tenths = pd.DataFrame([predicted, rows.t]).T.groupby(pd.qcut(predicted, 10), observed=True).mean()
+    close(evaluate(fitted_of(model), rows, False, EvaluateSettings()).deciles[0][1:], tenths.T, 0.02)
+    model.report(tmp_path / "report.html", rows)
+    page = (tmp_path / "report.html").read_text()
+    assert "by decile" in page and f"of the {kind} family" in page
+    assert ("factor on the odds of t" if kind == "binomial" else "factor on t") in page
