@@ -32,13 +32,27 @@ class Searched:
     warnings: tuple[str, ...] = ()
 
 
-def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_out: bool = True) -> Searched:
-    """One pass to sample the rows, then the search, on the client. If it `holds_out`, the sample lacks the holdout."""
+def searched(
+    source: Any,
+    spec: ModelSpec,
+    cache: StatisticsCache | None,
+    holds_out: bool = True,
+    like: ModelSpec | None = None,
+) -> Searched:
+    """One pass to sample the rows, then the search, on the client. If it `holds_out`, the sample lacks the holdout.
+
+    The result takes the drift and the transform of a search on fewer rows that it must be `like`.
+    """
     spec = with_classes(source, spec)
     if not spec.is_automatic:
         return Searched(spec)
     from blr_dask import auto  # which loads the compiler
+    from blr_dask.fitting import drift_choice
 
+    job = spec
+    if like:
+        drifts = () if spec.drifts else like.drifts
+        spec = spec.model_copy(update={"features": (*drifts, *spec.features), "transform": like.transform})
     written = _with_terms(spec, (), ())
     table = written.opened(source, written.training_request() | Request(raw=tuple(spec.derive or ())))
     spec = spec.expanded(table.groups)
@@ -63,22 +77,43 @@ def searched(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_
     )
     sample = found.survey(rows.pipeline.columns).sample
     log.info("Searching for terms on %s rows.", f"{sample.rows:,}")
+    weights = _weights(opened.spec, sample)
+    targets = {name: sample.numbers[name] for name in spec.target}
+    drift = None
+    if terms[0] and mean:
+        is_free = not (like or {"transform", "noise", "family"} & spec.model_fields_set)
+        drift = drift_choice.chosen_drift(
+            opened.spec,
+            terms[0],
+            mean,
+            table,
+            sample,
+            found.counts.rows,
+            weights,
+            lambda: is_free and drift_choice.is_positive(spec, sample, training.rows),
+        )
+    if drift:
+        drifts = () if spec.drifts else drift.terms
+        spec = spec.model_copy(update={"features": (*drifts, *spec.features)})
+        spec = spec.model_copy(update={"transform": "log"}) if drift.takes_log else spec
     choice = auto.choose(
         terms[0],
         sample,
-        {name: sample.numbers[name] for name in spec.target},
+        drift.targets if drift else targets,
         inputs=mean,
         rows=found.counts.rows,
-        weights=_weights(opened.spec, sample),
-        written=opened.spec.features,
+        weights=weights,
+        written=[term for term in opened.spec.features if term not in spec.drifts],
         noise=terms[1],
         noise_inputs=noise,
         can_eliminate=spec.prior.can_eliminate
-        and not (spec.solver == "qr" or spec.noise.is_correlated or spec.per),
+        and not (spec.solver == "qr" or spec.noise.is_correlated or spec.per or spec.drifts),
+        drifts_along=spec.drifts[0].column if spec.drifts else None,
     )
-    for note in choice.notes:
+    notes = (*drift_choice.notes(job, spec), *choice.notes)
+    for note in notes:
         log.info("%s", note)
-    return Searched(_with_terms(spec, choice.terms, choice.noise_terms), choice.notes, choice.warnings)
+    return Searched(_with_terms(spec, choice.terms, choice.noise_terms), notes, choice.warnings)
 
 
 def _auto_of(terms: tuple[Term, ...]) -> Auto | None:

@@ -42,7 +42,7 @@ def fit(
     before = earlier and (earlier.model_without_holdout or earlier)
     done = _fit_model(source, spec, cache, before, holds_out=True)
     if spec.held and spec.held.rejoin:
-        whole = _fit_model(source, spec, cache, earlier, holds_out=False)
+        whole = _fit_model(source, spec, cache, earlier, holds_out=False, like=done.fitted.spec)
         done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
     if (counts := done.fitted.counts).dropped:
         log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
@@ -60,17 +60,24 @@ def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:
 
 
 def _fit_model(
-    source: Any, spec: ModelSpec, cache: StatisticsCache | None, earlier: Fitted | None, holds_out: bool
+    source: Any,
+    spec: ModelSpec,
+    cache: StatisticsCache | None,
+    earlier: Fitted | None,
+    holds_out: bool,
+    like: ModelSpec | None = None,
 ) -> Fit:
     """One model. An update that finds its terms, knots or noise outdated becomes a full fit."""
+    if earlier and like and earlier.spec.transform != like.transform:
+        earlier = None  # the two models of a rejoin share their calibration
     if earlier and spec.is_open:
         terms = Searched(earlier.spec, tuple(earlier.notes))
     else:
-        terms = searched(source, spec, cache, holds_out)
+        terms = searched(source, spec, cache, holds_out, like)
     opened = Source.opened(source, terms.spec, earlier)
     if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, shape_of(opened.table)):
         log.info("The series of the noise no longer run as they did, so this is a full fit.")
-        return _fit_model(source, spec, cache, None, holds_out)
+        return _fit_model(source, spec, cache, None, holds_out, like)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
     training = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
     if holds_out:
@@ -82,7 +89,7 @@ def _fit_model(
         fitted = replace(fitted, placement=earlier.placement)
         if reason := staleness.why_outdated(fitted, spec.is_automatic):
             log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
-            return _fit_model(source, spec, cache, None, holds_out)
+            return _fit_model(source, spec, cache, None, holds_out, like)
         warnings += staleness.warnings(fitted)
     fitted = replace(fitted, notes=terms.notes, warnings=warnings)
     if holds_out and fitted.spec.is_calibrated:

@@ -37,6 +37,12 @@ class Chains:
         gaps[firsts] = ages[firsts]
         return np.unique(gaps, return_inverse=True)
 
+    def reweighted(self, weights: Floats) -> "Chains":
+        """The same cells with other weights. What is cached of them stays."""
+        chains = Chains(self.starts, self.ages, weights)
+        vars(chains).update(gaps=self.gaps, series=self.series)
+        return chains
+
     def first(self, count: int) -> "Chains":
         """The first so many series."""
         stop = self.starts[count]
@@ -84,6 +90,13 @@ class Smoother:
         np.subtract(means, errors, out=errors)
         errors *= np.sqrt(self._scales * self._precisions)[:, None]
         return errors
+
+    def predictions(self, means: Floats) -> tuple[Floats, Floats]:
+        """The mean and the variance of each cell's level, given the `means` of the cells before it."""
+        predicted = np.empty((len(means), 1))
+        self._loops.predict(self.chains.starts, *self._filter, (self._precisions * means)[:, None], predicted)
+        gains = self._filter[1]
+        return predicted[:, 0], gains[:, 0] + gains[:, 2] + self._shocks
 
     def sandwich(self, links: sparse.csr_array) -> Floats:
         """CᵀWC, for links C with rising columns."""

@@ -24,7 +24,6 @@ _OFFSET = 1e4  # added to the cost, which turns L-BFGS-B's relative tolerance in
 _FAILED = 1e12  # the cost where rounding hides it
 _LEADING = 10  # directions of the weights that are followed exactly
 _PROBES = 5  # random directions that stand for all the others
-_LATEST_KNOTS = 400
 
 
 @dataclass(frozen=True)
@@ -224,9 +223,16 @@ class CommonCost:
     """
 
     def __init__(
-        self, knots: Knots, information: Floats, means: Floats, scores: Floats, start: Process, misfit: Misfit
+        self,
+        knots: Knots,
+        information: Floats,
+        means: Floats,
+        scores: Floats,
+        start: Process,
+        misfit: Misfit,
+        most_knots: int,
     ) -> None:
-        latest = np.s_[-_LATEST_KNOTS:]
+        latest = np.s_[-most_knots:]
         self._knots = Knots(knots.starts[latest], knots.lengths[latest])
         values, vectors = eigh(information[latest, latest], check_finite=False)
         self._noise = vectors / np.maximum(values, 1e-8 * values[-1] + 1e-100) @ vectors.T

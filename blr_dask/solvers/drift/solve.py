@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import eigh
@@ -16,15 +16,25 @@ from blr_dask.solvers.drift.common import CommonPrior
 from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.drift.process import Process
 from blr_dask.solvers.posterior import Posterior
-from blr_dask.solvers.priors import Prior
+from blr_dask.solvers.priors import Evidence, Prior
 from blr_dask.solvers.problem import Problem, problems
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.statistics.by_cell import CellStatistic
 from blr_dask.statistics.statistic import Statistic
 
-MOST_ROUNDS = 12
-_WIDE_ROUNDS = 2  # the first is misled by weights that were solved under a guess
-_SAMPLED_CELLS = 40_000
+
+class _Effort(NamedTuple):
+    """The most `rounds`, of which some search widely; the `cells` and `knots` searched; and the gain a cell that counts."""
+
+    rounds: int
+    wide_rounds: int
+    cells: int
+    knots: int
+    tolerance: float
+
+
+_THOROUGH = _Effort(12, 2, 40_000, 400, 2e-5)  # its first round is misled by weights solved under a guess
+_ROUGH = _Effort(3, 1, 12_000, 200, 1e-3)
 _FEWEST_SAMPLED_SERIES = 8
 _SHARED_CELLS = 1.05  # rows a cell, below which a shock cannot be told from the noise
 
@@ -160,11 +170,11 @@ class _Round:
         rows = max(self.problem.totals.free_rows, 1)
         return search.Misfit(self.posterior.noise_variance * rows, rows, self.problem.totals.variance)
 
-    def chain_cost(self) -> search.Cost:
+    def chain_cost(self, most_cells: int) -> search.Cost:
         """On all the series, or on the first few. Their keys are hashes, so those are a seeded sample."""
         problem = self.problem
         whole = problem.table.chains
-        count = max(int(np.searchsorted(whole.starts, _SAMPLED_CELLS)), _FEWEST_SAMPLED_SERIES)
+        count = max(int(np.searchsorted(whole.starts, most_cells)), _FEWEST_SAMPLED_SERIES)
         chains = whole.first(min(count, len(problem.table.series)))
         cells = len(chains.ages)
         directions, counts = search.leading_directions(self.factor, problem.gram - self.partial.gram)
@@ -178,7 +188,7 @@ class _Round:
             misfit = search.Misfit(between + share * within, share * misfit.rows, misfit.variance)
         return search.ChainCost(chains, means, counts, self.partial.process, misfit, all_there_are=share == 1)
 
-    def common_cost(self) -> search.Cost:
+    def common_cost(self, most_knots: int) -> search.Cost:
         """With the weights integrated out, which by Woodbury's identity needs only their posterior."""
         assert self.common and self.problem.table.knots
         gram = self.partial.gram[self._knots]
@@ -193,6 +203,7 @@ class _Round:
             scores=gram @ self.residual,
             start=self.common,
             misfit=self._misfit,
+            most_knots=most_knots,
         )
 
     def finished(self, labels: Sequence[str]) -> Posterior:
@@ -243,18 +254,27 @@ def solved(
     structure: FeatureStructure,
     labels: Sequence[str],
     start: Posterior | None,
+    is_rough: bool = False,
 ) -> Posterior:
-    """The posterior at the levels' best variances. It is exact for the variances that it reports."""
+    """The posterior at the levels' best variances. It is exact for the variances that it reports.
+
+    A search that `is_rough` looks at fewer cells, and ends sooner.
+    """
+    if not (start or is_rough) and isinstance(prior, Evidence):
+        prior = (
+            Evidence()
+        )  # the last solve begins where the rounds ended, which a rough prior would take as done
     spaces = problem.spaces()
     if start and start.drift:
         processes = [space.nearest(each) for space, each in zip(spaces, start.drift.processes, strict=True)]
     else:
         processes = [space.first_guess() for space in spaces]
-    wide_rounds = 0 if start and start.drift else _WIDE_ROUNDS
-    tolerance = max(2e-5 * len(problem.table.chains.ages), 0.01)
+    effort = _ROUGH if is_rough else _THOROUGH
+    wide_rounds = 0 if start and start.drift else effort.wide_rounds
+    tolerance = effort.tolerance * max(len(problem.table.chains.ages), 500)
     partial = _Elimination(problem, processes[0])
     common = processes[1] if len(processes) > 1 else None
-    for count in range(MOST_ROUNDS):
+    for count in range(effort.rounds):
         current = _Round(partial, common, prior.rough(), structure, start)
         start = current.posterior
         if current.is_exact:
@@ -262,10 +282,15 @@ def solved(
         is_wide = count < wide_rounds
         gained = 0.0
         if common:
-            common, gained = search.least(current.common_cost(), spaces[1], common, tolerance, is_wide)
+            process, gained = search.least(
+                current.common_cost(effort.knots), spaces[1], common, tolerance, is_wide
+            )
             if gained > tolerance:
+                common = process
                 current = _Round(partial, common, prior.rough(), structure, start)
-        process, gain = search.least(current.chain_cost(), spaces[0], partial.process, tolerance, is_wide)
+        process, gain = search.least(
+            current.chain_cost(effort.cells), spaces[0], partial.process, tolerance, is_wide
+        )
         if gain > tolerance:
             partial = _Elimination(problem, process)
         elif gained <= tolerance:

@@ -1,0 +1,257 @@
+"""The drift that `auto` chooses for a table with a clock: its series, its step, and whether to take the target's log.
+
+Each candidate is fitted to the sample beside a few quickly chosen terms. The evidence would judge them one step
+ahead, so they are compared by their errors up to the horizon, from many origins.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from blr_dask import times
+from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.auto.series import best_series, series_candidates
+from blr_dask.features import Drift, Product, Spline
+from blr_dask.features.base import Survey, Term
+from blr_dask.features.map import FeatureMap, cells_of
+from blr_dask.features.periods import STEPS, PeriodGrid
+from blr_dask.features.tiler import Tiler, tile_rows
+from blr_dask.solvers.drift.origins import histories, origin_times
+from blr_dask.solvers.drift.solve import drift_problems, solved
+from blr_dask.solvers.priors import Evidence
+from blr_dask.statistics.by_cell import CellKernel
+
+_FEWEST_PERIODS = 12
+_FEWEST_STEPS_AHEAD = 4  # of a coarser step, in the horizon
+_COARSER = 6  # times the step before, at least
+_LEAST_GAIN = 2.0  # in log evidence, over a level that stays still
+_LOG_MARGIN = 0.01  # by which the log must lower the loss
+
+Search = Callable[[Mapping[str, Floats]], Sequence[Term]]  # from targets to quickly chosen terms
+
+
+@dataclass(frozen=True)
+class TimedSample:
+    """Rows with a `time`, of a table that has so many `rows` and is forecast up to `horizon` ahead.
+
+    `clocks` are as in `Survey`, and `weights` are the rows' relative precisions, with a mean of one.
+    """
+
+    block: Block
+    time: str
+    clocks: Mapping[str, tuple[str | None, str | None]]
+    rows: int
+    weights: Floats
+    horizon: float
+
+    @cached_property
+    def survey(self) -> Survey:
+        """What terms learn from."""
+        return replace(Survey.of(self.block), rows=self.rows, clocks=self.clocks)
+
+    def grid(self, step: float | str | None = None) -> PeriodGrid:
+        """The periods of a drift with this step."""
+        return PeriodGrid(**Drift(columns=(self.time,), step=step).learn(self.survey)["grid"])
+
+    @property
+    def times(self) -> Floats:
+        """Each row's time."""
+        return self.block.numbers[self.time]
+
+
+@dataclass(frozen=True)
+class DriftChoice:
+    """The drift `terms`, and the `targets` less those levels, on the log scale if it `takes_log`."""
+
+    terms: tuple[Drift, ...]
+    targets: Mapping[str, Floats]
+    takes_log: bool
+
+
+class _Candidate:
+    """A rough fit of some terms and drifts to one target on the sample."""
+
+    def __init__(
+        self,
+        sample: TimedSample,
+        others: Sequence[Term],
+        drifts: Sequence[Drift],
+        target: Floats,
+        is_log: bool,
+    ) -> None:
+        self.sample = sample
+        self.drifts = tuple(drifts)
+        self.is_log = is_log
+        self.target = target
+        series = {drift.by for drift in drifts}
+        self.others = [term for term in others if term.numbers or term.levels not in series]
+        self.values = np.log(target) if is_log else target
+        features = self._features([*self.others, *drifts])
+        assert features.drift
+        self._levels = features.drift.levels
+        encoded = features.encoded(sample.block)
+        centre = np.array([np.median(self.values)])
+        tiler = Tiler(features, 1)
+        step = tile_rows(tiler.width)
+        kernel = CellKernel(tiler.empty())
+        for rows in (np.s_[start : start + step] for start in range(0, encoded.rows, step)):
+            kernel.add(
+                tiler(encoded[rows], [self.values[rows] - centre]).scaled(np.sqrt(sample.weights[rows]))
+            )
+        (problem,) = drift_problems(kernel.statistic(encoded.rows, 0.0), len(drifts) > 1, True, None, centre)
+        self.posterior = solved(
+            problem, Evidence(), features.structure, features.drift.labels, None, is_rough=True
+        )
+        assert self.posterior.drift and encoded.cells is not None
+        self._drift = self.posterior.drift
+        self._cells = encoded.cells
+        self.levels = self._drift.means(encoded.cells).sum(axis=0)
+        weights = np.append(self.posterior.mean, 0.0)
+        self.fitted = np.concatenate(
+            [tiler(encoded[start : start + step]).times(weights) for start in range(0, encoded.rows, step)]
+        )
+
+    def _features(self, terms: Sequence[Term]) -> FeatureMap:
+        survey = self.sample.survey
+        states = [term.learn(survey) for term in terms]
+        survey = replace(survey, cells=cells_of(terms, states, self.sample.block))
+        return FeatureMap(terms, states, True, keeps_missing=True).extended(survey)
+
+    def having(self, drifts: Sequence[Drift]) -> "_Candidate":
+        """With other drifts."""
+        return _Candidate(self.sample, self.others, drifts, self.target, self.is_log)
+
+    @property
+    def moves(self) -> bool:
+        """Whether the levels take up more than a constant would."""
+        return sum(each["effective_dof"] for each in self.posterior.figures["drift"].values()) > _LEAST_GAIN
+
+    def loss(self, origins: Floats) -> float:
+        """The log score of the forecasts from these origins, at its best scale, plus the log of their RMSE."""
+        sample = self.sample
+        table = self._drift.table
+        places = [
+            table.places(self._cells),
+            *([table.knots.places(self._cells[:, 2])] if table.knots else []),
+        ]
+        pasts = histories(self._drift)
+        rows = []
+        means = []
+        variances = []
+        for origin in origins:
+            ahead = np.flatnonzero((sample.times > origin) & (sample.times <= origin + sample.horizon))
+            rows.append(ahead)
+            means.append(self.fitted[ahead])
+            variances.append(1 / sample.weights[ahead])
+            for level, past, at in zip(self._levels, pasts, places, strict=True):
+                forecast = past.forecast(level.grid.periods(np.array([origin]))[0])
+                means[-1] += forecast.means[at[ahead]]
+                variances[-1] += forecast.variances[at[ahead]]
+        return self._loss(*map(np.concatenate, (rows, means, variances)))
+
+    def _loss(self, rows: np.ndarray, means: Floats, variances: Floats) -> float:
+        if not len(rows):
+            return np.inf
+        squares = (self.values[rows] - means) ** 2
+        scale = np.mean(squares / variances) + 1e-300
+        score = np.mean(np.log(scale * variances)) / 2
+        if self.is_log:
+            score += np.mean(self.values[rows])
+            squares = (self.target[rows] - np.exp(means + np.minimum(scale * variances, 1.0) / 2)) ** 2
+        return float(score + np.log(np.mean(squares) + 1e-300) / 2)
+
+
+def follows_time(term: Term, time: str) -> bool:
+    """Whether the term is, or has as a part, a curve along time that does not repeat."""
+    parts = term.of if isinstance(term, Product) else (term,)
+    return any(isinstance(part, Spline) and part.columns == (time,) and not part.period for part in parts)
+
+
+def choose_drift(
+    sample: TimedSample,
+    targets: Mapping[str, Floats],
+    search: Search,
+    *,
+    written: Sequence[Term],
+    columns: tuple[str, ...],
+    may_take_log: bool,
+    most_levels: int,
+    needs_a_sign: bool,
+) -> DriftChoice | None:
+    """The drift for these targets, which the first decides; None if nothing drifts. Written drifts are kept.
+
+    The series are named by some of `columns`. A factor can have `most_levels` beside a drift. If it `needs_a_sign`,
+    there is no drift unless the `search` finds a curve along time.
+    """
+    first, target = next(iter(targets.items()))
+    given = tuple(term for term in written if isinstance(term, Drift))
+    periods = sample.grid().periods(sample.times)
+    if not np.ptp(target) or (not given and len(np.unique(periods)) < _FEWEST_PERIODS):
+        return None
+
+    def lasting(found: Sequence[Term]) -> list[Term]:
+        kept = [term for term in written if term not in given]
+        return [*kept, *(term for term in found if not follows_time(term, sample.time))]
+
+    found = search({first: target})
+    if needs_a_sign and not given and not any(follows_time(term, sample.time) for term in found):
+        return None
+    common = Drift(columns=(sample.time,))
+    scales = [_Candidate(sample, lasting(found), given or [common], target, is_log=False)]
+    if may_take_log:
+        others = lasting(search({first: np.log(target)}))
+        scales.append(_Candidate(sample, others, given or [common], target, is_log=True))
+    if not given:
+        candidates = series_candidates(sample.block, sample.time, periods, columns)
+        scales = _with_series(scales, candidates, periods, most_levels)
+    steps = [] if given else _coarser_steps(sample)
+    origins = origin_times(sample.times.min(), sample.times.max(), sample.horizon)
+    if steps:  # an origin must end a period of every step, or a forecast would know its own period
+        grid = sample.grid(steps[-1])
+        length = times.span(grid.step)
+        origins = np.unique(grid.middles(grid.periods(origins))) - (0.5 + 1e-5) * length
+    best = min(scales, key=lambda each: each.loss(origins) + _LOG_MARGIN * each.is_log)
+    coarser = [
+        best.having([each.model_copy(update={"step": step}) for each in best.drifts]) for step in steps
+    ]
+    best = min([best, *coarser], key=lambda each: each.loss(origins)) if coarser else best
+    if not (given or best.moves):
+        return None
+    fits = {
+        name: best
+        if name == first
+        else _Candidate(best.sample, best.others, best.drifts, values, best.is_log)
+        for name, values in targets.items()
+    }
+    return DriftChoice(
+        best.drifts, {name: each.values - each.levels for name, each in fits.items()}, best.is_log
+    )
+
+
+def _with_series(
+    scales: Sequence[_Candidate], candidates: Mapping[str, Levels], periods: np.ndarray, most_levels: int
+) -> list[_Candidate]:
+    """Each with a level for each series as well, if the residuals on the last scale show some series."""
+    last = scales[-1]
+    sample = last.sample
+    by = best_series(
+        candidates, periods, last.values - last.fitted - last.levels, sample.weights, most_levels
+    )
+    if not by:
+        return list(scales)
+    levels = {**sample.block.levels, **{name: candidates[name] for name in by}}
+    sample = replace(sample, block=replace(sample.block, levels=levels))
+    drifts = [*last.drifts, Drift(columns=(sample.time,), by=by)]
+    return [_Candidate(sample, each.others, drifts, each.target, each.is_log) for each in scales]
+
+
+def _coarser_steps(sample: TimedSample) -> list[str]:
+    """Up to two steps that are much longer than the rows' spacing, and still short beside the horizon."""
+    if sample.clocks.get(sample.time, (None, "no dates"))[1]:
+        return []
+    finest = times.span(sample.grid().step)
+    longest = min(sample.horizon / _FEWEST_STEPS_AHEAD, np.ptp(sample.times) / (4 * _FEWEST_PERIODS))
+    whole_cycles = [step for step in STEPS if step in ("1min", "1h", "1D", "1W", "1Y")]
+    return [step for step in whole_cycles if _COARSER * finest <= times.span(step) <= longest][-2:]
