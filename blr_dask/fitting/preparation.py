@@ -187,9 +187,9 @@ def extend(
 
 def clocks_of(table: Table, spec: ModelSpec) -> dict[str, tuple[str | None, str | None]]:
     """The time zone and any unusual calendar of each column of dates."""
-    dates = (
-        Timeline.of(table, name, "", spec.timezone) for name, kind in table.kinds.items() if kind == "date"
-    )
+    zones = own_timezones(table)
+    names = (name for name, kind in table.kinds.items() if kind == "date")
+    dates = (Timeline.of(table, name, "", spec.timezone or zones.get(name)) for name in names)
     return {each.column: (None if each.calendar else each.timezone, each.calendar) for each in dates}
 
 

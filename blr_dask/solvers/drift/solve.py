@@ -24,7 +24,7 @@ from blr_dask.statistics.statistic import Statistic
 
 
 class _Effort(NamedTuple):
-    """The most `rounds`, of which some search widely; the `cells` and `knots` searched; and the gain a cell that counts."""
+    """How far a search goes: its rounds, the cells and knots that it looks at, and the least gain for each cell."""
 
     rounds: int
     wide_rounds: int
