@@ -17,7 +17,6 @@ from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import ConstantNoise
 from blr_dask.sources import Request, Table
-from blr_dask.sources.schema import folded
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
@@ -135,8 +134,8 @@ def _with_terms(spec: ModelSpec, mean: tuple[Term, ...], noise: tuple[Term, ...]
 
 def _kinds(table: Table, spec: ModelSpec) -> dict[str, str]:
     """Each column once: a derived one hides the stored one that it replaces."""
-    by_folded = {folded(name): name for name in spec.derive or ()}
-    names = (name for name in table.kinds if by_folded.get(folded(name), name) == name)
+    replaced = {table.own_name(name) for name in spec.derive or ()} - set(spec.derive or ())
+    names = (name for name in table.kinds if name not in replaced)
     return {name: table.kinds[name] for name in names if name != spec.filter_column}
 
 
@@ -150,12 +149,13 @@ def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
         *(() if spec.noise.terms else spec.working_noise.numbers),
     }
     related = {*spec.target, *(name for step in derivation.of(spec.target).steps for name in step.columns)}
-    related = set(map(folded, related))
+    related = set(map(table.own_name, related))
     for step in derivation.steps:
-        if related.intersection(map(folded, step.columns)):
-            related.add(folded(step.name))
-    unlisted = related - set(map(folded, term.columns or ()))
-    return {name for name in table.kinds if folded(name) in unlisted or folded(name) in map(folded, barred)}
+        if related.intersection(map(table.own_name, step.columns)):
+            related.add(table.own_name(step.name))
+    unlisted = related - set(map(table.own_name, term.columns or ()))
+    reserved = unlisted | set(map(table.own_name, barred))
+    return {name for name in table.kinds if table.own_name(name) in reserved}
 
 
 def _weights(spec: ModelSpec, sample: Block) -> Floats | None:

@@ -134,7 +134,7 @@ def open_derived(
     return replace(
         table,
         files=[_DerivedFile(file, evaluator, Schema(file.location, columns)) for file in table.files],
-        aliases={**table.aliases, **own_names},
+        aliases={**own_names, **table.aliases},
         kinds={**table.kinds, **{name: column.kind for name, column in by_request.items()}},
         raw_types={**table.raw_types, **{name: column.raw for name, column in by_request.items()}},
         source_types={**table.source_types, **{name: each.source_type for name, each in by_request.items()}},

@@ -106,6 +106,23 @@ def test_a_derived_name_does_not_hide_a_column_of_another_case():
     close(model.predict(CASES).y_mean, blr_dask.fit(by_hand, **keys).predict(by_hand).y_mean)
 
 
+@pytest.mark.parametrize(
+    ("stored", "keys"),
+    [
+        ("T", {"target": "T"}),
+        ("y", {"target": "Y"}),
+        ("y", {"target": "Y", "derive": {"Y": "2 * Y"}}),
+        ("y", {"target": "Y", "derive": {"Y": "2 * y"}}),
+        ("y", {"target": "Y", "derive": {"z": "Y", "Y": "2 * z"}}),
+        ("y", {"target": "T", "derive": {"T": "2 * y"}}),
+    ],
+)
+def test_auto_tells_the_target_from_a_column_of_another_case(stored, keys):
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    model = blr_dask.fit(pd.DataFrame({"t": x, stored: 3 * x + noise}), features="auto", **keys)
+    assert [term["columns"] for term in model.summary()["chosen"]] == [["t"]]
+
+
 def test_zones_types_and_digits_survive():
     source = TYPED.append_column("y", pa.array([1.0, 2.0]))
     names = [name for name in TYPED.column_names if name not in ("bytes", "key")]
