@@ -3,13 +3,19 @@
 One matrix goes to LAPACK. A batch goes to compiled loops, which are imported only then.
 """
 
+import itertools
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
+from scipy.optimize import nnls
 
 from blr_dask.arrays.block import Flags, Floats
 from blr_dask.statistics.statistic import stack_qr
+
+_ROUNDS_WITH_RELEASE = (
+    10  # after these, an entry that is held at its bound stays there, so that no cycle forms
+)
 
 
 def times(matrices: Any, vectors: Floats) -> Floats:
@@ -62,6 +68,38 @@ def solve_definite(matrices: Floats, vectors: Floats) -> tuple[Floats, Flags]:
     roots = packed.cholesky(np.ascontiguousarray(matrices[:, *np.triu_indices(size)]), size)
     inverses = packed.inverses(roots)
     return times(inverses, times(inverses.mT, vectors)), np.asarray(diagonals(roots).all(axis=1))
+
+
+def bounded_minimum(curvature: Floats, slope: Floats, lowest: Floats) -> tuple[Floats, Flags]:
+    """The x ≥ lowest that minimise a batch of slope·x + ½·xᵀ·curvature·x, and which of those were convex.
+
+    Both ways are active-set methods: an entry that passes its bound is held there, until the rest pull it back.
+    """
+    if len(slope) == 1:
+        upper, failed = lapack.dpotrf(curvature[0])
+        if failed:
+            return np.zeros(slope.shape), np.array([False])
+        goal = -solve_triangular(upper, slope[0], trans="T") - upper @ lowest[0]
+        return lowest + nnls(upper, goal, maxiter=30 * len(upper))[0], np.array([True])
+    solution, is_convex = solve_definite(curvature, slope)
+    least = -solution * is_convex[:, None]
+    held = least < lowest
+    pending = np.flatnonzero(held.any(axis=1))
+    for rounds in itertools.count():
+        if not len(pending):
+            break
+        own = curvature[pending]
+        moves = ~held[pending]
+        fixed = lowest[pending] * held[pending]
+        pull = (slope[pending] + times(own, fixed)) * moves
+        found = fixed - solve_definite(np.where(outers(moves), own, np.eye(slope.shape[1])), pull)[0]
+        changes = moves & (found < lowest[pending])
+        if rounds < _ROUNDS_WITH_RELEASE:
+            changes |= ~moves & (slope[pending] + times(own, found) < 0)
+        least[pending] = found
+        held[pending] ^= changes
+        pending = pending[changes.any(axis=1)]
+    return least, is_convex
 
 
 def regularised_root(design: Floats, response: Floats) -> Floats:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats, Integers
-from blr_dask.solvers.matrices import diagonals, dots, outers, solve_definite, times
+from blr_dask.solvers.matrices import bounded_minimum, diagonals, dots, outers, times
 from blr_dask.solvers.surface import SMALLEST_RATIO, Points, Slopes, Surface
 
 MOST_STEPS = 200
@@ -22,9 +22,6 @@ _SETTLED = 1e-9  # the fall in cost that a last step promises; taking it squares
 _SETTLED_IF_MANY = 1e-4
 _MANY_WEIGHTS = 1500
 _FEW_WEIGHTS = 500
-_ROUNDS_WITH_RELEASE = (
-    10  # after these a variance that is held at its bound stays there, so that no cycle forms
-)
 
 
 class Optimum(NamedTuple):
@@ -142,32 +139,12 @@ def _step(
 
 
 def _bounded_step(slope: Floats, curvature: Floats, lowest: Floats, free: Flags) -> tuple[Floats, Flags]:
-    """The `free` steps ≥ lowest that minimise each quadratic model, and which of the models they descend.
-
-    It is an active-set method: a step that passes its bound is held there, and let go if the model pulls it back.
-    """
-    is_convex = np.asarray(((diagonals(curvature) > 0) | ~free).all(axis=1))
-    scale = np.sqrt(np.where(free & is_convex[:, None], diagonals(curvature), 1.0))
+    """The `free` steps ≥ lowest that minimise each quadratic model, and which of the models they descend."""
+    is_used = free & (diagonals(curvature) > 0)
+    scale = np.sqrt(np.where(is_used, diagonals(curvature), 1.0))
     identity = np.eye(slope.shape[1])
-    curvature = curvature / outers(scale) + 1e-9 * identity
-    slope = slope / scale
-    lowest = lowest * scale
-    step = np.zeros(slope.shape)
-    held = np.zeros(slope.shape, bool)
-    pending = np.flatnonzero(is_convex)
-    rounds = 0
-    while len(pending):
-        rounds += 1
-        own = curvature[pending]
-        moves = free[pending] & ~held[pending]
-        fixed = lowest[pending] * held[pending]
-        pull = (slope[pending] + times(own, fixed)) * moves
-        solution, is_definite = solve_definite(np.where(outers(moves), own, identity), pull)
-        is_convex[pending] = is_definite
-        step[pending] = found = fixed - np.where(is_definite[:, None], solution, 0.0)
-        changes = moves & (found < lowest[pending])
-        if 1 < rounds <= _ROUNDS_WITH_RELEASE:
-            changes |= held[pending] & (slope[pending] + times(own, found) < 0)
-        held[pending] ^= changes
-        pending = pending[changes.any(axis=1) & is_definite]
-    return step / scale, is_convex & (dots(step, slope + times(curvature, step) / 2) < 0)
+    curvature = np.where(outers(is_used), curvature / outers(scale), identity) + 1e-9 * identity
+    slope = slope / scale * is_used
+    step, is_convex = bounded_minimum(curvature, slope, lowest * scale * is_used)
+    descends = dots(step, slope + times(curvature, step) / 2) < 0
+    return step / scale * is_used, is_convex & descends & (is_used == free).all(axis=1)

@@ -121,6 +121,18 @@ def test_rows_two_steps_apart_do_not_show_the_sign_of_rho(per):
     assert model.summary()["noise"]["rho"] == pytest.approx(0.9, abs=0.02)
 
 
+def test_weights_that_use_up_every_row_leave_no_variance_pooled_or_under_per():
+    inputs = np.random.default_rng(0).normal(size=(210, 30))
+    rows = pd.DataFrame(inputs).add_prefix("x")
+    keys = {"target": "t", "features": [X | {"columns": list(rows)}]}
+    rows["t"] = inputs[:, :3].sum(axis=1) + np.random.default_rng(1).normal(size=210)
+    with pytest.warns(BlrWarning, match=r"rows \(10\) leave nothing"):
+        assert figures(blr_dask.fit(rows[:10], **keys))["noise_variance"] is None
+    with pytest.warns(BlrWarning, match="1 of 2 groups do not have enough rows"):
+        model = blr_dask.fit(rows.assign(shop=np.arange(210) >= 10), **keys, per="shop")
+    assert np.isnan(model.posterior.noise_variance[0]).values.tolist() == [True, False]
+
+
 def test_under_per_only_the_groups_with_one_row_a_level_lose_their_figures():
     rows = pd.concat(
         [levels(30, 1).assign(shop="once"), levels(30, 4).assign(shop="often")], ignore_index=True

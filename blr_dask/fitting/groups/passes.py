@@ -150,7 +150,7 @@ def _warnings(spec: ModelSpec, models: GroupModels, batches: Sequence[Solved]) -
     posteriors = models.posteriors
     warnings = []
     doubts = sum((batch.doubts for batch in batches), Counter[Doubt]())
-    remedy = "A group needs more rows than it has weights, or a prior and three rows"
+    remedy = "A group needs more rows than it has weights, or a prior and three rows that the weights do not use up"
     if isinstance(spec.noise, Ar1Noise) and spec.noise.rho is None:
         remedy += f"; and for its rho one more, with two at most {LONGEST_GAP} steps apart"
     lacking = np.flatnonzero(~posteriors.is_fitted)

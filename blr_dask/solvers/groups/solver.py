@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -126,15 +126,19 @@ class GroupSolver:
             targets.append(self._figures(batch, tuned, found))
             for doubt, flags in {Doubt.EXACT_FIT: _is_exact(batch), **tuned.doubts}.items():
                 doubts[doubt] = flags | doubts.get(doubt, False)
-        posteriors = GroupPosteriors(
-            rows=np.zeros(len(groups), np.int64),
-            rho=rhos[groups],
-            probes=_probes(batch, found.null),  # which are the same for every target
-            **{name: np.stack([each[name] for each in targets], axis=1) for name in targets[0]},
-        )
-        posteriors = GroupPosteriors.gathered([posteriors], [groups], len(every))
+        arrays: dict[str, Any] = {
+            name: np.stack([each[name] for each in targets], axis=1) for name in targets[0]
+        }
+        arrays |= {
+            "rows": np.zeros(len(groups), np.int64),
+            "rho": rhos[groups],
+            "probes": _probes(batch, found.null),
+        }
+        is_fitted = ~np.isnan(arrays["noise_variance"]).any(axis=1)
+        posteriors = GroupPosteriors(**{name: values[is_fitted] for name, values in arrays.items()})
+        posteriors = GroupPosteriors.gathered([posteriors], [groups[is_fitted]], len(every))
         posteriors.rows[:] = statistic.rows
-        counts = Counter({doubt: int(np.count_nonzero(flags)) for doubt, flags in doubts.items()})
+        counts = Counter({doubt: int(np.count_nonzero(flags & is_fitted)) for doubt, flags in doubts.items()})
         return Solved(statistic.keys, posteriors, counts, loss)
 
     def _loss(self, batch: Problem, chosen: Flags) -> float:

@@ -20,6 +20,7 @@ Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, 
 class Tuned:
     """A batch's noise variances and log evidences at their best, and its priors there: N(mean, σ²·factor·factorᵀ).
 
+    A noise variance is NaN where no row is left to estimate it.
     A flat prior has neither `mean` nor `factor`. `variances` are those of the components over σ², from which a
     later search may start. `doubts` marks the problems that have each, and `undetermined` is as in a `Posterior`.
     """

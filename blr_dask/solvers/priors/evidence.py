@@ -18,11 +18,12 @@ from blr_dask.solvers.levels.surface import LevelSurface
 from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_normal_prior
 from blr_dask.solvers.prior_factors import PriorFactors
 from blr_dask.solvers.priors.base import Folds, Prior, Tuned
-from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.problem import Figure, Problem
 from blr_dask.solvers.search import search
 from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import LARGEST_IN_GRAM, SingleSurface
 
+_FEWEST_SPARE_ROWS = 1e-3
 _REPETITION = re.compile(r" \(\d+\)$")  # what tells the labels of a repeated term apart
 
 
@@ -50,7 +51,8 @@ class Evidence(Prior):
         shrunk = surface.shrunk(point, _joined(components, found.variances / found.noise_variance))
         is_capped = point.ratios.max() >= surface.largest
         del surface, design, point
-        posterior = found.added_to(completed(problem, structure, shrunk, found.noise_variance, None))
+        variance = found.noise_variance if _has_spare_rows(problem, shrunk.dof) else np.nan
+        posterior = found.added_to(completed(problem, structure, shrunk, variance, None))
         return replace(posterior, amplification=LARGEST_IN_GRAM) if is_capped else posterior
 
     def tuned(
@@ -71,9 +73,10 @@ class Evidence(Prior):
         if found is None:
             return Tuned(noise_variance, evidence, variances=variances)
         is_like_noise = found.absorbed.any(axis=1)
+        has_spare = _has_spare_rows(batch, optimum.slopes.dof.sum(axis=1)) | is_like_noise
         is_spanned = (factor != 0) & np.repeat(is_informed & ~found.absorbed, sizes, axis=1)[:, None]
         return Tuned(
-            noise_variance=noise_variance,
+            noise_variance=np.where(has_spare, noise_variance, np.nan),
             log_evidence=evidence,
             mean=np.zeros(factor.shape[1]),
             factor=factor * np.repeat(np.sqrt(variances) * is_informed, sizes, axis=1)[:, None],
@@ -163,6 +166,11 @@ class _Variances:
         if self.absorbed.any() or terms - repeated:
             warnings.append(self._why_undefined)
         return tuple(warnings)
+
+
+def _has_spare_rows(problem: Problem, dof: Figure) -> Figure:
+    """With more features than rows, the evidence may peak where the weights use up every row, and σ² is zero."""
+    return (problem.free_rows - dof > _FEWEST_SPARE_ROWS) | (problem.variance is not None)
 
 
 def _searched(
