@@ -88,7 +88,9 @@ EIGHT = {
     "ratings": TimeTable("rating", "120D", "500D", _ratings),
 }
 OTHERS = {
-    "offences": _of("fpp3/nsw_offences", "Count Type", lambda rows: _months(rows.Month), "186D", "700D"),
+    "takings": _of(
+        "fpp3/aus_accommodation", "Takings State", lambda rows: rows.Date.str.replace(" ", ""), "370D", "640D"
+    ),
     "temperature": _of("nycflights13/weather", "temp origin", lambda rows: rows.time_hour, "2D", "60D"),
     "life_expectancy": _of(
         "dslabs/gapminder", "life_expectancy country", lambda rows: _years(rows.year), "1100D", "1830D"

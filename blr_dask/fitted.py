@@ -13,6 +13,7 @@ from blr_dask.model_spec import ModelSpec
 from blr_dask.per import GroupModels
 from blr_dask.rows.counts import Ranges, RowCounts
 from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.series import FutureRows, LiveSeries
 from blr_dask.rows.split import Split
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.sources import Request, Table, Traits
@@ -78,6 +79,7 @@ class Fitted:
     unwhitened: Statistic | None = None
     sketches: Floats | None = None
     smearing_sketches: Floats | None = None
+    live_series: LiveSeries | None = None
     notes: Sequence[str] = ()
     chosen_keys: Sequence[
         str
@@ -87,6 +89,8 @@ class Fitted:
 
     def opened(self, source: Any, request: Request) -> Table:
         """Other rows to predict. A derived value that cannot be computed for one counts as missing."""
+        if isinstance(source, FutureRows):
+            return with_given(self.spec, source.columns[0]).opened(source.table, request, lenient=True)
         return self.spec.opened(source, request, self.traits, lenient=True)
 
     def scoring_pipeline(self, columns: Request) -> RowPipeline:
@@ -120,3 +124,9 @@ class Fitted:
         """The saved statistics that an update of this model can use."""
         other = self.model_without_holdout
         return [*self.inventory.cache_keys, *(other.cache_keys if other else ())]
+
+
+def with_given(spec: ModelSpec, column: str) -> ModelSpec:
+    """The spec for rows that bring this column, even if the job derives it."""
+    derive = {name: expression for name, expression in (spec.derive or {}).items() if name != column}
+    return spec.model_copy(update={"derive": derive or None})

@@ -1,24 +1,25 @@
 """A backtest: each of the last spans of time, scored by the model of all the rows up to its start."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from blr_dask.arrays import sketch
-from blr_dask.arrays.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.errors import NoRowsError
 from blr_dask.execution.row_sets import RowSet, by_fold
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.automatic import searched
 from blr_dask.fitting.calibration import FEWEST_TO_CALIBRATE, with_unbiased_errors
 from blr_dask.fitting.prefixes import prefix_models
-from blr_dask.fitting.time_scan import scanned
+from blr_dask.fitting.time_scan import TimeScan, scanned
 from blr_dask.fitting.training_rows import Source, TrainingRows, all_rows
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction.losses import LossScorer, LossSums, batches
@@ -35,6 +36,8 @@ from blr_dask.times import WrittenSpan, repeated, span
 
 log = logging.getLogger("blr_dask")
 MOST_FOLDS = 400
+MOST_STEPS = 400
+_COARSE_STEPS = 10
 
 
 class BacktestSettings(Spec):
@@ -48,16 +51,45 @@ class BacktestSettings(Spec):
 
 @dataclass(frozen=True)
 class _Scores:
-    """What some rows of one span add up to."""
+    """What some rows of one span add up to, in all and for each of their `steps` ahead."""
 
     losses: LossSums
     outcome: Outcome
     sketches: Floats
+    steps: Mapping[int, LossSums]
 
     def __add__(self, other: "_Scores") -> "_Scores":
+        steps = {**self.steps}
+        for step, losses in other.steps.items():
+            steps[step] = steps[step] + losses if step in steps else losses
         return _Scores(
-            self.losses + other.losses, self.outcome + other.outcome, self.sketches + other.sketches
+            self.losses + other.losses, self.outcome + other.outcome, self.sketches + other.sketches, steps
         )
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """How far ahead of its fold's start a row lies, in steps of this `length` along the column `time`."""
+
+    time: str
+    starts: Sequence[float]
+    length: float
+    slack: float  # of a step, since months and local days are not all of one length
+
+    @staticmethod
+    def of(timeline: Timeline, scan: TimeScan, starts: Sequence[float]) -> "_Steps":
+        """A step is the rows' spacing. If they have none, or it is too fine, it is a day or a share of the span."""
+        spacing = timeline.spacing(scan.times)
+        if spacing and scan.length / span(spacing) <= MOST_STEPS:
+            return _Steps(timeline.column, starts, span(spacing), 0.1)
+        is_in_days = timeline.kind == "date" and 2 <= scan.length <= MOST_STEPS
+        return _Steps(timeline.column, starts, 1.0 if is_in_days else scan.length / _COARSE_STEPS, 1e-6)
+
+    def members(self, fold: int, batch: Block) -> dict[int, Integers]:
+        """The rows of each step."""
+        ahead = (batch.numbers[self.time] - self.starts[fold]) / self.length
+        steps = pd.Series(np.maximum(np.ceil(ahead - self.slack), 1).astype(int))
+        return steps.groupby(steps).indices
 
 
 def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[str, Any]:
@@ -83,15 +115,16 @@ def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[s
         )
     models = list(prefix_models(rows, settings.by, edges[:-1]))
     scored = _scored_rows(rows, settings.by, edges)
+    steps = _Steps.of(timeline, scan, edges)
     if models[0].spec.is_calibrated:
-        models = list(_calibrated(models, _scores(scored, models, settings.interval)))
-    scores = _scores(scored, models, settings.interval)[extra:]
+        models = list(_calibrated(models, _scores(scored, models, settings.interval, steps)))
+    scores = _scores(scored, models, settings.interval, steps)[extra:]
     folds = [
         {
             "start": timeline.shown(start),
             "end": timeline.shown(end),
             "rows_fitted": model.counts.rows,
-            "targets": _figures(spec, each),
+            "targets": _figures(spec, each.losses),
         }
         for start, end, model, each in zip(
             edges[extra:-1], edges[extra + 1 :], models[extra:], scores, strict=True
@@ -105,7 +138,11 @@ def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[s
             "interval": settings.interval,
             "intervals": "normal" if models[-1].sketches is None else "calibrated",
             "folds": folds,
-            "targets": _figures(spec, pooled),
+            "step": steps.length,
+            "steps": [
+                {"step": step, "targets": _figures(spec, pooled.steps[step])} for step in sorted(pooled.steps)
+            ],
+            "targets": _figures(spec, pooled.losses),
             "warnings": [*warnings, *pooled.outcome.doubts()],
         }
     )
@@ -117,30 +154,30 @@ def _scored_rows(rows: TrainingRows, time: str, edges: Sequence[float]) -> RowSe
     return rows.periods(time, edges, spec.pipeline(spec.inputs() | Request((*spec.target, time))))
 
 
-def _scores(rows: RowSet, models: Sequence[Fitted], level: float) -> list[_Scores]:
+def _scores(rows: RowSet, models: Sequence[Fitted], level: float, steps: _Steps) -> list[_Scores]:
     """One pass, in which each span's rows go to its own model."""
     scorers = [LossScorer(model, level) for model in models]
-    work = partial(_partition_scores, scorers, rows.pipeline)
+    work = partial(_partition_scores, scorers, steps, rows.pipeline)
     return rows.reduced("Backtesting", work, lambda left, right: list(map(add, left, right)))
 
 
 def _partition_scores(
-    scorers: Sequence[LossScorer], pipeline: RowPipeline, part: PartitionInput
+    scorers: Sequence[LossScorer], steps: _Steps, pipeline: RowPipeline, part: PartitionInput
 ) -> list[_Scores]:
     targets = len(scorers[0].scorer.targets)
-    scores = [_Scores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)))] * len(scorers)
+    scores = [_Scores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)), {})] * len(scorers)
     for block in pipeline.kept(part, RowCounts()):
         for fold, own in by_fold(block):
-            scores[fold - 1] = sum(
-                map(partial(_batch_scores, scorers[fold - 1]), batches(own)), scores[fold - 1]
-            )
+            for batch in batches(own):
+                scores[fold - 1] += _batch_scores(scorers[fold - 1], batch, steps.members(fold - 1, batch))
     return scores
 
 
-def _batch_scores(scorer: LossScorer, batch: Block) -> _Scores:
+def _batch_scores(scorer: LossScorer, batch: Block, steps: Mapping[int, Integers]) -> _Scores:
     found = scorer.losses(batch)
+    sketches = np.array([sketch.sketch(each) for each in found.standardised])
     return _Scores(
-        found.sums(), found.outcome, np.array([sketch.sketch(each) for each in found.standardised])
+        found.sums(), found.outcome, sketches, {step: found.sums(rows) for step, rows in steps.items()}
     )
 
 
@@ -159,5 +196,5 @@ def _calibrated(models: Sequence[Fitted], scores: Sequence[_Scores]) -> Iterator
             yield replace(model, warnings=[*model.warnings, too_few])
 
 
-def _figures(spec: ModelSpec, scores: _Scores) -> dict[str, Any]:
-    return {name: scores.losses.figures(target) for target, name in enumerate(spec.target)}
+def _figures(spec: ModelSpec, losses: LossSums) -> dict[str, Any]:
+    return {name: losses.figures(target) for target, name in enumerate(spec.target)}

@@ -12,6 +12,7 @@ from blr_dask.fitting.automatic import Searched, searched
 from blr_dask.fitting.calibration import calibrated
 from blr_dask.fitting.groups.layout import least_group_rows, shape_of
 from blr_dask.fitting.loop import Fit, fit_rows
+from blr_dask.fitting.series_scan import with_live_series
 from blr_dask.fitting.training_rows import Source, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise, BlockNoise
@@ -44,6 +45,7 @@ def fit(
     if spec.held and spec.held.rejoin:
         whole = _fit_model(source, spec, cache, earlier, holds_out=False, like=done.fitted.spec)
         done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
+    done = replace(done, fitted=with_live_series(done.fitted, source, cache))
     if (counts := done.fitted.counts).dropped:
         log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
     return replace(done, fitted=replace(done.fitted, warnings=[*map(str, done.fitted.warnings)]))

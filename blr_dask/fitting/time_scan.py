@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.counts import RowCounts
@@ -17,6 +18,7 @@ from blr_dask.sources import Request
 
 Extents = Mapping[str, Sequence[float] | None]  # the lowest and the highest time, by the span's key
 _LATEST_BINS = 32
+_LATEST_TIMES = 100
 _BINS_A_SPAN = 4
 _BINS_FOR_RATE = 8
 _FEW = 0.05  # stray rows number less than this share of those that the gap before them would usually hold
@@ -34,11 +36,12 @@ class TimeBin:
 
 @dataclass(frozen=True)
 class TimeScan:
-    """The `rows`, whose spans have their extents, and the last bins of each span, latest first."""
+    """The `rows`, whose spans have their extents, their last `bins`, latest first, and some of their latest `times`."""
 
     rows: RowSet
     bins: Sequence[TimeBin]
     length: float
+    times: Floats
 
     @property
     def earliest(self) -> float:
@@ -94,18 +97,24 @@ def scanned(
     unread = RowSet(rows.table, unknown, pipeline)
     found = iter(unread.reduced(f"Scanning {time}", work, list.__add__) if unknown else ())
     extents = {}
+    times = [np.empty(0)]
     bins: list[TimeBin] = []
     for span in rows.spans:
         if extent := known.get(span.key or ""):
             own = [TimeBin(extent[0], extent[1], span.rows)] if extent[0] <= extent[1] else []
         else:
-            extent, own = next(found)
+            extent, own, latest = next(found)
+            times.append(latest)
         extents[span.offset] = extent
         bins += own
     if not bins:
         raise NoRowsError(f"No row has both a target and a value of {time!r}, and passes any `where`.")
     measured = rows.changed(lambda span: replace(span, extent=extents[span.offset]))
-    return TimeScan(measured, _merged(bins, length / _BINS_A_SPAN), length)
+    return TimeScan(measured, _merged(bins, length / _BINS_A_SPAN), length, _latest_times(*times))
+
+
+def _latest_times(*times: Floats) -> Floats:
+    return np.sort(pd.unique(np.concatenate(times)))[-_LATEST_TIMES:]
 
 
 def _merged(bins: Sequence[TimeBin], width: float) -> list[TimeBin]:
@@ -121,12 +130,14 @@ def _merged(bins: Sequence[TimeBin], width: float) -> list[TimeBin]:
 
 def _partition_bins(
     pipeline: RowPipeline, time: str, width: float, part: PartitionInput
-) -> list[tuple[Sequence[float], list[TimeBin]]]:
+) -> list[tuple[Sequence[float], list[TimeBin], Floats]]:
     counts = RowCounts()
+    times = np.empty(0)
     bins: list[TimeBin] = []
     for block in pipeline.kept(part, counts):
         values = pd.Series(block.numbers[time], index=block.positions)
+        times = _latest_times(times, block.numbers[time])
         table = values.groupby(np.floor(values.to_numpy() / width)).agg(["min", "max", "size", "idxmax"])
         own = table.tail(_LATEST_BINS + _BINS_FOR_RATE).itertuples(index=False)
         bins = _merged([*bins, *(TimeBin(*each) for each in own)], width)
-    return [(counts.ranges.get(time, (np.inf, -np.inf)), bins)]
+    return [(counts.ranges.get(time, (np.inf, -np.inf)), bins, times)]

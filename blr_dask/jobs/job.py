@@ -17,6 +17,7 @@ from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction.settings import EvaluateSettings, PredictSettings, TotalSettings
 from blr_dask.spec import Fraction, Positive, Spec, folder_of
 from blr_dask.storage.packing import digest
+from blr_dask.times import WrittenSpan
 
 
 def _location(value: Any, info: ValidationInfo) -> str:
@@ -35,19 +36,36 @@ Location = Annotated[str, PlainValidator(_location)]
 Source = Annotated[str | list[str], PlainValidator(_source)]
 
 
-class Predict(PredictSettings):
+class _Output(Spec):
+    """Where results go, and their rows: those of a `source`, or the steps within a span `ahead` of the last row."""
+
+    source: Source | None = None
+    ahead: WrittenSpan | None = None
+    output: Location
+
+    @model_validator(mode="after")
+    def _names_its_rows_once(self) -> Self:
+        if self.source and self.ahead:
+            raise ValueError("`ahead` takes the place of `source`. Remove one of them.")
+        return self
+
+
+class Predict(PredictSettings, _Output):
     """The `predict` key. The default source is the job's own."""
 
-    source: Source | None = None
-    output: Location
     rows: Literal["all", "new"] = "all"
 
+    @model_validator(mode="after")
+    def _forecasts_afresh(self) -> Self:
+        if self.ahead and self.rows == "new":
+            raise ValueError(
+                "a forecast `ahead` is made afresh by each version. Remove `rows: new`, or give a `source`."
+            )
+        return self
 
-class Totals(TotalSettings):
-    """The `totals` key. The default source is that of `predict`, or else the job's own."""
 
-    source: Source | None = None
-    output: Location
+class Totals(TotalSettings, _Output):
+    """The `totals` key. The default rows are those of `predict`, or else the job's own."""
 
 
 class Evaluate(EvaluateSettings):
@@ -161,11 +179,10 @@ class Job(ModelSpec):
         """Whether the job names rows to evaluate its model on."""
         return bool(self.holdout or self.evaluation.source)
 
-    @property
-    def totals_source(self) -> str | list[str]:
-        """The rows to total."""
-        named = (key.source for key in (self.totals, self.predict) if key and key.source)
-        return next(named, self.source)
+    def rows_of(self, key: Predict | Totals) -> tuple[str | list[str] | None, float | str | None]:
+        """The source of the rows to predict or to total, or else the span ahead."""
+        named = (each for each in (key, self.predict) if each and (each.source or each.ahead))
+        return next(((each.source, each.ahead) for each in named), (self.source, None))
 
     @property
     def report_location(self) -> str:

@@ -16,13 +16,14 @@ from blr_dask.auto.clock import TimeColumn, find_time_column, is_named_for_time
 from blr_dask.auto.columns import IDENTIFIER, Inputs, are_bounds, unfit
 from blr_dask.errors import BlrError
 from blr_dask.locations import absolute, redact
+from blr_dask.rows.timeline import Timeline
 from blr_dask.sources.grid.file import GridFile
 from blr_dask.sources.opening import open_table
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.sampling import sample
 from blr_dask.sources.schema import folded
 from blr_dask.sources.table import Request
-from blr_dask.times import MEAN_MONTH
+from blr_dask.times import MEAN_MONTH, months, span
 
 _FEWEST_ROWS_TO_HOLD_OUT = 50
 _FEW_ROWS = 5000  # a tenth of fewer might not be enough to calibrate the intervals
@@ -51,17 +52,17 @@ def _last_span(time: TimeColumn, share: float) -> str:
     times = times[times <= late + (late - middle) / 2]  # a stray date is no part of the span
     distinct = np.unique(times)
     cut = min(np.quantile(times, 1 - share, method="lower"), distinct[-2])
-    span = float(distinct[-1] - cut)
+    length = float(distinct[-1] - cut)
     whole = float(distinct[-1] - distinct[0])
     if time.is_date and np.diff(distinct).min() > 27.9:
-        months = round(span / MEAN_MONTH)
-        return f"{months}M" if months % 12 else f"{months // 12}Y"
+        count = round(length / MEAN_MONTH)
+        return f"{count}M" if count % 12 else f"{count // 12}Y"
     units = (("D", 1), ("h", 24), ("min", 1440), ("s", 86_400), ("ms", 86_400_000)) if time.is_date else ()
     for unit, count in units:
-        rounded = math.ceil(span * count - 1e-4)
-        if span * count >= 1 - 1e-4 and rounded / count < whole:
+        rounded = math.ceil(length * count - 1e-4)
+        if length * count >= 1 - 1e-4 and rounded / count < whole:
             return f"{rounded}{unit}"
-    return np.format_float_positional(span, precision=6, fractional=False, trim="-")
+    return np.format_float_positional(length, precision=6, fractional=False, trim="-")
 
 
 def _time_name(time: TimeColumn, taken: Collection[str]) -> str:
@@ -79,8 +80,8 @@ def _holdout(time: TimeColumn | None, name: str | None, count: int) -> Iterator[
     if time:
         if time.expression:
             yield f"derive: {{{name}: {_scalar(time.expression)}}}"
-        span = _last_span(time, share)
-        line = f"holdout: {{by: {_scalar(name)}, last: {span}, rejoin: true}}"
+        last = _last_span(time, share)
+        line = f"holdout: {{by: {_scalar(name)}, last: {last}, rejoin: true}}"
         line += "  # measure the model on the latest rows, then publish it with them"
     else:
         line = f"holdout: {share}  # the share of rows kept back to measure the model"
@@ -140,7 +141,7 @@ def _features(excluded: Mapping[str, str], unsearched: Mapping[str, str]) -> Ite
             yield f"# The search will leave out {_scalar(name)} ({reason})."
 
 
-def _series_columns(time: TimeColumn, inputs: Inputs, rows: Block) -> tuple[str, ...]:
+def _series_columns(time: TimeColumn, inputs: Inputs, rows: Block) -> tuple[str, ...] | None:
     """The fewest columns, two at most, that tell apart the rows of one time. None if there are no such columns."""
     columns: dict[str, Any] = {name: rows.levels[name].codes for name in inputs.levels}
     for name in inputs.numbers:
@@ -156,19 +157,59 @@ def _series_columns(time: TimeColumn, inputs: Inputs, rows: Block) -> tuple[str,
             and not keys.duplicated([-1, *places]).any()
         ):
             return tuple(names[place] for place in places)
-    return ()
+    return None
+
+
+def _is_attribute(name: str, series: Sequence[str], rows: Block) -> bool:
+    """Whether a column of text never changes within a series, as a store's region does not."""
+    if name not in rows.levels or not series:
+        return False
+    keys = [rows.levels[each].codes if each in rows.levels else rows.numbers[each] for each in series]
+    return bool(pd.Series(rows.levels[name].codes).groupby(keys).nunique().max() == 1)
+
+
+def _ahead(time: TimeColumn, kind: str) -> str | None:
+    """A usual span to forecast, of a fifth of the table's steps at most. None unless its times are evenly spaced."""
+    distinct = np.unique(time.values[~np.isnan(time.values)])
+    step = Timeline("", "", kind, None, None).spacing(distinct)
+    if step is None:
+        return None
+    most = max(len(distinct) // 5, 1)
+    if count := months(step):
+        return f"{count * min(max(12 // count, 3), most)}M"
+    if kind != "date":
+        return f"{span(step) * min(10, most):.12g}"
+    if span(step) >= 1:
+        return f"{span(step) * min(14, most):g}D"
+    minutes = math.ceil(1440 * span(step) * min(168, most))
+    return f"{minutes // 1440}D" if minutes >= 1440 else f"{minutes}min"
+
+
+def _predict(where: str, ahead: str | None, keep: Sequence[str], is_gridded: bool) -> Iterator[str]:
+    yield "predict:"
+    if ahead:
+        yield f"  ahead: {ahead}  # forecasts each series from its last row; or give a `source` of rows in its place"
+    else:
+        yield f"  source: {where}  # or new rows with the same columns"
+        yield "  # rows: new  # keeps earlier predictions as they were made, and predicts only the rows that arrive"
+    yield f"  output: out/predictions.{'zarr' if is_gridded else 'parquet'}"
+    yield "  interval: 0.9"
+    if keep:
+        yield f"  keep: {_scalar(keep)}  # copied to the output"
 
 
 def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions = DEFAULTS) -> str:
     """The text of a commented job file. Its source is absolute, so it can be saved anywhere."""
     targets = [target] if isinstance(target, str) else list(target)
-    table = open_table(source, Request(tuple(targets)), options, targets)
+    table = open_table(source, Request(tuple(targets)), options, targets, every_row=False)
     if not table.rows:
         raise BlrError(f"{table.files[0].location} has no rows. Give a table that has some.")
     outputs = tuple(name for each in targets for name in table.groups.get(each, [each]))
-    own = set(map(folded, outputs))
+    own = set(map(table.own_name, outputs))
     kinds = {
-        name: kind for name, kind in table.kinds.items() if folded(name) not in own and not are_bounds(name)
+        name: kind
+        for name, kind in table.kinds.items()
+        if table.own_name(name) not in own and not are_bounds(name)
     }
     inputs = Inputs(kinds)
     rows = sample(table, Request((*outputs, *inputs.numbers), inputs.levels))
@@ -183,12 +224,20 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
     excluded = _excluded(inputs, rows, unsearched)
     time = find_time_column(inputs, rows)
     time_name = _time_name(time, table.kinds) if time else None
-    of_time = (*time.columns, *_series_columns(time, inputs, rows)) if time else ()
-    if time and time.expression and len(time.columns) == 1:
-        excluded[time.columns[0]] = f"the derived column {time_name} takes its place"
+    series = _series_columns(time, inputs, rows) if time else None
+    of_time = (*time.columns, *(series or ())) if time else ()
+    others = [name for name in kinds if name not in (*of_time, *unsearched, *excluded)]
+    ahead = None
+    is_plain_panel = series is not None and all(_is_attribute(name, series, rows) for name in others)
+    if time and is_plain_panel and len(table.sizes) == 1 and count >= _FEWEST_ROWS_TO_HOLD_OUT:
+        ahead = _ahead(time, "date" if time.is_date else "number")
+    if time and time.expression and (ahead or len(time.columns) == 1):
+        excluded |= dict.fromkeys(time.columns, f"the derived column {time_name} takes its place")
     reasons = unsearched | excluded
     keys = [name for name in kinds if name in of_time or reasons.get(name) in (IDENTIFIER, _ROW_NUMBER)]
     keep = [name for name in keys if name not in (*table.row_coordinates, *table.grid_coordinates)]
+    if ahead:  # a forecast always has the time, and the columns that the model tells series apart by
+        keep = []
     is_gridded = isinstance(table.files[0], GridFile)
     is_single = isinstance(source, str | os.PathLike)
     where = _scalar(redact(absolute(source)) if is_single else [redact(absolute(each)) for each in source])
@@ -206,11 +255,6 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
         *_holdout(time, time_name, count),
         "",
         "model: out/model  # relative paths start at this file",
-        "predict:",
-        f"  source: {where}  # or new rows with the same columns",
-        f"  output: out/predictions.{'zarr' if is_gridded else 'parquet'}",
-        "  interval: 0.9",
-        "  # rows: new  # keeps earlier predictions as they were made, and predicts only the rows that arrive",
-        *([f"  keep: {_scalar(keep)}  # copied to the output"] if keep else []),
+        *_predict(where, ahead, keep, is_gridded),
     ]
     return "\n".join(lines) + "\n"

@@ -8,6 +8,7 @@ Tree = dict[str, Any]
 
 def upgrade_fit(fit: Tree) -> None:
     """The tree that `model/stored.py` reads. Under `rejoin` it holds a second fit, of the same shape."""
+    fit["live_series"] = None
     fit["smearing_sketches"] = fit["sketches"]
     fit["chosen_keys"] = []
     _name_structures(fit)

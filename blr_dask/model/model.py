@@ -22,6 +22,7 @@ from blr_dask.model.group_views import group_posterior, storable
 from blr_dask.model.summary import summary
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction import functions
+from blr_dask.prediction.ahead import source_or_ahead
 from blr_dask.prediction.evaluation import evaluate
 from blr_dask.prediction.explanation import Explainer
 from blr_dask.prediction.prediction import Prediction
@@ -73,23 +74,25 @@ class Model:
 
     def predict(
         self,
-        source: Any,
+        source: Any = None,
         interval: float | None = None,
         keep: Sequence[str] = (),
         leverage: bool = False,
         quantiles: Sequence[float] = (),
         exceed: Sequence[float] = (),
+        ahead: str | float | None = None,
     ) -> xr.Dataset:
         """Lazy `T_mean`, `T_variance` and `T_model_variance` for each target T, on the source's own grid.
 
         `interval` adds `T_lower` and `T_upper`, `leverage` adds `T_leverage`, and `keep` copies columns.
         `quantiles` adds `T_quantile`, and `exceed` adds `T_exceedance`, the chance of a value above each
-        threshold. A model with a `transform` adds `T_median`.
+        threshold. A model with a `transform` adds `T_median`. `ahead="14D"` takes the place of a source.
         """
         settings = PredictSettings.parse(
             _given(interval=interval, keep=keep, leverage=leverage, quantiles=quantiles, exceed=exceed)
         )
-        dataset = Prediction(self._fitted, source, settings).dataset()
+        rows = source_or_ahead(self._fitted, source, ahead)
+        dataset = Prediction(self._fitted, rows, settings).dataset()
         return dataset.assign_attrs(model_version=self.version or "unsaved")
 
     def evaluate(
@@ -114,13 +117,14 @@ class Model:
 
     def total(
         self,
-        source: Any,
+        source: Any = None,
         by: Sequence[str] = (),
         weight: str | None = None,
         average: bool = False,
         interval: float | None = None,
         quantiles: Sequence[float] = (),
         exceed: Sequence[float] = (),
+        ahead: str | float | None = None,
     ) -> xr.Dataset:
         """The prediction variables for Σ weight·t, or the weighted mean, with a dimension for each of `by`.
 
@@ -132,7 +136,8 @@ class Model:
                 by=by, weight=weight, average=average, interval=interval, quantiles=quantiles, exceed=exceed
             )
         )
-        dataset, warnings = total(self._fitted, source, settings, self._source)
+        rows = source_or_ahead(self._fitted, source, ahead)
+        dataset, warnings = total(self._fitted, rows, settings, self._source)
         for message in warnings:
             warn(message)
         return dataset.assign_attrs(model_version=self.version or "unsaved")

@@ -8,7 +8,7 @@ from blr_dask.features.custom import is_unchanged, source_digest
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitted import Fitted
 from blr_dask.model.group_views import groups_of, groups_tree
-from blr_dask.model.stored_keys import COUNTS, INVENTORY, PLACEMENT, SPLIT, TRAITS
+from blr_dask.model.stored_keys import COUNTS, INVENTORY, LIVE_SERIES, PLACEMENT, SPLIT, TRAITS
 from blr_dask.model.stored_solution import solution_of, solution_tree, statistic_of, statistic_tree
 from blr_dask.model_spec import ModelSpec
 
@@ -31,6 +31,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "placement": PLACEMENT.tree(fitted.placement),
         "root_reason": fitted.qr_reason,
         "warnings": fitted.warnings,
+        "live_series": fitted.live_series and LIVE_SERIES.tree(fitted.live_series),
         "sketches": fitted.sketches,
         "smearing_sketches": fitted.smearing_sketches,
         "notes": fitted.notes,
@@ -73,6 +74,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec, without: Fitted | None) -> Fi
         placement=PLACEMENT.value(tree["placement"]),
         qr_reason=tree["root_reason"],
         warnings=tree["warnings"],
+        live_series=tree["live_series"] and LIVE_SERIES.value(tree["live_series"]),
         sketches=tree["sketches"],
         smearing_sketches=tree["smearing_sketches"],
         notes=tree["notes"],

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from blr_dask.fitted import Inventory, Placement
 from blr_dask.rows.counts import RowCounts
+from blr_dask.rows.series import LiveSeries
 from blr_dask.rows.split import Split
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
 from blr_dask.sources import Traits
@@ -44,6 +45,7 @@ COUNTS = StoredKeys(
     "gaps",
     "notes",
 )
+LIVE_SERIES = StoredKeys(LiveSeries, "time", "needs", "times", "means", "labels", "schema")
 SPLIT = StoredKeys(Split, "share", "groups", "time", "cut")
 TRAITS = StoredKeys(Traits, "kind", "units", "calendar", "whole_days", "is_integer", "is_vague", "convention")
 INVENTORY = StoredKeys(Inventory, "files", "cuts", "spans", "generation", "cache_keys")

@@ -20,6 +20,7 @@ from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.settings import PredictSettings
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.rows.series import FutureRows
 from blr_dask.sources import Request, Table
 from blr_dask.sources.arrow import array_of_raw
 from blr_dask.sources.values import TEXT
@@ -37,6 +38,8 @@ class Prediction:
     ) -> None:
         self.fitted = fitted
         self.source = source
+        if isinstance(source, FutureRows):
+            settings = settings.model_copy(update={"keep": (*source.columns, *settings.keep)})
         self.forecaster = work or Forecaster(fitted, settings)
         self.inputs = self.forecaster.inputs
         self.table = table = fitted.opened(source, self.inputs | Request(raw=tuple(settings.keep)))

@@ -10,6 +10,7 @@ from blr_dask.inspection.terms import term_figures
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, sections, sentences, tables
 from blr_dask.report.canvas import Plot
+from blr_dask.report.forecast_plot import forecast
 from blr_dask.report.group_plots import group_plots
 from blr_dask.report.layout import Section
 from blr_dask.report.ranking import rank_noise, rank_terms
@@ -69,6 +70,7 @@ def page(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, run: F
     names = fitted.spec.target
     figures = evaluation.figures if evaluation else None
     trends = [
+        forecast(fitted, figures["interval"] if figures else 0.9),
         run.get("backtest") and sections.backtest(run["backtest"]),
         sections.history(run.get("history", ())),
     ]

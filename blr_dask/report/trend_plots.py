@@ -1,5 +1,6 @@
 """Plots of error and coverage over time: from run to run, and from fold to fold of a backtest."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,6 +20,7 @@ _STYLES: list[dict[str, Any]] = [
     {"color": ORANGE, "markersize": 3, "linestyle": ":"},  # so that the first shows through where they agree
 ]
 _FAILED_GATE = ("rejected", "fails its gate")
+_FEBRUARY_END = re.compile("-02-(29|30)")  # days that other calendars have
 _FIGURES = {"rmse": "RMSE", "coverage": "Coverage"}
 
 
@@ -45,7 +47,11 @@ def _draw(
 
 
 def _instants(texts: Sequence[str]) -> Any:
-    return pd.to_datetime(texts, utc=True, format="ISO8601").tz_localize(None).to_numpy()
+    return (
+        pd.to_datetime([_FEBRUARY_END.sub("-02-28", text) for text in texts], utc=True, format="ISO8601")
+        .tz_localize(None)
+        .to_numpy()
+    )
 
 
 def history_plots(runs: Sequence[Figures]) -> list[Plot]:
@@ -73,13 +79,19 @@ def history_plots(runs: Sequence[Figures]) -> list[Plot]:
 
 
 def backtest_plots(backtest: Figures) -> list[Plot]:
-    """RMSE and coverage of the first target, at the end of each fold of `blr backtest`."""
+    """RMSE and coverage of the first target, at the end of each fold of `blr backtest` and by steps ahead."""
     ends = [fold["end"] for fold in backtest["folds"]]
     times = _instants(ends) if isinstance(ends[0], str) else np.array(ends, float)
+    steps = backtest["steps"]
     target = next(iter(backtest["targets"]))
     plots = []
     for key, name in _FIGURES.items():
         series = {"backtest": [fold["targets"][target][key] for fold in backtest["folds"]]}
         draw = partial(_draw, times, series, backtest["interval"] if key == "coverage" else None, ())
         plots.append(Plot(f"{name} of {target}, from fold to fold", "", draw))
+        if len(steps) > 1:
+            series = {"backtest": [step["targets"][target][key] for step in steps]}
+            ahead = np.array([step["step"] for step in steps])
+            draw = partial(_draw, ahead, series, backtest["interval"] if key == "coverage" else None, ())
+            plots.append(Plot(f"{name} of {target}, by steps ahead", "", draw))
     return plots

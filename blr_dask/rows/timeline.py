@@ -6,10 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from blr_dask import times
+from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
 from blr_dask.sources import Table, days_of
 
 _DATE_ROUNDING = 2e-11  # days: a date as a float is good to a microsecond, and so is a cut made from one
+_MILLISECOND = 1 / 86_400_000
+_REGULAR = 0.3  # the least share of the gaps between evenly spaced times that are one step long
+_SHORTEST_MONTH = 27.9  # days, when the clocks go forward
+_MONTHS_VARY = 2.6  # days by which a run of months can differ from its mean length
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,7 @@ class Timeline:
     kind: str
     calendar: str | None
     timezone: str | None
+    own_zone: str | None = None  # that the column carries, whose days count unless `timezone` is given
 
     @staticmethod
     def of(table: Table, column: str, key: str, timezone: str | None) -> "Timeline":
@@ -32,7 +38,9 @@ class Timeline:
                 "make one with `derive`."
             )
         is_day = traits is not None and traits.whole_days  # a day is the same day on every clock
-        return Timeline(key, column, kind, traits.calendar if traits else None, None if is_day else timezone)
+        calendar = traits.calendar if traits else None
+        own_zone = getattr(table.source_types.get(column), "tz", None)
+        return Timeline(key, column, kind, calendar, None if is_day else timezone, own_zone)
 
     def after(self, point: float | str) -> float:
         """The cut that leaves this point on its earlier side."""
@@ -62,10 +70,28 @@ class Timeline:
         )
         if self.kind != "date" or (not months and (is_in_hours or not length.is_integer())):
             return point + count * length
-        zone = None if self.calendar else self.timezone
+        zone = None if self.calendar else self.timezone or self.own_zone
         shown = float(times.local(np.array([point]), zone)[0])
         moved = self._months_later(shown, count * months) if months else shown + count * length
         return times.instant(moved, zone)
+
+    def spacing(self, distinct: Floats) -> float | str | None:
+        """The usual gap between these rising times, as a span; None if they have none."""
+        gaps = np.diff(distinct)
+        if not len(gaps):
+            return None
+        is_in_weeks = np.ptp(gaps) < 0.1 and round(gaps[0]) % 7 == 0
+        if self.kind == "date" and gaps.min() > _SHORTEST_MONTH and not is_in_weeks:
+            months = round(np.median(gaps) / times.MEAN_MONTH)
+            is_regular = np.mean(np.abs(gaps - months * times.MEAN_MONTH) < _MONTHS_VARY) >= _REGULAR
+            if is_regular:
+                return f"{months}M"
+        unit = 1e-9 * np.abs(distinct).max() if self.kind == "number" else _MILLISECOND
+        _, firsts, counts = np.unique(np.round(gaps / unit), return_index=True, return_counts=True)
+        gap = float(gaps[firsts[counts.argmax()]])
+        if counts.max() < _REGULAR * len(gaps) or gap < unit / 2:
+            return None
+        return gap if self.kind == "number" else round(gap / _MILLISECOND) / 86_400_000
 
     def _months_later(self, point: float, months: int) -> float:
         """The same day of another month. A month's last day stays the last, and so does a day that it lacks."""

@@ -110,3 +110,14 @@ def test_memory_changes_the_passes_and_never_the_answer(monkeypatch, noise):
     monkeypatch.setattr("blr_dask.fitting.prefixes.Limits", SimpleNamespace(here=lambda: Limits(0, 1, 0)))
     tight = blr_dask.backtest(data, **keys)["targets"]["t"]
     close([tight[name] for name in FIGURES], [roomy[name] for name in FIGURES])
+
+
+@pytest.mark.parametrize(("frequency", "horizon"), [("D", "4D"), ("MS", "4M"), ("h", "4h")])
+def test_the_figures_of_each_step_ahead(frequency, horizon):
+    times = pd.date_range("2020-01-01", periods=40, freq=frequency, tz="Europe/Paris")
+    data = pd.DataFrame({"at": times.repeat(5), "t": np.random.default_rng(0).normal(size=200)})
+    steps = blr_dask.backtest(data, by="at", horizon=horizon, folds=3, target="t")["steps"]
+    values = data.t.to_numpy().reshape(40, 5)
+    errors = np.array([values[cut : cut + 4] - values[:cut].mean() for cut in (28, 32, 36)])
+    assert [(each["step"], each["targets"]["t"]["rows"]) for each in steps] == [(n, 15) for n in (1, 2, 3, 4)]
+    close([each["targets"]["t"]["rmse"] for each in steps], np.sqrt(np.mean(errors**2, axis=(0, 2))))

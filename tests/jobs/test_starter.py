@@ -132,7 +132,7 @@ def test_a_date_in_disguise_is_derived(tmp_path, columns, held_out):
     job, _ = job_for(pd.DataFrame({**columns, "y": FRAME["size"]}), tmp_path)
     model = blr_dask.fit(job["source"], target="y", derive=job["derive"], holdout=job["holdout"])
     assert job["holdout"]["by"] == "date" and model.summary()["rows_held_out"] == held_out
-    assert job["predict"]["keep"] == list(columns)
+    assert job["predict"].get("ahead") == (None if "month" in columns else "14D")
 
 
 def test_the_output_keeps_the_columns_that_identify_a_row(tmp_path):
@@ -160,3 +160,16 @@ def test_cell_bounds_are_neither_an_input_nor_the_time(tmp_path):
     data.to_zarr(tmp_path / "t.zarr", consolidated=False)
     text = starter_job(tmp_path / "t.zarr", "y")
     assert yaml.safe_load(text)["holdout"]["by"] == "time" and "bnds" not in text
+
+
+@pytest.mark.parametrize(
+    ("frequency", "ahead", "steps"), [("D", "14D", 14), ("MS", "12M", 12), ("h", "900min", 15)]
+)
+def test_a_table_of_series_alone_is_forecast_ahead(tmp_path, frequency, ahead, steps):
+    times = pd.date_range("2020-01-01", periods=75, freq=frequency)
+    frame = pd.MultiIndex.from_product([times, range(8)], names=["day", "store"]).to_frame(index=False)
+    job, _ = job_for(frame.assign(region=np.where(frame.store < 3, "n", "s"), y=FRAME["size"]), tmp_path)
+    assert job["predict"]["ahead"] == ahead and "source" not in job["predict"]
+    features = [{"kind": "categorical", "columns": [name]} for name in ("store", "region")]
+    model = blr_dask.fit(job["source"], target="y", features=features, holdout=job["holdout"])
+    assert model.predict(ahead=ahead).y_mean.size == 8 * steps

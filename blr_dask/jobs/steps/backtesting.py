@@ -1,6 +1,7 @@
 """A job's backtest. The latest is kept in the model's folder, and serves until the job or its rows change."""
 
 from contextlib import suppress
+from importlib.metadata import version as release_of
 from typing import Any
 
 from blr_dask.errors import BlrError, warn
@@ -30,11 +31,12 @@ def backtest(job: Job) -> dict[str, Any]:
 
 
 def _key(job: Job, model: Model) -> str:
-    """A digest of the job and its rows. The model knows the columns, which a job with `auto` does not name."""
+    """A digest of the release, the job and its rows. The model knows the columns that `auto` chose."""
     settings = _settings(job)
     request = fitted_of(model).spec.training_request() | Request((settings.by,))
     with using_catalog(job):
-        return digest([job.digests(), settings.written(), rows_digest(model, job.source, request)])
+        rows = rows_digest(model, job.source, request)
+    return digest([release_of("blr-dask"), job.digests(), settings.written(), rows])
 
 
 def _stored(job: Job, key: str) -> dict[str, Any] | None:

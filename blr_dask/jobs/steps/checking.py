@@ -21,12 +21,12 @@ def open_sources(job: Job, spec: ModelSpec | None = None) -> None:
     if job.can_evaluate:
         request = spec.pipeline(spec.inputs() | Request(spec.target)).request | job.evaluation.request()
         spec.opened(job.evaluation.source or job.source, request)
-    if job.predict:
-        spec.opened(job.predict.source or job.source, spec.inputs() | Request(raw=job.predict.keep))
-    if job.totals:
+    if job.predict and (source := job.rows_of(job.predict)[0]):
+        spec.opened(source, spec.inputs() | Request(raw=job.predict.keep))
+    if job.totals and (source := job.rows_of(job.totals)[0]):
         weight = Request((job.totals.weight,)) if job.totals.weight else Request()
-        table = spec.opened(job.totals_source, spec.inputs() | weight)
-        spec.opened(job.totals_source, spec.inputs() | total_request(job.totals, table))
+        table = spec.opened(source, spec.inputs() | weight)
+        spec.opened(source, spec.inputs() | total_request(job.totals, table))
     if job.backtest:
         spec.opened(job.source, Request((job.backtest.by,)))
 

@@ -11,6 +11,7 @@ from blr_dask.jobs.steps.totalling import check_rows_to_total
 from blr_dask.locations import redact
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction import writing
+from blr_dask.prediction.ahead import source_or_ahead
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.prediction import Prediction
 from blr_dask.storage.models import ModelStore
@@ -25,12 +26,10 @@ def predict(job: Job, model: Model) -> Outcome:
             "The job has no `predict` key. Add `predict: {source: new.zarr, output: predictions.zarr}`."
         )
     refuse_places(job)
-    source = job.predict.source or job.source
+    source = source_or_ahead(fitted_of(model), *job.rows_of(job.predict))
     only_new = job.predict.rows == "new"
-    if job.totals and (only_new or job.totals_source != source):
-        check_rows_to_total(
-            job, model
-        )  # so that a run whose totals would fail the gate writes neither output
+    if job.totals and (only_new or job.rows_of(job.totals) != job.rows_of(job.predict)):
+        check_rows_to_total(job, model)  # so that a run whose totals fail the gate writes neither output
     order = writing.OutputOrder(
         location=job.predict.output,
         settings=job.predict,

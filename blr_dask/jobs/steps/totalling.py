@@ -16,6 +16,7 @@ from blr_dask.jobs.steps.places import refuse_places
 from blr_dask.locations import redact
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction import totals as engine
+from blr_dask.prediction.ahead import source_or_ahead
 from blr_dask.prediction.totals.groups import open_for_totals, total_request
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
@@ -34,19 +35,25 @@ class WrittenTotals:
     warnings: tuple[str, ...] = ()
 
 
-def _key(model: Model, source: Any, settings: Totals) -> str:
+def _rows(job: Job, fitted: Fitted) -> Any:
+    assert job.totals
+    return source_or_ahead(fitted, *job.rows_of(job.totals))
+
+
+def _key(job: Job, model: Model, settings: Totals) -> str:
     fitted = fitted_of(model)
-    table = open_for_totals(fitted, source, settings)
+    table = open_for_totals(fitted, _rows(job, fitted), settings)
     request = (
         fitted.spec.inputs() | Request(levels=fitted.spec.noise.ordering) | total_request(settings, table)
     )
-    return digest([model.version, settings.written(), list(table.stamps(request).items())])
+    ahead = job.rows_of(settings)[1]
+    return digest([model.version, settings.written(), ahead or list(table.stamps(request).items())])
 
 
 def _total(job: Job, fitted: Fitted, settings: Totals) -> tuple[xr.Dataset, list[str]]:
     training = job.source if fitted.spec.holdout else None
-    dataset, warnings = engine.total(fitted, job.totals_source, settings, training)
-    if job.evaluation.source not in (None, job.totals_source):
+    dataset, warnings = engine.total(fitted, _rows(job, fitted), settings, training)
+    if job.evaluation.source not in (None, job.rows_of(settings)[0]):
         warnings += engine.held_out_warnings(fitted, job.evaluation.source, settings, held_out=False)
     return dataset, list(dict.fromkeys(warnings))
 
@@ -62,7 +69,7 @@ def _check_ranges(job: Job, model: Model) -> None:
     if gate.ranges:
         fitted = fitted_of(model)
         request = Request(tuple(gate.ranges))
-        table = fitted.opened(job.totals_source, fitted.spec.inputs())
+        table = fitted.opened(_rows(job, fitted), fitted.spec.inputs())
         gate.check_rows(
             RowSet(table, plan.plan(table, request, fitted.spec.chunk_rows), RowPipeline(request))
         )
@@ -70,7 +77,7 @@ def _check_ranges(job: Job, model: Model) -> None:
 
 def check_rows_to_total(job: Job, model: Model) -> None:
     """Raise GateError if `totals` would, for `gate.max_outside`."""
-    if job.totals and not _up_to_date(model, job.totals, _key(model, job.totals_source, job.totals)):
+    if job.totals and not _up_to_date(model, job.totals, _key(job, model, job.totals)):
         _check_ranges(job, model)
 
 
@@ -79,7 +86,7 @@ def totals(job: Job, model: Model) -> WrittenTotals:
     if (settings := job.totals) is None:
         raise BlrError("The job has no `totals` key. Add `totals: {by: [store], output: totals.zarr}`.")
     refuse_places(job)
-    key = _key(model, job.totals_source, settings)
+    key = _key(job, model, settings)
     if location := _up_to_date(model, settings, key):
         log.info("The totals at %s are up to date.", redact(location))
         return WrittenTotals(location)
