@@ -217,7 +217,10 @@ class FeatureMap:
                         replace(component, factor=_with_rows_at(component.factor, reach, self.size - first))
                     )
         labels = distinct(component.label for component in components)
-        return [replace(component, label=label) for component, label in zip(components, labels, strict=True)]
+        return [
+            replace(component, label=label, repeats=None if label == component.label else component.label)
+            for component, label in zip(components, labels, strict=True)
+        ]
 
 
 def _is_by_level(basis: Basis, column: str) -> bool:

@@ -13,7 +13,7 @@ from blr_dask.fitting.accumulate import UNWHITENED
 from blr_dask.fitting.expansions import SavedExpansions
 from blr_dask.fitting.groups.layout import shape_of
 from blr_dask.fitting.irls import IrlsRounds
-from blr_dask.fitting.passes import Pass, Passes, loss_warnings
+from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
 from blr_dask.fitting.structures.dense import Dense
@@ -72,7 +72,8 @@ def reweighted(
             "Too few rows are left to learn the noise from. Use constant noise, or keep more rows."
         )
     work = prepared.accumulation(training)
-    on_sample = prepared.sample and Passes(on_all.spec, work, prepared.sample, qr_reason=prepared.qr_reason)
+    sample = prepared.sample
+    on_sample = Passes(on_all.spec, work, sample, qr_reason=prepared.qr_reason) if sample else None
     return irls(estimate, on_all, on_sample)
 
 
@@ -156,7 +157,11 @@ def assembled(
         *prepared.warnings,
         *_counts_warnings(counts, solution.groups),
     ]
-    warnings += [*noise_state.get("warnings", ()), *solution.warnings, *loss_warnings(solution.loss)]
+    warnings += [
+        *noise_state.get("warnings", ()),
+        *solution.warnings,
+        *solution.amplification.warnings(spec.solver),
+    ]
     for target, posterior in zip(spec.target, solution.posteriors, strict=not spec.per):
         found = posterior.warnings + prepared.noise.doubts(posterior)
         warnings += [each if len(spec.target) == 1 else f"{target}: {each}" for each in found]

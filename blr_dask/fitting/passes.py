@@ -26,7 +26,6 @@ from blr_dask.solvers.priors import Prior
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
-_DOUBTFUL_LOSS = 1e10
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class Passes:
         prior = self.spec.prior if also_sum_unwhitened else self.spec.prior.rough()
         while True:
             done, solution = self.fit_once(whitener, prior, variance, also_sum_unwhitened)
-            if not self.switch_to_qr(solution.loss):
+            if not self.switch_to_qr(solution.amplification):
                 self._latest = solution.posteriors
                 return done, solution
 
@@ -132,24 +131,18 @@ class Passes:
             if uses_qr or not estimate.follows_solver:
                 return measured
             if not self.switch_to_qr(
-                self.solver.loss(estimate.typical(measured), self.spec.noise.known_variance)
+                self.solver.amplification(estimate.typical(measured), self.spec.noise.known_variance)
             ):
                 return measured
 
-    def switch_to_qr(self, loss: RoundingAmplification) -> bool:
-        """Take the square-root form from now on, if the loss calls for it and the job allows it."""
-        if loss.magnification <= self.spec.prior.tolerated or self.spec.solver != "auto":
+    def switch_to_qr(self, amplification: RoundingAmplification) -> bool:
+        """Take the square-root form from now on, if rounding calls for it and the job and the structure allow it."""
+        if amplification.magnification <= self.spec.prior.tolerated or self.spec.solver != "auto":
             return False
         structure = self._work.structure.in_qr_form(self._work.features, len(self._work.targets))
-        assert structure, "the solver reports only a loss that has a remedy"
+        if structure is None:
+            return False
         self._work = replace(self._work, structure=structure)
-        self.qr_reason = loss.describe()
+        self.qr_reason = amplification.describe()
         log.info("Reading every row again in the square-root form (QR): %s.", self.qr_reason)
         return True
-
-
-def loss_warnings(loss: RoundingAmplification) -> list[str]:
-    """A warning if the job kept the Gram form, and that lost most digits."""
-    if loss.magnification <= _DOUBTFUL_LOSS:
-        return []
-    return [f"With `solver: gram` the answer is in doubt: {loss.describe()}. Use `solver: auto`."]

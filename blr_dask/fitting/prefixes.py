@@ -18,6 +18,7 @@ from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
+from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.fitting.survey import Finder, Findings
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.rows.counts import RowCounts
@@ -114,9 +115,10 @@ def _sharing_a_pass(
                 assert moved, "the map has every feature that these rows use"
                 own = moved
             starts = solutions[-1].posteriors if solutions else first_starts
+            assert isinstance(structure, PooledStructure)
             solver = replace(passes.solver, features=features, structure=structure)
             solutions.append(solver.solve(own, whitener.key_for, spec.noise.known_variance, starts))
-        if not passes.switch_to_qr(max(each.loss for each in solutions)):
+        if not passes.switch_to_qr(max(each.amplification for each in solutions)):
             break
     return [
         assembled(

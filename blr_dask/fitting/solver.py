@@ -16,14 +16,15 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.per import GroupModels
-from blr_dask.solvers.conditioning import amplification
+from blr_dask.solvers.conditioning import worst_amplification
 from blr_dask.solvers.covariance import squares
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.priors import Evidence, Prior
 from blr_dask.statistics.statistic import Statistic
 
 _THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
-_WIDEST_WEIGHTS = _DOUBTFUL_LOSS = 1e10
+_WIDEST_WEIGHTS = 1e10  # a ratio of noise variances, past which the Gram form loses the lighter rows
+_DOUBTFUL = 1e10
 
 
 class RoundingAmplification(NamedTuple):
@@ -37,17 +38,28 @@ class RoundingAmplification(NamedTuple):
         digits = min(np.log10(self.magnification), 16)
         return f"the Gram form loses about {digits:.0f} of 16 digits, since {self.cause}"
 
+    def warnings(self, solver: str) -> list[str]:
+        """A warning if the final answer came from the Gram form, and that lost most digits."""
+        if self.magnification <= _DOUBTFUL:
+            return []
+        if solver == "gram":
+            return [f"With `solver: gram` the answer is in doubt: {self.describe()}. Use `solver: auto`."]
+        return [
+            f"The answer is in doubt: {self.describe()}, and a drift or a huge factor rules out the square-root "
+            "form. Centre the inputs, and remove those that repeat others."
+        ]
+
 
 @dataclass(frozen=True)
 class Solution:
-    """A statistic and a posterior for each target, and the worst loss among them.
+    """A statistic and a posterior for each target, and the worst amplification among them.
 
     Under `per` those lists are empty, and `groups` has the posteriors, with their `warnings`.
     """
 
     statistics: list[Statistic]
     posteriors: list[Posterior]
-    loss: RoundingAmplification
+    amplification: RoundingAmplification
     groups: GroupModels | None = None
     warnings: Sequence[str] = ()
 
@@ -72,42 +84,31 @@ class Solver:
         keys = [key_for(target) for target in range(len(self.target_shifts))]
         statistics: dict[str, Statistic] = {}
         posteriors: dict[int, Posterior] = {}
-        losses = [RoundingAmplification()]
+        amplifications = [RoundingAmplification()]
         for key in dict.fromkeys(keys):
             folds = sums.folds(key)
             targets = [target for target, own in enumerate(keys) if own == key]
             whole = statistics[key] = self.structure.completed(reduce(add, folds))
             with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
                 fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
-                for target, (found, loss) in zip(targets, fits, strict=True):
-                    posteriors[target] = _sharing_forms(
+                for target, (found, amplification) in zip(targets, fits, strict=True):
+                    posteriors[target] = _sharing_covariance(
                         _marked_if_ill_conditioned(found, whole), posteriors.get(target - 1)
                     )
-                    losses.append(loss)
+                    amplifications.append(amplification)
             spread = np.exp(min(np.ptp(sums.reached.get(key, [0.0])), 700))
             if spread > _WIDEST_WEIGHTS and not whole.uses_qr:
-                losses.append(RoundingAmplification(spread, "the noise variances differ hugely"))
-        loss = max(losses)
-        found_all = [posteriors[target] for target in range(len(keys))]
-        if not self._has_remedy(loss):
-            found_all = [_doubted(each, loss) for each in found_all]
-            loss = RoundingAmplification()
-        return Solution([statistics[key] for key in keys], found_all, loss)
+                amplifications.append(RoundingAmplification(spread, "the noise variances differ hugely"))
+        in_order = [posteriors[target] for target in range(len(keys))]
+        return Solution([statistics[key] for key in keys], in_order, max(amplifications))
 
     def log_evidence(self, statistic: Statistic, variance: float | None) -> float:
         """Summed over the targets. The `evidence` prior stands in for one that has none."""
         return sum(fit.figures["log_evidence"] or 0.0 for fit, _ in self._trial_fits(statistic, variance))
 
-    def loss(self, statistic: Statistic, variance: float | None) -> RoundingAmplification:
-        """What a solve of this statistic would lose, and the square-root form would not."""
-        loss = max(each for _, each in self._trial_fits(statistic, variance))
-        return loss if self._has_remedy(loss) else RoundingAmplification()
-
-    def _has_remedy(self, loss: RoundingAmplification) -> bool:
-        """Whether the square-root form could be had if this loss calls for it."""
-        if loss.magnification <= self.prior.tolerated:
-            return True
-        return self.structure.in_qr_form(self.features, len(self.target_shifts)) is not None
+    def amplification(self, statistic: Statistic, variance: float | None) -> RoundingAmplification:
+        """How far a solve of this statistic would magnify rounding."""
+        return max(each for _, each in self._trial_fits(statistic, variance))
 
     def _trial_fits(
         self, statistic: Statistic, variance: float | None
@@ -137,7 +138,9 @@ class Solver:
                 totals = problems[target].totals
                 yield (
                     found,
-                    RoundingAmplification(*amplification(statistic, totals, self.features.structure, found)),
+                    RoundingAmplification(
+                        *worst_amplification(statistic, totals, self.features.structure, found)
+                    ),
                 )
 
     def _problems(self, statistic: Statistic, variance: float | None) -> Sequence[Any]:
@@ -162,24 +165,16 @@ class Solver:
         ]
 
 
-def _sharing_forms(posterior: Posterior, other: Posterior | None) -> Posterior:
+def _sharing_covariance(posterior: Posterior, other: Posterior | None) -> Posterior:
     """With another target's very covariance if it is equal, as under least squares and ridge."""
-    if other is None or not posterior.form.equals(other.form):
+    if other is None or not posterior.unit_covariance.equals(other.unit_covariance):
         return posterior
-    return replace(posterior, form=other.form)
-
-
-def _doubted(posterior: Posterior, loss: RoundingAmplification) -> Posterior:
-    if loss.magnification <= _DOUBTFUL_LOSS:
-        return posterior
-    warning = (
-        f"The answer is in doubt: {loss.describe()}, and a drift or a huge factor rules out the "
-        "square-root form. Centre the inputs, and remove those that repeat others."
-    )
-    return replace(posterior, warnings=(*posterior.warnings, warning))
+    return replace(posterior, unit_covariance=other.unit_covariance)
 
 
 def _marked_if_ill_conditioned(posterior: Posterior, statistic: Statistic) -> Posterior:
     typical = np.exp(statistic.log_det / statistic.rows)
-    is_ill_conditioned = not squares(posterior.form.factor).max(initial=0.0) < 1e5 * typical
-    return replace(posterior, form=replace(posterior.form, is_ill_conditioned=is_ill_conditioned))
+    is_ill_conditioned = not squares(posterior.unit_covariance.factor).max(initial=0.0) < 1e5 * typical
+    return replace(
+        posterior, unit_covariance=replace(posterior.unit_covariance, is_ill_conditioned=is_ill_conditioned)
+    )

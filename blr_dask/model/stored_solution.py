@@ -19,7 +19,12 @@ _COVARIANCES = {each.kind: each for each in (Covariance, LevelCovariance)}
 def solution_tree(statistics: Sequence[Statistic], posteriors: Sequence[Posterior]) -> dict[str, Any]:
     """A statistic or a covariance that targets share is stored once."""
     distinct = {id(each): each for each in statistics}.values()
-    forms = {id(form): form for each in posteriors for form in (each.form, each.weight_form) if form}
+    forms = {
+        id(form): form
+        for each in posteriors
+        for form in (each.unit_covariance, each.unit_weight_covariance)
+        if form
+    }
     numbers = {key: number for number, key in enumerate(forms)}
     return {
         "statistics": [statistic_tree(each) for each in distinct],
@@ -58,9 +63,9 @@ def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, 
     lacking = posterior.null_space
     return {
         "mean": posterior.mean,
-        "form": numbers[id(posterior.form)],
+        "form": numbers[id(posterior.unit_covariance)],
         "weights": posterior.weights,
-        "weight_form": numbers.get(id(posterior.weight_form)),
+        "weight_form": numbers.get(id(posterior.unit_weight_covariance)),
         "noise_variance": posterior.noise_variance,
         "figures": posterior.figures,
         "level_prior": prior and [prior.mean, prior.factor],
@@ -76,13 +81,13 @@ def _posterior(tree: dict[str, Any], forms: Sequence[Covariance], statistic: Sta
         drift = DriftPosterior.from_tree(tree["drift"], statistic, forms[tree["form"]].factor)
     return Posterior(
         mean=tree["mean"],
-        form=forms[tree["form"]],
+        unit_covariance=forms[tree["form"]],
         weights=tree["weights"],
         noise_variance=tree["noise_variance"],
         figures=tree["figures"],
         level_prior=tree["level_prior"] and LevelPrior(*tree["level_prior"]),
         undetermined=tree["undetermined"],
         null_space=tree["null_space"] and NullSpace(*tree["null_space"]),
-        weight_form=None if tree["weight_form"] is None else forms[tree["weight_form"]],
+        unit_weight_covariance=None if tree["weight_form"] is None else forms[tree["weight_form"]],
         drift=drift,
     )

@@ -47,7 +47,7 @@ class _Matrices(xr.backends.BackendArray):
 
 
 def _has_eliminated_weights(fitted: Fitted) -> bool:
-    return not fitted.posteriors[0].form.is_dense
+    return not fitted.posteriors[0].unit_covariance.is_dense
 
 
 def _matrices(name: str, fitted: Fitted, entries: _Entries) -> xr.Variable:

@@ -20,7 +20,7 @@ def _inflation(gram: Floats, chosen: Flags) -> Floats:
     return inflation
 
 
-def amplification(
+def worst_amplification(
     statistic: Statistic, problem: Problem, structure: FeatureStructure, posterior: Posterior
 ) -> tuple[float, str]:
     """The largest magnification of the Gram form's rounding error, and its cause.
@@ -41,7 +41,7 @@ def amplification(
     inflation = _inflation(gram, np.ones(len(dense), bool))
     if posterior.noise_variance > 0:
         units = sparse.eye_array(len(structure.dense), format="csr")[dense]
-        inflation = np.minimum(inflation, posterior.form.variances(units) * np.diag(gram))
+        inflation = np.minimum(inflation, posterior.unit_covariance.variances(units) * np.diag(gram))
     inflation = np.maximum(inflation, _inflation(gram, structure.unbounded[dense]))
     worst = len(inflation) - 1 - int(np.argmax(inflation[::-1]))
     causes.append((inflation[worst], f"{structure.names[dense[worst]]} almost depends on other features"))

@@ -28,7 +28,7 @@ def dots(left: Floats, right: Floats) -> Any:
     return left @ right if left.ndim == 1 else np.einsum("...i,...i->...", left, right)
 
 
-def outers(vectors: Floats) -> Floats:
+def outers(vectors: Floats | Flags) -> Any:
     """Each vector's outer product with itself."""
     return vectors[..., :, None] * vectors[..., None, :]
 
@@ -92,7 +92,8 @@ def bounded_minimum(curvature: Floats, slope: Floats, lowest: Floats) -> tuple[F
         moves = ~held[pending]
         fixed = lowest[pending] * held[pending]
         pull = (slope[pending] + times(own, fixed)) * moves
-        found = fixed - solve_definite(np.where(outers(moves), own, np.eye(slope.shape[1])), pull)[0]
+        solution, _ = solve_definite(np.where(outers(moves), own, np.eye(slope.shape[1])), pull)
+        found = np.subtract(fixed, solution)
         changes = moves & (found < lowest[pending])
         if rounds < _ROUNDS_WITH_RELEASE:
             changes |= ~moves & (slope[pending] + times(own, found) < 0)

@@ -30,13 +30,13 @@ class LevelPrior:
 class Posterior:
     """N(mean, S) over the shifted weights. `weights` is the mean in the user's units.
 
-    S is `noise_variance` times `form`, which only the solvers and the store look into: ask the methods.
+    S is `noise_variance` times `unit_covariance`, which only the solvers and the store look into: ask the methods.
     `figures` go to the summary. `amplification` is how far the solver saw rounding in ΦᵀΦ magnified.
     The `undetermined` weights are held at zero, since the rows cannot show how large they may be.
     """
 
     mean: Floats
-    form: Covariance
+    unit_covariance: Covariance
     weights: Floats
     noise_variance: float
     figures: Mapping[str, Any]
@@ -44,22 +44,31 @@ class Posterior:
     warnings: tuple[str, ...] = ()
     amplification: float = 1.0
     null_space: NullSpace | None = None
-    weight_form: Covariance | None = None  # of `weights`, where unshifting `form` does not give it
-    drift: DriftPosterior | None = None  # of any levels that drift, which `mean` and `form` leave out
+    unit_weight_covariance: Covariance | None = None  # of `weights`, where unshifting does not give it
+    drift: DriftPosterior | None = (
+        None  # of any levels that drift, which `mean` and `unit_covariance` leave out
+    )
     undetermined: Integers | None = None
 
     def without_covariance(self) -> "Posterior":
         """Only what gives the mean of a row, which is small enough to send with every pass."""
         empty = Covariance(np.empty((len(self.mean), 0)))
-        return replace(self, form=empty, level_prior=None, null_space=None, weight_form=None, figures={})
+        return replace(
+            self,
+            unit_covariance=empty,
+            level_prior=None,
+            null_space=None,
+            unit_weight_covariance=None,
+            figures={},
+        )
 
     def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
         """The variance of (row − about)·w for each row, which may be a sum of rows."""
-        return self.noise_variance * self.form.variances(rows, about)
+        return self.noise_variance * self.unit_covariance.variances(rows, about)
 
     def covariance(self, rows: Rows) -> Floats:
         """The covariance of row·w between each two rows."""
-        return self.noise_variance * self.form.between(rows, rows)
+        return self.noise_variance * self.unit_covariance.between(rows, rows)
 
     def estimable(self, rows: Rows) -> Flags:
         """Whether the data or the prior determines row·w. Where neither does, it has no mean or variance."""
@@ -67,16 +76,18 @@ class Posterior:
 
     def draws(self, random: np.random.Generator, count: int) -> Floats:
         """Draws of the shifted weights, as (weights, count)."""
-        return self.mean[:, None] + np.sqrt(self.noise_variance) * self.form.draws(random, count)
+        return self.mean[:, None] + np.sqrt(self.noise_variance) * self.unit_covariance.draws(random, count)
 
     def dof(self, statistic: Statistic) -> Floats:
         """Each weight's share of the effective degrees of freedom, given the statistic that was solved."""
-        return self.drift.weight_dof if self.drift else self.form.dof(statistic)
+        return self.drift.weight_dof if self.drift else self.unit_covariance.dof(statistic)
 
     def weight_std(self, structure: FeatureStructure) -> Floats:
         """The standard deviations of `weights`."""
         unit = (
-            squares(self.weight_form.factor) if self.weight_form else self.form.variances(structure.unshift)
+            squares(self.unit_weight_covariance.factor)
+            if self.unit_weight_covariance
+            else self.unit_covariance.variances(structure.unshift)
         )
         if self.undetermined is not None:
             unit[self.undetermined] = np.nan
@@ -84,14 +95,20 @@ class Posterior:
 
     def weight_covariance(self, structure: FeatureStructure, rows: Integers, columns: Integers) -> Floats:
         """A part of the covariance of `weights`."""
-        units = sparse.eye_array(len(self.mean), format="csr") if self.weight_form else structure.unshift
+        units = (
+            sparse.eye_array(len(self.mean), format="csr")
+            if self.unit_weight_covariance
+            else structure.unshift
+        )
         left = units[rows]
         right = left if np.array_equal(rows, columns) else units[columns]
-        return self.noise_variance * (self.weight_form or self.form).between(left, right)
+        return self.noise_variance * (self.unit_weight_covariance or self.unit_covariance).between(
+            left, right
+        )
 
     def root(self) -> Floats:
         """An F (weights, rank) with FFᵀ = S: exactly so, or for a huge factor to about a tenth."""
-        return np.sqrt(self.noise_variance) * self.form.root()
+        return np.sqrt(self.noise_variance) * self.unit_covariance.root()
 
 
 @dataclass(frozen=True)
@@ -177,7 +194,7 @@ def completed(
         warnings += (Doubt.EXACT_FIT.warning(),)
     return Posterior(
         mean=mean,
-        form=Covariance(factor),
+        unit_covariance=Covariance(factor),
         weights=structure.unshift @ mean,
         noise_variance=float(variance),
         figures={**common, **(figures or {})},

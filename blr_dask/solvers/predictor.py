@@ -24,14 +24,14 @@ class Predictor:
     ) -> None:
         self._posterior = posterior
         self._mean = np.pad(posterior.mean, (0, further))
-        form = posterior.form
+        covariance = posterior.unit_covariance
         self._in_fitted_cells = (
             FittedCellVariances(posterior.drift) if posterior.drift and fitted_rows else None
         )
-        if not form.is_dense or posterior.drift:
+        if not covariance.is_dense or posterior.drift:
             return
-        factor = np.pad(form.factor, ((0, further), (0, 0))) if further else form.factor
-        self._by_entries = is_sparse and len(factor) > _SMALL and not form.is_ill_conditioned
+        factor = np.pad(covariance.factor, ((0, further), (0, 0))) if further else covariance.factor
+        self._by_entries = is_sparse and len(factor) > _SMALL and not covariance.is_ill_conditioned
         self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
 
     def mean(self, tile: Tile) -> Floats:
@@ -51,7 +51,7 @@ class Predictor:
         """φᵀSφ for each row."""
         if self._posterior.drift:
             return self.variances(tile).sum(axis=0)
-        if not self._posterior.form.is_dense:
+        if not self._posterior.unit_covariance.is_dense:
             return self._posterior.variances(tile.matrix(len(self._posterior.mean)))
         return self._posterior.noise_variance * self._unit_variance(tile)
 

@@ -59,7 +59,9 @@ def _refined(cost: Cost, models: Integers, points: Floats, costs: Floats) -> Flo
         order = np.argsort(costs, axis=0, kind="stable")[:3]
         points = np.take_along_axis(points, order, 0)
         costs = np.take_along_axis(costs, order, 0)
-        best, (near, far), (near_rise, far_rise) = points[0], points[1:] - points[0], costs[1:] - costs[0]
+        best = points[0]
+        near, far = points[1:] - best
+        near_rise, far_rise = costs[1:] - costs[0]
         with np.errstate(divide="ignore", invalid="ignore"):
             step = (near_rise * far**2 - far_rise * near**2) / (near_rise * far - far_rise * near) / 2
         is_sound = (best + step > low) & (best + step < high) & (np.abs(step) < before_latest / 2)
@@ -70,10 +72,12 @@ def _refined(cost: Cost, models: Integers, points: Floats, costs: Floats) -> Flo
         wider = np.where(high - best > best - low, high, low) - best
         step = np.where(is_sound, step, _GOLDEN * wider)
         step = np.where(np.abs(step) < _TOLERANCE, np.copysign(_TOLERANCE, wider), step)
-        latest, before_latest = np.abs(np.where(is_sound, step, wider))[goes_on], latest[goes_on]
+        before_latest = latest[goes_on]
+        latest = np.abs(np.where(is_sound, step, wider))[goes_on]
         moving, best, low, high, trial = (each[goes_on] for each in (moving, best, low, high, best + step))
         points = np.vstack([points[:, goes_on], trial])
         costs = np.vstack([costs[:, goes_on], cost(trial, models[moving])])
         winner, loser = np.where(costs[3] < costs[0], [trial, best], [best, trial])
-        low, high = np.where(loser < winner, loser, low), np.where(loser > winner, loser, high)
+        low = np.where(loser < winner, loser, low)
+        high = np.where(loser > winner, loser, high)
     return found

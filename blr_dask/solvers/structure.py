@@ -30,6 +30,9 @@ class VarianceComponent:
     label: str
     factor: sparse.csc_array
     is_constant: bool = False
+    repeats: str | None = (
+        None  # the label of an earlier component, if this is of a term that was listed again
+    )
 
 
 @dataclass(frozen=True)

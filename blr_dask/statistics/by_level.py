@@ -74,7 +74,8 @@ class LevelStatistic(Statistic):
         width = self.layout.width
         blocks = np.zeros((len(levels), width, width))
         starts = np.zeros(len(levels) * width + 1, links.indptr.dtype)
-        blocks[places], starts[self.layout.lines(places) + 1] = self.blocks, np.diff(links.indptr)
+        blocks[places] = self.blocks
+        starts[self.layout.lines(places) + 1] = np.diff(links.indptr)
         entries = (links.data, links.indices, np.cumsum(starts, out=starts))
         return replace(
             self,
@@ -107,7 +108,8 @@ class LevelStatistic(Statistic):
         return self.cross(np.arange(self.size), np.arange(self.size)).toarray()
 
     def cross(self, rows: Integers, columns: Integers) -> sparse.csr_array:
-        (our_rest, ours), (their_rest, theirs) = self._choosers(rows), self._choosers(columns)
+        our_rest, ours = self._choosers(rows)
+        their_rest, theirs = self._choosers(columns)
         part = our_rest @ sparse.csr_array(self.matrix) @ their_rest.T
         if ours.nnz and their_rest.nnz:
             part = part + ours @ (self.links @ their_rest.T)

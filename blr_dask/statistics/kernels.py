@@ -109,8 +109,10 @@ class LevelKernel:
 
     def _sum_waiting(self) -> None:
         matrices, codes, values = zip(*self._waiting, strict=True)
-        self._waiting, width = [], self._layout.width
-        (levels, members), own = np.unique(np.concatenate(codes), return_inverse=True), np.concatenate(values)
+        self._waiting = []
+        width = self._layout.width
+        levels, members = np.unique(np.concatenate(codes), return_inverse=True)
+        own = np.concatenate(values)
         starts = np.arange(len(own) + 1, dtype=np.int32) * np.int32(width)
         entries = (own.ravel(), self._layout.lines(members).astype(np.int32), starts)
         by_level = csr_array(entries, (len(own), len(levels) * width)).T.tocsr()

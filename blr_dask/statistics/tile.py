@@ -88,8 +88,10 @@ class Tile:
         count = int(np.searchsorted(self.columns, width))
         index = np.empty((self.rows, count + self.slots), np.int32)
         value = np.empty(index.shape)
-        index[:, :count], index[:, count:] = self.columns[:count], self.index.T
-        value[:, :count], value[:, count:] = self.dense[:count].T, self.value.T
+        index[:, :count] = self.columns[:count]
+        index[:, count:] = self.index.T
+        value[:, :count] = self.dense[:count].T
+        value[:, count:] = self.value.T
         starts = np.arange(self.rows + 1, dtype=np.int32) * np.int32(index.shape[1])
         return csr_array((value.ravel(), index.ravel(), starts), (self.rows, width))
 

@@ -72,8 +72,8 @@ class GroupPasses(Passes):
         else:
             models = _of_cells(self.rows.table, layout, batches)
         cause = "some group's fit is almost exact, or its features dependent"
-        loss = RoundingAmplification(max(batch.loss for batch in batches), cause)
-        return done, Solution([], [], loss, models, _warnings(self.spec, models, batches))
+        amplification = RoundingAmplification(max(batch.amplification for batch in batches), cause)
+        return done, Solution([], [], amplification, models, _warnings(self.spec, models, batches))
 
     def _swept(self, work: GroupAccumulation, solver: GroupSolver, rows: RowSet) -> tuple[Pass, list[Solved]]:
         """Accumulate and solve every shard, a few at a time if a worker has no room for all."""

@@ -154,7 +154,7 @@ class _Round:
     @cached_property
     def factor(self) -> Floats:
         """A factor of the joint covariance over σ² of the weights and the knots, with zeros for the targets."""
-        own = self.posterior.form.factor
+        own = self.posterior.unit_covariance.factor
         factor = np.zeros((len(self.problem.gram), own.shape[1] + len(self._root)))
         factor[: len(own), : own.shape[1]] = own
         factor[self._knots] = np.hstack([-self._carried[:, :-1] @ own, self._root])
@@ -192,7 +192,7 @@ class _Round:
         """With the weights integrated out, which by Woodbury's identity needs only their posterior."""
         assert self.common and self.problem.table.knots
         gram = self.partial.gram[self._knots]
-        links = gram[:, : self.problem.size] @ self.posterior.form.factor
+        links = gram[:, : self.problem.size] @ self.posterior.unit_covariance.factor
         whitened = self._root.T @ links
         values, vectors = eigh(whitened.T @ whitened, check_finite=False)
         taken = links @ vectors / np.sqrt(1 + np.maximum(values, 0.0))

@@ -28,13 +28,13 @@ _BATCH_ENTRIES = 2**18
 class Solved:
     """The posteriors of the groups with these `keys`.
 
-    `doubts` counts groups by what is amiss with them, and `loss` is how far the Gram form magnified rounding.
+    `doubts` counts groups by what is amiss with them, and `amplification` is how far the Gram form magnified rounding.
     """
 
     keys: Integers
     posteriors: GroupPosteriors
     doubts: Counter[Doubt]
-    loss: float
+    amplification: float
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,9 @@ class GroupSolver:
         rhos = np.full(len(every), np.nan if self.rho is None else self.rho)
         batches = self._problems(statistic, every, np.nan_to_num(rhos))
         enough = self._has_enough(statistic, batches[0])
-        loss = 1.0 if statistic.uses_qr else max(self._loss(each, enough) for each in batches)
+        amplification = (
+            1.0 if statistic.uses_qr else max(self._amplification(each, enough) for each in batches)
+        )
         doubts: dict[Doubt, Flags] = {}
         if self.rho is None:
             searched = every[enough & ~np.all([_is_exact(each) for each in batches], axis=0)]
@@ -139,9 +141,9 @@ class GroupSolver:
         posteriors = GroupPosteriors.gathered([posteriors], [groups[is_fitted]], len(every))
         posteriors.rows[:] = statistic.rows
         counts = Counter({doubt: int(np.count_nonzero(flags & is_fitted)) for doubt, flags in doubts.items()})
-        return Solved(statistic.keys, posteriors, counts, loss)
+        return Solved(statistic.keys, posteriors, counts, amplification)
 
-    def _loss(self, batch: Problem, chosen: Flags) -> float:
+    def _amplification(self, batch: Problem, chosen: Flags) -> float:
         """Splines and levels depend on the intercept exactly, which does no harm, as do any features in few rows."""
         squares = batch.column_norms() ** 2
         pivots = np.concatenate([batch.lead[..., 0], diagonals(batch.design)], axis=1) ** 2

@@ -32,7 +32,8 @@ def inverse_roots(blocks: Floats) -> tuple[Floats, float] | None:
         pivots = blocks[j, j] - np.sum(overlaps**2, axis=0)
         if not (pivots > 0).all():
             return None
-        column[:j], column[j] = -applied(earlier, overlaps), 1.0
+        column[:j] = -applied(earlier, overlaps)
+        column[j] = 1.0
         column /= np.sqrt(pivots)
         log_det += float(np.log(pivots).sum())
     return roots, log_det

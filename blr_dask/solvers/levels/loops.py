@@ -17,12 +17,15 @@ def _gather(
     links: Links, lines: tuple[int, ...], level: int, places: Integers, columns: Integers, values: Floats
 ) -> int:
     """Write a level's columns, and their `values` (columns, k); return how many. `places` is −1 before and after."""
-    (starts, indices, data), width, count = links, len(lines), 0
+    starts, indices, data = links
+    width = len(lines)
+    count = 0
     for line in range(width):
         for entry in range(starts[level * width + line], starts[level * width + line + 1]):
             column = indices[entry]
             if places[column] < 0:
-                places[column], columns[count] = count, column
+                places[column] = count
+                columns[count] = column
                 for other in range(width):
                     values[count, other] = 0.0
                 count += 1

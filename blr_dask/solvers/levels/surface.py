@@ -105,6 +105,7 @@ class LevelSurface(SingleSurface[LevelPoint]):
         target = self._by_level.target
         if (levels := self._levels(ratios)) is None:
             return None
+        # The Schur complement A − CᵀWC, which is the Gram matrix that the other weights see.
         reduced = problem.statistic.matrix - sandwich(
             self._links, product(levels.roots, transposed(levels.roots))
         )
@@ -118,7 +119,8 @@ class LevelSurface(SingleSurface[LevelPoint]):
             means = reduced[0] / pivot
             reduced -= np.outer(means, reduced[0])
             lift = sparse.vstack([sparse.csr_array(-(means[:size] @ lift)[None]), lift[1:]], format="csr")
-            weights[0], log_det = means[target], log_det + np.log(pivot / problem.statistic.matrix[0, 0])
+            weights[0] = means[target]
+            log_det += np.log(pivot / problem.statistic.matrix[0, 0])
         deviations = np.repeat(np.sqrt(ratios[self._others]), self._widths[self._others])
         gram = (self._factor.T @ (self._factor.T @ reduced[:size, :size]).T).T
         moment = deviations * (reduced[target, :size] @ self._factor)
@@ -134,7 +136,8 @@ class LevelSurface(SingleSurface[LevelPoint]):
         lift = sparse.csr_array(lift @ sparse.diags_array(deviations, shape=(len(gram),) * 2))
         weights += lift @ draws
         residual = np.zeros(len(reduced))
-        residual[:size], residual[target] = -weights, 1.0
+        residual[:size] = -weights
+        residual[target] = 1.0
         moments = (self._links @ residual).reshape(-1, len(levels.roots)).T
         return LevelPoint(
             ratios=ratios,
@@ -235,13 +238,17 @@ class LevelSurface(SingleSurface[LevelPoint]):
         totals = self._by_level.totals
         layout = self._by_level.statistic.layout
         mean = np.empty(len(structure.dense))
-        mean[problem.rest], mean[layout.owned()] = point.weights, (point.levels.template @ point.own_draws).T
+        mean[problem.rest] = point.weights
+        mean[layout.owned()] = (point.levels.template @ point.own_draws).T
         mean[: problem.first] += totals.target_shift
-        (factor, dof), rss = self._root(point), max(point.misfit - _penalty(point), 0.0)
+        factor, dof = self._root(point)
+        rss = max(point.misfit - _penalty(point), 0.0)
         evidence = totals.log_evidence(variance, point.misfit, point.log_det)
         return Posterior(
             mean=mean,
-            form=LevelCovariance(factor, layout=layout, links=self._links, roots=point.levels.roots),
+            unit_covariance=LevelCovariance(
+                factor, layout=layout, links=self._links, roots=point.levels.roots
+            ),
             weights=structure.unshift @ mean,
             noise_variance=float(variance),
             figures={**fit_figures(totals, rss, dof + problem.first, evidence), **(figures or {})},

@@ -1,8 +1,8 @@
 """A variance for each term and column, by maximum marginal likelihood (empirical Bayes, or REML)."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -24,7 +24,6 @@ from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import LARGEST_IN_GRAM, SingleSurface
 
 _FEWEST_SPARE_ROWS = 1e-3
-_REPETITION = re.compile(r" \(\d+\)$")  # what tells the labels of a repeated term apart
 
 
 class Evidence(Prior):
@@ -72,7 +71,7 @@ class Evidence(Prior):
         variances = points.ratios / surface.units
         if found is None:
             return Tuned(noise_variance, evidence, variances=variances)
-        is_like_noise = found.absorbed.any(axis=1)
+        is_like_noise = np.asarray(found.absorbed.any(axis=1))
         has_spare = _has_spare_rows(batch, optimum.slopes.dof.sum(axis=1)) | is_like_noise
         is_spanned = (factor != 0) & np.repeat(is_informed & ~found.absorbed, sizes, axis=1)[:, None]
         return Tuned(
@@ -144,7 +143,7 @@ class _Variances:
         )
 
     def _named(self, flags: Flags) -> str:
-        return f" for {listing(self.components[at].label for at in np.flatnonzero(flags))}"
+        return f" for {listing(each.label for each in compress(self.components, flags))}"
 
     @property
     def _why_undefined(self) -> str:
@@ -158,12 +157,9 @@ class _Variances:
         several weights each, such as two columns that code the same factor.
         """
         warnings = [Doubt.UNSETTLED.warning(self._named(self.unsettled))] if self.unsettled.any() else []
-        alike = [
-            self.components[at] for at in np.flatnonzero(self.undetermined & (_sizes(self.components) > 1))
-        ]
-        terms = {_REPETITION.sub("", component.label) for component in alike}
-        repeated = {_REPETITION.sub("", each.label) for each in alike if _REPETITION.search(each.label)}
-        if self.absorbed.any() or terms - repeated:
+        alike = list(compress(self.components, self.undetermined & (_sizes(self.components) > 1)))
+        repeated = {each.repeats for each in alike}
+        if self.absorbed.any() or any(not each.repeats and each.label not in repeated for each in alike):
             warnings.append(self._why_undefined)
         return tuple(warnings)
 

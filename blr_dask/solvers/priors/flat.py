@@ -89,14 +89,14 @@ class Flat(Prior):
         seen = values[values > _ROUNDING_IN_GRAM]
         return Posterior(
             mean=mean,
-            form=Covariance(factor),
+            unit_covariance=Covariance(factor),
             weights=weights,
             noise_variance=float(variance),
             figures=fit_figures(problem, rss, rank, evidence),
             warnings=tuple(warnings),
             amplification=float(seen.min(initial=1.0) ** -2),
             null_space=spectrum.null_space(),
-            weight_form=None if weight_factor is None else Covariance(weight_factor),
+            unit_weight_covariance=None if weight_factor is None else Covariance(weight_factor),
         )
 
     def tuned(
