@@ -13,7 +13,7 @@ from blr_dask.changes.manifest import Manifest
 from blr_dask.changes.origins import Positions
 from blr_dask.sources.values import TEXT
 from blr_dask.storage.columns import Columns, count_rows, join_rows
-from blr_dask.storage.predictions import Layout, Published
+from blr_dask.storage.outputs import OutputLayout, PublishedOutput
 
 VERSION = "model_version"
 _LONGEST_SKIP = 2**18  # rows; it is cheaper to read across a shorter gap than to start again after it
@@ -71,9 +71,9 @@ class OutputRecord:
 class EarlierOutput:
     """A published output and its record. `layout` is that of the output that will replace it."""
 
-    published: Published
+    published: PublishedOutput
     record: OutputRecord
-    layout: Layout
+    layout: OutputLayout
 
     def read(self, rows: range, names: Collection[str]) -> Iterator[Columns]:
         """Some rows of some variables. An output of all rows has its one version as an attribute instead."""

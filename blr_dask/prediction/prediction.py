@@ -25,7 +25,7 @@ from blr_dask.sources import Request, Table
 from blr_dask.sources.arrow import array_of_raw
 from blr_dask.sources.values import TEXT
 from blr_dask.storage.columns import Columns, join_rows
-from blr_dask.storage.predictions.layout import Layout, Variable, decode_dates
+from blr_dask.storage.outputs.layout import OutputLayout, RowVariable, decode_dates
 
 _LARGEST_SLAB = 2**21
 
@@ -52,19 +52,19 @@ class Prediction:
         read_bytes = max(file.read_bytes(self.request) for file in table.files)
         Projection.of_reading(read_bytes).refuse_beyond(Limits.here())
 
-    def _lay_out(self) -> Layout:
+    def _lay_out(self) -> OutputLayout:
         table = self.table
         variables = {}
         leading: dict[str, Any] = {}
         for name, output in self.forecaster.outputs.items():
             dim = None if output.leading is None else str(output.leading.dims[0])
-            variables[name] = Variable(np.dtype(float), output.attributes, dim)
+            variables[name] = RowVariable(np.dtype(float), output.attributes, dim)
             if dim:
                 leading[dim] = output.leading
         refuse_clash([*variables, *leading, *{*self.raw.raw, *table.grid_coordinates, *table.sizes}])
         for name in self.raw.raw:
             variables[name] = _copied_variable(table, name)
-        return Layout(
+        return OutputLayout(
             table.sizes, variables, {**table.grid_coordinates, **leading}, self.forecaster.attributes
         )
 
@@ -119,7 +119,7 @@ def refuse_clash(names: Iterable[str]) -> None:
         )
 
 
-def _copied_variable(table: Table, name: str) -> Variable:
+def _copied_variable(table: Table, name: str) -> RowVariable:
     dtype = table.raw_types[name]
     kind = table.source_types[name]
     categories: tuple[str, ...] = ()
@@ -128,7 +128,7 @@ def _copied_variable(table: Table, name: str) -> Variable:
             categories = table.categories(name)
         if len(table.files) > 1:  # together they may have more categories than one file's codes can count
             kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-    return Variable(
+    return RowVariable(
         dtype,
         attributes={} if dtype.kind in "mM" else table.attributes.get(name, {}),
         is_coordinate=name in table.row_coordinates,
@@ -137,7 +137,7 @@ def _copied_variable(table: Table, name: str) -> Variable:
     )
 
 
-def _as_in_source(raw: xr.Variable, variable: Variable) -> xr.Variable:
+def _as_in_source(raw: xr.Variable, variable: RowVariable) -> xr.Variable:
     """A copied column, as Python objects if NumPy has no type for its values.
 
     Those are instants with a time zone, decimals, and integers with gaps that are too large for a float.

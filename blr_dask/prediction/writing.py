@@ -21,10 +21,10 @@ from blr_dask.prediction.writing_pass import UNSAVED, WritingPass, variable_type
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
 from blr_dask.sources.values import TEXT
-from blr_dask.storage import predictions
+from blr_dask.storage import outputs
 from blr_dask.storage.cache import StatisticsCache
+from blr_dask.storage.outputs import OutputLayout, OutputSegment, RowVariable
 from blr_dask.storage.packing import digest
-from blr_dask.storage.predictions import Layout, Segment, Variable
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def write(prediction: Prediction, version: str | None, order: OutputOrder) -> Wr
     """Bring an output up to date with the source, using the model of this version."""
     version = version or UNSAVED
     layout = _output_layout(prediction.layout, version, order.only_new)
-    with predictions.opened(order.location) as output:
+    with outputs.locked_output(order.location) as output:
         hashes = StatisticsCache(output.row_hashes, "")
         earlier = _earlier_output(output, prediction, layout, order)
         if earlier and order.only_new:
@@ -66,7 +66,7 @@ def write(prediction: Prediction, version: str | None, order: OutputOrder) -> Wr
         if plan.kept and is_url(order.location):  # rows may be added in place there, and cannot be taken back
             order.gate.check_rows(_rows_to_predict(prediction, plan, order.gate, hashes))
         earlier = earlier if plan.kept else None
-        segments = [Segment(each.rows, each.earlier_start) for each in plan.segments]
+        segments = [OutputSegment(each.rows, each.earlier_start) for each in plan.segments]
         writer = output.begin(layout, segments, earlier.published if earlier else None)
         done = WritingPass(prediction.forecaster, order.gate, writer, plan, earlier, hashes).run(prediction)
         try:
@@ -79,12 +79,12 @@ def write(prediction: Prediction, version: str | None, order: OutputOrder) -> Wr
     return WrittenPredictions(location, done.outcome, plan.kept)
 
 
-def _output_layout(layout: Layout, version: str, only_new: bool) -> Layout:
+def _output_layout(layout: OutputLayout, version: str, only_new: bool) -> OutputLayout:
     layout = replace(layout, attributes={**layout.attributes, VERSION: version})
     if not only_new:
         return layout
     refuse_clash([VERSION, *{*layout.variables, *layout.coordinates, *layout.sizes}])
-    return replace(layout, variables={**layout.variables, VERSION: Variable(TEXT)}, grows=True)
+    return replace(layout, variables={**layout.variables, VERSION: RowVariable(TEXT)}, grows=True)
 
 
 def _settings(prediction: Prediction, order: OutputOrder) -> str:
@@ -95,7 +95,9 @@ def _settings(prediction: Prediction, order: OutputOrder) -> str:
     return digest([list(prediction.forecaster.outputs), asked])
 
 
-def _record(prediction: Prediction, layout: Layout, order: OutputOrder, plan: OutputPlan) -> OutputRecord:
+def _record(
+    prediction: Prediction, layout: OutputLayout, order: OutputOrder, plan: OutputPlan
+) -> OutputRecord:
     return OutputRecord(
         settings=_settings(prediction, order),
         types=variable_types(layout),
@@ -108,7 +110,7 @@ def _record(prediction: Prediction, layout: Layout, order: OutputOrder, plan: Ou
 
 
 def _earlier_output(
-    output: predictions.Output, prediction: Prediction, layout: Layout, order: OutputOrder
+    output: outputs.Output, prediction: Prediction, layout: OutputLayout, order: OutputOrder
 ) -> EarlierOutput | None:
     """What is published at the output, if its predictions are the ones that the job asks for."""
     try:
@@ -120,9 +122,9 @@ def _earlier_output(
                 "with `--set predict.rows=all`."
             ) from None
         return None
-    if not (published and published.ledger):
+    if not (published and published.source_record):
         return None
-    record = OutputRecord.from_json(published.ledger)
+    record = OutputRecord.from_json(published.source_record)
     settings = _settings(prediction, order)
     if record.unverified:
         variables = {name: layout.describe(name) for name in prediction.layout.variables}

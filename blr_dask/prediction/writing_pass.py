@@ -23,13 +23,13 @@ from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources.values import TEXT, as_raw
 from blr_dask.storage.cache import StatisticsCache
 from blr_dask.storage.columns import Columns, count_rows, join_rows, take_rows
+from blr_dask.storage.outputs import OutputLayout, OutputWriter
 from blr_dask.storage.packing import digest
-from blr_dask.storage.predictions import Layout, Writer
 
 UNSAVED = "unsaved"  # the version of a model that was never published
 
 
-def variable_types(layout: Layout) -> dict[str, str]:
+def variable_types(layout: OutputLayout) -> dict[str, str]:
     """The name of each variable's type."""
     return {name: "T" if each.dtype == TEXT else each.dtype.str for name, each in layout.variables.items()}
 
@@ -55,7 +55,7 @@ class WritingPass:
         self,
         forecaster: RowWork,
         gate: RangeGate,
-        writer: Writer,
+        writer: OutputWriter,
         plan: OutputPlan,
         earlier: EarlierOutput | None,
         hashes: StatisticsCache,

@@ -1,1 +1,1 @@
-"""What is written: model versions, saved statistics and prediction stores."""
+"""What is written: model versions, saved statistics, outputs and ingested tables."""

@@ -20,7 +20,14 @@ from blr_dask import BlrError
 from blr_dask.locations import filesystem
 from blr_dask.sources.storage import RETRYING, content
 from blr_dask.storage import files, locks
-from blr_dask.storage.predictions import Layout, Segment, Variable, opened, refuse_output, staging
+from blr_dask.storage.outputs import (
+    OutputLayout,
+    OutputSegment,
+    RowVariable,
+    locked_output,
+    refuse_output,
+    staging,
+)
 from blr_dask.storage.records import write_record
 from tests.end_to_end.harness import posterior, predict, predictions, train, until, write_job
 
@@ -146,9 +153,9 @@ def test_other_files_among_the_leases_stay_and_a_damaged_lease_expires(bucket, m
 
 
 def write(output, value, meanwhile=lambda: None):
-    layout = Layout({"row": 1}, {"a": Variable(np.dtype(float))}, {}, {"value": value})
-    with opened(output) as place:
-        writer = place.begin(layout, [Segment(range(1))])
+    layout = OutputLayout({"row": 1}, {"a": RowVariable(np.dtype(float))}, {}, {"value": value})
+    with locked_output(output) as place:
+        writer = place.begin(layout, [OutputSegment(range(1))])
         receipt = writer.write(range(1), [{"a": np.array([value], float)}])
         meanwhile()
         return place.publish(writer, [receipt], {})

@@ -91,6 +91,25 @@ def test_zarr_has_the_values_and_names_the_zone(job, source, model):
     np.testing.assert_array_equal(stored.small, [1, np.nan, -3])
 
 
+@pytest.mark.parametrize("by", ["zoned", "day", "price", "flag"])
+def test_the_groups_of_totals_have_the_type_of_their_column(job, source, model, by):
+    output = steps.totals(job(source=source, totals={"output": "out.parquet", "by": [by]}), model).location
+    groups = pq.read_table(output)[by]
+    assert groups.type == ROWS[by].type
+    assert set(groups.to_pylist()) == set(ROWS[by].to_pylist())
+
+
+def test_totals_by_the_dates_of_another_calendar_are_labelled_with_text(job, tmp_path, model):
+    times = xr.date_range("2000-02-29", periods=2, calendar="360_day")
+    grid = xr.Dataset({"x": (("time", "lat"), np.ones((2, 2)))}, {"time": times, "lat": [1.5, 2.5]})
+    grid.to_zarr(tmp_path / "rows.zarr", consolidated=False)
+    frame = pd.read_parquet(
+        steps.totals(job(totals={"output": "out.parquet", "by": ["time", "lat"]}), model).location
+    )
+    assert frame.time.str[:10].tolist() == ["2000-02-29"] * 2 + ["2000-02-30"] * 2
+    assert frame.lat.tolist() == [1.5, 2.5] * 2
+
+
 def test_predict_gives_objects_where_numpy_has_no_type(source, model):
     found = model.predict(source, keep=KEEP)
     assert found.zoned.chunks

@@ -17,7 +17,7 @@ from blr_dask.execution.progress import watching
 from blr_dask.jobs import steps
 from blr_dask.sources.storage import content
 from blr_dask.storage import files, locks
-from blr_dask.storage.predictions import zarr as zarr_outputs
+from blr_dask.storage.outputs import zarr as zarr_outputs
 from tests.oracles import close
 
 FORMATS = pytest.mark.parametrize("name", ["out.zarr", "out.parquet"])

@@ -12,11 +12,11 @@ import blr_dask
 from blr_dask import BlrError
 from blr_dask.jobs import steps
 from blr_dask.storage import files
-from blr_dask.storage.predictions import (
-    Layout,
-    Segment,
-    Variable,
-    opened,
+from blr_dask.storage.outputs import (
+    OutputLayout,
+    OutputSegment,
+    RowVariable,
+    locked_output,
     published_at,
     staging,
     write_dataset,
@@ -108,14 +108,14 @@ def test_a_flipped_byte_in_a_chunk_is_an_error_for_any_reader(tmp_path):
 
 
 def begin(place, value):
-    layout = Layout({"row": 1}, {"a": Variable(np.dtype(float))}, {}, {"value": value})
-    writer = place.begin(layout, [Segment(range(1))])
+    layout = OutputLayout({"row": 1}, {"a": RowVariable(np.dtype(float))}, {}, {"value": value})
+    writer = place.begin(layout, [OutputSegment(range(1))])
     return writer, writer.write(range(1), [{"a": np.array([value], float)}])
 
 
 @FORMATS
 def test_an_output_that_lacks_a_file_is_not_published(tmp_path, name):
-    with opened(str(tmp_path / name)) as place:
+    with locked_output(str(tmp_path / name)) as place:
         writer, receipt = begin(place, 1)
         files.remove(f"{writer.location}/{'a/c/0' if name == 'out.zarr' else writer.parts[0].name}")
         with pytest.raises(BlrError, match="was written but is not there"):
@@ -125,7 +125,7 @@ def test_an_output_that_lacks_a_file_is_not_published(tmp_path, name):
 
 @FORMATS
 def test_work_is_resumed_only_if_it_is_sound(tmp_path, name):
-    with opened(str(tmp_path / name)) as place:
+    with locked_output(str(tmp_path / name)) as place:
         writer, receipt = begin(place, 1)
         writer.mark(0, "key", receipt, {})
         assert writer.resume(0, "key")
@@ -138,7 +138,7 @@ def test_files_of_the_user_s_stay_where_they_were_put(tmp_path, monkeypatch, can
     if not can_swap:
         monkeypatch.setattr(staging, "_exchange", lambda first, second: False)
     write_dataset(TOTALS, output := str(tmp_path / "out.zarr"))
-    with opened(output) as place:
+    with locked_output(output) as place:
         abandoned = begin(place, 1)[0].location
     theirs = [
         f"{output}/t_mean/c/notes.txt",

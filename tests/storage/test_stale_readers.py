@@ -11,8 +11,8 @@ import xarray as xr
 import blr_dask
 from blr_dask.jobs import steps
 from blr_dask.storage import files
-from blr_dask.storage.predictions import stale_readers, write_dataset
-from blr_dask.storage.predictions import zarr as zarr_outputs
+from blr_dask.storage.outputs import stale_readers, write_dataset
+from blr_dask.storage.outputs import zarr as zarr_outputs
 from blr_dask.storage.zarr.chunk_grid import ChunkGrid
 from tests.oracles import close, table
 

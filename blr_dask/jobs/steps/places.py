@@ -9,7 +9,7 @@ from blr_dask.jobs import Job
 from blr_dask.locations import redact
 from blr_dask.storage.locks import refuse_windows
 from blr_dask.storage.models import ModelStore
-from blr_dask.storage.predictions import overlaps, refuse_output
+from blr_dask.storage.outputs import overlaps, refuse_output
 
 
 def _sources(job: Job) -> Iterator[str]:

@@ -20,8 +20,8 @@ from blr_dask.prediction.ahead import source_or_ahead
 from blr_dask.prediction.totals.groups import open_for_totals, total_request
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
+from blr_dask.storage.outputs import published_at, write_dataset
 from blr_dask.storage.packing import digest
-from blr_dask.storage.predictions import published_at, write_dataset
 
 log = logging.getLogger("blr_dask")
 
@@ -95,6 +95,7 @@ def totals(job: Job, model: Model) -> WrittenTotals:
     for message in warnings:
         warn(message)
     dataset = dataset.assign_attrs(model_version=model.version or "unsaved", digest=key)
-    location = write_dataset(dataset, settings.output)
+    table = open_for_totals(fitted_of(model), _rows(job, fitted_of(model)), settings)
+    location = write_dataset(dataset, settings.output, table.source_types)
     log.info("Wrote the totals to %s.", redact(location))
     return WrittenTotals(location, dataset, tuple(warnings))

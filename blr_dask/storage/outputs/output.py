@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
 import xarray as xr
 
 from blr_dask.checksums import DamagedError
@@ -14,12 +15,12 @@ from blr_dask.errors import BlrError, listing
 from blr_dask.locations import is_url, redact
 from blr_dask.storage import files
 from blr_dask.storage.locks import locked
+from blr_dask.storage.outputs.base import OutputSegment, OutputWriter, PublishedOutput
+from blr_dask.storage.outputs.layout import OutputLayout, RowVariable, plain_values
+from blr_dask.storage.outputs.parquet import ParquetWriter, PublishedParquet
+from blr_dask.storage.outputs.staging import CLAIMS, LOCK, POINTER, ROW_HASHES, DiskStaging, ObjectStaging
+from blr_dask.storage.outputs.zarr import PublishedZarr, ZarrWriter
 from blr_dask.storage.packing import digest
-from blr_dask.storage.predictions.base import Published, Segment, Writer
-from blr_dask.storage.predictions.layout import Layout, Variable, plain_values
-from blr_dask.storage.predictions.parquet import ParquetWriter, PublishedParquet
-from blr_dask.storage.predictions.staging import CLAIMS, LOCK, POINTER, ROW_HASHES, DiskStaging, ObjectStaging
-from blr_dask.storage.predictions.zarr import PublishedZarr, ZarrWriter
 from blr_dask.storage.zarr.arrays import refuse_names
 
 
@@ -37,9 +38,9 @@ def _staging(output: str) -> DiskStaging | ObjectStaging:
     return DiskStaging(output, _members)
 
 
-def _published(output: str) -> Published | None:
+def _published(output: str) -> PublishedOutput | None:
     location = _staging(output).current()
-    kind: type[Published] = PublishedParquet if _is_parquet(output) else PublishedZarr
+    kind: type[PublishedOutput] = PublishedParquet if _is_parquet(output) else PublishedZarr
     if found := kind.at(location) if location else None:
         found.verify()
     return found
@@ -47,10 +48,10 @@ def _published(output: str) -> Published | None:
 
 def overlaps(first: str, second: str) -> bool:
     """Whether one location is, or holds, the other."""
-    a, b = (
+    one, other = (
         f"{each if is_url(each) else os.path.realpath(each)}".rstrip("/") + "/" for each in (first, second)
     )
-    return a.startswith(b) or b.startswith(a)
+    return one.startswith(other) or other.startswith(one)
 
 
 def refuse_output(output: str, others: Iterable[tuple[str, str]], key: str = "predict.output") -> None:
@@ -89,17 +90,19 @@ class Output:
         """The folder for the hashes of the rows that the output holds."""
         return self._staging.row_hashes
 
-    def published(self) -> Published | None:
-        """What is there now, if it has a ledger. Raises DamagedError."""
+    def published(self) -> PublishedOutput | None:
+        """What is there now, if it has a record. Raises DamagedError."""
         return _published(self.location)
 
     def clear(self) -> None:
         """Remove what killed runs left."""
         self._staging.clear()
 
-    def begin(self, layout: Layout, segments: Sequence[Segment], earlier: Published | None = None) -> Writer:
+    def begin(
+        self, layout: OutputLayout, segments: Sequence[OutputSegment], earlier: PublishedOutput | None = None
+    ) -> OutputWriter:
         """A writer of the segments' rows, which adds to `earlier` if all of that stays where it is."""
-        kind: type[Writer] = ParquetWriter if _is_parquet(self.location) else ZarrWriter
+        kind: type[OutputWriter] = ParquetWriter if _is_parquet(self.location) else ZarrWriter
         if kind is ZarrWriter:
             remedy = "Rename the column, or give the output a name that ends in .parquet."
             refuse_names([*layout.variables, *layout.coordinates], self.location, remedy, reserved=r"^\.|::")
@@ -111,7 +114,7 @@ class Output:
         ]
         places = [[each.rows.start, each.rows.stop, each.earlier_start] for each in segments]
         shape = [list(layout.sizes.items()), layout.grows, layout.digest_of_coordinates()]
-        key = digest([variables, places, shape, layout.attributes, earlier and earlier.ledger, held])
+        key = digest([variables, places, shape, layout.attributes, earlier and earlier.source_record, held])
         in_place = sum(len(each.rows) for each in segments if each.earlier_start == each.rows.start)
         kept = sum(len(each.rows) for each in segments if each.earlier_start is not None)
         writer = None
@@ -119,25 +122,25 @@ class Output:
             writer = kind.adding_to(earlier, layout, segments, key)
         writer = writer or kind.anew(earlier, layout, segments, key, held)
         self._check_lock()
-        if writer.is_adding:
+        if writer.is_in_place:
             self.clear()
         else:
             writer = replace(writer, location=self._staging.stage(key, writer.members()))
         writer.begin()
         return writer
 
-    def publish(self, writer: Writer, receipts: Sequence[str], ledger: Mapping[str, Any]) -> str:
+    def publish(self, writer: OutputWriter, receipts: Sequence[str], source_record: Mapping[str, Any]) -> str:
         """Reveal what was written, with a receipt for each run. Returns where readers find it."""
         self._check_lock()
-        writer.finish(receipts, ledger)
-        if writer.is_adding:
+        writer.finish(receipts, source_record)
+        if writer.is_in_place:
             return writer.location
         self._check_lock()
         return self._staging.publish(writer.location)
 
 
 @contextmanager
-def opened(output: str) -> Iterator[Output]:
+def locked_output(output: str) -> Iterator[Output]:
     """Hold an output's lock."""
     staging = _staging(output)
     with locked(staging.lock, output) as check:
@@ -145,7 +148,7 @@ def opened(output: str) -> Iterator[Output]:
         yield Output(output, check)
 
 
-def published_at(output: str) -> Published | None:
+def published_at(output: str) -> PublishedOutput | None:
     """What is published at a path; None if it is absent or damaged."""
     try:
         return _published(output)
@@ -153,10 +156,13 @@ def published_at(output: str) -> Published | None:
         return None
 
 
-def write_dataset(dataset: xr.Dataset, output: str) -> str:
+def write_dataset(
+    dataset: xr.Dataset, output: str, source_types: Mapping[str, pa.DataType] | None = None
+) -> str:
     """Replace an output with a dataset that fits in memory, and return where readers find it.
 
-    The rows are the dimensions that all its variables share. A variable may have one more.
+    The rows are the dimensions that all its variables share. A variable may have one more. A coordinate takes
+    its type from `source_types`.
     """
     data = {str(name): each.variable for name, each in dataset.data_vars.items()}
     sizes = {str(dim): size for dim, size in min(data.values(), key=lambda each: each.ndim).sizes.items()}
@@ -166,10 +172,11 @@ def write_dataset(dataset: xr.Dataset, output: str) -> str:
         each = each.transpose(..., *sizes)
         values = plain_values(each.values)
         leading = each.dims[: each.ndim - len(sizes)]
-        variables[name] = Variable(values.dtype, each.attrs, str(leading[0]) if leading else None)
+        variables[name] = RowVariable(values.dtype, each.attrs, str(leading[0]) if leading else None)
         columns[name] = values.reshape(*values.shape[: len(leading)], math.prod(sizes.values()))
     coordinates = {str(name): each.variable for name, each in dataset.coords.items()}
-    layout = Layout(sizes, variables, coordinates, dataset.attrs)
-    with opened(output) as place:
-        writer = place.begin(layout, [Segment(range(layout.rows))] if layout.rows else [])
+    types = {name: kind for name, kind in (source_types or {}).items() if name in coordinates}
+    layout = OutputLayout(sizes, variables, coordinates, dataset.attrs, coordinate_types=types)
+    with locked_output(output) as place:
+        writer = place.begin(layout, [OutputSegment(range(layout.rows))] if layout.rows else [])
         return place.publish(writer, [writer.write(run, [columns]) for run in writer.runs], {})

@@ -12,14 +12,14 @@ from blr_dask.sources.storage import each
 from blr_dask.storage import files
 from blr_dask.storage.claims import is_ours
 from blr_dask.storage.columns import Columns
-from blr_dask.storage.predictions.layout import Layout
+from blr_dask.storage.outputs.layout import OutputLayout
 from blr_dask.storage.records import read_cached_record, write_record
 
 PROGRESS = ".progress"
 
 
 @dataclass(frozen=True)
-class Segment:
+class OutputSegment:
     """Some rows of the coming output. If the published one has them, they start there at `earlier_start`."""
 
     rows: range
@@ -27,19 +27,23 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Published(ABC):
-    """An output as readers see it. `coordinates` is a digest, and `ledger` is what its writer was given to keep."""
+class PublishedOutput(ABC):
+    """An output as readers see it.
+
+    `coordinates` is a digest. `source_record` says which rows of the source it holds, in a form that only the
+    caller knows; it is empty for totals.
+    """
 
     location: str
     rows: int
     attributes: Mapping[str, Any]
     coordinates: str
-    ledger: Mapping[str, Any]
+    source_record: Mapping[str, Any]
 
     @classmethod
     @abstractmethod
     def at(cls, location: str) -> Self | None:
-        """The output there, if there is one of this format and with a ledger. Raises DamagedError."""
+        """The output there, if there is one of this format and with a record. Raises DamagedError."""
 
     @staticmethod
     @abstractmethod
@@ -59,7 +63,7 @@ class Published(ABC):
         """False if an addition was cut short, and left something for the next writer to put right."""
 
     @abstractmethod
-    def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
+    def read(self, rows: range, layout: OutputLayout, names: Collection[str]) -> Iterator[Columns]:
         """Some rows of some of the layout's variables, in the types in which they are stored."""
 
     def verify(self) -> None:
@@ -71,16 +75,16 @@ class Published(ABC):
 
 
 @dataclass(frozen=True)
-class Writer(ABC):
+class OutputWriter(ABC):
     """Writes each of `runs` of a layout's rows, on any worker and in any order. The other rows are there already.
 
-    A writer `is_adding` if `location` is the published output. Otherwise it is given a folder that nobody reads yet.
+    It `is_in_place` if its `location` is the published output. Otherwise it is given a folder that nobody reads yet.
     """
 
     location: str
-    layout: Layout
+    layout: OutputLayout
     runs: Sequence[range]
-    is_adding: bool
+    is_in_place: bool
 
     @staticmethod
     @abstractmethod
@@ -89,12 +93,16 @@ class Writer(ABC):
 
     @classmethod
     @abstractmethod
-    def adding_to(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str) -> Self | None:
+    def adding_to(
+        cls, earlier: Any, layout: OutputLayout, segments: Sequence[OutputSegment], key: str
+    ) -> Self | None:
         """A writer of the rows that follow the earlier output's, if they can be added to it in one step."""
 
     @classmethod
     @abstractmethod
-    def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str, held: Any) -> Self:
+    def anew(
+        cls, earlier: Any, layout: OutputLayout, segments: Sequence[OutputSegment], key: str, held: Any
+    ) -> Self:
         """A writer of a whole output, which a reader cannot take for one that is `held_by_readers`."""
 
     @abstractmethod
@@ -114,12 +122,12 @@ class Writer(ABC):
         """Raise DamagedError unless a run is as it was written."""
 
     @abstractmethod
-    def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
+    def finish(self, receipts: Sequence[str], source_record: Mapping[str, Any]) -> None:
         """See that all is there, and write the record that makes it an output."""
 
     def resume(self, number: int, key: str | None) -> dict[str, Any] | None:
         """The mark that a killed run left on a run of rows, if it has this key and those rows are sound."""
-        if self.is_adding:
+        if self.is_in_place:
             return None
         location = f"{self.location}/{PROGRESS}/{number}"
         if (mark := read_cached_record(location)) is None:
@@ -135,7 +143,7 @@ class Writer(ABC):
 
     def mark(self, number: int, key: str | None, receipt: str, notes: Mapping[str, Any]) -> None:
         """Record that a run of rows is written, for `resume`."""
-        if not self.is_adding:
+        if not self.is_in_place:
             write_record(f"{self.location}/{PROGRESS}/{number}", {**notes, "key": key, "receipt": receipt})
 
     def tidy(self, expected: Iterable[str]) -> None:

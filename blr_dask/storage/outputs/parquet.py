@@ -13,10 +13,10 @@ from blr_dask.migration import FORMAT, upgrade_output
 from blr_dask.sources.storage import content, each
 from blr_dask.storage import files
 from blr_dask.storage.columns import Columns, in_runs_of
+from blr_dask.storage.outputs.base import OutputSegment, OutputWriter, PublishedOutput
+from blr_dask.storage.outputs.layout import OutputLayout
+from blr_dask.storage.outputs.tables import TableBuilder, as_columns, column_names
 from blr_dask.storage.packing import digest, jsonable
-from blr_dask.storage.predictions.base import Published, Segment, Writer
-from blr_dask.storage.predictions.layout import Layout
-from blr_dask.storage.predictions.tables import Tabulator, as_columns, column_names
 from blr_dask.storage.records import decode_record, encode_record
 
 # A table of no rows, with the record in its metadata: polars refuses a folder that holds any other kind of file.
@@ -28,7 +28,7 @@ _MOST_CELLS = 2**25
 
 
 @dataclass(frozen=True)
-class Part:
+class ParquetPart:
     """One file, which holds rows start:stop. `contents` is a digest of its columns' types and its coordinates."""
 
     number: int
@@ -60,10 +60,10 @@ def _read_record(folder: str) -> dict[str, Any] | None:
 
 
 @dataclass(frozen=True)
-class PublishedParquet(Published):
+class PublishedParquet(PublishedOutput):
     """`adding` names a file that was about to be added, and may be there."""
 
-    parts: Sequence[Part]
+    parts: Sequence[ParquetPart]
     adding: Sequence[str] = ()
 
     @classmethod
@@ -77,8 +77,8 @@ class PublishedParquet(Published):
             rows=record["rows"],
             attributes=record["attributes"],
             coordinates=record["coordinates"],
-            ledger=record["ledger"],
-            parts=[Part(*(part[key] for key in _PART_KEYS)) for part in record["parts"]],
+            source_record=record["ledger"],
+            parts=[ParquetPart(*(part[key] for key in _PART_KEYS)) for part in record["parts"]],
             adding=record["adding"],
         )
 
@@ -98,7 +98,7 @@ class PublishedParquet(Published):
             "rows": self.rows,
             "attributes": jsonable(self.attributes),
             "coordinates": self.coordinates,
-            "ledger": self.ledger,
+            "ledger": self.source_record,
             "parts": [dict(zip(_PART_KEYS, astuple(part), strict=True)) for part in self.parts],
             "adding": self.adding,
         }
@@ -122,7 +122,7 @@ class PublishedParquet(Published):
         """Whether no file was about to be added."""
         return not self.adding
 
-    def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
+    def read(self, rows: range, layout: OutputLayout, names: Collection[str]) -> Iterator[Columns]:
         """The rows, a batch at a time. Each file is verified whole."""
         wanted = [column for name in names for column in column_names(layout, name)]
         for part in self.parts:
@@ -138,11 +138,11 @@ class PublishedParquet(Published):
 
 
 @dataclass(frozen=True)
-class ParquetWriter(Writer):
+class ParquetWriter(OutputWriter):
     """Each of `runs` is one of `parts`. `kept` has the earlier file of each other part, by the part's name."""
 
-    tabulator: Tabulator
-    parts: Sequence[Part]
+    builder: TableBuilder
+    parts: Sequence[ParquetPart]
     kept: Mapping[str, str]
     earlier: PublishedParquet | None = None
 
@@ -153,7 +153,7 @@ class ParquetWriter(Writer):
 
     @classmethod
     def adding_to(
-        cls, earlier: PublishedParquet, layout: Layout, segments: Sequence[Segment], key: str
+        cls, earlier: PublishedParquet, layout: OutputLayout, segments: Sequence[OutputSegment], key: str
     ) -> Self | None:
         """Only one file can appear at a time, so one task writes all the new rows.
 
@@ -164,30 +164,30 @@ class ParquetWriter(Writer):
         if earlier.adding or not is_url(earlier.location) or len(new) > earlier.rows:
             return None
         old = [each for each in segments if each.earlier_start is not None]
-        writer = cls.anew(earlier, layout, [*old, Segment(new)] if new else old, key, [])
+        writer = cls.anew(earlier, layout, [*old, OutputSegment(new)] if new else old, key, [])
         if list(writer.parts[: len(earlier.parts)]) != list(earlier.parts):
             return None
-        return replace(writer, location=earlier.location, is_adding=True, kept={}, earlier=earlier)
+        return replace(writer, location=earlier.location, is_in_place=True, kept={}, earlier=earlier)
 
     @classmethod
     def anew(
         cls,
         earlier: PublishedParquet | None,
-        layout: Layout,
-        segments: Sequence[Segment],
+        layout: OutputLayout,
+        segments: Sequence[OutputSegment],
         key: str,
         held: Any,
     ) -> Self:
         """Earlier files are kept whole where they can be, and each other segment becomes a file."""
-        tabulator = Tabulator(layout)
-        columns = [[each.name, str(each.type), str(each.metadata)] for each in tabulator.schema]
-        types = digest([columns, tabulator.nullable] if tabulator.nullable else columns)
+        builder = TableBuilder(layout)
+        columns = [[each.name, str(each.type), str(each.metadata)] for each in builder.schema]
+        types = digest([columns, builder.nullable] if builder.nullable else columns)
 
         def contents(rows: range) -> str:
             return digest([types, layout.digest_of_coordinates(rows)])[:16]
 
         whole = _parts_kept_whole(earlier.parts if earlier else [], segments)
-        parts: list[Part] = []
+        parts: list[ParquetPart] = []
         runs = []
         kept = {}
         for rows in (segment.rows for segment in segments):
@@ -201,9 +201,9 @@ class ParquetWriter(Writer):
                 parts.append(replace(renamed, start=rows.start, stop=stop))
                 kept[parts[-1].name] = f"{earlier.location}/{old.name}"
             else:
-                parts.append(Part(number, key[:8], rows.start, rows.stop, contents(rows)))
+                parts.append(ParquetPart(number, key[:8], rows.start, rows.stop, contents(rows)))
                 runs.append(rows)
-        return cls("", layout, runs, is_adding=False, tabulator=tabulator, parts=parts, kept=kept)
+        return cls("", layout, runs, is_in_place=False, builder=builder, parts=parts, kept=kept)
 
     def members(self) -> list[str]:
         """The record and the files of rows."""
@@ -215,11 +215,11 @@ class ParquetWriter(Writer):
     def begin(self) -> None:
         """Record the file that an addition is about to write as ours."""
         if self.earlier and self.runs:
-            replace(self.earlier, adding=[self.parts[-1].name]).write_record(self.tabulator.schema)
+            replace(self.earlier, adding=[self.parts[-1].name]).write_record(self.builder.schema)
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
         """Write a run's file. The receipt is its checksum."""
-        schema = self.tabulator.schema
+        schema = self.builder.schema
         length = max(1024, min(_ROW_GROUP, _MOST_CELLS // len(schema)))
         starts = run[::length]
         groups = in_runs_of((min(length, run.stop - start) for start in starts), parts)
@@ -227,14 +227,14 @@ class ParquetWriter(Writer):
         with files.replacing(self._location_of(run)) as file:
             with pq.ParquetWriter(file, schema, write_page_checksum=True, use_dictionary=coded) as writer:
                 for start, columns in zip(starts, groups, strict=True):
-                    writer.write_table(self.tabulator.table(start, columns))
+                    writer.write_table(self.builder.table(start, columns))
             return checksum_of_file(file)
 
     def verify(self, run: range, receipt: str) -> None:
         """Compare a run's file with its checksum."""
         _verified_bytes(self._location_of(run), receipt)
 
-    def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
+    def finish(self, receipts: Sequence[str], source_record: Mapping[str, Any]) -> None:
         """Bring in the kept files, and write the record."""
 
         def keep(name: str) -> None:
@@ -249,13 +249,15 @@ class ParquetWriter(Writer):
             rows=self.layout.rows,
             attributes=self.layout.attributes,
             coordinates=self.layout.digest_of_coordinates(),
-            ledger=ledger,
+            source_record=source_record,
             parts=parts,
         )
-        published.write_record(self.tabulator.schema)
+        published.write_record(self.builder.schema)
 
 
-def _parts_kept_whole(parts: Sequence[Part], segments: Sequence[Segment]) -> dict[int, Part]:
+def _parts_kept_whole(
+    parts: Sequence[ParquetPart], segments: Sequence[OutputSegment]
+) -> dict[int, ParquetPart]:
     """The earlier files whose rows all stay, and stay together, by the row at which they now start."""
     moved = {each.earlier_start: each.rows for each in segments}
     found = {}

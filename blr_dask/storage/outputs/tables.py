@@ -17,12 +17,12 @@ from blr_dask.errors import BlrError
 from blr_dask.sources.arrow import array_of_raw, values_of_array
 from blr_dask.sources.values import TEXT, as_raw
 from blr_dask.storage.columns import Columns, count_rows
+from blr_dask.storage.outputs.layout import OutputLayout, RowVariable, decode_dates, plain_values
 from blr_dask.storage.packing import jsonable
-from blr_dask.storage.predictions.layout import Layout, Variable, decode_dates, plain_values
 from blr_dask.storage.zarr.arrays import storable_type
 
 
-def column_names(layout: Layout, name: str) -> list[str]:
+def column_names(layout: OutputLayout, name: str) -> list[str]:
     """A variable's column, or its columns if it has a leading dimension, such as `T_quantile_0.1`."""
     if (leading := layout.variables[name].leading) is None:
         return [name]
@@ -30,29 +30,23 @@ def column_names(layout: Layout, name: str) -> list[str]:
     return [f"{name}_{str(each).removesuffix('.0') if isinstance(each, float) else each}" for each in labels]
 
 
-def _as_arrow(values: NDArray[Any]) -> pa.Array:
-    """NaN, NaT and empty text become null."""
-    if values.dtype == TEXT:
-        return pa.array(values.astype(object), pa.string(), mask=values == "")
-    dtype = values.dtype if values.dtype == "M8[D]" else storable_type(values.dtype)
-    return pa.array(values.astype(dtype.newbyteorder("="), copy=False), from_pandas=True)
-
-
-def _variable_as_arrow(values: NDArray[Any], variable: Variable) -> pa.Array:
-    """A variable's values. Those of a copied column take the type that it has in the source."""
-    kind = variable.source_type
+def _as_arrow(values: NDArray[Any], kind: pa.DataType | None, categories: Sequence[str] = ()) -> pa.Array:
+    """The values in the source's type `kind`, if they come from a source. NaN, NaT and empty text become null."""
+    if kind is None and values.dtype == TEXT:
+        kind = pa.string()
     if kind is None:
-        return _as_arrow(values)
+        dtype = values.dtype if values.dtype == "M8[D]" else storable_type(values.dtype)
+        return pa.array(values.astype(dtype.newbyteorder("="), copy=False), from_pandas=True)
     if not pa.types.is_dictionary(kind):
         return array_of_raw(values, kind)
     plain = array_of_raw(values, kind.value_type)
-    declared = array_of_raw(np.array(variable.categories, TEXT), kind.value_type)
-    categories = pa.concat_arrays([declared, plain.drop_null()]).unique()
-    codes = pc.index_in(plain, categories).cast(kind.index_type)
-    return pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered)
+    declared = array_of_raw(np.array(categories, TEXT), kind.value_type)
+    dictionary = pa.concat_arrays([declared, plain.drop_null()]).unique()
+    codes = pc.index_in(plain, dictionary).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(codes, dictionary, ordered=kind.ordered)
 
 
-def _has_gaps_in_integers(variable: Variable) -> bool:
+def _has_gaps_in_integers(variable: RowVariable) -> bool:
     """Whether a copied column holds integers or booleans, of which NumPy could not hold the missing ones."""
     kind = variable.source_type
     is_whole = kind is not None and (pa.types.is_integer(kind) or pa.types.is_boolean(kind))
@@ -80,10 +74,10 @@ def _readable(coordinate: xr.Variable) -> xr.Variable:
     return xr.Variable(coordinate.dims, texts, {"calendar": coordinate.attrs["calendar"]})
 
 
-class Tabulator:
+class TableBuilder:
     """Makes tables of a layout's rows: first the coordinates of each row, then the variables."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: OutputLayout) -> None:
         self.layout = layout
         own = {
             name: _readable(each)
@@ -96,6 +90,8 @@ class Tabulator:
                 dim: xr.Variable([dim], np.arange(size)) for dim, size in layout.sizes.items()
             }
         self.coordinates |= own
+        # Text stays text, since it may spell a date of another calendar, or label the missing values.
+        self._types = {name: layout.coordinate_types.get(name) for name in own if own[name].dtype != TEXT}
         self.names = sorted(layout.variables, key=lambda name: not layout.variables[name].is_coordinate)
         self.nullable = [name for name in self.names if _has_gaps_in_integers(layout.variables[name])]
         counted = Counter(
@@ -107,13 +103,13 @@ class Tabulator:
     @cached_property
     def schema(self) -> pa.Schema:
         """The columns, with their attributes as metadata."""
-        fields = [
-            pa.field(name, _as_arrow(np.empty(0, each.dtype)).type, metadata=_metadata(each.attrs))
-            for name, each in self.coordinates.items()
-        ]
+        fields = []
+        for name, coordinate in self.coordinates.items():
+            kind = _as_arrow(np.empty(0, coordinate.dtype), self._types.get(name)).type
+            fields.append(pa.field(name, kind, metadata=_metadata(coordinate.attrs)))
         for name in self.names:
             variable = self.layout.variables[name]
-            kind = _variable_as_arrow(np.empty(0, variable.dtype), variable).type
+            kind = _as_arrow(np.empty(0, variable.dtype), variable.source_type).type
             metadata = _metadata(variable.attributes)
             fields += [pa.field(each, kind, metadata=metadata) for each in column_names(self.layout, name)]
         for_pandas = _pandas_metadata([each for each in fields if each.name in self.nullable])
@@ -129,17 +125,19 @@ class Tabulator:
             positions = dict(
                 zip(sizes, np.unravel_index(np.arange(start, start + rows), [*sizes.values()]), strict=True)
             )
-        for coordinate in self.coordinates.values():
+        for name, coordinate in self.coordinates.items():
             cells = np.ravel_multi_index([positions[str(dim)] for dim in coordinate.dims], coordinate.shape)
-            found.append(_as_arrow(coordinate.values.ravel()[np.broadcast_to(cells, rows)]))
+            values = coordinate.values.ravel()[np.broadcast_to(cells, rows)]
+            found.append(_as_arrow(values, self._types.get(name)))
         for name in self.names:
             variable = self.layout.variables[name]
-            found += [_variable_as_arrow(values, variable) for values in columns[name].reshape(-1, rows)]
+            for values in columns[name].reshape(-1, rows):
+                found.append(_as_arrow(values, variable.source_type, variable.categories))
         return pa.Table.from_arrays(found, schema=self.schema)
 
 
-def as_columns(table: pa.Table, layout: Layout, names: Collection[str]) -> Columns:
-    """Some variables' values, from a table that a Tabulator made."""
+def as_columns(table: pa.Table, layout: OutputLayout, names: Collection[str]) -> Columns:
+    """Some variables' values, from a table that a TableBuilder made."""
     columns = {}
     for name in names:
         stored = [values_of_array(table[each].combine_chunks()) for each in column_names(layout, name)]

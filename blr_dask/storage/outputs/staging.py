@@ -11,8 +11,8 @@ from blr_dask.errors import BlrError
 from blr_dask.sources.storage import each
 from blr_dask.storage import files
 from blr_dask.storage.claims import Claims, is_ours
-from blr_dask.storage.predictions.base import PROGRESS
-from blr_dask.storage.predictions.stale_readers import TOMBSTONE
+from blr_dask.storage.outputs.base import PROGRESS
+from blr_dask.storage.outputs.stale_readers import TOMBSTONE
 from blr_dask.storage.records import read_record, write_record
 
 Members = Callable[[str], list[str]]  # the names that the output at a location records as ours

@@ -16,7 +16,7 @@ from blr_dask.storage.packing import digest, jsonable
 
 
 @dataclass(frozen=True)
-class Variable:
+class RowVariable:
     """A value for each row, or with `leading`, one for each row and each label of that coordinate.
 
     A column that is copied from the source comes as NumPy values of `dtype`, which cannot always express its
@@ -32,17 +32,19 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputLayout:
     """The rows are the cells of a grid of `sizes`, in C order. `coordinates` are small enough to hold.
 
-    An output that `grows` is expected to get longer along the first dimension.
+    An output that `grows` is expected to get longer along the first dimension. `coordinate_types` are the types
+    in the source of those coordinates that hold a column's values, as the groups of totals do.
     """
 
     sizes: Mapping[str, int]
-    variables: Mapping[str, Variable]
+    variables: Mapping[str, RowVariable]
     coordinates: Mapping[str, xr.Variable]
     attributes: Mapping[str, Any]
     grows: bool = False
+    coordinate_types: Mapping[str, pa.DataType] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:

@@ -21,10 +21,10 @@ from blr_dask.sources.zarr.manifest import (
 )
 from blr_dask.storage import files
 from blr_dask.storage.columns import Columns
+from blr_dask.storage.outputs.base import OutputSegment, OutputWriter, PublishedOutput
+from blr_dask.storage.outputs.layout import OutputLayout, plain_values
+from blr_dask.storage.outputs.stale_readers import TOMBSTONE, ReplacedOutputs, chunking_of
 from blr_dask.storage.packing import jsonable
-from blr_dask.storage.predictions.base import Published, Segment, Writer
-from blr_dask.storage.predictions.layout import Layout, plain_values
-from blr_dask.storage.predictions.stale_readers import TOMBSTONE, ReplacedOutputs, chunking_of
 from blr_dask.storage.zarr import arrays
 from blr_dask.storage.zarr.chunk_grid import ChunkGrid
 from blr_dask.storage.zarr.group import ZarrGroup
@@ -35,7 +35,7 @@ _LARGEST_CHUNK = 2**20
 _MOST_CELLS = 2**25  # in one chunk of every variable together, which a worker holds
 
 
-def _choose_chunk(layout: Layout, segments: Sequence[Segment]) -> list[int]:
+def _choose_chunk(layout: OutputLayout, segments: Sequence[OutputSegment]) -> list[int]:
     """A shape for chunks that are runs of adjacent rows, and if possible divide the segments."""
     if not (sizes := [max(size, 1) for size in layout.sizes.values()]):
         return []
@@ -57,7 +57,7 @@ def _choose_chunk(layout: Layout, segments: Sequence[Segment]) -> list[int]:
     return [*[1] * axis, length, *sizes[axis + 1 :]]
 
 
-def _coordinate_chunk(layout: Layout, name: str) -> list[int]:
+def _coordinate_chunk(layout: OutputLayout, name: str) -> list[int]:
     lengths = {dim: max(size, 1) for dim, size in layout.coordinates[name].sizes.items()}
     first = next(iter(layout.sizes), None)
     if first in lengths:
@@ -67,7 +67,7 @@ def _coordinate_chunk(layout: Layout, name: str) -> list[int]:
 
 
 def _describe_arrays(
-    layout: Layout, chunk: Sequence[int], replaced: ReplacedOutputs
+    layout: OutputLayout, chunk: Sequence[int], replaced: ReplacedOutputs
 ) -> dict[str, ArrayMetadata]:
     own = [name for name, variable in layout.variables.items() if variable.is_coordinate]
     dims = {*layout.sizes, *(variable.leading for variable in layout.variables.values())}
@@ -85,7 +85,8 @@ def _describe_arrays(
     for name, coordinate in layout.coordinates.items():
         shape = replaced.unused_shape(_coordinate_chunk(layout, name))
         dtype = plain_values(coordinate.values).dtype
-        described[name] = arrays.describe_array(coordinate.sizes, shape, dtype, coordinate.attrs)
+        attributes = coordinate.attrs | arrays.zone_attributes(layout.coordinate_types.get(name))
+        described[name] = arrays.describe_array(coordinate.sizes, shape, dtype, attributes)
     return {name: replaced.made_distinct(metadata) for name, metadata in described.items()}
 
 
@@ -105,7 +106,7 @@ def _unverified_root(location: str) -> dict[str, Any] | None:
 
 
 @dataclass(frozen=True)
-class PublishedZarr(Published):
+class PublishedZarr(PublishedOutput):
     """A Zarr output, and what it remembers of those that it `replaced`."""
 
     group: ZarrGroup
@@ -129,7 +130,7 @@ class PublishedZarr(Published):
             rows=record["rows"],
             attributes=attributes,
             coordinates=record["coordinates"],
-            ledger=record["ledger"],
+            source_record=record["ledger"],
             group=ZarrGroup(location, manifest.arrays, ChunkGrid(shape[len(shape) - len(chunk) :], chunk)),
             replaced=ReplacedOutputs(record.get("replaced", [])),
         )
@@ -152,13 +153,13 @@ class PublishedZarr(Published):
         """Whether each array's own metadata is that in the manifest."""
         return not differing_metadata(self.location, self.group.arrays)
 
-    def read(self, rows: range, layout: Layout, names: Collection[str]) -> Iterator[Columns]:
+    def read(self, rows: range, layout: OutputLayout, names: Collection[str]) -> Iterator[Columns]:
         """The rows, a chunk at a time."""
         return self.group.read_rows(rows, names)
 
 
 @dataclass(frozen=True)
-class ZarrWriter(Writer):
+class ZarrWriter(OutputWriter):
     """Writes a Zarr output in `runs` of whole chunks.
 
     An addition writes the chunks past the published rows, and the last chunk again with its old rows unchanged.
@@ -185,7 +186,7 @@ class ZarrWriter(Writer):
 
     @classmethod
     def adding_to(
-        cls, earlier: PublishedZarr, layout: Layout, segments: Sequence[Segment], key: str
+        cls, earlier: PublishedZarr, layout: OutputLayout, segments: Sequence[OutputSegment], key: str
     ) -> Self | None:
         """Possible if the arrays differ only in length, and the earlier rows' coordinates are the same.
 
@@ -204,7 +205,7 @@ class ZarrWriter(Writer):
             location=earlier.location,
             layout=layout,
             runs=_whole_chunks([each for each in segments if each.earlier_start is None], grid),
-            is_adding=in_place,
+            is_in_place=in_place,
             described={
                 name: {**earlier.group.arrays[name], "shape": longer[name]["shape"]} for name in longer
             },
@@ -214,7 +215,9 @@ class ZarrWriter(Writer):
         )
 
     @classmethod
-    def anew(cls, earlier: Any, layout: Layout, segments: Sequence[Segment], key: str, held: Any) -> Self:
+    def anew(
+        cls, earlier: Any, layout: OutputLayout, segments: Sequence[OutputSegment], key: str, held: Any
+    ) -> Self:
         """Every row is written, in chunks that suit the segments."""
         replaced = ReplacedOutputs(held)
         grid = ChunkGrid(list(layout.sizes.values()), replaced.unused_shape(_choose_chunk(layout, segments)))
@@ -222,7 +225,7 @@ class ZarrWriter(Writer):
             location="",
             layout=layout,
             runs=_whole_chunks(segments, grid),
-            is_adding=False,
+            is_in_place=False,
             described=_describe_arrays(layout, grid.shape, replaced),
             grid=grid,
             replaced=replaced,
@@ -241,7 +244,7 @@ class ZarrWriter(Writer):
 
     def begin(self) -> None:
         """Create the arrays of a new store."""
-        if not self.is_adding:
+        if not self.is_in_place:
             self._group.create()
 
     def write(self, run: range, parts: Iterable[Columns]) -> str:
@@ -260,7 +263,7 @@ class ZarrWriter(Writer):
         for path in self._paths_of(run):
             self._group.read_chunk(path)
 
-    def finish(self, receipts: Sequence[str], ledger: Mapping[str, Any]) -> None:
+    def finish(self, receipts: Sequence[str], source_record: Mapping[str, Any]) -> None:
         """Bring in the linked chunks, and write the coordinates, the tombstones and then the manifest."""
         layout = self.layout
         group = self._group
@@ -275,7 +278,7 @@ class ZarrWriter(Writer):
         self.tidy(paths)
         record = {
             "rows": layout.rows,
-            "ledger": ledger,
+            "ledger": source_record,
             "chunks": self.grid.shape,
             "coordinates": layout.digest_of_coordinates(),
             "replaced": self.replaced.remembered(self.described),
@@ -283,7 +286,7 @@ class ZarrWriter(Writer):
         group.commit(jsonable(layout.attributes) | {_WRITTEN: self._folders()}, record)
 
 
-def _whole_chunks(segments: Sequence[Segment], grid: ChunkGrid) -> list[range]:
+def _whole_chunks(segments: Sequence[OutputSegment], grid: ChunkGrid) -> list[range]:
     """Runs of whole chunks that cover adjacent segments, and are about as long as they."""
     if not (filled := [each.rows for each in segments if each.rows]):
         return []
