@@ -12,7 +12,7 @@ from blr_dask.auto.columns import as_numbers
 _COPYING = 0.99  # the share of a column's variance that another explains
 _FEWEST_ROWS_TO_ACCUSE = 30
 _ROWS_TO_COMPARE = 4096
-_FEWEST_REPEATS = 0.05  # of the rows
+_FEWEST_REPEATS = 0.2  # of the rows; a smaller share hardly misleads the search
 _BEYOND_CHANCE = 5  # times as many repeats as independent columns would give
 
 

@@ -32,15 +32,16 @@ def holds_labels(values: Floats, partial: Floats) -> bool:
     within = np.sum((effects - means[codes]) ** 2) / (len(codes) - len(labels))
     precisions = 1 / (1 / counts[1:] + 1 / counts[:-1])
     squares = np.diff(means) ** 2
-    if np.mean(squares * precisions) <= within * (1 + _SIGNIFICANT * np.sqrt(3 / len(labels))):
+    error = np.sqrt(3 / len(labels) + 2 / (len(codes) - len(labels)))  # of the ratio of the two variances
+    if np.mean(squares * precisions) <= within * np.exp(_SIGNIFICANT * error):
         return False
     rough = np.average(squares - within / precisions, weights=precisions) / 2
     between = np.var(effects) - within
     correlation = np.corrcoef(means[1:], means[:-1])[0, 1]
+    is_a_run = 2 * len(labels) > labels[-1] - labels[0]  # as numbers that were given out in turn are
     if rough > 0.7 * between and correlation < 3 / np.sqrt(len(labels)):  # their order means nothing
-        return bool(rough > 0.05 * within)
+        return bool(rough > (0.1 if is_a_run else 0.5) * within)
     is_too_many_for_a_curve = len(labels) > min(MOST_VALUES, len(codes) / 4)
-    is_a_run = 2 * len(labels) > labels[-1] - labels[0]
     return bool(is_too_many_for_a_curve and is_a_run and rough > 0.2 * max(within, between))
 
 
