@@ -48,16 +48,16 @@ def holds_labels(values: Floats, partial: Floats) -> bool:
 def only_orders_rows(values: Floats, response: Floats, partial: Floats, residuals: Floats) -> bool:
     """Whether distinct whole numbers say no more than where each row stood in the table.
 
-    So they do if the table was sorted by the target. Otherwise a column that counts the rows is kept only if it
-    explains more than it leaves, as the index of a time series may.
+    So they do if the table was sorted by the target, wholly or in runs. Otherwise a column that counts the rows is
+    kept only if it explains more than it leaves, as the index of a time series may.
     """
     if len(values) < _FEWEST_ROWS_TO_ORDER or not are_whole(values) or len(np.unique(values)) < len(values):
         return False
     order = np.argsort(values)
     slopes = np.diff(response[order]) / np.diff(values[order])
-    slopes *= np.sign(slopes.mean()) or 1.0
+    rises, falls = np.count_nonzero(slopes > 0), np.count_nonzero(slopes < 0)
     # The gaps between sorted values are skewed, unlike the steps of a trend with little noise.
-    if np.mean(slopes >= 0) > 0.95 and np.median(slopes) < 0.85 * np.mean(slopes.clip(min=0)):
+    if max(rises, falls) > 4 * min(rises, falls) and np.median(np.abs(slopes)) < 0.85 * np.abs(slopes).mean():
         return bool(np.median(np.diff(values[order])) < 2 * np.ptp(values) / len(values))
     follows_rows = max(np.mean(np.diff(values) > 0), np.mean(np.diff(values) < 0)) > 0.99
     return bool(follows_rows and np.var(partial) < 2 * np.var(residuals))

@@ -165,7 +165,7 @@ class Term(Spec):
         return {}
 
     def quantiles(self, state: State) -> dict[str, list[float]]:
-        """Those of its numbers in the survey that it learned from. Format 1 kept none."""
+        """The quantiles of each of its numbers in the survey that it learned from, if its state has them."""
         return {}
 
     def find_cells(self, state: State, block: Block) -> Cells:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.features.calendar import day_numbers
 from blr_dask.features.decomposition import Effect, views_of
 from blr_dask.features.tensor_product import common_periods
 from blr_dask.fitted import Fitted
@@ -89,13 +90,28 @@ def _number_axis(fitted: Fitted, column: str, period: float | None, count: int) 
     return EffectAxis(column, points, is_date=column in fitted.dates, period=period)
 
 
+def _by_day(axis: EffectAxis, effect: Effect, levels: Sequence[EffectAxis]) -> EffectAxis:
+    """With a point for each day, if the effect singles out days. Where that is too many, it has the latest."""
+    parts = [part for basis in effect.bases for part in basis.parts]
+    daily = next((part for part in parts if part.is_daily and axis.column in part.numbers), None)
+    if daily is None or axis.period or len(views_of(effect.bases[0])) > min(len(levels), 1) + 1:
+        return axis
+    first, last = day_numbers(axis.points[[0, -1]], daily.timezone)
+    count = max(_MOST_POINTS // prod(len(each.points) for each in levels), _FEWEST_POINTS)
+    days = np.arange(max(first, last + 1 - count), last + 1.0)
+    if daily.timezone:  # noon on its clock, which a change of the clocks leaves in the same day
+        days += 0.5 - (local(days, daily.timezone) - days)
+    return replace(axis, points=days)
+
+
 def even_axes(fitted: Fitted, effect: Effect) -> list[EffectAxis]:
     """An axis for each input, levels first, with evenly spaced points."""
     basis = effect.bases[0]
     levels = _level_axes(effect)
     count = _point_count(effect, levels, len(basis.numbers))
     periods = common_periods(basis.parts)
-    return levels + [_number_axis(fitted, name, periods.get(name), count) for name in basis.numbers]
+    numbers = [_number_axis(fitted, name, periods.get(name), count) for name in basis.numbers]
+    return levels + [_by_day(axis, effect, levels) for axis in numbers]
 
 
 def plot_axes(fitted: Fitted, effect: Effect, moments: Moments) -> list[EffectAxis]:
@@ -114,7 +130,7 @@ def plot_axes(fitted: Fitted, effect: Effect, moments: Moments) -> list[EffectAx
             ranks = np.linspace(0, 1, count // 2 + 1)
             crowded = np.interp(ranks, np.linspace(0, 1, len(quantiles)), quantiles)
             axis = replace(axis, points=np.union1d(axis.points[::2], crowded))
-        numbers[name, axis.period] = axis
+        numbers[name, axis.period] = _by_day(axis, effect, levels)
     return [replace(axis, rows=_row_shares(fitted, axis, moments)) for axis in (*levels, *numbers.values())]
 
 

@@ -18,7 +18,7 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     for target, name in enumerate(fitted.spec.target):
         importance = row_moments(fitted, target).deviations(effects.weights[target].toarray())
         if fitted.unwhitened is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
-            importance[:] = np.nan  # format 1 kept only the differences between such rows
+            importance[:] = np.nan  # the whitened statistic has only the differences between rows
         posterior = fitted.posteriors[target]
         dof = np.bincount(effects.owners, posterior.dof(fitted.statistics[target]), len(sizes))
         if drift := posterior.drift:

@@ -41,7 +41,7 @@ class Moments:
 
 
 def row_moments(fitted: Fitted, target: int) -> Moments:
-    """Of the training rows as they are. Format 1 has them only as its noise model whitened them."""
+    """Of the training rows as they are. A model without that statistic gives the whitened one."""
     return Moments(fitted, fitted.unwhitened or fitted.statistics[target])
 
 

@@ -111,11 +111,12 @@ def test_numbers_that_name_things_become_levels(count, step, rise):
     assert error_of(model, rows, truth) < 0.4
 
 
-@pytest.mark.parametrize("is_shuffled", [False, True])
-def test_the_row_number_of_a_table_sorted_by_its_target_is_no_input(is_shuffled):
+@pytest.mark.parametrize(("is_shuffled", "runs"), [(False, 1), (True, 1), (False, 4)])
+def test_the_row_number_of_a_table_sorted_by_its_target_is_no_input(is_shuffled, runs):
     random = np.random.default_rng(0)
     x = random.normal(size=600)
-    rows = pd.DataFrame({"x": x, "y": x + random.normal(size=600)}).sort_values("y").assign(n=np.arange(600))
+    rows = pd.DataFrame({"x": x, "y": x + random.normal(size=600)})
+    rows = rows.iloc[np.lexsort([rows.y, np.arange(600) % runs])].assign(n=np.arange(600))
     model = fit(rows.sample(frac=1, random_state=0) if is_shuffled else rows)
     assert "n (it only orders the rows)" in notes(model) and kinds_of(model, "x")
 

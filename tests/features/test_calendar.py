@@ -44,6 +44,7 @@ def test_holidays_that_move_and_the_days_around_them_are_forecast():
     weights = model.posterior.weight_mean[0]
     assert weights.sel(feature="holidays(day)[Thanksgiving Day +1]") == pytest.approx(20, abs=2)
     effect = model.effects()["holidays(day)"].effect_mean[0]
+    assert effect.sizes["day"] == np.count_nonzero(known)
     assert effect.sel(day="2022-11-24").item() == pytest.approx(-30, abs=2)
 
 
