@@ -100,7 +100,7 @@ def with_live_series(fitted: Fitted, source: Any, cache: StatisticsCache | None)
     if time is None:
         return fitted
     columns = tuple(name for name in _source_inputs(with_given(spec, time)) if name != time)
-    given = {*spec.per, *(name for term in spec.features if term.kind == "drift" for name in term.levels)}
+    given = {*spec.per, *(name for term in spec.drifts for name in term.levels)}
     if needs := _measurements(fitted, [name for name in columns if name not in given]):
         return replace(fitted, live_series=LiveSeries(time, needs))
     pipeline = RowPipeline(Request((time, *spec.target), columns), where=spec.filter_column)
@@ -152,7 +152,7 @@ def _calendar(fitted: Fitted, name: str) -> dict[str, str] | None:
 def _clock(fitted: Fitted) -> str | None:
     """The column of a drift or of a holdout by time, or else the model's one column of dates in the source."""
     spec = fitted.spec
-    named = [term.numbers[0] for term in spec.features if term.kind == "drift"]
+    named = [term.numbers[0] for term in spec.drifts]
     named += [spec.held.time] if spec.held and spec.held.time else []
     stored = [name for name in named if name not in (spec.derive or ())]
     dates = [
