@@ -16,6 +16,7 @@ MOST_DEPTH = 50
 MOST_REPEATED = 1_000_000  # characters that aliases may add to a document
 
 _KINDS = ("prior", "noise", "features")  # where a bare name stands for {kind: name}
+_ALTERNATIVES = {"source": "ahead", "ahead": "source"}
 
 
 class _LimitError(yaml.MarkedYAMLError):
@@ -148,9 +149,12 @@ def _override(keys: dict[str, Any], setting: str) -> None:
 
 
 def overridden(keys: dict[str, Any], settings: Sequence[str]) -> dict[str, Any]:
-    """The keys, changed in place by each `key.path=value`."""
+    """The keys, changed in place by each `key.path=value`. An output's `source` and `ahead` replace each other."""
     for setting in settings:
         _override(keys, setting)
+        section, _, key = setting.partition("=")[0].strip().partition(".")
+        if section in ("predict", "totals") and key in _ALTERNATIVES:
+            keys[section].pop(_ALTERNATIVES[key], None)
     return keys
 
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 import blr_dask
 from blr_dask import BlrError
-from blr_dask.jobs import steps
+from blr_dask.jobs import load_job, steps
 from tests.oracles import close
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*far outside")
@@ -129,3 +129,11 @@ def test_a_jobs_forecast_moves_on_with_its_rows(job, tmp_path):
         forecast = pd.read_parquet(tmp_path / "forecast.parquet")
         assert list(forecast["at"].unique()) == list(pd.date_range(rows["at"].max(), periods=3)[1:])
         close(pd.read_parquet(tmp_path / "totals.parquet").t_mean, forecast.groupby("at").t_mean.sum())
+
+
+def test_setting_a_source_replaces_ahead(job, tmp_path):
+    job(predict={"ahead": "2D", "output": "forecast.parquet"})
+    predict = load_job(tmp_path / "job.yaml", ["predict.source=plan.csv", "predict.rows=new"]).predict
+    assert (predict.source, predict.ahead) == (str(tmp_path / "plan.csv"), None)
+    with pytest.raises(BlrError, match="made afresh by each version"):
+        load_job(tmp_path / "job.yaml", ["predict.rows=new"])
