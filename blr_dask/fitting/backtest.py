@@ -18,6 +18,7 @@ from blr_dask.execution.row_sets import RowSet, by_fold
 from blr_dask.fitted import Fitted
 from blr_dask.fitting.automatic import searched
 from blr_dask.fitting.calibration import FEWEST_TO_CALIBRATE, with_unbiased_errors
+from blr_dask.fitting.drift_calibration import with_widened_drift
 from blr_dask.fitting.prefixes import prefix_models
 from blr_dask.fitting.time_scan import TimeScan, scanned
 from blr_dask.fitting.training_rows import Source, TrainingRows, all_rows
@@ -113,7 +114,7 @@ def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[s
             f"{count} spans of {settings.horizon} reach back to {timeline.shown(edges[0])}, and no row is that "
             "early. Lower `backtest.folds` or `backtest.horizon`."
         )
-    models = list(prefix_models(rows, settings.by, edges[:-1]))
+    models = list(map(with_widened_drift, prefix_models(rows, settings.by, edges[:-1])))
     scored = _scored_rows(rows, settings.by, edges)
     steps = _Steps.of(timeline, scan, edges)
     if models[0].spec.is_calibrated:

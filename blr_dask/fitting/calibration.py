@@ -10,6 +10,7 @@ from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Floats
 from blr_dask.errors import HoldoutCaveat
 from blr_dask.fitted import Fitted
+from blr_dask.fitting.drift_calibration import errors_from_origins
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.prediction.distribution import Distribution
 from blr_dask.prediction.losses import batches
@@ -23,7 +24,10 @@ FEWEST_TO_CALIBRATE = 200
 
 
 def calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
-    """The model with the distribution of its errors on half of the holdout, if that has enough rows."""
+    """The model with the distribution of its errors on half of the holdout, if that has enough rows.
+
+    A drift adds its errors from many origins, since a holdout by time is only one draw of its luck.
+    """
     spec = fitted.spec
     pipeline = spec.pipeline(spec.inputs() | Request(spec.target))
     rows = replace(training.rows, pipeline=pipeline).within(fitted.split, fitted.split.calibrating)
@@ -31,7 +35,12 @@ def calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
     if rows.partitions:
         work = partial(_error_sketches, Scorer(fitted), Distribution(fitted), rows.pipeline)
         errors, noise_errors = rows.reduced("Calibrating", work, np.add)
-    if (count := int(errors.sum(axis=1).min())) < FEWEST_TO_CALIBRATE:
+    count = int(errors.sum(axis=1).min())
+    if fitted.split.time and fitted.features.drift:
+        held_out = errors if count >= FEWEST_TO_CALIBRATE else None
+        if (from_origins := errors_from_origins(fitted, held_out)) is not None:
+            return with_unbiased_errors(fitted, from_origins)
+    if count < FEWEST_TO_CALIBRATE:
         warning = HoldoutCaveat(
             f"Only {count} held-out rows could calibrate the intervals, and {FEWEST_TO_CALIBRATE} are needed, so "
             "the intervals are normal ones. Raise `holdout`."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from blr_dask import auto, times
+from blr_dask import auto
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.execution.memory import Limits
@@ -13,6 +13,7 @@ from blr_dask.execution.row_sets import RowSet
 from blr_dask.features import Auto
 from blr_dask.features.base import Term
 from blr_dask.fitting import preparation
+from blr_dask.fitting.drift_calibration import horizon
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.model_spec import ModelSpec
 from blr_dask.sources import Table
@@ -20,7 +21,6 @@ from blr_dask.sources import Table
 _QUICK = {"max_features": 400, "max_order": 2}
 _QUICK_EFFORT = 0.15
 _MOST_TARGETS = 6  # each is fitted to the sample by itself
-_USUAL_HORIZON = 0.05  # of the rows' time, where the job names none
 
 
 def chosen_drift(
@@ -42,11 +42,9 @@ def chosen_drift(
     if not time or spec.drift_obstacle or len(spec.target) > _MOST_TARGETS:
         return None
     is_held = bool(spec.held and spec.held.time == time)
-    horizon = _USUAL_HORIZON * float(np.ptp(sample.numbers[time]))
-    if spec.held and is_held and spec.held.last:
-        horizon = times.span(spec.held.last)
+    ahead = horizon(spec, time, float(np.ptp(sample.numbers[time])))
     weights = np.ones(sample.rows) if weights is None else weights / weights.mean()
-    timed = auto.TimedSample(sample, time, preparation.clocks_of(table, spec), rows, weights, horizon)
+    timed = auto.TimedSample(sample, time, preparation.clocks_of(table, spec), rows, weights, ahead)
     quick = term.model_copy(update={key: min(most, getattr(term, key)) for key, most in _QUICK.items()})
     others = [each for each in spec.features if each not in spec.drifts]
 

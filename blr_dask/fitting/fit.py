@@ -10,6 +10,7 @@ from blr_dask.fitted import Fitted
 from blr_dask.fitting import staleness
 from blr_dask.fitting.automatic import Searched, searched
 from blr_dask.fitting.calibration import calibrated
+from blr_dask.fitting.drift_calibration import with_widened_drift
 from blr_dask.fitting.groups.layout import least_group_rows, shape_of
 from blr_dask.fitting.loop import Fit, fit_rows
 from blr_dask.fitting.series_scan import with_live_series
@@ -94,6 +95,7 @@ def _fit_model(
             return _fit_model(source, spec, cache, None, holds_out, like)
         warnings += staleness.warnings(fitted)
     fitted = replace(fitted, notes=terms.notes, warnings=warnings)
+    fitted = with_widened_drift(fitted)
     if holds_out and fitted.spec.is_calibrated:
         fitted = calibrated(fitted, training)
     return replace(done, fitted=fitted)

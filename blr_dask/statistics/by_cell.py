@@ -18,12 +18,13 @@ _BUFFERED_VALUES = 2**22
 
 @dataclass(frozen=True)
 class CellSums:
-    """For each of the sorted `keys` (cells, 3), the sum of its rows' `weights`, and their weighted sum of [Φ | t].
+    """For each of the sorted `keys` (cells, 3), its `rows`, the sum of their `weights`, and that of their [Φ | t].
 
     A key is the series, the period, and the period of the level that all series share.
     """
 
     keys: Integers
+    rows: Floats
     weights: Floats
     links: sparse.csr_array
 
@@ -32,7 +33,8 @@ class CellSums:
         """The sum of several."""
         keys, adder = grouped(np.vstack([part.keys for part in parts]))
         links = adder @ sparse.vstack([part.links for part in parts], format="csr")
-        return CellSums(keys, adder @ np.concatenate([part.weights for part in parts]), links)
+        rows = adder @ np.concatenate([part.rows for part in parts])
+        return CellSums(keys, rows, adder @ np.concatenate([part.weights for part in parts]), links)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,21 +47,21 @@ class CellStatistic(Statistic):
     @property
     def arrays(self) -> list[np.ndarray]:
         cells = self.cells
-        return [self.matrix, cells.keys, cells.weights, cells.links.data, cells.links.indices]
+        return [self.matrix, cells.keys, cells.rows, cells.weights, cells.links.data, cells.links.indices]
 
     def as_tree(self) -> list[Any]:
-        return [*super().as_tree(), self.cells.keys, self.cells.weights, self.cells.links]
+        return [*super().as_tree(), *vars(self.cells).values()]
 
     @classmethod
     def from_tree(cls, tree: list[Any]) -> "CellStatistic":
-        return cls(*tree[:-3], cells=CellSums(*tree[-3:]))
+        return cls(*tree[:-4], cells=CellSums(*tree[-4:]))
 
     def __add__(self, other: Statistic) -> "CellStatistic":
         assert isinstance(other, CellStatistic)
         return CellStatistic(**vars(super().__add__(other)), cells=CellSums.joined([self.cells, other.cells]))
 
     def scaled(self, factor: float) -> "CellStatistic":
-        cells = CellSums(self.cells.keys, factor * self.cells.weights, factor * self.cells.links)
+        cells = replace(self.cells, weights=factor * self.cells.weights, links=factor * self.cells.links)
         return replace(self, matrix=factor * self.matrix, cells=cells)
 
 
@@ -76,7 +78,8 @@ class CellKernel(Kernel):
         self._gram.add(tile)
         roots = np.broadcast_to(tile.scale, tile.rows)
         keys, adder = grouped(tile.cells, roots)
-        self._parts.append(CellSums(keys, adder @ roots, adder @ tile.matrix()))
+        rows = np.diff(adder.indptr).astype(float)
+        self._parts.append(CellSums(keys, rows, adder @ roots, adder @ tile.matrix()))
         self._room -= self._parts[-1].links.nnz
         if self._room < 0:
             self._parts = [CellSums.joined(self._parts)]

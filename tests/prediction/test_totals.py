@@ -11,7 +11,7 @@ import blr_dask
 from blr_dask import BlrError, BlrWarning
 from blr_dask.model import fitted_of
 from blr_dask.prediction.settings import TotalSettings
-from blr_dask.prediction.totals import held_out_warnings
+from blr_dask.prediction.totals.check import excesses
 from tests.oracles import TERMS, ar1, close, design, function_space, table
 
 BLOCK = (
@@ -161,9 +161,12 @@ def test_known_totals_show_noise_that_is_more_correlated_than_the_model_says():
         "chunk_rows": 1000,
     }
     plain, serial = blr_dask.fit(rows, **keys), blr_dask.fit(rows, noise="ar1", **keys)
+    actual = rows.groupby("day").t.sum().to_numpy()
     for source in (rows, rows.drop(columns="t")):
         with pytest.warns(BlrWarning, match="more correlated than the model says.*ar1"):
-            plain.total(source, by="day")
-    found, actual = serial.total(rows, by="day", interval=0.9), rows.groupby("day").t.sum().to_numpy()
+            found = plain.total(source, by="day", interval=0.9)
+        if "t" in source:
+            assert 0.85 < ((found.t_lower < actual) & (actual < found.t_upper)).mean() < 0.95
+    found = serial.total(rows, by="day", interval=0.9)
     assert 0.85 < ((found.t_lower < actual) & (actual < found.t_upper)).mean() < 0.95
-    assert not held_out_warnings(fitted_of(serial), rows, TotalSettings(by="day"))
+    assert not excesses(fitted_of(serial), rows, TotalSettings(by="day"))

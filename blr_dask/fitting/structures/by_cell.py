@@ -34,17 +34,17 @@ class ByCell(PooledStructure[DriftProblem]):
         cells = statistic.cells
         return tree | {
             "columns": columns_tree(features, used),
-            "cells": [cells.keys, cells.weights, cells.links[:, used]],
+            "cells": [cells.keys, cells.rows, cells.weights, cells.links[:, used]],
         }
 
     def restored(self, tree: Any, features: FeatureMap, targets: int) -> Statistic | None:
         if (places := column_places(features, tree["columns"])) is None:
             return None
         dense = dense_block(tree, uses_qr=False).moved(places, features.size + targets)
-        keys, weights, links = tree["cells"]
+        keys, rows, weights, links = tree["cells"]
         entries = (links.data, places.astype(links.indices.dtype)[links.indices], links.indptr)
         links = sparse.csr_array(entries, (len(keys), dense.size))
-        return CellStatistic(**vars(dense), cells=CellSums(keys, weights, links))
+        return CellStatistic(**vars(dense), cells=CellSums(keys, rows, weights, links))
 
     def problems(
         self, statistic: Statistic, intercept: bool, variance: float | None, target_shifts: Floats

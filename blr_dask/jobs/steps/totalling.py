@@ -52,10 +52,8 @@ def _key(job: Job, model: Model, settings: Totals) -> str:
 
 def _total(job: Job, fitted: Fitted, settings: Totals) -> tuple[xr.Dataset, list[str]]:
     training = job.source if fitted.spec.holdout else None
-    dataset, warnings = engine.total(fitted, _rows(job, fitted), settings, training)
-    if job.evaluation.source not in (None, job.rows_of(settings)[0]):
-        warnings += engine.held_out_warnings(fitted, job.evaluation.source, settings, held_out=False)
-    return dataset, list(dict.fromkeys(warnings))
+    known = None if job.evaluation.source == job.rows_of(settings)[0] else job.evaluation.source
+    return engine.total(fitted, _rows(job, fitted), settings, training, known)
 
 
 def _up_to_date(model: Model, settings: Totals, key: str) -> str | None:

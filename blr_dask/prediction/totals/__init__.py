@@ -1,6 +1,5 @@
 """Weighted sums of the targets over groups of rows, with the variance that shared errors give them."""
 
-from blr_dask.prediction.totals.check import held_out_warnings
 from blr_dask.prediction.totals.dataset import total
 
-__all__ = ["held_out_warnings", "total"]
+__all__ = ["total"]

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
@@ -21,10 +21,16 @@ _NOTABLE = 1.5  # times the predicted variance, at which a 90% interval covers 8
 _FALSE_ALARMS = 1e-3
 
 
-def held_out_warnings(
-    fitted: Fitted, source: Any, settings: TotalSettings, held_out: bool = True
-) -> list[str]:
-    """Warnings if totals err by too much on the holdout of the model's own source, or on every row of another."""
+class Excess(NamedTuple):
+    """The `factor` by which one target's totals had more variance than predicted, and a `warning` that says so."""
+
+    factor: float
+    target: int
+    warning: str
+
+
+def excesses(fitted: Fitted, source: Any, settings: TotalSettings, held_out: bool = True) -> list[Excess]:
+    """Where totals err by too much on the holdout of the model's own source, or on every row of another."""
     choose = evaluation_rows.held_out if held_out else evaluation_rows.whole_source
     try:
         table = open_for_totals(fitted, source, settings)
@@ -39,11 +45,11 @@ def held_out_warnings(
     except BlrError as error:
         log.info("The totals were not checked against known targets. %s", error)
         return []
-    found = (_warning(fitted, residuals, target) for target in range(len(fitted.spec.target)))
-    return [message for message in found if message]
+    found = (_excess(fitted, residuals, target) for target in range(len(fitted.spec.target)))
+    return [each for each in found if each]
 
 
-def _warning(fitted: Fitted, residuals: GroupTotals, target: int) -> str | None:
+def _excess(fitted: Fitted, residuals: GroupTotals, target: int) -> Excess | None:
     """A χ² test of the groups' standardised errors, beyond any excess that their rows show one by one."""
     variance = residuals.variance[target]
     used = np.isfinite(residuals.value[target]) & np.isfinite(variance) & (variance > 0)
@@ -57,13 +63,15 @@ def _warning(fitted: Fitted, residuals: GroupTotals, target: int) -> str | None:
     freedom = max(1 / (1 / used.sum() + shared**2), 1.0)
     if excess < _NOTABLE or chdtrc(freedom, freedom * excess) > _FALSE_ALARMS:
         return None
-    remedy = "Add a categorical term for the groups, or inputs that explain what their rows share"
+    remedy = "Add a categorical term for the groups, a `drift`, or inputs that explain what their rows share"
     if fitted.groups:
         remedy = "`per` takes its groups to be independent. Add inputs that explain what they share"
     if not isinstance(fitted.spec.noise, Ar1Noise):
         remedy += "; for rows in order of time, use `noise: {kind: ar1}`"
-    return (
+    warning = (
         f"On {used.sum():,} groups with known targets, the totals of {fitted.spec.target[target]!r} err by "
         f"{np.sqrt(ratio):.3g} times their predicted deviation, and single rows by {np.sqrt(of_rows):.2g} times. "
-        f"The noise is more correlated than the model says, so the totals' intervals are too narrow. {remedy}."
+        f"The noise is more correlated than the model says, so the totals' deviations were widened "
+        f"{np.sqrt(excess):.3g} times. {remedy}."
     )
+    return Excess(float(excess), target, warning)

@@ -1,5 +1,6 @@
 """Totals as the variables of a prediction, with a dimension for each column that groups the rows."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from blr_dask.prediction.forecast import (
     variance_attribute,
 )
 from blr_dask.prediction.settings import TotalSettings
-from blr_dask.prediction.totals.check import held_out_warnings
+from blr_dask.prediction.totals.check import excesses
 from blr_dask.prediction.totals.groups import TotalGroups, open_for_totals, total_request
 from blr_dask.prediction.totals.sums import GroupTotals, add_up
 from blr_dask.rows.pipeline import RowPipeline
@@ -34,11 +35,13 @@ MOST_VALUES = 50_000_000  # of the quantiles and the exceedances of one target
 
 
 def total(
-    fitted: Fitted, source: Any, settings: TotalSettings, training: Any = None
+    fitted: Fitted, source: Any, settings: TotalSettings, training: Any = None, known: Any = None
 ) -> tuple[xr.Dataset, list[str]]:
     """The totals over every row of a source, and warnings about them.
 
     They are checked on that source if it has the targets, and else on the holdout of `training`, if given.
+    Any other rows whose targets are `known` check them too. Where they err by too much, their variance is raised
+    to match the worst check.
     """
     refuse_target_clash(fitted.spec.target)
     spec = fitted.spec
@@ -50,6 +53,14 @@ def total(
     groups = TotalGroups.of(rows, settings)
     _refuse_outputs(groups, settings)
     totals = add_up(fitted, rows, groups, settings, of_residuals=False)
+    checks = [] if known is None else excesses(fitted, known, settings, held_out=False)
+    if _has_targets(spec, table):
+        checks += excesses(fitted, source, settings, held_out=False)
+    elif training is not None:
+        checks += excesses(fitted, training, settings)
+    found = {each.target: each for each in sorted(checks)}
+    factors = [[found[target].factor if target in found else 1.0] for target in range(len(spec.target))]
+    totals = replace(totals, variance=totals.variance * factors)
 
     leading = leading_dimensions(settings)
 
@@ -76,11 +87,7 @@ def total(
         attributes["intervals"] = "normal" if is_linear else "two moments"
     if settings.interval:
         attributes["interval"] = settings.interval
-    warnings = _warnings(totals, settings)
-    if _has_targets(spec, table):
-        warnings += held_out_warnings(fitted, source, settings, held_out=False)
-    elif training is not None:
-        warnings += held_out_warnings(fitted, training, settings)
+    warnings = [*_warnings(totals, settings), *(each.warning for each in found.values())]
     return xr.Dataset(variables, coordinates, attributes).drop_encoding(), warnings
 
 

@@ -43,13 +43,14 @@ class Query:
 class CellTable:
     """The cells that the filter eliminates, for the rising keys in `series`, which began in the periods `firsts`.
 
-    `links` are the cells' sums of [Φ | t | E]. E has a column for each of the `knots` of a common level, and
-    none if no such level lies beside the eliminated one.
+    `rows` count the cells' rows, and `links` are their sums of [Φ | t | E]. E has a column for each of the
+    `knots` of a common level, and none if no such level lies beside the eliminated one.
     """
 
     series: Integers
     firsts: Integers
     chains: Chains
+    rows: Floats
     links: sparse.csr_array
     knots: Knots | None
 
@@ -68,7 +69,7 @@ class CellTable:
         starts = np.append(np.flatnonzero(is_first(keys[:, :1])), len(keys))
         series, firsts = keys[starts[:-1]].T
         chains = Chains(starts, keys[:, 1] - np.repeat(firsts, np.diff(starts)), adder @ cells.weights)
-        return CellTable(series, firsts, chains, links, knots)
+        return CellTable(series, firsts, chains, adder @ cells.rows, links, knots)
 
     def gram(self, statistic: CellStatistic) -> Floats:
         """ZᵀZ for [Φ | t | E]."""

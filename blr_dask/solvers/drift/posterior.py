@@ -41,12 +41,27 @@ class RowSums:
 
 
 @dataclass(frozen=True)
+class Widening:
+    """Calibrated `factors` on a level's variance ahead, at steps whose base-2 logarithms are `doublings`."""
+
+    doublings: Floats
+    factors: Floats
+
+    def __call__(self, steps: Integers) -> Floats:
+        """The factor at so many steps after the last period. It is one up to that period."""
+        return np.where(
+            steps > 0, np.interp(np.log2(np.maximum(steps, 1)), self.doublings, self.factors), 1.0
+        )
+
+
+@dataclass(frozen=True)
 class DriftPosterior:
     """`processes` are those of the eliminated level and, if the `table` has knots, of the common one.
 
     The table's columns [Φ | t | E] times `residual` are the residual that the eliminated level smooths.
     `factor` is one of the covariance of the weights and knots, with a row for each of those columns. All
-    variances here are over σ². `weight_dof` is each weight's share of the degrees of freedom.
+    variances here are over σ². `weight_dof` is each weight's share of the degrees of freedom. A calibrated
+    model has `widenings`, one for each level, which change the variances of rows and totals.
     """
 
     table: CellTable
@@ -54,22 +69,29 @@ class DriftPosterior:
     residual: Floats
     factor: Floats
     weight_dof: Floats
+    widenings: tuple[Widening, ...] = ()
 
     def as_tree(self) -> list[Any]:
         """As plain values and arrays, without what the statistic and the weights' covariance hold already."""
         processes = [list(astuple(each)) for each in self.processes]
-        return [processes, self.residual, self.factor[self._knot_rows], self.weight_dof]
+        widenings = [[each.doublings, each.factors] for each in self.widenings]
+        return [processes, self.residual, self.factor[self._knot_rows], self.weight_dof, widenings]
 
     @staticmethod
     def from_tree(tree: list[Any], statistic: CellStatistic, weight_factor: Floats) -> "DriftPosterior":
         """The inverse of `as_tree`."""
-        processes, residual, of_knots, weight_dof = tree
+        processes, residual, of_knots, weight_dof, widenings = tree
         factor = np.zeros((len(residual), of_knots.shape[1]))
         factor[: len(weight_factor), : weight_factor.shape[1]] = weight_factor
         factor[statistic.size :] = of_knots
         table = CellTable.of(statistic, has_common=len(processes) > 1)
         return DriftPosterior(
-            table, tuple(Process(*each) for each in processes), residual, factor, weight_dof
+            table,
+            tuple(Process(*each) for each in processes),
+            residual,
+            factor,
+            weight_dof,
+            tuple(Widening(*each) for each in widenings),
         )
 
     @property
@@ -165,8 +187,18 @@ class DriftPosterior:
         if len(sums.cells):
             parts = self._parts(sums, levels)
             result[0] = sum(map(squares, self._spreads(sums, parts, about)))
-            result[1] = sum(part.own_variances() for part in parts)
+            for part in parts:
+                result[1] += part.own_variances(self._widened(sums, part.place))
         return result
+
+    def _widened(self, sums: RowSums, level: int) -> sparse.csr_array:
+        """The sums' weights, times the root of the level's widening in each cell."""
+        if not self.widenings:
+            return sums.weights
+        last = self.table.knots.starts[-1] if level and self.table.knots else self.last_period
+        return sums.weights @ sparse.diags_array(
+            np.sqrt(self.widenings[level](sums.cells[:, 1 + level] - last))
+        )
 
     def covariance(self, rows: RowSums) -> Floats:
         """The covariance between each two of some single rows."""
@@ -274,6 +306,8 @@ def _summed_by(weights: sparse.csr_array, places: Integers, count: int) -> spars
 class _OwnPart:
     """What some sums take of the eliminated level."""
 
+    place = 0
+
     def __init__(self, posterior: DriftPosterior, sums: RowSums) -> None:
         self._process = posterior.processes[0]
         self._query = query = posterior.table.query(sums.cells)
@@ -300,9 +334,9 @@ class _OwnPart:
             return -(self._ahead @ (self._links @ columns))
         return -(self._weights @ self._smoother.times(self._query.spread(self._links @ columns)))
 
-    def own_variances(self) -> Floats:
-        """Given the weights and the knots."""
-        return self._smoother.variances(self._weights)
+    def own_variances(self, weights: sparse.csr_array) -> Floats:
+        """Of the sums with these weights for their cells, given the model's weights and the knots."""
+        return self._smoother.variances(_summed_by(weights, self._query.places, len(self._query.sources)))
 
     def own_covariance(self) -> Floats:
         """Between single rows, given the weights and the knots."""
@@ -356,6 +390,8 @@ class _CommonPeriods:
 class _CommonPart:
     """What some sums take of the common level."""
 
+    place = 1
+
     def __init__(self, prior: CommonPrior, sums: RowSums) -> None:
         self._periods = periods = _CommonPeriods(prior, sums.cells[:, 2])
         self._weights = _summed_by(sums.weights, periods.members, len(periods.periods))
@@ -365,10 +401,10 @@ class _CommonPart:
         """As `_OwnPart.moved`."""
         return self._weights @ self._periods.values(columns[-len(self._periods.prior.knots) :])
 
-    def own_variances(self) -> Floats:
-        """Given the knots, which leave only the new periods open."""
+    def own_variances(self, weights: sparse.csr_array) -> Floats:
+        """As `_OwnPart.own_variances`. The knots leave only the new periods open."""
         periods = self._periods
-        weights = self._weights[:, periods.new]
+        weights = _summed_by(weights, periods.members, len(periods.periods))[:, periods.new]
         if not len(periods.new):
             return np.zeros(weights.shape[0])
         variances = periods.prior.unconditioned(periods.periods[periods.new]).variances(weights)

@@ -6,6 +6,7 @@ at the start. The weights' own prior stays as it is.
 
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -43,11 +44,11 @@ class Space:
     has_shock: bool
     has_start: bool
 
-    @property
+    @cached_property
     def _floors(self) -> Floats:
         return self.cell * np.array([self.periods**-2, 10 * self.periods**-3, 1, 0.01, 1, 0.01, 0.01])
 
-    @property
+    @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The lowest and the highest point. Larger variances would leave only rounding of the statistic."""
         lowest = Process(0.0, 0.0, _lasting(2), 0.0, _lasting(0.5), 0.0, 0.0)
@@ -115,16 +116,18 @@ def _lasting(periods: float) -> float:
     return float(np.exp(-1 / periods))
 
 
-def least(cost: Cost, space: Space, start: Process, tolerance: float, is_wide: bool) -> tuple[Process, float]:
+def least(cost: Cost, space: Space, start: Process, tolerance: float, breadth: int) -> tuple[Process, float]:
     """The process of least cost, and how far that lies below the cost at `start`.
 
-    The evidence can have several peaks, so a search that `is_wide` also sets out from the best of each grid.
+    The evidence can have several peaks, so a search with some `breadth` sets out from so many points: the
+    best among `start` and the best of each grid.
     """
     lowest, highest = space.bounds
     base = cost(start)
     starts = [start]
-    if is_wide:
+    if breadth:
         starts += [min(map(space.nearest, grid), key=cost) for grid in space.guesses(start)]
+        starts = sorted(starts, key=cost)[:breadth]
 
     def descended(point: Floats, steps: int) -> tuple[float, Floats]:
         found = minimize(
@@ -137,7 +140,11 @@ def least(cost: Cost, space: Space, start: Process, tolerance: float, is_wide: b
         return found.fun - _OFFSET, found.x
 
     points = [space.point(each) for each in starts]
-    best = min((descended(each, 8) for each in points), key=lambda pair: pair[0])[1] if is_wide else points[0]
+    best = (
+        min((descended(each, 6) for each in points), key=lambda pair: pair[0])[1]
+        if breadth > 1
+        else points[0]
+    )
     rise, best = descended(best, 60)
     return (space.process(best), -rise) if rise < 0 else (start, 0.0)
 

@@ -24,17 +24,21 @@ from blr_dask.statistics.statistic import Statistic
 
 
 class _Effort(NamedTuple):
-    """How far a search goes: its rounds, the cells and knots that it looks at, and the least gain for each cell."""
+    """How far a search goes: its rounds, the first ones' breadth, its cells and knots, and the least gain a cell."""
 
     rounds: int
-    wide_rounds: int
+    breadths: tuple[int, ...]
     cells: int
     knots: int
     tolerance: float
 
 
-_THOROUGH = _Effort(12, 2, 40_000, 400, 2e-5)  # its first round is misled by weights solved under a guess
-_ROUGH = _Effort(3, 1, 12_000, 200, 1e-3)
+_THOROUGH = _Effort(
+    12, (1, 4), 40_000, 400, 2e-5
+)  # its first round is misled by weights solved under a guess
+_ROUGH = _Effort(3, (1, 1), 12_000, 200, 1e-3)
+_SOLVING = 2e10  # the weights cubed times the rounds, past which there are only the fewest
+_FEWEST_ROUNDS = 3
 _FEWEST_SAMPLED_SERIES = 8
 _SHARED_CELLS = 1.05  # rows a cell, below which a shock cannot be told from the noise
 
@@ -261,35 +265,33 @@ def solved(
     A search that `is_rough` looks at fewer cells, and ends sooner.
     """
     if not (start or is_rough) and isinstance(prior, Evidence):
-        prior = (
-            Evidence()
-        )  # the last solve begins where the rounds ended, which a rough prior would take as done
+        prior = Evidence()  # a rough one would take the last round's answer as good enough
     spaces = problem.spaces()
     if start and start.drift:
         processes = [space.nearest(each) for space, each in zip(spaces, start.drift.processes, strict=True)]
     else:
         processes = [space.first_guess() for space in spaces]
     effort = _ROUGH if is_rough else _THOROUGH
-    wide_rounds = 0 if start and start.drift else effort.wide_rounds
+    breadths = () if start and start.drift else effort.breadths
+    rounds = min(effort.rounds, max(int(_SOLVING / (problem.size + 1) ** 3), _FEWEST_ROUNDS))
     tolerance = effort.tolerance * max(len(problem.table.chains.ages), 500)
     partial = _Elimination(problem, processes[0])
     common = processes[1] if len(processes) > 1 else None
-    for count in range(effort.rounds):
+    for breadth in [*breadths, *[0] * (rounds - len(breadths))]:
         current = _Round(partial, common, prior.rough(), structure, start)
         start = current.posterior
         if current.is_exact:
             break
-        is_wide = count < wide_rounds
         gained = 0.0
         if common:
             process, gained = search.least(
-                current.common_cost(effort.knots), spaces[1], common, tolerance, is_wide
+                current.common_cost(effort.knots), spaces[1], common, tolerance, breadth
             )
             if gained > tolerance:
                 common = process
                 current = _Round(partial, common, prior.rough(), structure, start)
         process, gain = search.least(
-            current.chain_cost(effort.cells), spaces[0], partial.process, tolerance, is_wide
+            current.chain_cost(effort.cells), spaces[0], partial.process, tolerance, breadth
         )
         if gain > tolerance:
             partial = _Elimination(problem, process)
