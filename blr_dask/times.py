@@ -64,6 +64,12 @@ def point(value: Any, timezone: str | None = None) -> float:
     return float(moment.to_datetime64().astype("datetime64[us]").astype(np.int64) / (_SECONDS_A_DAY * 1e6))
 
 
+def date_text(days: float) -> str:
+    """Days since 1970 as ISO text in UTC, to the microsecond, which `point` reads back."""
+    moment = np.datetime64(round(days * _SECONDS_A_DAY * 1e6), "us")
+    return str(np.datetime_as_string(moment, unit="auto"))
+
+
 def span(value: Any) -> float:
     """A number as it is, or a duration such as `12h` or `14D` in days. A month or a year has its mean length."""
     if not is_dated(value):

@@ -12,11 +12,13 @@ from blr_dask.errors import BlrError
 from blr_dask.features.basis import Basis, Value
 from blr_dask.features.missing import TypicalValues, WithMissingIndicators
 from blr_dask.spec import SomeNames, Spec, as_sequence
-from blr_dask.times import WrittenSpan, months
+from blr_dask.times import WrittenSpan, date_text, months
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
 _QUANTILES = 20
+_FINE_QUANTILES = 400
+_MOST_WHOLE_NUMBERS = 60
 _TIME_KEYS = {"range": ("date",), "timezone": ("date",), "period": ("date", "duration")}
 State = dict[str, Any]  # JSON values and arrays, stored with the model
 Cells = Mapping[str, frozenset[tuple[Value, ...]]]  # by product, the labels of the features that have rows
@@ -32,6 +34,11 @@ def _is_constant(period: float | str) -> float | str:
 
 
 Period = Annotated[WrittenSpan, AfterValidator(_is_constant)]
+
+
+def are_few_whole_numbers(values: Floats) -> bool:
+    """Whether these are whole numbers in so short a range that a plot can give each a bar of its own."""
+    return bool(not (values % 1).any() and np.ptp(values) <= _MOST_WHOLE_NUMBERS)
 
 
 @dataclass(frozen=True)
@@ -90,8 +97,8 @@ class Survey:
         low, high = self.range(column)
         if low == high:
             raise BlrError(
-                f"Column {column!r} is {low:g} in every row that is fitted, so a {kind} term cannot be "
-                "placed on it. Remove the term."
+                f"Column {column!r} is {self.shown(column, low)} in every row that is fitted, so a {kind} "
+                "term cannot be placed on it. Remove the term."
             )
         return low, high
 
@@ -109,8 +116,18 @@ class Survey:
     def quantiles(self, column: str) -> list[float]:
         """The lowest value, the sample's at even steps of its rank, and the highest."""
         (low, high), values = self.range(column), self.values(column)
-        inner = np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES).tolist() if len(values) else []
-        return [low, *inner, high]
+        if not len(values):
+            return [low, high]
+        if are_few_whole_numbers(values):  # enough of them to tell each value's share of the rows
+            inner = np.quantile(values, np.arange(1, _FINE_QUANTILES) / _FINE_QUANTILES, method="nearest")
+        else:
+            inner = np.quantile(values, np.arange(1, _QUANTILES) / _QUANTILES)
+        return [low, *inner.tolist(), high]
+
+    def shown(self, column: str, value: float) -> str:
+        """A column's value for a message, as a date if it is one of the usual calendar."""
+        is_date = column in self.clocks and self.clocks[column][1] is None
+        return date_text(value) if is_date else f"{value:g}"
 
     def typical(self, column: str) -> TypicalValues:
         """The middle, and the values in the range that lie a standard deviation to either side."""

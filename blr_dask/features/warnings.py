@@ -21,8 +21,9 @@ def survey_warnings(terms: Sequence[Term], states: Sequence[State], survey: Surv
             continue
         share = _crowded_share(values, scale.low, scale.high, pieces)
         if share > (0.6 if pieces > 5 else 0.95):  # of a few intervals, one holds most of any bell
+            low, high = (survey.shown(column, end) for end in (scale.low, scale.high))
             warnings[column] = (
-                f"The spline of {column!r} has even knots from {scale.low:g} to {scale.high:g}, and {share:.0%} "
+                f"The spline of {column!r} has even knots from {low} to {high}, and {share:.0%} "
                 "of the rows lie between two of them, where it can hardly bend. Set `knots: quantile` on it, "
                 "or remove the outliers."
             )

@@ -59,21 +59,24 @@ def group_effects(fitted: Fitted, target: int) -> GroupEffects:
     features = fitted.features
     places = np.flatnonzero(fitted.groups.posteriors.is_fitted)
     weights = fitted.groups.posteriors.mean[places, target]
-    axes = {
-        (axis.column, axis.period): axis for view in by_view(features) for axis in even_axes(fitted, view)
-    }
+    effects = [
+        (effect, {(axis.column, axis.period): axis for axis in even_axes(fitted, effect)})
+        for effect in by_view(features)
+    ]
     inputs = []
-    for axis in axes.values():
-        block = features.encoded(
-            grid_block([each if each is axis else each.fixed() for each in axes.values()])
-        )
+    for key, axis in {key: axis for _, axes in effects for key, axis in axes.items()}.items():
+        involved = [(effect, axes) for effect, axes in effects if key in axes]
+        grid = {other: each.fixed() for _, axes in involved for other, each in axes.items()} | {key: axis}
+        block = features.encoded(grid_block(list(grid.values())))
         try:
             with np.errstate(all="ignore"):
-                design = sparse.hstack([basis.matrix(block) for basis in features.bases]).toarray()
+                parts = [basis.matrix(block) for effect, _ in involved for basis in effect.bases]
         except BlrError:  # a custom function need not be defined between the training rows
             continue
-        if (varies := np.ptp(design, axis=0) > 0).any() and np.isfinite(design).all():
+        design = sparse.hstack(parts).toarray()
+        if np.isfinite(design).all():
+            columns = np.concatenate([effect.columns for effect, _ in involved])
             cycle = f", every {axis.period:g}{'D' if axis.is_date else ''}" if axis.period else ""
             along = xr.DataArray(axis.coordinate("point"), name=axis.column)
-            inputs.append(_curves(axis.column + cycle, along, design[:, varies], weights[:, varies]))
+            inputs.append(_curves(axis.column + cycle, along, design, weights[:, columns]))
     return GroupEffects(sorted(inputs, key=lambda each: -each.importance), places)

@@ -15,10 +15,11 @@ from blr_dask.execution.notebook import notebook_progress
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import fit as fitting
 from blr_dask.inspection.effects import effects
+from blr_dask.inspection.group_posterior import group_posterior
 from blr_dask.inspection.terms import terms
 from blr_dask.locations import absolute
 from blr_dask.model import stored, views
-from blr_dask.model.group_views import group_posterior, storable
+from blr_dask.model.group_views import storable
 from blr_dask.model.summary import summary
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction import functions

@@ -1,5 +1,6 @@
 """A fit's figures, as plain values."""
 
+from collections.abc import Collection
 from typing import Any
 
 from blr_dask.features.base import Term
@@ -8,16 +9,21 @@ from blr_dask.inspection.terms import term_figures
 from blr_dask.model.group_views import group_summary
 from blr_dask.model_spec import ModelSpec
 from blr_dask.storage.packing import jsonable
+from blr_dask.times import date_text
 
 
-def _as_written(node: Any) -> Any:
-    """Terms as a job file would write them, with a function by its name."""
+def _as_written(node: Any, dates: Collection[str]) -> Any:
+    """Terms as a job file would write them: a function by its name, and a range of `dates` as dates."""
     if isinstance(node, Term):
         node = node.written()
     if isinstance(node, dict):
-        return {key: _as_written(value) for key, value in node.items()}
+        if node.get("range") and all(column in dates for column in node["columns"]):
+            node = node | {
+                "range": [end if isinstance(end, str) else date_text(end) for end in node["range"]]
+            }
+        return {key: _as_written(value, dates) for key, value in node.items()}
     if isinstance(node, list | tuple):
-        return [_as_written(each) for each in node]
+        return [_as_written(each, dates) for each in node]
     return (
         f"{node.__module__}:{getattr(node, '__qualname__', type(node).__name__)}" if callable(node) else node
     )
@@ -34,15 +40,16 @@ def _families(fitted: Fitted) -> dict[str, dict[str, Any]]:
     return dict(zip(fitted.spec.target, families, strict=True))
 
 
-def _pinned(spec: ModelSpec) -> dict[str, Any]:
+def _pinned(spec: ModelSpec, dates: Collection[str]) -> dict[str, Any]:
     """The keys of `fit` that give this model with no search."""
     chosen = {"features": spec.features, "family": spec.likelihood.written(), "noise": spec.noise.written()}
-    return _as_written(spec.written() | chosen)
+    return _as_written(spec.written() | chosen, dates)
 
 
 def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
     counts = fitted.counts
+    dates = [name for name in fitted.dates if not (name in fitted.traits and fitted.traits[name].calendar)]
     terms = {} if fitted.groups else term_figures(fitted)
     families = _families(fitted)
     targets = {}
@@ -59,7 +66,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     features = fitted.features
     noise = fitted.noise_state.get("figures", {})
     if fitted.spec.noise.terms:
-        noise = {**noise, "features": _as_written(fitted.spec.noise.terms)}
+        noise = {**noise, "features": _as_written(fitted.spec.noise.terms, dates)}
     return jsonable(
         {
             "rows": counts.rows,
@@ -72,8 +79,8 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "family": families[fitted.spec.target[0]],
             "exposure": fitted.spec.exposure,
             "transform": fitted.spec.transform,
-            "chosen": _as_written(fitted.spec.features),
-            "pinned": _pinned(fitted.spec),
+            "chosen": _as_written(fitted.spec.features, dates),
+            "pinned": _pinned(fitted.spec, dates),
             "notes": fitted.notes,
             "prior": fitted.spec.prior.written()["kind"],
             "noise": {"kind": fitted.spec.noise.written()["kind"], **noise},

@@ -6,7 +6,7 @@ from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from blr_dask.arrays.block import Floats
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.report.canvas import GREY
 from blr_dask.report.effect import EffectView
 from blr_dask.report.text import short
@@ -43,16 +43,26 @@ def limits(*values: Floats | float) -> tuple[float, float]:
 
 
 def histogram(points: Floats, rows: Floats) -> tuple[Floats, Floats]:
-    """Even edges, and the share of the rows between them, from the shares at uneven points."""
+    """Edges, and the share of the rows between them, from the shares at uneven points.
+
+    If the rows lie only at whole numbers, each gets a bar of its own.
+    """
+    if not (points[rows > 0] % 1).any():
+        return bars_at(points[rows > 0], rows[rows > 0])
     cells = np.concatenate([points[:1], (points[1:] + points[:-1]) / 2, points[-1:]])
     edges = np.linspace(points[0], points[-1], _BINS + 1)
     return edges, np.diff(np.interp(edges, cells, np.append(0, np.cumsum(rows))))
 
 
-def level_bars(rows: Floats) -> tuple[Floats, Floats]:
-    """The same for levels at 0, 1, …, with a gap between their bars."""
-    edges = np.add.outer(np.arange(len(rows)), [-0.3, 0.3]).ravel()
+def bars_at(places: Floats | Integers, rows: Floats) -> tuple[Floats, Floats]:
+    """Edges and shares that make a bar at each of some whole numbers, with gaps between the bars."""
+    edges = np.add.outer(places, [-0.3, 0.3]).ravel()
     return edges, np.column_stack([rows, np.zeros(len(rows))]).ravel()[:-1]
+
+
+def level_bars(rows: Floats) -> tuple[Floats, Floats]:
+    """The same for levels at 0, 1, and so on."""
+    return bars_at(np.arange(len(rows)), rows)
 
 
 def draw_rows(axes: Axes, edges: Floats, shares: Floats, *, upright: bool = False) -> None:

@@ -13,7 +13,7 @@ from scipy.stats import false_discovery_control
 from blr_dask.arrays.block import Floats
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.group_effects import GroupEffects, InputCurves
-from blr_dask.model.group_views import group_posterior
+from blr_dask.inspection.group_posterior import group_posterior
 from blr_dask.report.canvas import BLUE, GREY, MOST_ROWS, ORANGE, Plot
 from blr_dask.report.effect import is_levels
 from blr_dask.report.effect_axes import label_input, positions
@@ -143,7 +143,7 @@ def weight_plots(own: xr.Dataset, feature: str) -> list[Plot]:
 def group_plots(fitted: Fitted, target: int, effects: GroupEffects) -> list[Plot]:
     """The curves of the most important inputs, then the slopes of those that have one, and then the noise."""
     own = group_posterior(fitted).isel(target=target)
-    quantity = f"effect on {modelled(short(fitted.spec.target[target], 24), fitted.spec.transform)}"
+    quantity = f"effect on {modelled(short(fitted.spec.target[target], 24), fitted.spec.scale)}"
     plots = []
     for each in effects.inputs[:_MOST_INPUTS]:
         is_cut = is_levels(each.along) and each.along.size > MOST_ROWS

@@ -39,13 +39,14 @@ def _most_different(groups: GroupModels, effects: GroupEffects) -> TextTable:
 
 def _worst_fitted(groups: GroupModels, target: int, effects: GroupEffects) -> TextTable:
     found = groups.posteriors
+    deviations = np.sqrt(found.figure("noise_variance")[:, target])
     r_squared = found.r_squared[effects.places, target]
     rows = [
         [
             groups.name(place),
             plain(int(found.rows[place])),
             number(found.r_squared[place, target], 3),
-            number(np.sqrt(found.noise_variance[place, target]), 3),
+            number(deviations[place], 3),
         ]
         for place in effects.places[np.argsort(r_squared, kind="stable")[:_MOST_GROUPS]]
     ]

@@ -10,8 +10,8 @@ from blr_dask.errors import BlrError, listing, suggestion
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.effects import grouped_effects
 from blr_dask.inspection.group_effects import group_effects
+from blr_dask.inspection.group_posterior import group_posterior
 from blr_dask.inspection.terms import term_figures
-from blr_dask.model.group_views import group_posterior
 from blr_dask.report import effect_plots
 from blr_dask.report.canvas import GREY, HEIGHT, WIDTH, Plot, styled
 from blr_dask.report.effect import EffectView

@@ -1,7 +1,7 @@
 """What the model is, and which rows it was judged on, in words."""
 
 from blr_dask.fitted import Fitted
-from blr_dask.report.text import ROWS, Figures, counted, modelled
+from blr_dask.report.text import ROWS, Figures, counted, modelled, moment
 from blr_dask.rows.holdout import Holdout
 
 MEDIANS = "Each figure is the median over the groups."
@@ -27,11 +27,6 @@ def description(fitted: Fitted) -> str:
     )
 
 
-def _written(value: object) -> str:
-    """A point or a span, as the job wrote it."""
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
-
-
 def _holdout(fitted: Fitted) -> list[str]:
     holdout = fitted.spec.holdout
     if not isinstance(holdout, Holdout) or holdout.by is None:
@@ -40,11 +35,11 @@ def _holdout(fitted: Fitted) -> list[str]:
         sentences = [f"They are whole groups by {holdout.by}, none of which has a training row."]
     elif holdout.after is not None:
         sentences = [
-            f"They have {holdout.by} after {_written(holdout.after)}, which is later than every training row."
+            f"They have {holdout.by} after {moment(holdout.after)}, which is later than every training row."
         ]
     else:
         sentences = [
-            f"They lie in the last {_written(holdout.last)} of {holdout.by}, after every training row."
+            f"They lie in the last {moment(holdout.last)} of {holdout.by}, after every training row."
         ]
     if fitted.sketches is not None:
         sentences.append("The other half of the holdout calibrated the intervals.")

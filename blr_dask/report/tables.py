@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask.report.layout import TextTable
-from blr_dask.report.text import Figures, level, number, percent, plain
+from blr_dask.report.text import Figures, level, moment, number, percent, plain
 from blr_dask.report.verdict import furthest
 
 MOST_ROWS = 200
@@ -84,7 +84,7 @@ def segments(column: str, named: Mapping[str, Figures], interval: float, most: i
 def folds(backtest: Figures, target: str) -> TextTable:
     """A backtest's figures: of its latest folds, and of all of them together."""
     shown = backtest["folds"][-MOST_ROWS:]
-    named = [(f"{fold['start']} to {fold['end']}", fold["targets"][target]) for fold in shown]
+    named = [(f"{moment(fold['start'])} to {moment(fold['end'])}", fold["targets"][target]) for fold in shown]
     table = scores("span", [*named, ("all", backtest["targets"][target])])
     fitted = [*(plain(fold["rows_fitted"]) for fold in shown), plain(None)]
     return TextTable(

@@ -7,11 +7,16 @@ import jinja2
 from markupsafe import Markup
 
 _LONGEST_UNBROKEN = 20
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _JOINTS = re.compile(r"(?<=[_*/\[(,])")
 
 
 def _breakable(name: str) -> Markup:
-    """A long name that may go on to a new line at its joints, so that a phone need not break a word."""
+    """A name that may go on to a new line at its joints if it is long, but never within a date."""
+    if _DATE.search(name):
+        return Markup(" ").join(
+            Markup('<span class="whole">{}</span>').format(word) for word in name.split(" ")
+        )
     return Markup("<wbr>").join(_JOINTS.split(name) if len(name) > _LONGEST_UNBROKEN else [name])
 
 

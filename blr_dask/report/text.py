@@ -50,6 +50,11 @@ def point(value: Any) -> str:
     return f"{value:,.6g}" if isinstance(value, float) else plain(value)
 
 
+def moment(value: Any) -> str:
+    """A point or a span of time, without the clock if that shows midnight."""
+    return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00")
+
+
 def short(name: object, most: int = 22) -> str:
     """On one line, and cut in the middle, since long names tend to differ at one end."""
     text = "".join(each if each.isprintable() else " " for each in str(name))

@@ -56,7 +56,7 @@ def test_backtest_takes_its_keys_from_the_job_and_from_overrides(blr, job, rows)
     assert [(fold["start"], fold["rows_fitted"]) for fold in found["folds"]] == [(5, 360), (7, 480)]
     refit = blr_dask.fit(rows[:480], target="t", features=TERMS).evaluate(rows[480:])
     assert found["folds"][1]["targets"]["t"]["rmse"] == pytest.approx(refit["targets"]["t"]["rmse"])
-    assert "7.0 to 9.0" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
+    assert "7 to 9" in blr("backtest", "job.yaml", "--set", "backtest.folds=2")
 
 
 @pytest.mark.parametrize("by", [[], ["g", "day"]])
@@ -96,3 +96,20 @@ def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):
     mae = json.loads(blr("compare", "a", "b", "--source", "rows.parquet", "--json"))["targets"]["t"]["mae"]
     assert mae["difference"] == pytest.approx(np.mean(errors[1] - errors[0]))
     assert f"{mae['difference']:.4g}" in blr("compare", "a", "b", "--source", "rows.parquet")
+
+
+def test_dates_are_printed_as_dates(blr, job, rows, tmp_path):
+    rows["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rows.day, "D")
+    rows.to_parquet(tmp_path / "rows.parquet")
+    spline = {"kind": "spline", "columns": ["day"], "size": 5}
+    term = spline | {"range": [19722.5, 19740]}  # in days since 1970, as `auto` gives them
+    job(source="rows.parquet", features=[term], backtest={"by": "day", "horizon": "2D", "folds": 1})
+    blr("fit", "job.yaml")
+    (shown,) = yaml.safe_load(blr("show", "model", "--terms"))["features"]
+    assert shown["range"] == ["2023-12-31T12:00", "2024-01-18"]
+    assert "2024-01-08 to 2024-01-10" in blr("backtest", "job.yaml")
+    with pytest.raises(blr_dask.BlrError, match="'day' is 2024-01-01 in every row"):
+        blr_dask.fit(rows[:60], target="t", features=[spline])
+    rows.loc[0, "day"] = pd.Timestamp("2042-01-01")
+    with pytest.warns(blr_dask.BlrWarning, match="even knots from 2024-01-01 to 2042-01-01"):
+        blr_dask.fit(rows, target="t", features=[spline | {"size": 10}])
