@@ -5,7 +5,7 @@ import logging
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -42,13 +42,19 @@ def print_json(value: Any) -> None:
     sys.stdout.write(json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
-def print_yaml(items: list[Any]) -> None:
-    """Print a list on standard output as YAML, with an item on each line."""
+def print_yaml(keys: Mapping[str, Any]) -> None:
+    """Print a job's keys on standard output as YAML, with a line for each key and for each term."""
     import yaml
 
-    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
-    lines = [f"- {yaml.safe_dump(item, width=sys.maxsize, **style)}" for item in items]
-    sys.stdout.write("".join(lines) or "[]\n")
+    def one_line(value: Any) -> str:
+        style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "allow_unicode": True}
+        return yaml.safe_dump([value], width=sys.maxsize, **style).strip()[1:-1]
+
+    for key, value in keys.items():
+        if key == "features" and value:
+            print("features:", *(f"  - {one_line(term)}" for term in value), sep="\n")
+        else:
+            print(f"{key}: {one_line(value)}")
 
 
 def _output() -> Console:

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.features.base import are_few_whole_numbers
 from blr_dask.features.calendar import day_numbers
 from blr_dask.features.decomposition import Effect, views_of
 from blr_dask.features.tensor_product import common_periods
@@ -129,6 +130,7 @@ def plot_axes(fitted: Fitted, effect: Effect, moments: Moments) -> list[EffectAx
         elif (quantiles := _quantiles(fitted, name)) is not None:
             ranks = np.linspace(0, 1, count // 2 + 1)
             crowded = np.interp(ranks, np.linspace(0, 1, len(quantiles)), quantiles)
+            crowded = np.unique(quantiles) if are_few_whole_numbers(quantiles) else crowded
             axis = replace(axis, points=np.union1d(axis.points[::2], crowded))
         numbers[name, axis.period] = _by_day(axis, effect, levels)
     return [replace(axis, rows=_row_shares(fitted, axis, moments)) for axis in (*levels, *numbers.values())]
@@ -150,6 +152,8 @@ def _row_shares(fitted: Fitted, axis: EffectAxis, moments: Moments) -> Floats | 
         return np.ones(1)
     if axis.labels is None and not axis.period and (quantiles := _quantiles(fitted, axis.column)) is not None:
         edges = (axis.points[1:] + axis.points[:-1]) / 2
+        if are_few_whole_numbers(quantiles):
+            return np.bincount(edges.searchsorted(quantiles), minlength=len(axis.points)) / len(quantiles)
         return np.diff([0, *np.interp(edges, quantiles, np.linspace(0, 1, len(quantiles))), 1])
     features = moments.features
     usable = [

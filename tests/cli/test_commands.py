@@ -43,9 +43,7 @@ def test_show_leads_with_importance_and_prints_terms_that_give_the_same_model(bl
     assert first_cells == list(model.terms().index[:2]) and model.summary()["notes"][0] in shown
     terms = blr("show", "model", "--terms")
     assert yaml.safe_load(terms) == model.summary()["pinned"]
-    (tmp_path / "pinned.yaml").write_text(
-        f"source: rows.parquet\ntarget: t\nmodel: pinned\nmissing: keep\nfeatures:\n{terms}"
-    )
+    (tmp_path / "pinned.yaml").write_text(f"source: rows.parquet\nmodel: pinned\n{terms}")
     blr("fit", "pinned.yaml")
     close(blr_dask.load(tmp_path / "pinned").predict(rows).t_mean, model.predict(rows).t_mean, 1e-6)
 
@@ -98,15 +96,16 @@ def test_compare_gives_the_difference_between_two_models(blr, rows, tmp_path):
     assert f"{mae['difference']:.4g}" in blr("compare", "a", "b", "--source", "rows.parquet")
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the training range")
 def test_dates_are_printed_as_dates(blr, job, rows, tmp_path):
     rows["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(rows.day, "D")
     rows.to_parquet(tmp_path / "rows.parquet")
     spline = {"kind": "spline", "columns": ["day"], "size": 5}
-    term = spline | {"range": [19722.5, 19740]}  # in days since 1970, as `auto` gives them
+    term = spline | {"range": [19722.5, 19733]}  # in days since 1970, as `auto` gives them
     job(source="rows.parquet", features=[term], backtest={"by": "day", "horizon": "2D", "folds": 1})
     blr("fit", "job.yaml")
     (shown,) = yaml.safe_load(blr("show", "model", "--terms"))["features"]
-    assert shown["range"] == ["2023-12-31T12:00", "2024-01-18"]
+    assert shown["range"] == ["2023-12-31T12:00", "2024-01-11"]
     assert "2024-01-08 to 2024-01-10" in blr("backtest", "job.yaml")
     with pytest.raises(blr_dask.BlrError, match="'day' is 2024-01-01 in every row"):
         blr_dask.fit(rows[:60], target="t", features=[spline])

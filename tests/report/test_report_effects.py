@@ -104,3 +104,17 @@ def test_a_model_for_each_group_shows_its_groups_in_place_of_effects(tmp_path):
     assert "median over the groups" in model._repr_html_()
     assert model.plot("x").axes[0].get_title("left") == "Weight of x"
     assert key_plots(model, None)[0][0] == "x"
+
+
+def test_whole_numbers_get_a_bar_each_of_the_right_height():
+    random = np.random.default_rng(0)
+    data = table(4000).assign(x=random.binomial(12, 0.4, 4000))
+    spline = {"kind": "spline", "columns": ["x"], "size": 5}
+    model = blr_dask.fit(data.assign(t=data.t + data.x), target="t", features=[spline])
+    (axes,) = model.plot("spline(x)").axes
+    (strip,) = (each.get_paths()[0] for each in axes.collections if each.get_gid() == "rows")
+    counts = data.x.value_counts()
+    heights = np.linspace(0, 0.1, 1000)[1:]
+    tall = np.array([strip.contains_points([(x, y) for y in heights]).sum() for x in counts.index])
+    assert tall / tall.max() == pytest.approx(counts.to_numpy() / counts.max(), abs=0.03)
+    assert not strip.contains_points([(x + 0.5, 0.005) for x in counts.index]).any()
