@@ -82,3 +82,16 @@ def test_a_flat_model_of_format_1_learns_which_rows_it_cannot_predict(tmp_path):
         found = blr_dask.load(tmp_path / "dependent").predict(rows).compute()
     close(found.t_variance[0], expected["variance"], 1e-10)
     assert np.isnan(found.t_mean.values).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda path: path.name.partition(".")[0])
+def test_a_reader_of_an_earlier_release_s_output_cannot_read_its_replacement(archive, tmp_path):
+    unpacked(archive, tmp_path)
+    job = load_job(tmp_path / "plain.yaml")
+    opened = xr.open_zarr(job.predict.output)
+    (tmp_path / "rows/1.parquet").unlink()
+    nights.deliver(tmp_path, 3)
+    steps.predict(job, steps.current(job))
+    for name in ("t_mean", "shop"):
+        with pytest.raises(ValueError, match=r"reshape|checksum"):
+            opened[name].compute()
