@@ -73,12 +73,14 @@ def _script(command: list[str], **environment: str) -> tuple[dict[str, Any], int
     return json.loads(done.stdout.splitlines()[-1]), peaks.child
 
 
-def bam(frame: pd.DataFrame, folder: Path, predicted_rows: int) -> tuple[Timing, Timing] | tuple[None, None]:
+def bam(
+    frame: pd.DataFrame, folder: Path, predicted_rows: int, family: str = "gaussian"
+) -> tuple[Timing, Timing] | tuple[None, None]:
     if not shutil.which("Rscript"):
         print("  mgcv::bam is not installed")
         return None, None
     frame.to_numpy(float).T.tofile(path := folder / "additive.bin")
-    command = ["Rscript", str(HERE / "bam.R"), str(path), ",".join(frame), str(predicted_rows)]
+    command = ["Rscript", str(HERE / "bam.R"), str(path), ",".join(frame), str(predicted_rows), family]
     result, memory = _script(command, OPENBLAS_NUM_THREADS="1")
     path.unlink()
     return (

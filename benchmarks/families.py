@@ -1,0 +1,149 @@
+"""Families beside their peers: the test deviance of `features: auto`, and the speed of a Poisson fit.
+
+python -m benchmarks.families [TABLE ...]
+python -m benchmarks.families --speed FOLDER
+"""
+
+import argparse
+import importlib
+import time
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import dask
+import lightgbm
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn import metrics
+
+import blr_dask
+from benchmarks import peers
+from benchmarks.measure import ratio, timed
+from benchmarks.tables import Problem, r_table
+from benchmarks.workloads import ADDITIVE, LEVELS, Columns, Workload, inputs
+from blr_dask.execution.cluster.client import connected
+
+_OTHER_OUTCOMES = "outpdol drugdol suppdol mentdol inpdol totadm inpmis mentvis notmdvis lnmeddol binexp zper"
+
+
+def _problem(name: str, target: str, without: str = "") -> Problem:
+    return Problem(target, partial(r_table, name, without))
+
+
+# Each table with LightGBM's objective, which also names the deviance. Tweedie's has a power of 1.5.
+TABLES = {
+    "office_visits": (_problem("AER/NMES1988", "visits"), "poisson"),
+    "doctor_visits": (_problem("AER/DoctorVisits", "visits"), "poisson"),
+    "german_visits": (_problem("COUNT/rwm5yr", "docvis", "id"), "poisson"),
+    "medical_costs": (_problem("sampleSelection/RandHIE", "meddol", f"mdvis {_OTHER_OUTCOMES}"), "tweedie"),
+    "wages": (_problem("AER/CPS1988", "wage"), "gamma"),
+    "phone_churn": (_problem("modeldata/mlc_churn", "churn"), "binary"),
+    "cable_churn": (_problem("modeldata/wa_churn", "churn"), "binary"),
+    "bad_credit": (_problem("modeldata/credit_data", "Status"), "binary"),
+}
+_POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
+
+
+def _deviance(objective: str, actual: pd.Series, predicted: ArrayLike) -> float:
+    if objective == "binary":
+        return 2 * metrics.log_loss(actual, np.clip(predicted, 0, 1))
+    return metrics.mean_tweedie_deviance(actual, np.maximum(predicted, 1e-6), power=_POWERS[objective])
+
+
+def _boosted(train: pd.DataFrame, test: pd.DataFrame, target: str, objective: str) -> ArrayLike:
+    """LightGBM's predictions, with up to 2,000 trees that are stopped early on a tenth of the rows."""
+    both = pd.concat([train, test]).drop(columns=target)
+    both = both.astype(dict.fromkeys(both.select_dtypes(exclude=["number", "bool"]), "category"))
+    x = both.iloc[: len(train)]
+    tenth = len(x) // 10
+    model = lightgbm.train(
+        {"objective": objective, "learning_rate": 0.05, "early_stopping_round": 50, "verbose": -1},
+        lightgbm.Dataset(x.iloc[tenth:], train[target].iloc[tenth:]),
+        num_boost_round=2000,
+        valid_sets=[lightgbm.Dataset(x.iloc[:tenth], train[target].iloc[:tenth])],
+    )
+    return np.asarray(model.predict(both.iloc[len(train) :]))
+
+
+def deviances(names: Sequence[str]) -> None:
+    """Print a Markdown table of our test deviance over LightGBM's, a row at a time."""
+    print("| Table | Objective | Auto chose | Deviance over LightGBM's | Coverage | Fit, s |")
+    print("|---|---|---|--:|--:|--:|")
+    ratios = []
+    for name in names:
+        problem, objective = TABLES[name]
+        target = problem.target
+        train, test = problem.split()
+        if objective == "binary":
+            train, test = (
+                each.assign(**{target: each[target] == train[target].iloc[0]}) for each in (train, test)
+            )
+        start = time.process_time()
+        model = blr_dask.fit(train, target=target, features="auto")
+        seconds = time.process_time() - start
+        ours = _deviance(objective, test[target], model.predict(test)[f"{target}_mean"].values)
+        ratios.append(ours / _deviance(objective, test[target], _boosted(train, test, target, objective)))
+        summary = model.summary()
+        chosen = summary["transform"] or summary["family"]["kind"]
+        coverage = model.evaluate(test)["targets"][target]["coverage"]
+        print(
+            f"| {name} | {objective} | {chosen} | {ratios[-1]:.3f} | {coverage:.1%} | {seconds:.0f} |",
+            flush=True,
+        )
+    print(f"| Geometric mean | | | {np.exp(np.mean(np.log(ratios))):.3f} | | |")
+
+
+def _counts(random: np.random.Generator, rows: int) -> Columns:
+    """The additive workload, with a Poisson target that averages about 2."""
+    columns = ADDITIVE.make(random, rows)
+    del columns["u"]
+    return {**columns, "t": random.poisson(np.exp(0.25 * columns["t"])).astype(float)}
+
+
+def speed(folder: Path, rows: int) -> None:
+    """Time a Poisson fit of the additive workload beside our normal fit and `bam`, and a linear one beside glum."""
+    workload = Workload("counts", rows, _counts, ADDITIVE.features)
+    fit = partial(blr_dask.fit, str(workload.store(folder)), target="t")
+    factors = {"kind": "categorical", "columns": list(LEVELS)}
+    linear = [{"kind": "linear", "columns": inputs(8)}, factors]
+    with connected(workers=2):
+        normal = timed("blr-dask, normal", rows, partial(fit, features=workload.features), 3)
+        poisson = timed(
+            "blr-dask, Poisson", rows, partial(fit, features=workload.features, family="poisson"), 3
+        )
+        ours = timed("blr-dask, Poisson, linear", rows, partial(fit, features=linear, family="poisson"), 3)
+    print(f"  => a Poisson fit costs {poisson.seconds / normal.seconds:.1f} normal fits (target: at most 5)")
+    frame = workload.frame(folder, 0, rows)
+    ratio(poisson, peers.bam(frame, folder, 1000, family="poisson")[0], 8)
+    try:
+        glum = importlib.import_module("glum")
+    except ImportError:
+        print("  glum is not installed")
+        return
+    x = frame.drop(columns="t").astype(dict.fromkeys(LEVELS, "category"))
+    peer = glum.GeneralizedLinearRegressor(family="poisson", alpha=1e-6, l1_ratio=0)
+    ratio(ours, timed("glum, in memory", rows, partial(peer.fit, x, frame.t), 3), 2)
+
+
+def main() -> None:
+    """Measure the tables named on the command line, or all of them, or else the speed."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=[*TABLES])
+    parser.add_argument("--speed", type=Path, metavar="FOLDER", help="where the workload's store is kept")
+    parser.add_argument("--rows", type=int, default=ADDITIVE.rows)
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.tables if name not in TABLES]:
+        parser.error(f"{unknown[0]} is not a table. Choose from: {', '.join(TABLES)}.")
+    warnings.simplefilter("ignore", blr_dask.BlrWarning)
+    if arguments.speed:
+        speed(arguments.speed, arguments.rows)
+        return
+    with dask.config.set(scheduler="synchronous"):
+        deviances(arguments.tables)
+
+
+if __name__ == "__main__":
+    main()
