@@ -81,9 +81,7 @@ class Fitted:
     smearing_sketches: Floats | None = None
     live_series: LiveSeries | None = None
     notes: Sequence[str] = ()
-    chosen_keys: Sequence[
-        str
-    ] = ()  # those of `family`, `transform` and `noise` that a search gave its own value
+    chosen_keys: Sequence[str] = ()  # those of `family` and `transform` that a search gave a value
     model_without_holdout: "Fitted | None" = None
     groups: GroupModels | None = None
 
@@ -95,8 +93,7 @@ class Fitted:
 
     def scoring_pipeline(self, columns: Request) -> RowPipeline:
         """The pipeline for rows to score. They may break a family or a transform that the job did not ask for."""
-        is_chosen = bool({"family", "transform"} & {*self.chosen_keys})
-        return replace(self.spec.pipeline(columns), tolerates_targets=is_chosen)
+        return replace(self.spec.pipeline(columns), tolerates_targets=bool(self.chosen_keys))
 
     @property
     def has_median(self) -> bool:

@@ -164,7 +164,10 @@ class ModelSpec(Spec):
     def _suits_its_family(self) -> Self:
         if self.exposure and folded(self.exposure) in map(folded, self.target):
             raise ValueError(f"{self.exposure!r} is both a target and the `exposure`. Name another column.")
-        if self.exposure and self.likelihood.link == "identity":
+        is_to_be_chosen = self.family is None and any(isinstance(term, Auto) for term in self.features)
+        if self.exposure and is_to_be_chosen and (obstacle := self.obstacle_to_families):
+            raise ValueError(f"`exposure` needs a family with a link, and such a family {obstacle}")
+        if self.exposure and not is_to_be_chosen and self.likelihood.link == "identity":
             raise ValueError(
                 "`exposure` multiplies the mean under a log link, or counts a binomial's trials. Give `family` as "
                 "`poisson`, `negative_binomial`, `gamma`, `tweedie` or `binomial`."
@@ -211,9 +214,15 @@ class ModelSpec(Spec):
         return isinstance(self.likelihood, NormalFamily)
 
     @property
+    def has_classes(self) -> bool:
+        """Whether the targets are text."""
+        return isinstance(self.family, Binomial) and self.family.classes is not None
+
+    @property
     def may_have_classes(self) -> bool:
         """Whether the targets may be text, whose two values a fit has yet to find."""
-        return isinstance(self.family, Binomial) and not self.family.classes
+        is_open = "family" in self.open_keys and not self.exposure
+        return is_open or (isinstance(self.family, Binomial) and not self.family.classes)
 
     @property
     def is_calibrated(self) -> bool:
@@ -252,6 +261,29 @@ class ModelSpec(Spec):
     def is_automatic(self) -> bool:
         """Whether a search has yet to choose some of the terms."""
         return any(isinstance(term, Auto) for term in self.all_terms)
+
+    @property
+    def open_keys(self) -> tuple[str, ...]:
+        """Those of `family`, `transform` and `noise` that the job leaves to `auto`.
+
+        Its trials use the evidence prior and an intercept, so they speak for no other model.
+        """
+        if not any(isinstance(term, Auto) for term in self.features):
+            return ()
+        if self.exposure or not self.is_normal:
+            return () if self.family else ("family",)
+        if (
+            "noise" in self.model_fields_set
+            or self.per
+            or not (self.intercept and isinstance(self.prior, Evidence))
+        ):
+            return ()
+        return ("noise",) if self.family or self.transform else ("family", "transform", "noise")
+
+    def written(self) -> dict[str, Any]:
+        """Beside `auto`, a `noise` that is given is no default, even if it is constant."""
+        is_given = self.is_automatic and "noise" in self.model_fields_set
+        return super().written() | ({"noise": self.noise.written()} if is_given else {})
 
     @property
     def is_open(self) -> bool:
@@ -348,11 +380,7 @@ class ModelSpec(Spec):
     def _table(
         self, source: Any, request: Request, known: Mapping[str, Traits] | None, lenient: bool
     ) -> Table:
-        if (
-            isinstance(self.family, Binomial)
-            and self.family.classes
-            and self.target[0] not in request.numbers
-        ):
+        if self.has_classes and self.target[0] not in request.numbers:
             as_text = self.model_copy(update={"family": None})  # so that a kept target is not coded
             return as_text._table(source, request, known, lenient)
         if self.derivation.steps:

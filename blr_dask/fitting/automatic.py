@@ -8,14 +8,16 @@ import numpy as np
 
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.execution.memory import Limits
+from blr_dask.families import Tweedie
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
+from blr_dask.fitted import Fitted
 from blr_dask.fitting import preparation
 from blr_dask.fitting.classes import with_classes
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
-from blr_dask.noise import ConstantNoise
+from blr_dask.noise import ConstantNoise, LearnedNoise
 from blr_dask.sources import Request, Table
 from blr_dask.storage.cache import StatisticsCache
 
@@ -36,22 +38,26 @@ def searched(
     spec: ModelSpec,
     cache: StatisticsCache | None,
     holds_out: bool = True,
-    like: ModelSpec | None = None,
+    like: Fitted | None = None,
 ) -> Searched:
     """One pass to sample the rows, then the search, on the client. If it `holds_out`, the sample lacks the holdout.
 
-    The result takes the drift and the transform of a search on fewer rows that it must be `like`.
+    The result takes the drift, the family, the transform and the kind of noise of a model of fewer rows that it
+    must be `like`.
     """
-    spec = with_classes(source, spec)
+    job = spec = with_classes(source, spec)
     if not spec.is_automatic:
         return Searched(spec)
     from blr_dask import auto  # which loads the compiler
-    from blr_dask.fitting import drift_choice
+    from blr_dask.fitting import drift_choice, family_choice
 
-    job = spec
+    open_keys = () if like else job.open_keys
     if like:
-        drifts = () if spec.drifts else like.drifts
-        spec = spec.model_copy(update={"features": (*drifts, *spec.features), "transform": like.transform})
+        spec = _like(job, like.spec)
+    elif spec.exposure and not spec.family:
+        spec = spec.model_copy(
+            update={"family": Tweedie()}
+        )  # the widest that has an exposure, until one is chosen
     written = _with_terms(spec, (), ())
     table = written.opened(source, written.training_request() | Request(raw=tuple(spec.derive or ())))
     spec = spec.expanded(table.groups)
@@ -78,18 +84,29 @@ def searched(
     log.info("Searching for terms on %s rows.", f"{sample.rows:,}")
     weights = _weights(opened.spec, sample)
     targets = {name: sample.numbers[name] for name in spec.target}
+    reasons = family_choice.reasons_among(like.notes) if like else ()
+    noise_term = terms[1]
     drift = None
     if terms[0] and mean:
-        is_free = not (like or {"transform", "noise", "family"} & spec.model_fields_set)
+        family = family_choice.FamilySearch(opened.spec, open_keys, sample, terms[0], mean).chosen(
+            training.rows
+        )
+        spec = spec.model_copy(update=family.keys)
+        reasons += family.notes
+        targets = dict(family.responses or targets)
+        weights = weights if family.weights is None else family.weights
+        if "noise" in family.keys:
+            noise_term, noise = _auto_of(spec.noise.terms), mean
+        may_take_log = "transform" in open_keys and not family.keys
         drift = drift_choice.chosen_drift(
             opened.spec,
             terms[0],
             mean,
             table,
-            sample,
+            replace(sample, numbers={**sample.numbers, **targets}),
             found.counts.rows,
             weights,
-            lambda: is_free and drift_choice.is_positive(spec, sample, training.rows),
+            lambda: may_take_log and drift_choice.is_positive(spec, sample, training.rows),
         )
     if drift:
         drifts = () if spec.drifts else drift.terms
@@ -103,16 +120,25 @@ def searched(
         rows=found.counts.rows,
         weights=weights,
         written=[term for term in opened.spec.features if term not in spec.drifts],
-        noise=terms[1],
+        noise=noise_term,
         noise_inputs=noise,
         can_eliminate=spec.prior.can_eliminate
         and not (spec.solver == "qr" or spec.noise.is_correlated or spec.per or spec.drifts),
         drifts_along=spec.drifts[0].column if spec.drifts else None,
     )
-    notes = (*drift_choice.notes(job, spec), *choice.notes)
+    notes = (*drift_choice.notes(job, spec), *choice.notes, *reasons)
     for note in notes:
         log.info("%s", note)
     return Searched(_with_terms(spec, choice.terms, choice.noise_terms), notes, choice.warnings)
+
+
+def _like(job: ModelSpec, other: ModelSpec) -> ModelSpec:
+    """The job, with what a search chose for another model besides its terms."""
+    drifts = () if job.drifts else other.drifts
+    keys = {"features": (*drifts, *job.features), "family": other.family, "transform": other.transform}
+    if "noise" in job.open_keys and other.noise.terms:
+        keys["noise"] = LearnedNoise(features=(Auto(),))
+    return job.model_copy(update=keys)
 
 
 def _auto_of(terms: tuple[Term, ...]) -> Auto | None:

@@ -26,9 +26,10 @@ def with_classes(source: Any, spec: ModelSpec) -> ModelSpec:
     if not spec.may_have_classes:
         return spec
     pipeline = RowPipeline(Request(levels=spec.target), where=spec.filter_column)
-    table = spec.opened(source, pipeline.request)
-    if any(table.kinds[name] != "text" for name in spec.target):
+    kinds = spec.opened(source, Request(raw=spec.target)).kinds
+    if any(kinds.get(name) != "text" for name in spec.target):
         return spec
+    table = spec.opened(source, pipeline.request)
     rows = RowSet(table, plan.plan(table, pipeline.request, spec.chunk_rows), pipeline)
     values = rows.reduced("Finding the classes", partial(_values, pipeline), _united)
     if pd.to_numeric(pd.Series(values), errors="coerce").notna().any() or not values:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from blr_dask.changes.difference import Difference
-from blr_dask.errors import HoldoutCaveat
+from blr_dask.errors import HoldoutCaveat, ImpossibleTargetError
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import staleness
 from blr_dask.fitting.automatic import Searched, searched
@@ -41,15 +41,31 @@ def fit(
         return Fit(earlier, 0)
     if earlier and (changes is None or changes.withdrawn):
         earlier = staleness.with_rows_withdrawn(earlier)
-    before = earlier and (earlier.model_without_holdout or earlier)
-    done = _fit_model(source, spec, cache, before, holds_out=True)
-    if spec.held and spec.held.rejoin:
-        whole = _fit_model(source, spec, cache, earlier, holds_out=False, like=done.fitted.spec)
-        done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
+    try:
+        done = _fit_models(source, spec, cache, earlier)
+    except ImpossibleTargetError as error:
+        if not (earlier and earlier.chosen_keys):
+            raise
+        family, transform = _distribution_of(earlier)
+        broken = f"transform: {transform}" if transform else f"family: {family}"
+        warning = f"New rows rule out `{broken}`, which `auto` had chosen, so it chose again."
+        log.info("%s", error)
+        done = _fit_models(source, spec, cache, None)
+        done = replace(done, fitted=replace(done.fitted, warnings=[warning, *done.fitted.warnings]))
     done = replace(done, fitted=with_live_series(done.fitted, source, cache))
     if (counts := done.fitted.counts).dropped:
         log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
     return replace(done, fitted=replace(done.fitted, warnings=[*map(str, done.fitted.warnings)]))
+
+
+def _fit_models(source: Any, spec: ModelSpec, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
+    """The model without the holdout and, under `rejoin`, that of all rows."""
+    before = earlier and (earlier.model_without_holdout or earlier)
+    done = _fit_model(source, spec, cache, before, holds_out=True)
+    if spec.held and spec.held.rejoin:
+        whole = _fit_model(source, spec, cache, earlier, holds_out=False, like=done.fitted)
+        done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
+    return done
 
 
 def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:
@@ -68,10 +84,10 @@ def _fit_model(
     cache: StatisticsCache | None,
     earlier: Fitted | None,
     holds_out: bool,
-    like: ModelSpec | None = None,
+    like: Fitted | None = None,
 ) -> Fit:
     """One model. An update that finds its terms, knots or noise outdated becomes a full fit."""
-    if earlier and like and earlier.spec.transform != like.transform:
+    if earlier and like and _distribution_of(earlier) != _distribution_of(like):
         earlier = None  # the two models of a rejoin share their calibration
     if earlier and spec.is_open:
         terms = Searched(earlier.spec, tuple(earlier.notes))
@@ -94,11 +110,18 @@ def _fit_model(
             log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
             return _fit_model(source, spec, cache, None, holds_out, like)
         warnings += staleness.warnings(fitted)
-    fitted = replace(fitted, notes=terms.notes, warnings=warnings)
+    chosen = [key for key in ("family", "transform") if key in spec.open_keys and getattr(fitted.spec, key)]
+    if fitted.spec.has_classes:  # which leave no other choice
+        chosen = []
+    fitted = replace(fitted, notes=terms.notes, warnings=warnings, chosen_keys=chosen)
     fitted = with_widened_drift(fitted)
     if holds_out and fitted.spec.is_calibrated:
         fitted = calibrated(fitted, training)
     return replace(done, fitted=fitted)
+
+
+def _distribution_of(fitted: Fitted) -> tuple[str, str | None]:
+    return fitted.spec.likelihood.name, fitted.spec.transform
 
 
 def _rejoined(whole: Fitted, without: Fitted) -> Fitted:

@@ -102,6 +102,12 @@ def test_prices_on_a_log_scale():
     assert 1 - ratio == pytest.approx(0.31, abs=0.005)
 
 
+def test_pricing_claims():
+    names = follow("docs/recipes/claims.md")
+    people = names["people"]
+    assert names["model"].total(people).cost_mean.item() == pytest.approx(people.cost.sum(), rel=0.03)
+
+
 def test_a_nightly_job():
     follow("docs/recipes/nightly.md")
     model, written = blr_dask.load("out/model"), pd.read_parquet("out/air-time.parquet")

@@ -1,0 +1,92 @@
+"""A model of rows in memory, by the usual rounds, on which `auto` can try a family or a noise model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from blr_dask.arrays.block import Block, Floats
+from blr_dask.families.base import Likelihood
+from blr_dask.families.distribution import LinearPrediction, Predictive
+from blr_dask.families.lognormal import Lognormal
+from blr_dask.features.base import State
+from blr_dask.features.map import FeatureMap
+from blr_dask.fitting.accumulate import Accumulation
+from blr_dask.fitting.expansions import SavedExpansions
+from blr_dask.fitting.irls import IrlsRounds, linear_predictors
+from blr_dask.fitting.loop import irls
+from blr_dask.fitting.passes import Passes
+from blr_dask.fitting.structures.choice import chosen_structure
+from blr_dask.model_spec import ModelSpec
+from blr_dask.noise.base import MeanModel, Shape
+from blr_dask.noise.working import WorkingNoise
+from blr_dask.prediction.scoring import tiles
+from blr_dask.solvers.posterior import Posterior
+from blr_dask.solvers.predictor import Predictor
+from blr_dask.solvers.priors import Evidence
+
+
+@dataclass(frozen=True)
+class SampleFit:
+    """The posteriors of a `spec` that has ordinary terms and no drift. A level that it never met has no effect."""
+
+    spec: ModelSpec
+    features: FeatureMap
+    noise_state: State
+    posteriors: Sequence[Posterior]
+
+    @staticmethod
+    def of(spec: ModelSpec, rows: Block) -> "SampleFit":
+        """The fit of rows whose targets are in their own units, under the evidence prior."""
+        spec = spec.model_copy(update={"prior": Evidence(), "solver": "gram"})
+        if transform := spec.target_transform:
+            rows = transform.applied(rows)
+        features = FeatureMap.learned(spec.features, rows, intercept=True, keeps_missing=True)
+        is_linear = spec.likelihood.link == "identity"
+        shifts = np.array([np.median(rows.numbers[name]) * is_linear for name in spec.target])
+        structure = chosen_structure(spec, features, uses_qr=False)
+        work = Accumulation(features, spec.target, shifts, spec.pipeline(spec.request()), structure)
+        passes = Passes(spec, work, rows)
+        mean = MeanModel(features, shifts, Shape({}))
+        noise = spec.working_noise
+        if spec.is_normal:
+            estimate = noise.estimate(mean, FeatureMap.learned(noise.terms, rows, True, keeps_missing=True))
+        else:
+            estimate = IrlsRounds.first(spec, mean, rows, SavedExpansions(passes, rows.rows, ()))
+        state, last = irls(estimate, passes, passes)
+        _, solution = last or passes.fit(noise.whitener(state), noise.known_variance)
+        return SampleFit(spec, features, state, solution.posteriors)
+
+    def _likelihood(self, target: int) -> Likelihood:
+        if transform := self.spec.target_transform:
+            return Lognormal(transform.offset)
+        return self.spec.likelihood.having({} if self.spec.is_normal else self.noise_state["shapes"][target])
+
+    def predictive(self, target: int, rows: Block) -> Predictive:
+        """One target's predictive distribution at rows of unit weight."""
+        posterior = self.posteriors[target]
+        predictor = Predictor(posterior, self.features.slots > 0)
+        mean, variance = np.empty((2, rows.rows))
+        for some, tile in tiles(self.features, self.features.encoded(rows)):
+            mean[some] = predictor.mean(tile)
+            variance[some] = predictor.variance(tile)
+        ones = np.ones(rows.rows)
+        variances = self.spec.noise.variances(self.noise_state)(rows)
+        dispersion = posterior.noise_variance * variances[target % len(variances)] * ones
+        exposure = rows.numbers[self.spec.exposure] if self.spec.exposure else ones
+        linear = LinearPrediction(mean, variance, 0 * ones, dispersion, exposure, ones)
+        return self._likelihood(target).predictive(linear)
+
+    def working_response(self, rows: Block) -> tuple[dict[str, Floats], Floats]:
+        """Under a family, each target's working response of IRLS at these rows, and weights for them all."""
+        noise = self.spec.working_noise
+        assert isinstance(noise, WorkingNoise)
+        linear = linear_predictors(self.features, self.posteriors, rows)
+        responses = {}
+        weights = np.zeros(rows.rows)
+        for name, own, shapes in zip(self.spec.target, linear, self.noise_state["shapes"], strict=True):
+            family = self.spec.likelihood.having(shapes)
+            score, information = family.scoring(rows.numbers[name], own, noise.exposures(rows))
+            responses[name] = own + score / information
+            weights += information / information.mean()
+        return responses, weights * noise.weights(rows)
