@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.auto.candidates import Part, Product
 from blr_dask.auto.columns import Inputs, as_numbers, unfit
@@ -98,7 +98,7 @@ def choose(
 
 def _without_repeats(
     inputs: Inputs, written: Sequence[Term], sample: Block, targets: Mapping[str, Floats]
-) -> np.ndarray | None:
+) -> Integers | None:
     """The rows to search if some were delivered several times, which would make chance look like an effect."""
     names = [name for name in inputs.kinds if not unfit(name, inputs, sample)]
     names += [name for term in written for name in (*term.numbers, *term.levels)]

@@ -8,7 +8,7 @@ from blr_dask.arrays.compiled import compiled
 
 Cells = NDArray[np.uint16]
 Values = NDArray[np.float32]
-_LEAST_NOVELTY = 0.003
+_LEAST_UNSPANNED = 0.003
 _CLASSES = 12
 
 
@@ -90,12 +90,12 @@ def cell_sums(
 
 @compiled
 def uneven_noise(
-    sums: Floats, masses: Floats, novel: Floats, squares: Floats, ratio: float
+    sums: Floats, masses: Floats, unspanned: Floats, squares: Floats, ratio: float
 ) -> tuple[float, float]:
     """How far noisy rows flatter a term's gain in evidence: an excess to subtract, and a factor on its price.
 
-    By cell, in units of the noise: `sums` is Σφr, `masses` Σφ², `squares` Σφ²r², and `novel` the part of
-    the mass that the model does not span yet. The excess is what rows add by agreeing with themselves,
+    By cell, in units of the noise: `sums` is Σφr, `masses` Σφ², `squares` Σφ²r², and `unspanned` the part
+    of the mass that the model does not span yet. The excess is what rows add by agreeing with themselves,
     so one outlier earns nothing. The factor is the noise variance where the term acts, taken midway
     between before and after it is fitted, so that a few rows that agree are still weak grounds.
     """
@@ -104,8 +104,8 @@ def uneven_noise(
     expected = 1e-300
     for cell in range(len(sums)):
         if masses[cell] > 0.0:
-            variance = ratio / (1.0 + ratio * novel[cell])
-            reach = variance * novel[cell] / masses[cell]
+            variance = ratio / (1.0 + ratio * unspanned[cell])
+            reach = variance * unspanned[cell] / masses[cell]
             excess += 0.5 * reach * (squares[cell] - masses[cell])
             left += reach * max(squares[cell] - 0.5 * variance * sums[cell] * sums[cell], 0.0)
             expected += reach * masses[cell]
@@ -113,8 +113,8 @@ def uneven_noise(
 
 
 @compiled
-def _estimate_novel(masses: Floats, probes: Floats) -> None:
-    """Turn the probes' mean squared sums into novel masses, pooling cells of like mass: heavy ones go first."""
+def _estimate_unspanned(masses: Floats, probes: Floats) -> None:
+    """Turn the probes' mean squared sums into unspanned masses, pooling cells of like mass: heavy ones go first."""
     totals = np.zeros(_CLASSES)
     counts = np.zeros(_CLASSES)
     classes = np.zeros(len(masses))
@@ -129,15 +129,15 @@ def _estimate_novel(masses: Floats, probes: Floats) -> None:
         counts[int(classes[cell])] += 1.0
     for cell in range(len(masses)):
         share = (totals[int(classes[cell])] + 0.5 * overall) / (counts[int(classes[cell])] + 0.5)
-        probes[cell] = masses[cell] * min(max(share, _LEAST_NOVELTY), 1.0)
+        probes[cell] = masses[cell] * min(max(share, _LEAST_UNSPANNED), 1.0)
 
 
 @compiled
-def _best_ratio(sums: Floats, novel: Floats) -> tuple[float, float]:
+def _best_ratio(sums: Floats, unspanned: Floats) -> tuple[float, float]:
     """The gain in evidence from independent cells, and the prior ratio on a coarse grid that gives it."""
     total = 0.0
     total_square = 1e-300
-    for mass in novel:
+    for mass in unspanned:
         total = total + mass
         total_square = total_square + mass * mass
     ratio = 0.03 * total / total_square
@@ -147,7 +147,7 @@ def _best_ratio(sums: Floats, novel: Floats) -> tuple[float, float]:
         gain = 0.0
         determinant = 1.0
         for cell in range(len(sums)):
-            growth = 1.0 + ratio * novel[cell]
+            growth = 1.0 + ratio * unspanned[cell]
             gain += 0.5 * sums[cell] * sums[cell] * ratio / growth
             determinant *= growth
             if determinant > 1e200:
@@ -172,16 +172,18 @@ def rough_gain(table: Floats) -> tuple[float, float, int]:
     """
     sums = np.zeros(len(table))
     masses = np.zeros(len(table))
-    novel = np.zeros(len(table))
+    unspanned = np.zeros(len(table))
     squares = np.zeros(len(table))
     used = 0
     for cell in range(len(table)):
         if table[cell, 4] > 0.0:
-            sums[used], masses[used], squares[used] = table[cell, 0], table[cell, 4], table[cell, 5]
+            sums[used] = table[cell, 0]
+            masses[used] = table[cell, 4]
+            squares[used] = table[cell, 5]
             for probe in range(1, 4):
-                novel[used] += table[cell, probe] * table[cell, probe] / 3.0
+                unspanned[used] += table[cell, probe] * table[cell, probe] / 3.0
             used += 1
-    _estimate_novel(masses[:used], novel[:used])
-    gain, ratio = _best_ratio(sums[:used], novel[:used])
-    excess, inflation = uneven_noise(sums[:used], masses[:used], novel[:used], squares[:used], ratio)
+    _estimate_unspanned(masses[:used], unspanned[:used])
+    gain, ratio = _best_ratio(sums[:used], unspanned[:used])
+    excess, inflation = uneven_noise(sums[:used], masses[:used], unspanned[:used], squares[:used], ratio)
     return gain - excess, inflation, used

@@ -55,7 +55,8 @@ def only_orders_rows(values: Floats, response: Floats, partial: Floats, residual
         return False
     order = np.argsort(values)
     slopes = np.diff(response[order]) / np.diff(values[order])
-    rises, falls = np.count_nonzero(slopes > 0), np.count_nonzero(slopes < 0)
+    rises = np.count_nonzero(slopes > 0)
+    falls = np.count_nonzero(slopes < 0)
     # The gaps between sorted values are skewed, unlike the steps of a trend with little noise.
     if max(rises, falls) > 4 * min(rises, falls) and np.median(np.abs(slopes)) < 0.85 * np.abs(slopes).mean():
         return bool(np.median(np.diff(values[order])) < 2 * np.ptp(values) / len(values))

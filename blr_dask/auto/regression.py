@@ -1,7 +1,8 @@
 """The model that the search grows: a Bayesian regression on the sample, to which terms come and go.
 
 Each term's weights are independent, with variance `ratio` times the noise's. With A = ΦᵀΦ + diag(1/ratio)
-= LLᵀ, a new term Ψ has W = L⁻¹ΦᵀΨ and S = ΨᵀΨ − WᵀW, and its exact gain in evidence needs only S.
+= LLᵀ, a new term Ψ has W = L⁻¹ΦᵀΨ and the Schur complement S = ΨᵀΨ − WᵀW. Its exact gain in evidence needs
+only S, and adding it extends the Cholesky factor L by one block.
 """
 
 from collections.abc import Callable
@@ -45,9 +46,10 @@ class SampleTerm:
 
 @dataclass(eq=False)
 class Trial:
-    """A term beside the model. `crosses` is ΦᵀΨ and `solved` is W, both in blocks of rows.
+    """A candidate term, with all that adding it to the model takes.
 
-    `novel` is S, and `sums` is Ψᵀr. `lower` is the factor of S + I/ratio, and `whitened` is lower⁻¹·sums.
+    `crosses` is ΦᵀΨ and `solved` is W, both in blocks of rows. `schur` is S, and `sums` is Ψᵀr.
+    `lower` is the factor of S + I/ratio, and `whitened` is lower⁻¹·sums.
     """
 
     term: SampleTerm
@@ -55,15 +57,16 @@ class Trial:
     moments: Floats
     crosses: list[Floats]
     solved: list[Floats]
-    novel: Floats
+    schur: Floats
     sums: Floats
     lower: Floats = field(init=False)
     whitened: Floats = field(init=False)
 
 
 class Regression:
-    """Try terms, `add` the good ones, then `settle`. The first term is the intercept, and stays.
+    """A Bayesian regression that grows by blocks: try terms, `add` the good ones, and then `settle`.
 
+    The first term is the intercept, and stays.
     `residuals` (rows, 4) are the target's in units of their `spread`, and then those of three draws from
     the model's own prior. `version` counts the changes, and `spent` is the effort so far.
     """
@@ -79,7 +82,8 @@ class Regression:
         self._responses = np.column_stack([target, self._random.standard_normal((self.rows, 3))])
         self._total = float(target @ target)
         self.terms = [SampleTerm((), intercept, ratio=1e4)]
-        self._gram, self._moments = intercept.cross(intercept), intercept.moments(self._responses)
+        self._gram = intercept.cross(intercept)
+        self._moments = intercept.moments(self._responses)
         self._added: list[Trial] = []
         self._factorise()
         self._find_residuals()
@@ -117,7 +121,7 @@ class Regression:
             moments,
             crosses=[cross],
             solved=[solved],
-            novel=gram - solved.T @ solved,
+            schur=gram - solved.T @ solved,
             sums=moments - solved.T @ self._whitened,
         )
         self.refresh(trial)
@@ -131,7 +135,7 @@ class Regression:
             solved = _solved(added.lower, cross - spanned)
             trial.crosses.append(cross)
             trial.solved.append(solved)
-            trial.novel -= solved.T @ solved
+            trial.schur -= solved.T @ solved
             trial.sums -= solved.T @ added.whitened
         design = trial.term.design
         self.spent += 3e-8 * self.rows * design.slots + 2e-10 * design.size**3 + 2e-3
@@ -142,13 +146,13 @@ class Regression:
         term = trial.term
         noise = self._misfit / self.rows
         sums = trial.sums[:, 0].copy()
-        novel = np.maximum(trial.novel.diagonal(), 0.0)
-        surplus = max(sums @ sums / noise - novel.sum(), 0.2 * novel.sum())
-        ratio = max(surplus / max(np.vdot(trial.novel, trial.novel), 1e-30), 1e-30)
+        schur = np.maximum(trial.schur.diagonal(), 0.0)
+        surplus = max(sums @ sums / noise - schur.sum(), 0.2 * schur.sum())
+        ratio = max(surplus / max(np.vdot(trial.schur, trial.schur), 1e-30), 1e-30)
 
         def at(ratio: float) -> tuple[float, float, Floats]:
             ratio = min(ratio, term.largest_ratio)
-            lower = _cholesky(trial.novel, 1 / ratio)
+            lower = _cholesky(trial.schur, 1 / ratio)
             whitened = blas.dtrsv(lower, sums, lower=True)
             left = max(1 - whitened @ whitened / self._misfit, 0.1 * _EXACT)
             gain = -self.rows / 2 * np.log(left) - np.log(lower.diagonal() * np.sqrt(ratio)).sum()
@@ -163,7 +167,7 @@ class Regression:
         gain, term.ratio, trial.lower = best
         squares = term.design.squares(self.residuals[:, 0])
         term.excess, term.inflation = loops.uneven_noise(
-            sums / np.sqrt(noise), trial.gram.diagonal().copy(), novel, squares, term.ratio
+            sums / np.sqrt(noise), trial.gram.diagonal().copy(), schur, squares, term.ratio
         )
         term.gain = gain - term.excess
 
@@ -190,7 +194,8 @@ class Regression:
         self._drop(root, mean, weakest)
         kept = np.concatenate([np.arange(places[term].start, places[term].stop) for term in self.terms])
         if len(kept) < len(self._gram):
-            self._gram, self._moments = self._gram.T[kept].take(kept, axis=1).T, self._moments[kept]
+            self._gram = self._gram.T[kept].take(kept, axis=1).T
+            self._moments = self._moments[kept]
         for term in self.terms[1:]:
             term.ratio = ratios[term]
         self._factorise()
@@ -203,7 +208,8 @@ class Regression:
     def _take_in_added(self) -> None:
         gram, lower = (np.zeros((self.size, self.size), order="F") for _ in range(2))
         start = len(self._gram)
-        gram[:start, :start], lower[:start, :start] = self._gram, self._lower
+        gram[:start, :start] = self._gram
+        lower[:start, :start] = self._lower
         for trial in self._added:
             end = start + len(trial.gram)
             gram[start:end, :end] = np.vstack([*trial.crosses, trial.gram]).T

@@ -76,7 +76,9 @@ class Screen:
 
     def _estimated(self, product: Product) -> RoughGain:
         designs = self._designs
-        gain, inflation, cells = 0.0, 1.0, 0
+        gain = 0.0
+        inflation = 1.0
+        cells = 0
         sizes = (designs.of_product(product[:place]).size * each.size for place, each in enumerate(product))
         if all(size <= _MOST_CELLS for size in sizes):
             parent = designs.of_product(product[:-1])

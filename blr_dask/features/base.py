@@ -115,7 +115,8 @@ class Survey:
 
     def quantiles(self, column: str) -> list[float]:
         """The lowest value, the sample's at even steps of its rank, and the highest."""
-        (low, high), values = self.range(column), self.values(column)
+        low, high = self.range(column)
+        values = self.values(column)
         if not len(values):
             return [low, high]
         if are_few_whole_numbers(values):  # enough of them to tell each value's share of the rows
@@ -131,7 +132,8 @@ class Survey:
 
     def typical(self, column: str) -> TypicalValues:
         """The middle, and the values in the range that lie a standard deviation to either side."""
-        (low, high), middle = self.range(column), self.middle(column)
+        low, high = self.range(column)
+        middle = self.middle(column)
         with np.errstate(over="ignore", invalid="ignore"):
             spread = self.spread(column, "") if low < high else 0.0
         return TypicalValues(middle, max(low, middle - spread), min(high, middle + spread))

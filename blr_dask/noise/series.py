@@ -65,7 +65,9 @@ def _exchange_columns(
     `pairs` (2, columns, rows) gets the rows that do not wait, and then their predecessors.
     """
     for column in range(len(values)):
-        own, now, before = values[column], pairs[0, column], pairs[1, column]
+        own = values[column]
+        now = pairs[0, column]
+        before = pairs[1, column]
         place = 0
         for run in range(len(runs) - 1):
             start, stop = runs[run], runs[run + 1]

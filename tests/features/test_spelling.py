@@ -68,3 +68,8 @@ def test_an_update_makes_it_a_level_of_its_own_as_a_fit_does(job, tmp_path):
         fitted = blr_dask.fit(str(tmp_path / "*.parquet"), target="t", features=[FACTOR])
     assert "g[north ]" in updated.summary()["features"]
     close(updated.posterior.weight_mean, fitted.posterior.weight_mean, 1e-6)
+
+
+def test_a_fit_warns_of_groups_that_differ_only_in_spelling():
+    with pytest.warns(BlrWarning, match="'g' has levels that differ only in"):
+        blr_dask.fit(DATA.assign(g=DATA.g.where(DATA.x > 4, RETYPED.g)), target="t", **MODELS["per"])

@@ -21,6 +21,7 @@ from blr_dask.execution import graph
 from blr_dask.execution.memory import Limits
 from blr_dask.execution.reduction import Shards, reduced_with_cache
 from blr_dask.execution.row_sets import RowSet
+from blr_dask.features.spelling import spelling_warnings
 from blr_dask.fitting.accumulate import Accumulated
 from blr_dask.fitting.groups.accumulate import GroupAccumulation
 from blr_dask.fitting.groups.census import GroupCensus
@@ -148,7 +149,9 @@ def _of_members(
 def _warnings(spec: ModelSpec, models: GroupModels, batches: Sequence[Solved]) -> list[str]:
     """One for each thing that is amiss with some groups. Refuses a fit in which none had enough rows."""
     posteriors = models.posteriors
-    warnings = []
+    warnings = spelling_warnings(
+        {each.name: each.labels for each in models.columns if each.dtype == "object"}
+    )
     doubts = sum((batch.doubts for batch in batches), Counter[Doubt]())
     remedy = "A group needs more rows than it has weights, or a prior and three rows that the weights do not use up"
     if isinstance(spec.noise, Ar1Noise) and spec.noise.rho is None:
