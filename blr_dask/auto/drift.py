@@ -11,12 +11,12 @@ from functools import cached_property
 import numpy as np
 
 from blr_dask import times
-from blr_dask.arrays.block import Block, Floats, Levels
+from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.auto.series import best_series, series_candidates
 from blr_dask.features import Drift, Product, Spline
 from blr_dask.features.base import Survey, Term
 from blr_dask.features.map import FeatureMap, cells_of
-from blr_dask.features.periods import STEPS, PeriodGrid
+from blr_dask.features.periods import PeriodGrid
 from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.solvers.drift.origins import histories, origin_times
 from blr_dask.solvers.drift.solve import drift_problems, solved
@@ -24,9 +24,12 @@ from blr_dask.solvers.priors import Evidence
 from blr_dask.statistics.by_cell import CellKernel
 
 _FEWEST_PERIODS = 12
-_FEWEST_STEPS_AHEAD = 4  # of a coarser step, in the horizon
+_FEWEST_STEPS_AHEAD = 1  # of a coarser step, in the horizon
 _COARSER = 6  # times the step before, at least
 _LEAST_GAIN = 2.0  # in log evidence, over a level that stays still
+_LONGEST_SPELL = 500  # rows, over which the residuals' autocorrelations are summed
+_ROWS_OF_A_SPELL = 2.0
+_FEWEST_SEARCHED = 1000
 _LOG_MARGIN = 0.01  # by which the log must lower the loss
 
 Search = Callable[[Mapping[str, Floats]], Sequence[Term]]  # from targets to quickly chosen terms
@@ -63,14 +66,20 @@ class TimedSample:
 
 @dataclass(frozen=True)
 class DriftChoice:
-    """The drift `terms`, and the `targets` less those levels, on the log scale if it `takes_log`."""
+    """The drift `terms`, and the `targets` less those levels, on the log scale if it `takes_log`.
+
+    The search for the other terms takes the sample's `rows` to be independent, so they may be only some of it.
+    Unless the job `is_forecast`, its new rows may lie among the old, where passing movements help to predict them.
+    """
 
     terms: tuple[Drift, ...]
     targets: Mapping[str, Floats]
     takes_log: bool
+    rows: Integers
+    is_forecast: bool
 
 
-class _Candidate:
+class _DriftFit:
     """A rough fit of some terms and drifts to one target on the sample."""
 
     def __init__(
@@ -119,14 +128,30 @@ class _Candidate:
         survey = replace(survey, cells=cells_of(terms, states, self.sample.block))
         return FeatureMap(terms, states, True, keeps_missing=True).extended(survey)
 
-    def having(self, drifts: Sequence[Drift]) -> "_Candidate":
+    def having(self, drifts: Sequence[Drift]) -> "_DriftFit":
         """With other drifts."""
-        return _Candidate(self.sample, self.others, drifts, self.target, self.is_log)
+        return _DriftFit(self.sample, self.others, drifts, self.target, self.is_log)
 
     @property
     def moves(self) -> bool:
         """Whether the levels take up more than a constant would."""
         return sum(each["effective_dof"] for each in self.posterior.figures["drift"].values()) > _LEAST_GAIN
+
+    @property
+    def residuals(self) -> Floats:
+        """What the terms and the levels leave."""
+        return self.values - self.fitted - self.levels
+
+    def independent_rows(self) -> Integers:
+        """A seeded share of the rows, small enough that a spell of luck within a period seldom has many of them."""
+        order = np.lexsort((self.sample.times, self._cells[:, 0]))
+        residuals = (self.residuals * np.sqrt(self.sample.weights))[order]
+        products = np.fft.irfft(np.abs(np.fft.rfft(residuals, 2 * len(order))) ** 2)[
+            : min(len(order), _LONGEST_SPELL)
+        ]
+        spell = 2 * products[np.minimum.accumulate(products) > 0].sum() / max(products[0], 1e-300) - 1
+        count = max(int(len(order) * _ROWS_OF_A_SPELL / max(spell, _ROWS_OF_A_SPELL)), _FEWEST_SEARCHED)
+        return np.sort(np.random.default_rng(0).permutation(len(order))[:count])
 
     def loss(self, origins: Floats) -> float:
         """The log score of the forecasts from these origins, at its best scale, plus the log of their RMSE."""
@@ -151,7 +176,7 @@ class _Candidate:
                 variances[-1] += forecast.variances[at[ahead]]
         return self._loss(*map(np.concatenate, (rows, means, variances)))
 
-    def _loss(self, rows: np.ndarray, means: Floats, variances: Floats) -> float:
+    def _loss(self, rows: Integers, means: Floats, variances: Floats) -> float:
         if not len(rows):
             return np.inf
         squares = (self.values[rows] - means) ** 2
@@ -195,63 +220,62 @@ def choose_drift(
         kept = [term for term in written if term not in given]
         return [*kept, *(term for term in found if not follows_time(term, sample.time))]
 
-    found = search({first: target})
+    found = search({first: np.log(target) if may_take_log else target})
     if needs_a_sign and not given and not any(follows_time(term, sample.time) for term in found):
         return None
-    common = Drift(columns=(sample.time,))
-    scales = [_Candidate(sample, lasting(found), given or [common], target, is_log=False)]
-    if may_take_log:
-        others = lasting(search({first: np.log(target)}))
-        scales.append(_Candidate(sample, others, given or [common], target, is_log=True))
-    if not given:
-        candidates = series_candidates(sample.block, sample.time, periods, columns)
-        scales = _with_series(scales, candidates, periods, most_levels)
+    drifts = given or (Drift(columns=(sample.time,)),)
+    best = _DriftFit(sample, lasting(found), drifts, target, is_log=may_take_log)
     steps = [] if given else _coarser_steps(sample)
-    origins = origin_times(sample.times.min(), sample.times.max(), sample.horizon)
-    if steps:  # an origin must end a period of every step, or a forecast would know its own period
-        grid = sample.grid(steps[-1])
-        length = times.span(grid.step)
-        origins = np.unique(grid.middles(grid.periods(origins))) - (0.5 + 1e-5) * length
-    best = min(scales, key=lambda each: each.loss(origins) + _LOG_MARGIN * each.is_log)
-    coarser = [
-        best.having([each.model_copy(update={"step": step}) for each in best.drifts]) for step in steps
-    ]
-    best = min([best, *coarser], key=lambda each: each.loss(origins)) if coarser else best
-    if not (given or best.moves):
+    origins = _origins(sample, steps)
+    if not given:
+        best = _with_series(
+            best, series_candidates(sample.block, sample.time, periods, columns), periods, most_levels
+        )
+    if steps:
+        coarser = [
+            best.having([each.model_copy(update={"step": step}) for each in best.drifts]) for step in steps
+        ]
+        best = min([best, *coarser], key=lambda each: each.loss(origins))
+    if may_take_log:
+        plain = _DriftFit(best.sample, lasting(search({first: target})), best.drifts, target, is_log=False)
+        best = best if best.loss(origins) + _LOG_MARGIN < plain.loss(origins) else plain
+    if needs_a_sign and not (given or best.moves):
         return None
     fits = {
-        name: best
-        if name == first
-        else _Candidate(best.sample, best.others, best.drifts, values, best.is_log)
+        name: best if name == first else _DriftFit(best.sample, best.others, best.drifts, values, best.is_log)
         for name, values in targets.items()
     }
-    return DriftChoice(
-        best.drifts, {name: each.values - each.levels for name, each in fits.items()}, best.is_log
-    )
+    targets = {name: each.values - each.levels for name, each in fits.items()}
+    is_forecast = bool(given) or not needs_a_sign
+    rows = best.independent_rows() if is_forecast else np.arange(len(target))
+    return DriftChoice(best.drifts, targets, best.is_log, rows, is_forecast)
 
 
 def _with_series(
-    scales: Sequence[_Candidate], candidates: Mapping[str, Levels], periods: np.ndarray, most_levels: int
-) -> list[_Candidate]:
-    """Each with a level for each series as well, if the residuals on the last scale show some series."""
-    last = scales[-1]
-    sample = last.sample
-    by = best_series(
-        candidates, periods, last.values - last.fitted - last.levels, sample.weights, most_levels
-    )
+    common: _DriftFit, candidates: Mapping[str, Levels], periods: Integers, most_levels: int
+) -> _DriftFit:
+    """With a level for each series as well, if the residuals show some series."""
+    sample = common.sample
+    by = best_series(candidates, periods, common.residuals, sample.weights, most_levels)
     if not by:
-        return list(scales)
+        return common
     levels = {**sample.block.levels, **{name: candidates[name] for name in by}}
     sample = replace(sample, block=replace(sample.block, levels=levels))
-    drifts = [*last.drifts, Drift(columns=(sample.time,), by=by)]
-    return [_Candidate(sample, each.others, drifts, each.target, each.is_log) for each in scales]
+    drifts = [*common.drifts, Drift(columns=(sample.time,), by=by)]
+    return _DriftFit(sample, common.others, drifts, common.target, common.is_log)
 
 
 def _coarser_steps(sample: TimedSample) -> list[str]:
-    """Up to two steps that are much longer than the rows' spacing, and still short beside the horizon."""
-    if sample.clocks.get(sample.time, (None, "no dates"))[1]:
+    """For rows that are minutes or hours apart, the hour and the day, if they are short beside the horizon."""
+    if sample.time not in sample.clocks:
         return []
     finest = times.span(sample.grid().step)
-    longest = min(sample.horizon / _FEWEST_STEPS_AHEAD, np.ptp(sample.times) / (4 * _FEWEST_PERIODS))
-    whole_cycles = [step for step in STEPS if step in ("1min", "1h", "1D", "1W", "1Y")]
-    return [step for step in whole_cycles if _COARSER * finest <= times.span(step) <= longest][-2:]
+    longest = min(sample.horizon / _FEWEST_STEPS_AHEAD, np.ptp(sample.times) / (2 * _FEWEST_PERIODS))
+    return [step for step in ("1h", "1D") if _COARSER * finest <= times.span(step) <= longest]
+
+
+def _origins(sample: TimedSample, steps: Sequence[str]) -> Floats:
+    """Each ends a period of every step, or else a forecast would know the period that it is for."""
+    origins = origin_times(sample.times.min(), sample.times.max(), sample.horizon)
+    grid = sample.grid(steps[-1] if steps else None)
+    return np.unique(grid.middles(grid.periods(origins))) - (0.5 + 1e-5) * times.span(grid.step)

@@ -14,7 +14,7 @@ _MOST_REGULAR = 100_000  # periods of a step that follows the rows' spacing
 _MOST_IRREGULAR = 1500  # periods of any other step that is chosen for them
 _FEWEST_ROWS = 3  # in one of those, on average
 _ON_GRID = 0.9  # the share of gaps that must be whole steps
-STEPS = ("1s", "10s", "1min", "5min", "15min", "1h", "3h", "1D", "1W", "1M", "3M", "1Y", "10Y")
+_STEPS = ("1s", "10s", "1min", "5min", "15min", "1h", "3h", "1D", "1W", "1M", "3M", "1Y", "10Y")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class PeriodGrid:
         least = span / min(_MOST_IRREGULAR, max(rows / _FEWEST_ROWS, 2))
         if is_date:
             return PeriodGrid.of_step(
-                next((each for each in STEPS if times.span(each) >= least), "10Y"), timezone
+                next((each for each in _STEPS if times.span(each) >= least), "10Y"), timezone
             )
         power = 10.0 ** np.floor(np.log10(least))
         return PeriodGrid(next(float(each * power) for each in (1, 2, 5, 10) if each * power >= least))

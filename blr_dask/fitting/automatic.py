@@ -97,7 +97,7 @@ def searched(
         weights = weights if family.weights is None else family.weights
         if "noise" in family.keys:
             noise_term, noise = _auto_of(spec.noise.terms), mean
-        may_take_log = "transform" in open_keys and not family.keys
+        may_take_log = "transform" in open_keys and set(family.keys) <= {"noise"}
         drift = drift_choice.chosen_drift(
             opened.spec,
             terms[0],
@@ -112,10 +112,13 @@ def searched(
         drifts = () if spec.drifts else drift.terms
         spec = spec.model_copy(update={"features": (*drifts, *spec.features)})
         spec = spec.model_copy(update={"transform": "log"}) if drift.takes_log else spec
+        sample = sample[drift.rows]
+        targets = {name: values[drift.rows] for name, values in drift.targets.items()}
+        weights = None if weights is None else weights[drift.rows]
     choice = auto.choose(
         terms[0],
         sample,
-        drift.targets if drift else targets,
+        targets,
         inputs=mean,
         rows=found.counts.rows,
         weights=weights,
@@ -124,7 +127,7 @@ def searched(
         noise_inputs=noise,
         can_eliminate=spec.prior.can_eliminate
         and not (spec.solver == "qr" or spec.noise.is_correlated or spec.per or spec.drifts),
-        drifts_along=spec.drifts[0].column if spec.drifts else None,
+        drifts_along=drift.terms[0].column if drift and drift.is_forecast else None,
     )
     notes = (*drift_choice.notes(job, spec), *choice.notes, *reasons)
     for note in notes:

@@ -27,7 +27,7 @@ def test_the_search_sees_no_held_out_target_and_nothing_made_from_the_target():
     chosen = blr_dask.fit(DATA, **keys).summary()["chosen"]
     spoilt = DATA.assign(t=np.where(DATA.n >= 1200, 50 * DATA.v, DATA.t))
     assert blr_dask.fit(spoilt, **keys).summary()["chosen"] == chosen
-    assert {name for term in chosen for name in term.get("columns", ())} == {"x", "z", "g"}
+    assert {name for term in chosen for name in term.get("columns", ())} == {"n", "x", "z", "g"}
 
 
 def test_automatic_noise_finds_what_widens_it():
