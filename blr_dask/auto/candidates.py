@@ -58,7 +58,8 @@ class Candidates:
     def __init__(self, encodings: Sequence[Encoding], order: int, most_size: int) -> None:
         self.order = order
         self._rivals = [_rivals(place, encodings) for place in range(len(encodings))]
-        self._need_partners = {place for place, each in enumerate(encodings) if each.needs_partner}
+        self._beside_drift = {place for place, each in enumerate(encodings) if each.is_beside_drift}
+        self._daily_cycles = {place for place, each in enumerate(encodings) if each.kind == "day"}
         self.parts_by_encoding = [
             [
                 Part(place, step, encoding.column, resolution.size, resolution.slots, resolution.role)
@@ -83,7 +84,10 @@ class Candidates:
         return filter(self._is_allowed, wanted)
 
     def _is_allowed(self, product: Product | None) -> TypeGuard[Product]:
-        return product is not None and (len(product) > 1 or product[0].encoding not in self._need_partners)
+        if product is None:
+            return False
+        others = [part.encoding for part in product if part.encoding not in self._beside_drift]
+        return len(others) == len(product) or (len(others) == 1 and others[0] in self._daily_cycles)
 
     def resized(self, product: Product) -> Iterator[Product]:
         """With one part a step or two finer or coarser."""

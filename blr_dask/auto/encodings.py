@@ -42,14 +42,15 @@ class Resolution(NamedTuple):
 class Encoding:
     """One way to encode a column, such as its levels or its weekly cycle.
 
-    `rows` holds that column of the sample. One that `needs_partner` may appear only in products.
+    `rows` holds that column of the sample. A trend that `is_beside_drift` may only reshape a daily cycle, which
+    follows the seasons. In any other product it would buy the luck of a few days, and carry that forward.
     """
 
     column: str
     kind: EncodingKind
     resolutions: Sequence[Resolution]
     rows: Block
-    needs_partner: bool = False
+    is_beside_drift: bool = False
 
     def design(self, step: int) -> Design:
         """The features of one resolution, as the fit will make them."""

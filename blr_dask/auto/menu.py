@@ -74,14 +74,14 @@ class Menu:
         return menu._beside_drift(drifts_along) if drifts_along else menu
 
     def _beside_drift(self, column: str) -> "Menu":
-        """Without the terms that would compete with a drift along this column. Its trend may still be in products."""
+        """Without the terms that would compete with a drift along this column. Its trend may reshape a day."""
         kept = (
             each
             for each in self.encodings
             if each.column != column or each.kind not in ("movements", "curve")
         )
         encodings = [
-            replace(each, needs_partner=each.column == column and each.kind == "trend") for each in kept
+            replace(each, is_beside_drift=each.column == column and each.kind == "trend") for each in kept
         ]
         return replace(self, encodings=encodings)
 
