@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
 from blr_dask.arrays.block import Flags
 from blr_dask.changes.hashes import Words, mix
@@ -47,12 +48,12 @@ def may_have_moved(departed: Sequence[Words], arrived: Iterable[Words]) -> list[
     doubtful = {
         number: rows
         for number, rows in enumerate(departed)
-        if len(rows) >= _RUN_ROWS and len(np.unique(rows)) < _DISTINCT_SHARE * len(rows)
+        if len(rows) >= _RUN_ROWS and len(pd.unique(rows)) < _DISTINCT_SHARE * len(rows)
     }
     verdicts = {}
     if doubtful:
         rows = list(doubtful.values())
-        runs = [np.unique(_run_hashes(each)) for each in rows]
+        runs = [pd.unique(_run_hashes(each)) for each in rows]
         all_rows = Multiset(np.concatenate(rows))
         all_runs = Multiset(np.concatenate(runs))
         for present in arrived:
