@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import rich.box
@@ -15,9 +16,9 @@ from rich.console import Console
 from rich.text import Text
 
 from blr_dask.errors import BlrWarning
+from blr_dask.execution.progress import Progress, Watcher, telling_ends, watching
 
 if TYPE_CHECKING:
-    from blr_dask.execution.progress import Progress
     from blr_dask.report.layout import Section, TextTable
 
 MOST_ROWS = 40  # of a table
@@ -137,11 +138,9 @@ def show_messages() -> None:
 
 
 @contextmanager
-def bars() -> Iterator[Callable[["Progress"], None]]:
-    """A bar for the pass that is running, and a line for each that has ended, which suits a log file too."""
+def bars() -> Iterator[Watcher]:
+    """A watcher that draws a bar for the pass that is running, if standard error is a terminal."""
     from rich import progress
-
-    from blr_dask.report.text import rate
 
     display = progress.Progress(
         progress.TextColumn("{task.description}"),
@@ -154,20 +153,11 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
         disable=not messages.is_terminal,
     )
     running: dict[str, Any] = {}
-    ended: set[str] = set()
 
-    def update(now: "Progress") -> None:
-        if now.number in ended:
-            return
-        speed = rate(now.rows - now.reused, now.seconds)
+    def update(now: Progress) -> None:
         if now.number not in running:
-            running[now.number] = display.add_task(now.label, total=now.total or None, rate=speed)
-        display.update(running[now.number], completed=now.rows, rate=speed)
-        if now.total and now.rows == now.total:
-            ended.add(now.number)
-            display.remove_task(running.pop(now.number))
-            pace = f"{now.reused:,} of them reused" if now.reused else speed
-            say(f"{now.label}: {now.rows:,} rows in {now.seconds:.1f} s, {pace}", style="dim")
+            running[now.number] = display.add_task(now.label, total=now.total or None, rate=now.speed)
+        display.update(running[now.number], completed=now.rows, rate=now.speed, visible=not now.has_ended)
 
     with display:
         yield update
@@ -175,8 +165,6 @@ def bars() -> Iterator[Callable[["Progress"], None]]:
 
 @contextmanager
 def progress_shown() -> Iterator[None]:
-    """Show the passes that run within this."""
-    from blr_dask.execution.progress import watching
-
-    with bars() as update, watching(update):
+    """Show the passes that run within this. Each leaves a line when it ends, which suits a log file too."""
+    with bars() as update, watching(update), watching(telling_ends(partial(say, style="dim"))):
         yield

@@ -9,6 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 
+def rate(rows: int, seconds: float) -> str:
+    """A speed in words."""
+    return f"{rows / max(seconds, 1e-3):,.0f} rows a second"
+
+
 @dataclass(frozen=True)
 class Progress:
     """How far one pass has come. `rows` includes the `reused` ones. `number` tells passes apart."""
@@ -20,9 +25,32 @@ class Progress:
     total: int
     seconds: float
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether every row is done. A pass whose `total` is 0 does not know when it ends."""
+        return 0 < self.total == self.rows
+
+    @property
+    def speed(self) -> str:
+        """The speed so far, over the rows that were not reused."""
+        return rate(self.rows - self.reused, self.seconds)
+
 
 Watcher = Callable[[Progress], None]
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+
+
+def telling_ends(tell: Callable[[str], None]) -> Watcher:
+    """A watcher that tells of each pass in one line, when it has ended."""
+    ended = set()
+
+    def watch(now: Progress) -> None:
+        if now.has_ended and now.number not in ended:
+            ended.add(now.number)
+            pace = f"{now.reused:,} of them reused" if now.reused else now.speed
+            tell(f"{now.label}: {now.rows:,} rows in {now.seconds:.1f} s, {pace}")
+
+    return watch
 
 
 @contextmanager

@@ -6,8 +6,8 @@ Importing this module does not import Prefect.
 
 import os
 
+from blr_dask.orchestration.ending import RunResult
 from blr_dask.orchestration.launch import run, serve
-from blr_dask.orchestration.result import RunResult
 from blr_dask.proxies import bypass_proxies_for_loopback
 
 __all__ = ["RunResult", "run", "serve"]

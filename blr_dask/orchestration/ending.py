@@ -1,12 +1,22 @@
-"""How a flow's own code ended, which `blr run` needs when Prefect fails to record that."""
+"""A run's result, and how its flow ended, which `blr run` needs when Prefect fails to record that."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 from uuid import UUID
 
-from blr_dask.orchestration.result import RunResult
+
+@dataclass(frozen=True)
+class RunResult:
+    """`fit` and `evaluation` are what the commands print with `--json`; the others are locations."""
+
+    fit: dict[str, Any]
+    evaluation: dict[str, Any] | None = None
+    predictions: str | None = None
+    report: str | None = None
+    totals: str | None = None
 
 
 @dataclass

@@ -8,10 +8,9 @@ from typing import Any
 from prefect import flow, runtime
 
 from blr_dask.orchestration import tasks
-from blr_dask.orchestration.ending import ending
+from blr_dask.orchestration.ending import RunResult, ending
 from blr_dask.orchestration.failures import name_the_failure
 from blr_dask.orchestration.parameters import identity_of, restored
-from blr_dask.orchestration.result import RunResult
 
 __all__ = ["nightly", "score", "train"]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from blr_dask.locations import absolute, redact
-from blr_dask.orchestration.result import RunResult
+from blr_dask.orchestration.ending import Ending, RunResult, observing
 
 if TYPE_CHECKING:
     from blr_dask.jobs.steps import RestoredVersion
@@ -20,7 +20,6 @@ def run(job_path: str, overrides: Sequence[str] = (), refit: bool = False) -> Ru
     A job file that is not valid makes a failed run on a server that answers, but none is started for it.
     """
     from blr_dask.orchestration import server
-    from blr_dask.orchestration.ending import observing
     from blr_dask.orchestration.parameters import load_or_record, withheld
 
     if not server.answers():
@@ -59,7 +58,6 @@ def announce_rollback(store: "ModelStore", restored: "RestoredVersion") -> None:
     if not (name := last_run(store).get("name")):
         return
     from blr_dask.orchestration import rollback, server
-    from blr_dask.orchestration.ending import Ending
 
     try:
         with server.recording(Ending()):

@@ -13,7 +13,7 @@ from prefect.exceptions import MissingContextError
 from prefect.logging.handlers import APILogHandler
 
 from blr_dask.errors import BlrError, BlrWarning
-from blr_dask.execution.progress import Progress, Watcher
+from blr_dask.execution.progress import Watcher, telling_ends
 from blr_dask.locations import redact
 
 log = logging.getLogger("blr_dask")
@@ -46,17 +46,7 @@ def record(message: str) -> None:
 def passes() -> Watcher:
     """A watcher that logs each pass as it ends, from whichever thread hears of that."""
     context = copy_context()
-    ended = set()
-
-    def watch(state: Progress) -> None:
-        if state.total and state.rows == state.total and state.number not in ended:
-            ended.add(state.number)
-            reused = f", {state.reused:,} of them reused" if state.reused else ""
-            context.copy().run(
-                record, f"{state.label}: {state.rows:,} rows in {state.seconds:.1f} s{reused}."
-            )
-
-    return watch
+    return telling_ends(lambda line: context.copy().run(record, line))
 
 
 @contextmanager

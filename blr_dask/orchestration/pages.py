@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
+from blr_dask.execution.progress import rate
 from blr_dask.fitted import Fitted
 from blr_dask.jobs.steps.history import Verdict
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.report import results, tables
 from blr_dask.report.layout import Section
-from blr_dask.report.text import Figures, rate
+from blr_dask.report.text import Figures
 
 _HIDDEN_TOTALS = ("_model_variance", "_quantile", "_exceedance")
 

@@ -14,7 +14,6 @@ from prefect.client.schemas.actions import ArtifactCreate, ArtifactUpdate
 from blr_dask.execution.progress import Progress, Watcher
 from blr_dask.orchestration import markdown
 from blr_dask.report.layout import Section
-from blr_dask.report.text import rate
 from blr_dask.storage.packing import digest
 
 log = logging.getLogger("blr_dask")
@@ -69,8 +68,9 @@ class ArtifactSender:
 
         def watch(state: Progress) -> None:
             reused = f", {state.reused:,} reused" if state.reused else ""
-            speed = rate(state.rows - state.reused, state.seconds)
-            caption = f"{markdown.text(state.label)}: {state.rows:,} of {state.total:,} rows{reused}, {speed}"
+            caption = (
+                f"{markdown.text(state.label)}: {state.rows:,} of {state.total:,} rows{reused}, {state.speed}"
+            )
             post(caption, 100 * state.rows / max(state.total, 1))
 
         return watch

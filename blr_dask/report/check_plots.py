@@ -78,7 +78,8 @@ def deciles(evaluation: Evaluation, target: int, name: str) -> Plot:
 
 def residuals(evaluation: Evaluation, target: int, name: str) -> Plot:
     """The errors' mean and size along the prediction, beside the size that the model expects."""
-    edges, (counts, *sums) = _even_edges(evaluation, target), evaluation.residuals[target]
+    edges = _even_edges(evaluation, target)
+    counts, *sums = evaluation.residuals[target]
     fewest = _FEWEST_IN_A_BIN if np.sum(counts >= _FEWEST_IN_A_BIN) >= 5 else 1
     bias, square, variance = np.array(sums) / np.where(counts >= fewest, counts, np.nan)
     middles = (edges[1:] + edges[:-1]) / 2
@@ -155,7 +156,8 @@ def calibration(evaluation: Evaluation, target: int) -> Plot:
 
 
 def _segments(labels: Sequence[str], share: Floats, rows: Floats, interval: float, axes: Axes) -> None:
-    (low, high), places = wilson(share, rows), np.arange(len(labels))
+    low, high = wilson(share, rows)
+    places = np.arange(len(labels))
     axes.axvline(interval, color=ORANGE, linewidth=1)
     axes.hlines(places, low, high, BLUE, alpha=0.45)
     axes.plot(share, places, "o", color=BLUE, markersize=4.5)

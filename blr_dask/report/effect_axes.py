@@ -12,7 +12,8 @@ from blr_dask.report.effect import EffectView
 from blr_dask.report.text import short
 from blr_dask.report.ticks import date_ticks, log_ticks
 
-_STRIP, _BINS = 0.11, 48  # the strip's share of the axes, and its bars along a number
+_STRIP = 0.11  # the strip's share of the axes
+_BINS = 48
 
 
 def positions(along: xr.DataArray) -> Floats:
@@ -37,7 +38,8 @@ def label_values(axis: Axis, effect: EffectView) -> None:
 
 def limits(*values: Floats | float) -> tuple[float, float]:
     """A range that holds zero and these values, with a margin."""
-    low, high = min(0.0, *(np.min(each) for each in values)), max(0.0, *(np.max(each) for each in values))
+    low = min(0.0, *(np.min(each) for each in values))
+    high = max(0.0, *(np.max(each) for each in values))
     margin = 0.05 * (high - low or 1)
     return float(low - margin), float(high + margin)
 

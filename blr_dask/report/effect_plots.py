@@ -100,7 +100,8 @@ def _curves(effect: EffectView, chosen: Integers, axes: Axes) -> None:
 
 
 def _levels_across(effect: EffectView, axes: Axes) -> None:
-    (levels,), places = effect.inputs, np.arange(len(effect.mean))
+    (levels,) = effect.inputs
+    places = np.arange(len(effect.mean))
     low, high = effect.mean - effect.reach, effect.mean + effect.reach
     axes.axhline(0, color=GREY, linewidth=0.7, zorder=1)
     axes.vlines(places, low, high, _colour(effect), alpha=0.45)
@@ -115,7 +116,8 @@ def _levels_across(effect: EffectView, axes: Axes) -> None:
 
 
 def _levels_down(effect: EffectView, chosen: Integers, axes: Axes) -> None:
-    (levels,), places = effect.inputs, np.arange(len(chosen))
+    (levels,) = effect.inputs
+    places = np.arange(len(chosen))
     mean = effect.mean[chosen]
     reach = effect.reach[chosen]
     axes.axvline(0, color=GREY, linewidth=0.7)

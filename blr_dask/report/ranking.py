@@ -14,7 +14,8 @@ from blr_dask.report.effect import EffectView
 from blr_dask.report.text import Figures
 
 _FEWEST_DOF = 0.01
-_NEGLIGIBLE, _SMALL = 1e-6, 0.05  # of the largest importance
+_NEGLIGIBLE = 1e-6  # of the largest importance
+_SMALL = 0.05  # of the same
 _FLAT_NOISE = 1e-3  # the range of a factor on the noise deviation that is no effect
 
 

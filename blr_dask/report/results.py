@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from dask.utils import format_bytes
 
+from blr_dask.execution.progress import rate
 from blr_dask.report import tables
 from blr_dask.report.layout import Section
-from blr_dask.report.text import ROWS, Figures, counted, level, number, percent, rate
+from blr_dask.report.text import ROWS, Figures, counted, level, number, percent
 from blr_dask.report.verdict import verdict
 
 _MOST_TARGETS = 4

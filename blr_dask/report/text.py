@@ -66,11 +66,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def rate(rows: int, seconds: float) -> str:
-    """A speed in words."""
-    return f"{rows / max(seconds, 1e-3):,.0f} rows a second"
-
-
 def modelled(target: str, scale: str | None) -> str:
     """The quantity that a model is linear in, under a transform or a link."""
     return {None: "{}", "log": "log({})", "log1p": "log(1 + {})", "logit": "logit({})"}[scale].format(target)

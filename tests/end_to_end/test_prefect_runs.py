@@ -317,7 +317,7 @@ def test_a_terminated_run_is_recorded_and_leaves_no_process(server, job, pause):
         until(lambda: not any(map(is_alive, children)), 10)
         assert "Traceback" not in command.err
     assert (server.latest()["state_type"], version(job)) == ("CRASHED", None)
-    assert "Last run: cancelled" in server.artifacts(server.latest())["history"]
+    assert "Last run: cancelled" in server.latest_page("sales-history")
 
 
 def test_an_embedded_server_is_reached_past_a_proxy_and_results_land_when_it_dies(job, pause, tmp_path):
