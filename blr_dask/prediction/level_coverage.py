@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import bdtr
 
-from blr_dask.arrays.block import Block
+from blr_dask.arrays.block import Block, Integers
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.losses import LOSSES, RowLosses
 
@@ -45,7 +45,9 @@ class LevelCoverage:
 
     def counts(self, block: Block, found: RowLosses) -> sparse.csr_array:
         """The counts of a batch."""
-        codes = [block.levels[column].recoded(numbering) for column, numbering in self._factors.items()]
+        codes: list[Integers] = [
+            block.levels[column].recoded(numbering) for column, numbering in self._factors.items()
+        ]
         if self._groups:
             codes.append(self._groups.places(block))
         values = np.stack([found.is_predicted, found.losses[LOSSES.index("coverage")]], axis=1)

@@ -75,7 +75,7 @@ def test_the_backtest_and_the_runs_are_plotted():
     assert all(
         f"{name} of t, from {span}" in shown.text for name in ("RMSE", "Coverage") for span in ("fold", "run")
     )
-    assert shown.tags.count("svg") == 1 + 4
+    assert shown.tags.count("svg") == 1 + 6  # the effect, and two plots each by fold, by step and by run
 
 
 def test_a_rejected_run_is_marked_beside_the_trend_and_is_no_base_for_a_change():
