@@ -1,7 +1,7 @@
 """Which column is the table's clock. Its values decide, and its name is only a hint."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +60,14 @@ def find_time_column(inputs: Inputs, sample: Block) -> TimeColumn | None:
         ),
         default=None,
     )
+
+
+def free_date_name(taken: Collection[str]) -> str:
+    """A name for a derived column of dates, which none of these has in any letter case."""
+    name = "date"
+    while name in (each.strip().casefold() for each in taken):
+        name += "_"
+    return name
 
 
 def _candidates(inputs: Inputs, sample: Block) -> Iterator[TimeColumn]:

@@ -12,7 +12,7 @@ import pandas as pd
 import yaml
 
 from blr_dask.arrays.block import Block, Floats, Levels
-from blr_dask.auto.clock import TimeColumn, find_time_column, is_named_for_time
+from blr_dask.auto.clock import TimeColumn, find_time_column, free_date_name, is_named_for_time
 from blr_dask.auto.columns import IDENTIFIER, Inputs, are_bounds, unfit
 from blr_dask.errors import BlrError
 from blr_dask.locations import absolute, redact
@@ -21,7 +21,6 @@ from blr_dask.sources.grid.file import GridFile
 from blr_dask.sources.opening import open_table
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.sampling import sample
-from blr_dask.sources.schema import folded
 from blr_dask.sources.table import Request
 from blr_dask.times import MEAN_MONTH, months, span
 
@@ -67,12 +66,7 @@ def _last_span(time: TimeColumn, share: float) -> str:
 
 def _time_name(time: TimeColumn, taken: Collection[str]) -> str:
     """The clock's column, or a free name for it if it must be derived."""
-    if time.expression is None:
-        return time.columns[0]
-    name = "date"
-    while name in map(folded, taken):
-        name += "_"
-    return name
+    return free_date_name(taken) if time.expression else time.columns[0]
 
 
 def _holdout(time: TimeColumn | None, name: str | None, count: int) -> Iterator[str]:

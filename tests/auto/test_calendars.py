@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import blr_dask
+from blr_dask.jobs import steps
 from tests.auto.test_columns import error_of, fit, notes
 
 
@@ -48,3 +50,24 @@ def test_a_daily_cycle_follows_the_column_s_clock_unless_the_job_names_one(zone,
 def test_rows_a_month_apart_get_no_weekly_cycle(step):
     times = pd.date_range("2000-01-01", periods=240, freq=step)
     assert "week" not in notes(fit(noisy(times, 5.0 * (times.day_of_week < 3), 1)))
+
+
+SPELLINGS = {
+    "parts": lambda days: {"year": days.year, "month": days.month, "day": days.day},
+    "number": lambda days: {"sold": days.strftime("%Y%m%d").astype(int)},
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_dates_that_a_table_only_spells_get_their_weekly_cycle_and_update(spelling, job, tmp_path):
+    days = pd.date_range("2022-01-01", periods=420)
+    truth = 30.0 * (days.day_of_week >= 5)
+    rows = noisy(days, truth, 2).drop(columns="at").assign(**SPELLINGS[spelling](days))
+    holdout = {"share": 0.2, "rejoin": True}
+    settings = job(source="*.parquet", target="y", features="auto", noise="constant", holdout=holdout)
+    for start, stop in [(0, 390), (390, 400)]:
+        rows[start:stop].to_parquet(tmp_path / f"{start}.parquet")
+        found = steps.train(settings, refit=False)
+    assert found.rows_read == 10 and "derived the column date" in notes(found.model)
+    assert error_of(found.model, rows[400:], truth[400:]) < 1
+    assert error_of(blr_dask.fit(rows[:400], **found.model.summary()["pinned"]), rows[400:], truth[400:]) < 1
