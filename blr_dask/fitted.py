@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from blr_dask.arrays.block import Floats
 from blr_dask.execution.plan import Cuts
@@ -58,7 +61,8 @@ class Fitted:
     since 1970. `qr_reason` says why the square-root form was taken. `sketches` are the calibrated
     distributions of the standardised error, and `smearing_sketches` give a transformed target its mean.
     `unwhitened` is the statistic of the rows as they are, where the noise whitens them and the format kept it.
-    `notes` tell what a search chose. Under `rejoin`, `model_without_holdout` is the one that is evaluated.
+    `notes` tell what a search chose, and `chosen_terms` are the places of its terms among the spec's features.
+    Under `rejoin`, `model_without_holdout` is the one that is evaluated.
     With `per`, `groups` takes the place of `statistics` and `posteriors`, which are empty.
     """
 
@@ -82,6 +86,7 @@ class Fitted:
     live_series: LiveSeries | None = None
     notes: Sequence[str] = ()
     chosen_keys: Sequence[str] = ()  # those of `family` and `transform` that a search gave a value
+    chosen_terms: Sequence[int] = ()
     model_without_holdout: "Fitted | None" = None
     groups: GroupModels | None = None
 
@@ -110,6 +115,22 @@ class Fitted:
     def mean_correction(self) -> Floats | None:
         """Under a transform, the weights (targets, features) of the log of a factor on the mean, if it needs one."""
         return self.noise_state.get("mean_correction", {}).get("weights")
+
+    @cached_property
+    def residual_dof(self) -> Floats:
+        """The degrees of freedom of the noise variance, (targets, groups or 1). They are infinite if it is known."""
+        if self.groups:
+            found = self.groups.posteriors
+            spare = found.rows - np.nan_to_num(found.effective_dof.T, nan=1.0)
+        else:
+            spare = np.array([[self.counts.rows - each.figures["effective_dof"]] for each in self.posteriors])
+        is_known = self.spec.working_noise.known_variance is not None
+        return np.full(spare.shape, np.inf) if is_known else np.maximum(spare, 1.0)
+
+    def inference_dof(self, target: int) -> float:
+        """The degrees of freedom of the t and F statistics of a model without `per`."""
+        sandwich = self.posteriors[target].sandwich
+        return sandwich.dof if sandwich else float(self.residual_dof[target, 0])
 
     @property
     def target_shifts(self) -> Floats:

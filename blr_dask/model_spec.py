@@ -41,6 +41,20 @@ def _holdout(value: Any) -> float | Holdout:
     return TypeAdapter(Fraction).validate_python(value)
 
 
+class Clustered(Spec):
+    """Standard errors that allow for any correlation among the rows which share a value of the column `cluster`."""
+
+    cluster: str
+
+
+def _standard_errors(value: Any) -> str | Clustered:
+    if isinstance(value, Mapping | Clustered):
+        return Clustered.model_validate(value)
+    if value not in ("model", "robust"):
+        raise ValueError(f"give `model`, `robust` or `{{cluster: COLUMN}}`, not {value!r}.")
+    return value
+
+
 Expression = Annotated[
     str,
     BeforeValidator(lambda value: str(value) if isinstance(value, bool) else value),
@@ -66,6 +80,7 @@ class ModelSpec(Spec):
     missing: Literal["drop", "error", "keep"] = "drop"
     holdout: Annotated[float | Holdout, PlainValidator(_holdout)] | None = None
     intervals: Literal["normal", "calibrated"] = "normal"
+    standard_errors: Annotated[str | Clustered, PlainValidator(_standard_errors)] = "model"
     solver: Literal["auto", "gram", "qr"] = "auto"
     chunk_rows: Annotated[int, Field(gt=0, le=MOST_CHUNK_ROWS)] | None = None
     read: ReadOptions = ReadOptions()
@@ -130,6 +145,27 @@ class ModelSpec(Spec):
         return self
 
     @model_validator(mode="after")
+    def _can_have_its_standard_errors(self) -> Self:
+        if self.standard_errors == "model":
+            return self
+        if self.per:
+            raise ValueError(
+                "`standard_errors` must be `model` with `per`, whose groups are each fitted from their sums alone. "
+                "Fit one model, with products of a `categorical` term in place of `per`."
+            )
+        if self.noise.is_correlated:
+            raise ValueError(
+                "`standard_errors` must be `model` with correlated noise, which mixes each row's residual with its "
+                "neighbours'. Drop `noise`, and name the series or the block as the `cluster`."
+            )
+        return self
+
+    @property
+    def cluster_column(self) -> str | None:
+        """The column whose values are the clusters of the standard errors."""
+        return self.standard_errors.cluster if isinstance(self.standard_errors, Clustered) else None
+
+    @model_validator(mode="after")
     def _can_drift(self) -> Self:
         if any(isinstance(term, Drift) for term in self.noise.terms):
             raise ValueError(
@@ -154,6 +190,8 @@ class ModelSpec(Spec):
             return "with correlated noise, whose part it plays itself. Use `constant`, `per_row` or `learned` noise"
         if self.prior.fold_count > 1:
             return "with cross-validation, since it ties the folds together. Give `prior.strength` a number"
+        if self.standard_errors != "model":
+            return "with robust or clustered errors, since it ties the rows together. Use `standard_errors: model`"
         if self.solver == "qr":
             return "in the square-root form. Drop `solver: qr`"
         if not self.intercept and len(self.drifts) == len(self.features):
@@ -332,10 +370,11 @@ class ModelSpec(Spec):
         return self.inputs() | Request(self.target, self.noise.ordering)
 
     def training_request(self) -> Request:
-        """Every column that a fit reads: those, and the ones that pick its rows."""
+        """Every column that a fit reads: those, the ones that pick its rows, and that of the clusters."""
         time, groups = (self.held.time, self.held.groups) if self.held else (None, None)
         return self.request() | Request(
-            tuple(filter(None, (self.filter_column, time))), (groups,) if groups else ()
+            tuple(filter(None, (self.filter_column, time))),
+            tuple(filter(None, (groups, self.cluster_column))),
         )
 
     def pipeline(self, columns: Request) -> RowPipeline:

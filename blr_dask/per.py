@@ -104,11 +104,17 @@ class GroupModels:
         places = self.places(block)
         return (places >= 0) & (self.posteriors.rows[places] == 0)
 
+    def codes_of(self, places: Integers | int) -> Any:
+        """For each column, the numbers of these groups' labels."""
+        return (
+            np.unravel_index(places, tuple(self.sizes.values()))
+            if self.codes is None
+            else self.codes[places].T
+        )
+
     def name(self, place: int) -> str:
         """A group's labels, for a message."""
-        codes = (
-            np.unravel_index(place, tuple(self.sizes.values())) if self.codes is None else self.codes[place]
-        )
+        codes = self.codes_of(place)
         return ", ".join(
             f"{each.name} {each.labels[int(code)]}" for each, code in zip(self.columns, codes, strict=True)
         )

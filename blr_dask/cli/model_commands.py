@@ -12,6 +12,8 @@ from blr_dask.report.layout import Section
 if TYPE_CHECKING:
     from blr_dask.storage.models import ModelStore
 
+AllowCode = Annotated[bool, typer.Option("--allow-code", help="Import the functions of `custom` terms.")]
+
 
 def _store(model: str) -> "ModelStore":
     from blr_dask.locations import absolute
@@ -34,6 +36,21 @@ def _summary(store: "ModelStore", version: str) -> dict[str, Any]:
         return summary
 
 
+def _show_coefficients(model: str, allow_code: bool, as_json: bool, most: int | None) -> None:
+    from blr_dask.inspection.coefficients import CoefficientSettings, coefficients
+    from blr_dask.model import fitted_of, load
+    from blr_dask.report import tables
+    from blr_dask.storage.packing import jsonable
+
+    frame = coefficients(fitted_of(load(model, allow_code=allow_code)), CoefficientSettings())
+    if as_json:
+        labels = frame.index.to_frame(index=False).astype(str)
+        rows = labels.assign(**frame.reset_index(drop=True)).to_dict("records")
+        terminal.print_json(jsonable({"coefficients": rows, **frame.attrs}))
+    else:
+        terminal.print_sections([Section(lead=tables.coefficients(frame, most))])
+
+
 def show(
     model: ModelFolder,
     as_json: AsJson = False,
@@ -41,10 +58,19 @@ def show(
     terms: Annotated[
         bool, typer.Option("--terms", help="Print only the job's keys that give this model with no search.")
     ] = False,
+    coefficients: Annotated[
+        bool, typer.Option("--coefficients", help="Print only the coefficients, with intervals and p-values.")
+    ] = False,
+    allow_code: AllowCode = False,
 ) -> None:
     """Print a model's terms by importance, its fit figures and its weights."""
     from blr_dask.report import results
 
+    if coefficients and terms:
+        raise BlrError("--coefficients and --terms each print one thing only. Give one of them.")
+    if coefficients:
+        _show_coefficients(model, allow_code, as_json, None if every_weight else terminal.MOST_ROWS)
+        return
     store = _store(model)
     summary = _summary(store, version := store.required())
     if terms and summary["pinned"] is None:
@@ -82,9 +108,10 @@ def compare(
     second: Annotated[str, typer.Argument(metavar="B", help="Another.")],
     source: Annotated[list[str], typer.Option(help="A path, glob or URL of rows; may be repeated.")],
     as_json: AsJson = False,
-    allow_code: Annotated[
-        bool, typer.Option("--allow-code", help="Import the models' custom functions.")
-    ] = False,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Allow for rows that share a value of this column.")
+    ] = None,
+    allow_code: AllowCode = False,
 ) -> None:
     """Score two models on the rows that both can predict, and give each difference with its standard error."""
     from blr_dask.execution.computing import computing
@@ -96,7 +123,7 @@ def compare(
     a, b = (fitted_of(load(each, allow_code=allow_code)) for each in (first, second))
     locations = [absolute(each) for each in source]
     with computing({}, (*a.spec.functions, *b.spec.functions)), terminal.progress_shown():
-        result = compare(a, b, locations if len(locations) > 1 else locations[0])
+        result = compare(a, b, locations if len(locations) > 1 else locations[0], cluster=cluster)
     for message in result["warnings"]:
         warn(message)
     terminal.print_result(result, as_json, results.comparison)

@@ -58,8 +58,11 @@ class FeatureMap:
         self.keeps_missing = keeps_missing
         self.drift = DriftMap.of(terms, states)
         self.bases: list[Basis] = [Ones("intercept")] if intercept else []
+        self.positions_of_terms = []
         for term, state in zip(terms, states, strict=True):
+            first = len(self.bases)
             self.bases += term.bases(state, intercept, keeps_missing)
+            self.positions_of_terms.append(range(first, len(self.bases)))
         implied = implied_bases(self.bases, any(state.get("origin_free") for state in states))
         self.owners = [*range(len(self.bases)), *(owner for owner, _ in implied)]
         self.bases += [basis for _, basis in implied]

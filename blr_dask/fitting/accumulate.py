@@ -83,9 +83,10 @@ class Accumulation:
 
     def summed(self, blocks: Iterable[Block], whitener: Whitener) -> PartitionStatistics:
         """The statistics of kept rows."""
-        return summed(self._pieces(blocks, whitener), self.structure)
+        return summed(self.pieces(blocks, whitener), self.structure)
 
-    def _pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
+    def pieces(self, blocks: Iterable[Block], whitener: Whitener) -> Iterator[Whitened]:
+        """The whitened tiles of kept rows."""
         tiler = Tiler(self.features, len(self.targets))
         stride = whitener.stride
         step = tile_rows(tiler.size if self.structure.uses_qr or stride > 1 else tiler.width)

@@ -6,6 +6,7 @@ from typing import Any
 
 from blr_dask.changes.difference import Difference
 from blr_dask.errors import HoldoutCaveat, ImpossibleTargetError
+from blr_dask.features.auto import Auto
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import staleness
 from blr_dask.fitting.automatic import Searched, searched
@@ -13,6 +14,7 @@ from blr_dask.fitting.calibration import calibrated
 from blr_dask.fitting.drift_calibration import with_widened_drift
 from blr_dask.fitting.groups.layout import least_group_rows, shape_of
 from blr_dask.fitting.loop import Fit, fit_rows
+from blr_dask.fitting.sandwich import with_sandwich
 from blr_dask.fitting.series_scan import with_live_series
 from blr_dask.fitting.training_rows import Source, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
@@ -114,10 +116,23 @@ def _fit_model(
     if fitted.spec.has_classes:  # which leave no other choice
         chosen = []
     fitted = replace(fitted, notes=terms.notes, warnings=warnings, chosen_keys=chosen)
+    fitted = replace(fitted, chosen_terms=_chosen_terms(spec, fitted.spec))
     fitted = with_widened_drift(fitted)
     if holds_out and fitted.spec.is_calibrated:
         fitted = calibrated(fitted, training)
+    is_published = not (holds_out and spec.held and spec.held.rejoin)
+    if is_published and spec.standard_errors != "model":
+        return Fit(with_sandwich(fitted, training), training.rows.rows)
     return replace(done, fitted=fitted)
+
+
+def _chosen_terms(job: ModelSpec, found: ModelSpec) -> list[int]:
+    """The places of the terms that stand where the job has `auto`. Any drifts that it chose come before all others."""
+    place = next((place for place, term in enumerate(job.features) if isinstance(term, Auto)), None)
+    if place is None:
+        return []
+    drifts = len(found.drifts) - len(job.drifts)
+    return [*range(drifts), *range(drifts + place, place + len(found.features) - len(job.features) + 1)]
 
 
 def _distribution_of(fitted: Fitted) -> tuple[str, str | None]:

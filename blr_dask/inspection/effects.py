@@ -86,7 +86,7 @@ class _MeanFunction:
 
     def decomposed(self, target: int, effects: Sequence[Effect]) -> Iterator[EffectWeights]:
         """Each effect's weights. Where effects overlap, a root of the covariance is decomposed with the mean."""
-        posterior = self._fitted.posteriors[target]
+        posterior = self._fitted.posteriors[target].with_standard_errors
         moments = row_moments(self._fitted, target)
         overlap = any(each.is_part_of(other) for each in effects for other in effects)
         weights = np.column_stack([posterior.mean, posterior.root()]) if overlap else posterior.mean[:, None]
@@ -94,13 +94,16 @@ class _MeanFunction:
 
     def evaluated(self, target: int, part: EffectWeights, grid: _EffectGrid) -> tuple[Floats, Floats]:
         """The effect's posterior mean and standard deviation in each row of the grid."""
+        posterior = self._fitted.posteriors[target]
         design = part.design(grid.rows)
         centre = self._centres[target][part.columns]
         if part.is_as_fitted:
             selection = sparse.eye_array(self.features.size, format="csr")[part.columns]
-            variances = self._fitted.posteriors[target].variances(design @ selection, centre @ selection)
+            variances = posterior.with_standard_errors.variances(design @ selection, centre @ selection)
         else:
             variances = Covariance(part.weights[:, 1:]).variances(design, centre)
+        if posterior.sandwich:
+            variances[abs(design) @ np.isin(part.columns, posterior.sandwich.lacking) > 0] = np.nan
         return design @ part.weights[:, 0] - centre @ part.weights[:, 0], np.sqrt(variances)
 
 

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from blr_dask.features.decomposition import by_term, by_view
 from blr_dask.fitted import Fitted
+from blr_dask.inspection.term_tests import is_selected, p_value
 from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.prediction.term_effects import TermEffects, row_moments
 
@@ -41,9 +43,26 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     return figures
 
 
+def tested_terms(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
+    """The `term_figures`, each with the `p_value` of the test that the whole term is zero."""
+    figures = term_figures(fitted)
+    is_testable = ~is_selected(fitted)
+    weights = {
+        name: np.concatenate([effect.columns for effect in effects])
+        for name, effects in by_term(by_view(fitted.features)).items()
+    }
+    for target, rows in enumerate(figures.values()):
+        for row in rows:
+            columns = weights.get(row["term"], np.empty(0, int))  # a drift has none
+            row["p_value"] = p_value(fitted, target, columns[is_testable[columns]])
+    return figures
+
+
 def terms(fitted: Fitted) -> pd.DataFrame:
     """The figures as a frame, indexed by term, or by target and term if there are several targets."""
-    rows = [{"target": target, **row} for target, each in term_figures(fitted).items() for row in each]
-    frame = pd.DataFrame(rows, columns=["target", "term", "features", "effective_dof", "importance"])
+    rows = [{"target": target, **row} for target, each in tested_terms(fitted).items() for row in each]
+    frame = pd.DataFrame(
+        rows, columns=["target", "term", "features", "effective_dof", "importance", "p_value"]
+    )
     frame = frame.set_index(["target", "term"])
     return frame if len(fitted.spec.target) > 1 else frame.droplevel("target")

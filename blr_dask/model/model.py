@@ -14,6 +14,7 @@ from blr_dask.errors import BlrError, warn
 from blr_dask.execution.notebook import notebook_progress
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import fit as fitting
+from blr_dask.inspection.coefficients import CoefficientSettings, coefficients
 from blr_dask.inspection.effects import effects
 from blr_dask.inspection.group_posterior import group_posterior
 from blr_dask.inspection.terms import terms
@@ -185,9 +186,24 @@ class Model:
         return effects(self._fitted)
 
     def terms(self) -> pd.DataFrame:
-        """Each term's features, effective degrees of freedom and importance, most important first."""
+        """Each term's features, effective degrees of freedom, importance and p-value, most important first."""
         self._fitted.spec.refuse_per("The importance of terms")
         return terms(self._fitted)
+
+    def coefficients(
+        self, reference: Mapping[str, Any] | None = None, interval: float = 0.95
+    ) -> pd.DataFrame:
+        """By feature, the `estimate`, `std`, `lower`, `upper` and `p_value`; on a log or logit scale also the `ratio`.
+
+        A level is its contrast with the level that `reference` gives for its column, or else with the most
+        frequent one. The frame's `attrs["reference"]` names those levels.
+        """
+        table = coefficients(
+            self._fitted, CoefficientSettings.parse(_given(reference=reference, interval=interval))
+        )
+        for message in table.attrs["warnings"]:
+            warn(message)
+        return table
 
     def report(self, path: str | os.PathLike[str], source: Any = None) -> None:
         """Write the HTML report, judged on the source, or else on the rows that `fit` held out, if any."""

@@ -36,6 +36,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "smearing_sketches": fitted.smearing_sketches,
         "notes": fitted.notes,
         "chosen_keys": fitted.chosen_keys,
+        "chosen_terms": fitted.chosen_terms,
         "groups": fitted.groups and groups_tree(fitted.groups),
         "judged": fitted.model_without_holdout and as_tree(fitted.model_without_holdout),
     }
@@ -79,6 +80,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec, without: Fitted | None) -> Fi
         smearing_sketches=tree["smearing_sketches"],
         notes=tree["notes"],
         chosen_keys=tree["chosen_keys"],
+        chosen_terms=tree["chosen_terms"],
         groups=groups,
         model_without_holdout=without,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from blr_dask.solvers.covariance import Covariance
+from blr_dask.solvers.covariance import Covariance, Sandwich
 from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.levels.covariance import LevelCovariance
@@ -61,6 +61,7 @@ def statistic_of(tree: list[Any]) -> Statistic:
 def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, Any]:
     prior = posterior.level_prior
     lacking = posterior.null_space
+    errors = posterior.sandwich
     return {
         "mean": posterior.mean,
         "form": numbers[id(posterior.unit_covariance)],
@@ -71,6 +72,7 @@ def _posterior_tree(posterior: Posterior, numbers: dict[int, int]) -> dict[str, 
         "level_prior": prior and [prior.mean, prior.factor],
         "undetermined": posterior.undetermined,
         "null_space": lacking and [lacking.probes, lacking.norms, lacking.floor],
+        **({"sandwich": [errors.root, errors.dof, errors.lacking]} if errors else {}),
         **({"drift": posterior.drift.as_tree()} if posterior.drift else {}),
     }
 
@@ -90,4 +92,5 @@ def _posterior(tree: dict[str, Any], forms: Sequence[Covariance], statistic: Sta
         null_space=tree["null_space"] and NullSpace(*tree["null_space"]),
         unit_weight_covariance=None if tree["weight_form"] is None else forms[tree["weight_form"]],
         drift=drift,
+        sandwich=Sandwich(*tree["sandwich"]) if "sandwich" in tree else None,
     )

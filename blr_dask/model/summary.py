@@ -5,7 +5,7 @@ from typing import Any
 
 from blr_dask.features.base import Term
 from blr_dask.fitted import Fitted
-from blr_dask.inspection.terms import term_figures
+from blr_dask.inspection.terms import tested_terms
 from blr_dask.model.group_views import group_summary
 from blr_dask.model_spec import ModelSpec
 from blr_dask.storage.packing import jsonable
@@ -50,13 +50,13 @@ def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
     counts = fitted.counts
     dates = [name for name in fitted.dates if not (name in fitted.traits and fitted.traits[name].calendar)]
-    terms = {} if fitted.groups else term_figures(fitted)
+    terms = {} if fitted.groups else tested_terms(fitted)
     families = _families(fitted)
     targets = {}
     for name, each in zip(fitted.spec.target, fitted.posteriors, strict=not fitted.groups):
         targets[name] = {
             "mean": each.weights,
-            "std": each.weight_std(fitted.features.structure),
+            "std": each.with_standard_errors.weight_std(fitted.features.structure),
             "noise_variance": each.noise_variance,
             "variance_is_approximate": False,
             **each.figures,
@@ -85,6 +85,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "prior": fitted.spec.prior.written()["kind"],
             "noise": {"kind": fitted.spec.noise.written()["kind"], **noise},
             "intervals": "normal" if fitted.sketches is None else "calibrated",
+            "standard_errors": fitted.spec.written().get("standard_errors", "model"),
             "solver": "gram" if fitted.qr_reason is None else "qr",
             "solver_reason": fitted.qr_reason,
             "targets": targets,

@@ -68,7 +68,12 @@ def _labels(fitted: Fitted) -> dict[str, Any]:
 
 
 def _covariance(fitted: Fitted, target: int, rows: Integers, columns: Integers) -> Floats:
-    return fitted.posteriors[target].weight_covariance(fitted.features.structure, rows, columns)
+    posterior = fitted.posteriors[target]
+    entries = posterior.with_standard_errors.weight_covariance(fitted.features.structure, rows, columns)
+    if posterior.sandwich:
+        entries[np.isin(rows, posterior.sandwich.lacking)] = np.nan
+        entries[:, np.isin(columns, posterior.sandwich.lacking)] = np.nan
+    return entries
 
 
 def posterior(fitted: Fitted) -> xr.Dataset:
@@ -76,7 +81,10 @@ def posterior(fitted: Fitted) -> xr.Dataset:
     structure = fitted.features.structure
     variables = {
         "weight_mean": (_VECTOR, np.array([each.weights for each in fitted.posteriors])),
-        "weight_std": (_VECTOR, np.array([each.weight_std(structure) for each in fitted.posteriors])),
+        "weight_std": (
+            _VECTOR,
+            np.array([each.with_standard_errors.weight_std(structure) for each in fitted.posteriors]),
+        ),
         "weight_covariance": _matrices("weight_covariance", fitted, partial(_covariance, fitted)),
     }
     return xr.Dataset(variables, _labels(fitted))

@@ -42,7 +42,7 @@ def _target(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, tar
                 sections.predictions(evaluation, target, name),
                 sections.intervals(evaluation, target, name),
             ]
-    parts.append(sections.fit(summary, name))
+    parts.append(sections.fit(fitted, summary, name))
     return {"name": name, "headline": headline, "sections": list(filter(None, parts))}
 
 

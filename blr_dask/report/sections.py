@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from blr_dask.errors import listing
 from blr_dask.fitted import Fitted
+from blr_dask.inspection.coefficients import CoefficientSettings, coefficients
 from blr_dask.inspection.group_effects import group_effects
 from blr_dask.prediction.evaluation import Evaluation
 from blr_dask.report import check_plots, effect_plots, group_tables, results, tables, trend_plots
@@ -145,12 +146,15 @@ def intervals(evaluation: Evaluation, target: int, name: str) -> Section:
     return Section(title="Intervals", text=text, plots=plots, tables=listed)
 
 
-def fit(summary: Figures, name: str) -> Section:
-    """A target's figures on the training rows, and its weights."""
+def fit(fitted: Fitted, summary: Figures, name: str) -> Section:
+    """A target's figures on the training rows, its coefficients and its weights."""
     figures = summary["targets"][name]
     text = MEDIANS if "per" in summary else ""
     plots = [check_plots.penalty_path(figures)] if "cross_validation" in figures else []
     listed = [tables.fit(summary, [name]), tables.weights(summary["features"], figures)]
+    if not fitted.groups:
+        frame = coefficients(fitted, CoefficientSettings(), [name])
+        listed.insert(1, tables.coefficients(frame))
     return Section(title="Fit", text=text, plots=plots, tables=listed)
 
 

@@ -1,13 +1,17 @@
 """Every table of figures, built once for the terminal, the page and Prefect."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from blr_dask.errors import listing
 from blr_dask.report.layout import TextTable
 from blr_dask.report.text import Figures, level, moment, number, percent, plain
 from blr_dask.report.verdict import furthest
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MOST_ROWS = 200
 # Each evaluation figure's name and meaning. A family that has no such figure leaves it out.
@@ -160,12 +164,34 @@ def terms(
             "no effect" if each["term"] in idle else number(each["importance"], 3),
             plain(None) if each["effective_dof"] is None else f"{each['effective_dof']:,.1f}",
             plain(each["features"]),
+            _p_value(each.get("p_value")),
         ]
         for each in listed
     ]
     note = _cut_note(len(ranked), most, "the most important")
-    head = [first, "importance", "effective dof", "features"]
+    head = [first, "importance", "effective dof", "features", "p-value"]
     return TextTable(head, rows, "Terms, by importance", note, bars([each["importance"] for each in listed]))
+
+
+def _p_value(value: float | None) -> str:
+    return "<0.0001" if value is not None and value < 1e-4 else number(value, 2)
+
+
+def coefficients(frame: "pd.DataFrame", most: int | None = MOST_ROWS) -> TextTable:
+    """The first rows of a table of coefficients with 95% intervals. Its note has the references and any warnings."""
+    rows = [
+        [
+            ", ".join(map(plain, label)) if isinstance(label, tuple) else str(label),
+            *(_p_value(value) if name == "p_value" else number(value) for name, value in figures.items()),
+        ]
+        for label, figures in frame.iloc[:most].iterrows()
+    ]
+    notes = ["The intervals are at 95%.", _cut_note(len(frame), most, "the first"), *frame.attrs["warnings"]]
+    if references := [f"{column}[{level}]" for column, level in frame.attrs["reference"].items()]:
+        notes.insert(0, f"Levels are compared with {listing(references, MOST_ROWS)}.")
+    figures = [name.replace("p_", "p-").replace("_", " ") for name in frame.columns]
+    head = [", ".join(map(str, frame.index.names)), *figures]
+    return TextTable(head, rows, "Coefficients", " ".join(filter(None, notes)))
 
 
 def bars(sizes: Sequence[float | None]) -> list[float]:
@@ -215,6 +241,12 @@ def row_counts(summary: Figures) -> dict[str, str]:
     return {name: plain(count) for name, count in counts.items()}
 
 
+def _standard_errors(written: Any) -> str | None:
+    if written == "model":
+        return None
+    return written if isinstance(written, str) else f"clustered by {written['cluster']}"
+
+
 def choices(summary: Figures) -> dict[str, str]:
     """What kind of model it is."""
     kinds = {
@@ -224,6 +256,7 @@ def choices(summary: Figures) -> dict[str, str]:
         "prior": summary["prior"],
         "noise": _with_settings(summary["noise"]),
         "intervals": summary["intervals"],
+        "standard errors": _standard_errors(summary.get("standard_errors", "model")),
         "solver": summary["solver"] + (f" ({summary['solver_reason']})" if summary["solver_reason"] else ""),
     }
     return {name: kind for name, kind in kinds.items() if kind}

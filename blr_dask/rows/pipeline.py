@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from blr_dask.arrays.block import Block, Flags
+from blr_dask.arrays.block import Block, Flags, Integers
+from blr_dask.arrays.hashing import hashed
 from blr_dask.errors import BlrError, ImpossibleTargetError
 from blr_dask.noise import ConstantNoise, Noise
 from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges, ranges_of
@@ -184,6 +185,15 @@ def regrouped(blocks: Iterator[Block], stride: int) -> Iterator[Block]:
             waiting = [block[whole:]] if whole < rows else []
     if waiting:
         yield Block.joined(waiting)
+
+
+def cluster_keys(spans: Partition, block: Block, column: str) -> Integers:
+    """A key for each row's value of a column of clusters, which no row may lack."""
+    labels = block.levels[column]
+    if labels.codes.min() < 0:
+        remedy = "clustered errors need a cluster for every row, so fill it or leave such rows out"
+        raise _refusal(spans, block, column, labels.codes < 0, remedy)
+    return hashed([labels])
 
 
 def _remove(wanted: Flags, unwanted: Flags | None) -> int:

@@ -1,13 +1,13 @@
 """The covariance of the shifted weights over the noise variance, S/σ², and the questions that it answers."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from blr_dask.arrays.block import Floats
+from blr_dask.arrays.block import Floats, Integers
 from blr_dask.statistics.statistic import Statistic
 
 Rows: TypeAlias = Floats | sparse.csr_array  # (rows, weights): features of rows, or sums of them
@@ -48,6 +48,15 @@ class Covariance:
         """A dense factor."""
         return self.factor
 
+    @property
+    def eliminated(self) -> Integers:
+        """The weights that `factor` does not cover."""
+        return np.empty(0, int)
+
+    def joint_factor(self) -> Floats:
+        """`factor` with a row for every weight. An eliminated one's says how it moves with the others."""
+        return self.factor
+
     def variances(self, rows: Rows, about: Floats | None = None) -> Floats:
         """The variance of (row − about)·w for each row."""
         centre = 0.0 if about is None else about @ self.factor
@@ -69,6 +78,22 @@ class Covariance:
         """The diagonal of SG, for the statistic that was solved."""
         columns = np.arange(len(self.factor))
         return np.einsum("ij,ij->i", statistic.cross(columns, columns) @ self.factor, self.factor)
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """A robust or clustered covariance, whose factor is the posterior's times `root`.
+
+    `dof` are the degrees of freedom of its t intervals. It says nothing of the `lacking` weights.
+    """
+
+    root: Floats
+    dof: float
+    lacking: Integers
+
+    def applied_to(self, covariance: Covariance) -> Covariance:
+        """The sandwich in the form of this covariance."""
+        return replace(covariance, factor=covariance.factor @ self.root)
 
 
 def squares(matrix: Floats) -> Floats:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from blr_dask.arrays.block import Flags, Floats, Integers
-from blr_dask.solvers.covariance import Covariance, Rows, squares
+from blr_dask.solvers.covariance import Covariance, Rows, Sandwich, squares
 from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.estimable import NullSpace
@@ -33,6 +34,7 @@ class Posterior:
     S is `noise_variance` times `unit_covariance`, which only the solvers and the store look into: ask the methods.
     `figures` go to the summary. `amplification` is how far the solver saw rounding in ΦᵀΦ magnified.
     The `undetermined` weights are held at zero, since the rows cannot show how large they may be.
+    A `sandwich` changes the standard errors, and no prediction.
     """
 
     mean: Floats
@@ -49,6 +51,23 @@ class Posterior:
         None  # of any levels that drift, which `mean` and `unit_covariance` leave out
     )
     undetermined: Integers | None = None
+    sandwich: Sandwich | None = None
+
+    @cached_property
+    def with_standard_errors(self) -> "Posterior":
+        """With the covariance that is reported for the weights, which is the sandwich if there is one."""
+        if not (sandwich := self.sandwich):
+            return self
+        of_weights = self.unit_weight_covariance
+        return replace(
+            self,
+            unit_covariance=sandwich.applied_to(self.unit_covariance),
+            unit_weight_covariance=of_weights and sandwich.applied_to(of_weights),
+            undetermined=np.union1d(
+                sandwich.lacking, [] if self.undetermined is None else self.undetermined
+            ).astype(int),
+            sandwich=None,
+        )
 
     def without_covariance(self) -> "Posterior":
         """Only what gives the mean of a row, which is small enough to send with every pass."""
@@ -59,6 +78,7 @@ class Posterior:
             level_prior=None,
             null_space=None,
             unit_weight_covariance=None,
+            sandwich=None,
             figures={},
         )
 

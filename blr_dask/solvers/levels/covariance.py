@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from blr_dask.arrays.block import Floats, Integers
+from blr_dask.errors import BlrError
 from blr_dask.solvers.covariance import Covariance, Rows, batches, squares
 from blr_dask.solvers.levels.algebra import applied, product, quadratics, sandwich, transposed
 from blr_dask.statistics.by_level import LevelStatistic, block_diagonal
@@ -16,6 +17,7 @@ from blr_dask.statistics.statistic import Statistic
 _FEWEST_DRAWS = 32
 _MOST_DRAWS = 128
 _ROOT_ENTRIES = 2**24
+_MOST_JOINT_ENTRIES = 2**27
 _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
 
 
@@ -52,6 +54,23 @@ class LevelCovariance(Covariance):
         """Seeded draws stand in for one, since it would be as large as the covariance."""
         count = int(np.clip(_ROOT_ENTRIES // self._size, _FEWEST_DRAWS, _MOST_DRAWS))
         return self.draws(np.random.default_rng(0), count) / np.sqrt(count)
+
+    @property
+    def eliminated(self) -> Integers:
+        return self.layout.owned().ravel()
+
+    def joint_factor(self) -> Floats:
+        size = len(self.factor)
+        if self._size * self.factor.shape[1] > _MOST_JOINT_ENTRIES:
+            raise BlrError(
+                f"`standard_errors` relates each of {self._size - size:,} eliminated weights to {size:,} others, which "
+                f"is over the limit of {_MOST_JOINT_ENTRIES:,} pairs. Use fewer other features, or `model` errors."
+            )
+        roots = block_diagonal(self.roots.transpose(2, 0, 1))
+        joint = np.empty((self._size, self.factor.shape[1]))
+        joint[self.layout.rest[:size]] = self.factor
+        joint[self.eliminated] = -(roots @ (roots.T @ (self.links[:, :size] @ self.factor)))
+        return joint
 
     def _divided(self, rows: Rows) -> tuple[sparse.csr_array, sparse.csr_array, Integers]:
         """For rows (x, z): x − zWC, zU over the levels that they touch, and those levels."""
