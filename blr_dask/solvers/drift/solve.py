@@ -231,6 +231,7 @@ class _Round:
         variance = self.posterior.noise_variance
         figures = dict(self.posterior.figures)
         figures["effective_dof"] += sum(dof)
+        figures["noise_variance_ml"] = max(float(rss), 0.0) / problem.totals.rows
         has_spread = problem.totals.total > problem.totals.resolution
         figures["r_squared"] = 1 - max(float(rss), 0.0) / problem.totals.total if has_spread else None
         figures["drift"] = {

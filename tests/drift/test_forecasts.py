@@ -1,0 +1,99 @@
+"""The drift that `auto` finds, and how well its forecasts and their intervals hold."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import blr_dask
+from tests.drift.oracle import START, stores
+from tests.drift.test_exactness import ALL, EACH, LINE
+from tests.drift.test_with_other_features import split
+
+STARTER = {
+    "features": "auto",
+    "holdout": {"by": "day", "last": "14D", "rejoin": True},
+    "intervals": "calibrated",
+}
+
+
+def drifts(model):
+    return [term for term in model.summary()["chosen"] if term["kind"] == "drift"]
+
+
+def test_auto_finds_the_series_among_other_factors_and_nears_the_error_of_knowing_each_level():
+    frame = stores(count=20, days=121, rows=3, walk=0.1, luck=0.0)
+    frame["colour"] = np.random.default_rng(1).choice(list("abcd"), len(frame))
+    past, future = split(frame, 120)
+    model = blr_dask.fit(past.drop(columns="level"), target="t", **STARTER)
+    assert drifts(model) == [ALL, EACH]
+    assert model.summary()["transform"] is None
+    assert np.mean((model.predict(future).t_mean.values - future.level) ** 2) < 0.12
+
+
+def test_auto_finds_the_luck_that_a_days_rows_share():
+    random = np.random.default_rng(0)
+    day, shop = np.indices((301, 30)).reshape(2, -1)
+    frame = pd.DataFrame(
+        {"day": START + pd.to_timedelta(day, "D"), "shop": np.char.add("s", shop.astype(str))}
+    )
+    frame["t"] = shop - 15 + random.normal(0, 5, 301)[day] + random.normal(0, 3, len(day))
+    past, future = split(frame, 300)
+    total = blr_dask.fit(past, target="t", **STARTER).total(future.drop(columns="t"))
+    assert np.sqrt(float(total.t_variance)) == pytest.approx(np.hypot(30 * 5, 3 * 30**0.5), rel=0.15)
+
+
+def test_auto_carries_a_rise_forward_without_a_holdout():
+    rise = 0.3 * np.arange(1185)
+    frame = pd.DataFrame(
+        {"day": pd.date_range(START, periods=1185), "t": np.random.default_rng(0).normal(rise, 3)}
+    )
+    past, future = split(frame, 1095)
+    figures = blr_dask.fit(past, target="t", features="auto").evaluate(future)["targets"]["t"]
+    assert figures["rmse"] < 3.6
+    assert 0.82 < figures["coverage"] < 0.98
+
+
+def test_auto_adds_no_drift_where_nothing_moves_and_no_future_is_held_out():
+    frame = stores(days=100).assign(t=lambda rows: rows.t - rows.level + rows.x).drop(columns="level")
+    assert not drifts(blr_dask.fit(frame, target="t", features="auto"))
+
+
+def test_auto_takes_the_log_of_series_that_move_in_proportion():
+    frame = stores(count=8, days=100, rows=1).assign(t=lambda rows: np.exp(rows.t / 8)).drop(columns="level")
+    model = blr_dask.fit(frame, target="t", **STARTER)
+    assert model.summary()["transform"] == "log"
+    assert drifts(model) == [ALL, EACH]
+
+
+def test_calibration_widens_the_steps_ahead_of_a_level_that_the_model_takes_for_steadier_than_it_is():
+    """A walk that has lately become three times as fast. The evidence pools the whole past, and the origins do not."""
+    random = np.random.default_rng(0)
+    day, store = np.indices((410, 40)).reshape(2, -1)
+    steps = random.normal(0, np.where(np.arange(410) < 280, 0.3, 0.9)[:, None], (410, 40))
+    frame = pd.DataFrame({"day": START + pd.to_timedelta(day, "D"), "store": store.astype(str)})
+    frame["t"] = np.cumsum(steps, axis=0).ravel() + random.normal(0, 0.5, len(day))
+    past, future = split(frame, 400)
+    keys = {"target": "t", "features": [EACH], "holdout": {"by": "day", "last": "4D", "rejoin": True}}
+    true = 0.81 * np.arange(1, 11)
+    plain, calibrated = (
+        blr_dask.fit(past, intervals=intervals, **keys).predict(future).t_model_variance.values[::40]
+        for intervals in ("normal", "calibrated")
+    )
+    assert (plain[2:] < 0.6 * true[2:]).all()
+    assert calibrated == pytest.approx(true, rel=0.3)
+    assert (np.diff(calibrated) > 0).all()
+
+
+def test_rows_and_daily_totals_are_covered_over_many_futures():
+    rows = []
+    totals = []
+    for seed in range(12):
+        past, future = split(stores(count=6, days=107, rows=2, seed=seed, walk=0.3), 100)
+        model = blr_dask.fit(past, target="t", **STARTER | {"features": [LINE, ALL, EACH]})
+        found = model.predict(future, interval=0.9)
+        rows.append(np.mean((found.t_lower.values < future.t) & (future.t < found.t_upper.values)))
+        found = model.total(future.drop(columns="t"), by=["day"], interval=0.9)
+        actual = future.groupby("day").t.sum()
+        totals.append(np.mean((found.t_lower.values < actual) & (actual < found.t_upper.values)))
+    assert 0.86 < np.mean(rows) < 0.95
+    assert 0.8 < np.mean(totals) < 0.99
