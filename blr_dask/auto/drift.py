@@ -4,7 +4,7 @@ Each candidate is fitted to the sample beside a few quickly chosen terms. The ev
 ahead, so they are compared by their errors up to the horizon, from many origins.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -142,6 +142,14 @@ class _DriftFit:
         """What the terms and the levels leave."""
         return self.values - self.fitted - self.levels
 
+    def without_levels(self) -> Floats:
+        """The target less the levels. A level takes up part of its own rows' errors, which they get back here.
+
+        That makes them about the leave-one-out errors, in which a missing term shows at its true size.
+        """
+        left = np.mean(self.sample.weights * self.residuals**2)
+        return self.fitted + self.residuals * max(self.posterior.noise_variance / max(left, 1e-300), 1.0)
+
     def independent_rows(self) -> Integers:
         """A seeded share of the rows, small enough that a spell of luck within a period seldom has many of them."""
         order = np.lexsort((self.sample.times, self._cells[:, 0]))
@@ -228,9 +236,9 @@ def choose_drift(
     steps = [] if given else _coarser_steps(sample)
     origins = _origins(sample, steps)
     if not given:
-        best = _with_series(
-            best, series_candidates(sample.block, sample.time, periods, columns), periods, most_levels
-        )
+        candidates = series_candidates(sample.block, sample.time, periods, columns)
+        if with_series := list(_with_series(best, candidates, periods, most_levels)):
+            best = min([best, *with_series], key=lambda each: each.loss(origins))
     if steps:
         coarser = [
             best.having([each.model_copy(update={"step": step}) for each in best.drifts]) for step in steps
@@ -245,7 +253,7 @@ def choose_drift(
         name: best if name == first else _DriftFit(best.sample, best.others, best.drifts, values, best.is_log)
         for name, values in targets.items()
     }
-    targets = {name: each.values - each.levels for name, each in fits.items()}
+    targets = {name: each.without_levels() for name, each in fits.items()}
     is_forecast = bool(given) or not needs_a_sign
     rows = best.independent_rows() if is_forecast else np.arange(len(target))
     return DriftChoice(best.drifts, targets, best.is_log, rows, is_forecast)
@@ -253,16 +261,15 @@ def choose_drift(
 
 def _with_series(
     common: _DriftFit, candidates: Mapping[str, Levels], periods: Integers, most_levels: int
-) -> _DriftFit:
-    """With a level for each series as well, if the residuals show some series."""
+) -> Iterator[_DriftFit]:
+    """With a level for each series that the residuals show: those of the best column, and of the best several."""
     sample = common.sample
-    by = best_series(candidates, periods, common.residuals, sample.weights, most_levels)
-    if not by:
-        return common
-    levels = {**sample.block.levels, **{name: candidates[name] for name in by}}
+    best = best_series(candidates, periods, common.residuals, sample.weights, most_levels)
+    levels = {**sample.block.levels, **{name: candidates[name] for name in best}}
     sample = replace(sample, block=replace(sample.block, levels=levels))
-    drifts = [*common.drifts, Drift(columns=(sample.time,), by=by)]
-    return _DriftFit(sample, common.others, drifts, common.target, common.is_log)
+    for by in dict.fromkeys([best[:1], best] if best else []):
+        drifts = [*common.drifts, Drift(columns=(sample.time,), by=by)]
+        yield _DriftFit(sample, common.others, drifts, common.target, common.is_log)
 
 
 def _coarser_steps(sample: TimedSample) -> list[str]:

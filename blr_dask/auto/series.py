@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+from scipy.stats import entropy
 
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.arrays.hashing import hashed
@@ -14,6 +15,7 @@ from blr_dask.solvers.drift.process import Process
 _MOST_COLUMNS = 3
 _MOST_PARTNERS = 8  # the best single columns, which alone are tried together
 _FEWEST_CELLS = 2.5  # of a series, on average
+_EVENNESS = 0.7  # the perplexity of a column of numbers, over the number of its values
 _LEAST_GAIN = 10.0  # in log evidence
 _LEAST_GAIN_A_ROW = 1e-3
 
@@ -27,8 +29,11 @@ def series_candidates(
         if name in sample.levels:
             levels = sample.levels[name]
         else:
-            values, codes = np.unique(sample.numbers[name], return_inverse=True)
-            if name == time or not np.isfinite(values).all() or (values % 1).any():
+            values, codes, counts = np.unique(sample.numbers[name], return_inverse=True, return_counts=True)
+            is_even = np.exp(entropy(counts)) >= _EVENNESS * len(
+                values
+            )  # as a panel's units are, and no quantity
+            if name == time or not (is_even and np.isfinite(values).all()) or (values % 1).any():
                 continue
             levels = Levels(codes, tuple(f"{each:.0f}" for each in values))
         by_time = len(grouped(np.column_stack([sample.numbers[time].view(np.int64), levels.codes]))[0])

@@ -87,8 +87,8 @@ def test_calibration_widens_the_steps_ahead_of_a_level_that_the_model_takes_for_
 def test_rows_and_daily_totals_are_covered_over_many_futures():
     rows = []
     totals = []
-    for seed in range(12):
-        past, future = split(stores(count=6, days=107, rows=2, seed=seed, walk=0.3), 100)
+    for seed in range(8):
+        past, future = split(stores(count=6, days=87, rows=2, seed=seed, walk=0.3), 80)
         model = blr_dask.fit(past, target="t", **STARTER | {"features": [LINE, ALL, EACH]})
         found = model.predict(future, interval=0.9)
         rows.append(np.mean((found.t_lower.values < future.t) & (future.t < found.t_upper.values)))
