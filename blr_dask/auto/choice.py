@@ -87,7 +87,11 @@ def choose(
             left_out = on_left_out(products, menu, searched.block, term.max_features, drifts_along)
             choice = Choice(
                 terms=tuple(each for each in _terms(products, menu.encodings) if each not in written),
-                notes=(on_chosen("Auto", products, menu.encodings), *left_out, *choice.notes),
+                notes=(
+                    on_chosen("Auto", products, menu.encodings, bool(written or drifts_along)),
+                    *left_out,
+                    *choice.notes,
+                ),
                 warnings=tuple(copy_warnings(menu.columns, searched.block, targets)),
             )
         if noise and noise_inputs:

@@ -28,8 +28,10 @@ def _name(encoding: Encoding) -> str:
     return f"{encoding.column} ({encoding.kind})" if is_cycle else encoding.column
 
 
-def on_chosen(subject: str, products: Sequence[Product], encodings: Sequence[Encoding]) -> str:
-    """A sentence on the `products`, which come in the order found."""
+def on_chosen(
+    subject: str, products: Sequence[Product], encodings: Sequence[Encoding], has_others: bool = False
+) -> str:
+    """A sentence on the `products`, which come in the order found. The model may have other terms."""
     chosen: dict[str, dict[str, None]] = defaultdict(dict)
     for product in sorted(products, key=lambda each: len(each) > 1):
         own = [encodings[part.encoding] for part in product]
@@ -38,7 +40,8 @@ def on_chosen(subject: str, products: Sequence[Product], encodings: Sequence[Enc
         else:
             chosen["the interactions"]["*".join(map(_name, own))] = None
     phrases = [f"{phrase} {listing(names)}" for phrase, names in chosen.items()]
-    return f"{subject} chose {'; '.join(phrases) or 'nothing, since no column shows an effect'}."
+    nothing = "no further terms" if has_others else "nothing, since no column shows an effect"
+    return f"{subject} chose {'; '.join(phrases) or nothing}."
 
 
 def on_left_out(

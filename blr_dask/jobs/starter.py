@@ -135,6 +135,13 @@ def _features(excluded: Mapping[str, str], unsearched: Mapping[str, str]) -> Ite
             yield f"# The search will leave out {_scalar(name)} ({reason})."
 
 
+def _holidays(time: TimeColumn | None, name: str | None) -> Iterator[str]:
+    """An offer of the term, where the rows are of most days. No table says which country it is of."""
+    if time and time.is_date and np.nanmedian(np.diff(np.unique(time.values))) <= 1:
+        yield "# For public holidays, make `features` a list, and add this term with your country's code:"
+        yield f"# {{kind: holidays, columns: {_scalar([name])}, country: US, window: [-1, 1]}}"
+
+
 def _series_columns(time: TimeColumn, inputs: Inputs, rows: Block) -> tuple[str, ...] | None:
     """The fewest columns, two at most, that tell apart the rows of one time. None if there are no such columns."""
     columns: dict[str, Any] = {name: rows.levels[name].codes for name in inputs.levels}
@@ -245,6 +252,7 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
         *_transform([rows.numbers[name] for name in outputs]),
         "",
         *_features(excluded, unsearched),
+        *_holidays(time, time_name),
         "",
         *_holdout(time, time_name, count),
         "",

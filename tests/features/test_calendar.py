@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from pandas.tseries.holiday import USThanksgivingDay
 
 import blr_dask
 from blr_dask import BlrError
 from blr_dask.features.holidays import public_holidays
 from blr_dask.jobs import steps
+from blr_dask.jobs.starter import starter_job
 from tests.oracles import close
 
 DAYS = pd.date_range("2021-01-01", "2024-12-31")
@@ -88,3 +90,13 @@ def test_names_are_english_and_the_same_in_every_year(monkeypatch):
 def test_bad_keys_are_refused(term, message):
     with pytest.raises(BlrError, match=message):
         blr_dask.fit(ROWS.assign(x=1.0), target="t", features=[term])
+
+
+def test_a_starter_job_offers_the_term_for_daily_rows(tmp_path):
+    ROWS.to_parquet(tmp_path / "daily.parquet")
+    ROWS[::30].to_parquet(tmp_path / "monthly.parquet")
+    (offer,) = [
+        line for line in starter_job(tmp_path / "daily.parquet", "t").splitlines() if "country:" in line
+    ]
+    assert yaml.safe_load(offer.removeprefix("# ")) == HOLIDAYS
+    assert "holidays" not in starter_job(tmp_path / "monthly.parquet", "t")
