@@ -32,7 +32,7 @@ _ROWS_OF_A_SPELL = 2.0
 _FEWEST_SEARCHED = 1000
 _LOG_MARGIN = 0.01  # by which the log must lower the loss
 
-Search = Callable[[Mapping[str, Floats]], Sequence[Term]]  # from targets to quickly chosen terms
+QuickSearch = Callable[[Mapping[str, Floats]], Sequence[Term]]  # from targets to quickly chosen terms
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,7 @@ def follows_time(term: Term, time: str) -> bool:
 def choose_drift(
     sample: TimedSample,
     targets: Mapping[str, Floats],
-    search: Search,
+    search: QuickSearch,
     *,
     written: Sequence[Term],
     columns: tuple[str, ...],

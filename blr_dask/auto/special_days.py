@@ -9,7 +9,7 @@ import pandas as pd
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.features.calendar import month_days
 
-Kind = TypeVar("Kind")
+T = TypeVar("T")
 _NEIGHBOURS = 15  # days, whose median is a day's usual level
 _LAST_DAYS = 7  # of a month, which may be counted from its end
 _SIGNIFICANT = 4.0  # standard errors, since hundreds of dates are tried
@@ -34,9 +34,9 @@ def special_days(days: Integers, residuals: Floats) -> tuple[list[int], list[str
     return _standing_out(of_month, excess, spread), _standing_out(of_year, excess, spread)
 
 
-def _standing_out(kinds: Mapping[Kind, Flags], excess: Floats, spread: float) -> list[Kind]:
+def _standing_out(kinds: Mapping[T, Flags], excess: Floats, spread: float) -> list[T]:
     """The kinds of day with a clear `excess`, clearest first. That of each one found is taken out of it."""
-    found: list[Kind] = []
+    found: list[T] = []
     is_free = np.ones(len(excess), bool)
     while len(found) < _MOST_KINDS:
         scores = {kind: _score(excess[flags & is_free] / spread) for kind, flags in kinds.items()}

@@ -16,7 +16,7 @@ from blr_dask.arrays.block import Flags
 from blr_dask.changes.hashes import RowHashes, Words
 from blr_dask.changes.manifest import Manifest, ManifestEntry, read_hashes
 from blr_dask.changes.multiset import Multiset, may_have_moved, split_like
-from blr_dask.changes.origins import ADDED, CORRECTED, Origins, Positions
+from blr_dask.changes.origins import ADDED, CORRECTED, Positions, RowOrigins
 from blr_dask.storage.cache import StatisticsCache
 
 BATCH_ROWS = 2**21  # the earlier rows that are held in memory at once, at about 70 bytes each
@@ -31,7 +31,7 @@ class Difference:
     earlier name and length, and every row its earlier place.
     """
 
-    origins: Sequence[Origins]
+    origins: Sequence[RowOrigins]
     withdrawn: int
     unknown: int
     moved: bool
@@ -63,7 +63,7 @@ def difference(earlier: Manifest, present: Manifest, store: StatisticsCache) -> 
         comparison.mark_corrections()
     origins = comparison.origins
     in_place = [
-        Origins(entry.rows, entry.rows, offset)
+        RowOrigins(entry.rows, entry.rows, offset)
         for entry, offset in zip(present.entries, present.offsets, strict=False)
     ]
     return Difference(
@@ -85,7 +85,7 @@ class _ManifestComparison:
         self.earlier = earlier
         self.present = present
         self.store = store
-        self.origins = [Origins(entry.rows) for entry in present.entries]
+        self.origins = [RowOrigins(entry.rows) for entry in present.entries]
         self.departed = list(range(len(earlier.entries)))
         self.arrived = list(range(len(present.entries)))
         self.withdrawn = 0
@@ -104,7 +104,9 @@ class _ManifestComparison:
         for number in self.arrived:
             entry = self.present.entries[number]
             if equal := waiting.get(identity(entry)):
-                self.origins[number] = Origins(entry.rows, entry.rows, self.earlier.offsets[equal.popleft()])
+                self.origins[number] = RowOrigins(
+                    entry.rows, entry.rows, self.earlier.offsets[equal.popleft()]
+                )
             else:
                 unpaired.append(number)
         self.arrived = unpaired
@@ -233,7 +235,7 @@ class _ManifestComparison:
         return hashes
 
     def _set_origins(self, number: int, positions: Positions) -> None:
-        self.origins[number] = Origins.of(positions, self.store, number)
+        self.origins[number] = RowOrigins.of(positions, self.store, number)
 
 
 def _column_keys(entry: ManifestEntry, hashes: RowHashes) -> list[Hashable]:

@@ -18,7 +18,7 @@ CORRECTED = -2
 
 
 @dataclass(frozen=True)
-class Origins:
+class RowOrigins:
     """For each of some `rows`, its number among the earlier rows, or else ADDED or CORRECTED.
 
     Usually the first `kept` rows are the earlier ones from `first` on, and the rest were added. Any other pattern
@@ -32,16 +32,16 @@ class Origins:
     key: str | None = None
 
     @staticmethod
-    def of(positions: Positions, store: StatisticsCache, number: int) -> "Origins":
+    def of(positions: Positions, store: StatisticsCache, number: int) -> "RowOrigins":
         """The positions of chunk `number` in their short form, or else in a working file of that chunk."""
         rows = len(positions)
         kept = int(np.count_nonzero(positions >= 0))
-        short = Origins(rows, kept, int(positions[0]) if kept else 0)
+        short = RowOrigins(rows, kept, int(positions[0]) if kept else 0)
         if short.first >= 0 and np.array_equal(short.positions(store), positions):
             return short
         key = digest(["origins", number])
         store.put(key, positions)
-        return Origins(rows, kept, corrected=int(np.count_nonzero(positions == CORRECTED)), key=key)
+        return RowOrigins(rows, kept, corrected=int(np.count_nonzero(positions == CORRECTED)), key=key)
 
     @property
     def added(self) -> int:
@@ -55,15 +55,15 @@ class Origins:
             raise OSError(f"A working file in {store.location} cannot be read. Run the job again.")
         return positions
 
-    def joined(self, following: "Origins") -> "Origins | None":
+    def joined(self, following: "RowOrigins") -> "RowOrigins | None":
         """These rows and the following ones together, if they have a short form."""
         continues = not self.added and following.first == self.first + self.kept
         if self.key or following.key or (following.kept and not continues):
             return None
-        return Origins(self.rows + following.rows, self.kept + following.kept, self.first)
+        return RowOrigins(self.rows + following.rows, self.kept + following.kept, self.first)
 
 
-def with_origins(spans: Sequence[Span], of_chunks: Iterable[Origins]) -> Iterator[tuple[Span, Origins]]:
+def with_origins(spans: Sequence[Span], of_chunks: Iterable[RowOrigins]) -> Iterator[tuple[Span, RowOrigins]]:
     """The spans and their origins, from those of each chunk. A span is cut only where they cannot be joined."""
     chunks = iter(of_chunks)
     for span in spans:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from blr_dask.arrays.block import Block
-from blr_dask.changes.origins import ADDED, Origins, part_of
+from blr_dask.changes.origins import ADDED, RowOrigins, part_of
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.partition import PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
@@ -16,7 +16,7 @@ class _SelectingPipeline(RowPipeline):
     """Sets aside the rows whose origin is not `kind`. `scattered` has the spans that have such rows, by offset."""
 
     kind: int
-    scattered: Mapping[int, Origins]
+    scattered: Mapping[int, RowOrigins]
     store: StatisticsCache
 
     def numbered(self, part: PartitionInput) -> Iterator[Block]:
@@ -30,7 +30,7 @@ class _SelectingPipeline(RowPipeline):
 
 
 def rows_of_kind(
-    rows: RowSet, located: Iterable[tuple[Span, Origins]], kind: int, store: StatisticsCache
+    rows: RowSet, located: Iterable[tuple[Span, RowOrigins]], kind: int, store: StatisticsCache
 ) -> RowSet:
     """Those of the rows that are ADDED, or CORRECTED. `located` has their spans, each with its origins."""
     spans = []

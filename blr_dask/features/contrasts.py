@@ -13,7 +13,7 @@ from blr_dask.features.cells import SeenCells
 from blr_dask.features.map import FeatureMap, distinct
 
 Reference = Callable[[Basis], int]  # the feature of a basis with which its others are compared
-_Block = tuple[list[str], sparse.csr_array]  # some coefficients' names, and each as a sum of weights
+_NamedContrasts = tuple[list[str], sparse.csr_array]  # some coefficients' names, and each as a sum of weights
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Contrasts:
 
         So a factor's goes to the intercept, and that of a slope for each level goes to the common slope.
         """
-        blocks: dict[Hashable, _Block] = {}
+        blocks: dict[Hashable, _NamedContrasts] = {}
         identity = sparse.eye_array(features.size, format="csr")
         for basis, place in zip(features.bases, features.places, strict=True):
             parts = [basis] if isinstance(basis, SeenCells) else basis.parts
@@ -40,7 +40,7 @@ class Contrasts:
         return Contrasts(names, sparse.vstack([matrix for _, matrix in blocks.values()], format="csr"))
 
 
-def _blocks(parts: Sequence[Basis], reference: Reference) -> Iterator[tuple[Hashable, _Block]]:
+def _blocks(parts: Sequence[Basis], reference: Reference) -> Iterator[tuple[Hashable, _NamedContrasts]]:
     """For each choice of parts to hold at their reference: the keys of the other parts, and their coefficients."""
     for choice in product(*(_choices(part, reference) for part in parts)):
         varying = [(part, names) for part, (names, _) in zip(parts, choice, strict=True) if names is not None]

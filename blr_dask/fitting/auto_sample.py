@@ -13,7 +13,7 @@ from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.fitting import preparation
 from blr_dask.fitting.survey import Finder, Surveyor
-from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
+from blr_dask.fitting.training_rows import OpenedSource, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import ConstantNoise
 from blr_dask.sources import Request, Table
@@ -49,7 +49,7 @@ def drawn(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_out
     candidates = Request()
     for each in filter(None, (mean, noise)):
         candidates |= Request(each.numbers, each.levels)
-    opened = Source.opened(source, written, more=candidates)
+    opened = OpenedSource.opened(source, written, more=candidates)
     training = all_rows(opened, cache is not None)
     rows = (without_holdout(training) if holds_out else training).rows
     rows = replace(rows, pipeline=replace(rows.pipeline, carried=candidates))

@@ -21,7 +21,7 @@ from blr_dask.fitting.calibration import FEWEST_TO_CALIBRATE, with_unbiased_erro
 from blr_dask.fitting.drift_calibration import with_widened_drift
 from blr_dask.fitting.prefixes import prefix_models
 from blr_dask.fitting.time_scan import TimeScan, scanned
-from blr_dask.fitting.training_rows import Source, TrainingRows, all_rows
+from blr_dask.fitting.training_rows import OpenedSource, TrainingRows, all_rows
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction.losses import LossScorer, LossSums, batches
 from blr_dask.prediction.outcome import Outcome
@@ -51,7 +51,7 @@ class BacktestSettings(Spec):
 
 
 @dataclass(frozen=True)
-class _Scores:
+class _FoldScores:
     """What some rows of one span add up to, in all and for each of their `steps` ahead."""
 
     losses: LossSums
@@ -59,11 +59,11 @@ class _Scores:
     sketches: Floats
     steps: Mapping[int, LossSums]
 
-    def __add__(self, other: "_Scores") -> "_Scores":
+    def __add__(self, other: "_FoldScores") -> "_FoldScores":
         steps = {**self.steps}
         for step, losses in other.steps.items():
             steps[step] = steps[step] + losses if step in steps else losses
-        return _Scores(
+        return _FoldScores(
             self.losses + other.losses, self.outcome + other.outcome, self.sketches + other.sketches, steps
         )
 
@@ -103,7 +103,7 @@ def backtest(source: Any, spec: ModelSpec, settings: BacktestSettings) -> dict[s
     # `auto` searches without the rows of any fold, which this holdout keeps back.
     holdout = Holdout(by=settings.by, last=repeated(settings.horizon, count))
     spec = spec.model_copy(update={"holdout": holdout})
-    opened = Source.opened(source, searched(source, spec, None).spec)
+    opened = OpenedSource.opened(source, searched(source, spec, None).spec)
     timeline = Timeline.of(opened.table, settings.by, "backtest", spec.timezone)
     rows = all_rows(opened, is_saved=False)
     scan = scanned(rows.rows, settings.by, opened.spec.target, {}, span(settings.horizon))
@@ -155,7 +155,7 @@ def _scored_rows(rows: TrainingRows, time: str, edges: Sequence[float]) -> RowSe
     return rows.periods(time, edges, spec.pipeline(spec.inputs() | Request((*spec.target, time))))
 
 
-def _scores(rows: RowSet, models: Sequence[Fitted], level: float, steps: _Steps) -> list[_Scores]:
+def _scores(rows: RowSet, models: Sequence[Fitted], level: float, steps: _Steps) -> list[_FoldScores]:
     """One pass, in which each span's rows go to its own model."""
     scorers = [LossScorer(model, level) for model in models]
     work = partial(_partition_scores, scorers, steps, rows.pipeline)
@@ -164,9 +164,9 @@ def _scores(rows: RowSet, models: Sequence[Fitted], level: float, steps: _Steps)
 
 def _partition_scores(
     scorers: Sequence[LossScorer], steps: _Steps, pipeline: RowPipeline, part: PartitionInput
-) -> list[_Scores]:
+) -> list[_FoldScores]:
     targets = len(scorers[0].scorer.targets)
-    scores = [_Scores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)), {})] * len(scorers)
+    scores = [_FoldScores(LossSums.empty(targets), Outcome(), np.zeros((targets, 1)), {})] * len(scorers)
     for block in pipeline.kept(part, RowCounts()):
         for fold, own in by_fold(block):
             for batch in batches(own):
@@ -174,15 +174,15 @@ def _partition_scores(
     return scores
 
 
-def _batch_scores(scorer: LossScorer, batch: Block, steps: Mapping[int, Integers]) -> _Scores:
+def _batch_scores(scorer: LossScorer, batch: Block, steps: Mapping[int, Integers]) -> _FoldScores:
     found = scorer.losses(batch)
     sketches = np.array([sketch.sketch(each) for each in found.standardised])
-    return _Scores(
+    return _FoldScores(
         found.sums(), found.outcome, sketches, {step: found.sums(rows) for step, rows in steps.items()}
     )
 
 
-def _calibrated(models: Sequence[Fitted], scores: Sequence[_Scores]) -> Iterator[Fitted]:
+def _calibrated(models: Sequence[Fitted], scores: Sequence[_FoldScores]) -> Iterator[Fitted]:
     """Each model with the quantiles of all the errors made before its start, once there are enough."""
     yield models[0]
     sketches = np.zeros((1, 1))

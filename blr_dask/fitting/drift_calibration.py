@@ -10,7 +10,7 @@ from blr_dask.arrays.block import Floats
 from blr_dask.fitted import Fitted
 from blr_dask.model_spec import ModelSpec
 from blr_dask.solvers.drift.origins import origin_times
-from blr_dask.solvers.drift.widening import Origins, cell_errors, widened
+from blr_dask.solvers.drift.widening import ForecastOrigins, cell_errors, widened
 
 _USUAL_HORIZON = 0.05  # of the rows' time, where the job names none
 _FEWEST_ERRORS = 100
@@ -25,13 +25,13 @@ def horizon(spec: ModelSpec, time: str, span: float) -> float:
     return _USUAL_HORIZON * span
 
 
-def _origins(fitted: Fitted) -> Origins:
+def _origins(fitted: Fitted) -> ForecastOrigins:
     drift = fitted.features.drift
     assert drift
     first, last = fitted.counts.ranges[drift.column]
     ahead = horizon(fitted.spec, drift.column, last - first)
     moments = origin_times(first, last, ahead)
-    return Origins(
+    return ForecastOrigins(
         periods=[level.grid.periods(moments) - 1 for level in drift.levels],
         horizons=[max(round(ahead / times.span(level.grid.step)), 1) for level in drift.levels],
     )

@@ -16,7 +16,7 @@ from blr_dask.fitting.groups.layout import least_group_rows, shape_of
 from blr_dask.fitting.loop import Fit, fit_rows
 from blr_dask.fitting.sandwich import with_sandwich
 from blr_dask.fitting.series_scan import with_live_series
-from blr_dask.fitting.training_rows import Source, all_rows, least_rows, without_holdout
+from blr_dask.fitting.training_rows import OpenedSource, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.storage.cache import StatisticsCache
@@ -39,7 +39,7 @@ def fit(
     holdout is calibrated and evaluated. The one of all rows is published, with the other's calibration.
     """
     if earlier and changes and _is_up_to_date(earlier, changes):
-        Source.opened(source, earlier.spec if spec.is_open else spec, earlier)  # refuses another shape
+        OpenedSource.opened(source, earlier.spec if spec.is_open else spec, earlier)  # refuses another shape
         return Fit(earlier, 0)
     if earlier and (changes is None or changes.withdrawn):
         earlier = staleness.with_rows_withdrawn(earlier)
@@ -95,7 +95,7 @@ def _fit_model(
         terms = Searched(earlier.spec, tuple(earlier.notes))
     else:
         terms = searched(source, spec, cache, holds_out, like)
-    opened = Source.opened(source, terms.spec, earlier)
+    opened = OpenedSource.opened(source, terms.spec, earlier)
     if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, shape_of(opened.table)):
         log.info("The series of the noise no longer run as they did, so this is a full fit.")
         return _fit_model(source, spec, cache, None, holds_out, like)

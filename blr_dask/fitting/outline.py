@@ -7,7 +7,7 @@ from blr_dask.execution.memory import Projection
 from blr_dask.fitting.automatic import searched
 from blr_dask.fitting.groups.layout import least_group_rows
 from blr_dask.fitting.loop import prepare
-from blr_dask.fitting.training_rows import Source, all_rows, without_holdout
+from blr_dask.fitting.training_rows import OpenedSource, all_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
 
 
@@ -27,7 +27,7 @@ class Outline:
 def outline(source: Any, spec: ModelSpec) -> Outline:
     """It surveys the source, and searches for `auto` terms, if the number of features depends on that."""
     terms = searched(source, spec, None)
-    opened = Source.opened(source, terms.spec)
+    opened = OpenedSource.opened(source, terms.spec)
     training = without_holdout(all_rows(opened, is_saved=False, least=least_group_rows(opened)))
     prepared = prepare(training, None, None)
     training = prepared.partitioned(training)

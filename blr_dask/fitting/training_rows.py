@@ -25,7 +25,7 @@ _TIME_SHARE = 0.5  # a holdout by time has the draws below this; any share would
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenedSource:
     """An opened source, with the `spec` that its (row, column) variables expand, and the columns to read."""
 
     spec: ModelSpec
@@ -35,7 +35,7 @@ class Source:
     @staticmethod
     def opened(
         source: Any, spec: ModelSpec, earlier: Fitted | None = None, more: Request | None = None
-    ) -> "Source":
+    ) -> "OpenedSource":
         """Refuses a source that has changed its shape since the `earlier` fit, or whose chunks cannot be read."""
         table = spec.opened(
             source, spec.training_request() | (more or Request()), earlier.traits if earlier else None
@@ -43,7 +43,7 @@ class Source:
         spec = spec.expanded(table.groups)
         if earlier and spec.request() != earlier.spec.request():
             raise BlrError("A two-dimensional variable has changed its columns since the fit. Run `blr fit`.")
-        opened = Source(spec, table, spec.training_request() | (more or Request()))
+        opened = OpenedSource(spec, table, spec.training_request() | (more or Request()))
         spec.noise.check(table.sizes)
         Projection.of_reading(opened.read_bytes).refuse_beyond(Limits.here())
         return opened
@@ -58,7 +58,7 @@ class Source:
 class TrainingRows:
     """The `rows` to fit, and the `cuts` of the files into the pieces that the partitions are made of."""
 
-    source: Source
+    source: OpenedSource
     rows: RowSet
     cuts: plan.Cuts
 
@@ -112,7 +112,9 @@ def least_rows(features: FeatureMap) -> int:
     return 2 ** int(np.log2(np.clip(40 * features.size**2 / work_per_row, 1, 2**24)))
 
 
-def all_rows(source: Source, is_saved: bool, least: int = 0, cuts: plan.Cuts | None = None) -> TrainingRows:
+def all_rows(
+    source: OpenedSource, is_saved: bool, least: int = 0, cuts: plan.Cuts | None = None
+) -> TrainingRows:
     """Every row, in partitions of at least `least` rows that keep the earlier `cuts`."""
     spec = source.spec
     pieces = plan.plan(source.table, source.request, spec.chunk_rows, least, cuts)

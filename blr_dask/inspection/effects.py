@@ -127,10 +127,10 @@ class _LogVarianceFunction:
         return values - values[: len(values) - grid.has_missing_row].mean(), np.full(len(values), np.nan)
 
 
-_Function = _MeanFunction | _LogVarianceFunction
+_FittedFunction = _MeanFunction | _LogVarianceFunction
 
 
-def _functions(fitted: Fitted, is_weighted: bool) -> Iterator[_Function]:
+def _functions(fitted: Fitted, is_weighted: bool) -> Iterator[_FittedFunction]:
     yield _MeanFunction(fitted, is_weighted)
     noise = fitted.spec.noise.variances(fitted.noise_state)
     if isinstance(noise, LogVariance):
@@ -138,7 +138,10 @@ def _functions(fitted: Fitted, is_weighted: bool) -> Iterator[_Function]:
 
 
 def _datasets(
-    targets: Sequence[str], function: _Function, effects: Sequence[Effect], wanted: Sequence[_EffectGrid]
+    targets: Sequence[str],
+    function: _FittedFunction,
+    effects: Sequence[Effect],
+    wanted: Sequence[_EffectGrid],
 ) -> list[xr.Dataset]:
     """A dataset for each of the `wanted` grids, once the function is decomposed into all of these `effects`."""
     values = [np.full((2, len(targets), grid.rows.rows), np.nan) for grid in wanted]

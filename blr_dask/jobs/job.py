@@ -36,7 +36,7 @@ Location = Annotated[str, PlainValidator(_location)]
 Source = Annotated[str | list[str], PlainValidator(_source)]
 
 
-class _Output(Spec):
+class _OutputKeys(Spec):
     """Where results go, and their rows: those of a `source`, or the steps within a span `ahead` of the last row."""
 
     source: Source | None = None
@@ -50,7 +50,7 @@ class _Output(Spec):
         return self
 
 
-class Predict(PredictSettings, _Output):
+class Predict(PredictSettings, _OutputKeys):
     """The `predict` key. The default source is the job's own."""
 
     rows: Literal["all", "new"] = "all"
@@ -64,7 +64,7 @@ class Predict(PredictSettings, _Output):
         return self
 
 
-class Totals(TotalSettings, _Output):
+class Totals(TotalSettings, _OutputKeys):
     """The `totals` key. The default rows are those of `predict`, or else the job's own."""
 
 

@@ -16,13 +16,13 @@ from blr_dask.fitting.memory import fits_densely
 
 _VECTOR = ("target", "feature")
 _MATRIX = ("target", "feature", "feature_2")
-_Entries = Callable[[int, Integers, Integers], Floats]  # of a target's matrix, in some rows and columns
+_MatrixPart = Callable[[int, Integers, Integers], Floats]  # of a target's matrix, in some rows and columns
 
 
 class _Matrices(xr.backends.BackendArray):
     """A matrix over the features for each target, of which xarray computes only the part that is selected."""
 
-    def __init__(self, name: str, fitted: Fitted, entries: _Entries) -> None:
+    def __init__(self, name: str, fitted: Fitted, entries: _MatrixPart) -> None:
         self._name = name
         self._entries = entries
         self.dtype = np.dtype(float)
@@ -50,7 +50,7 @@ def _has_eliminated_weights(fitted: Fitted) -> bool:
     return not fitted.posteriors[0].unit_covariance.is_dense
 
 
-def _matrices(name: str, fitted: Fitted, entries: _Entries) -> xr.Variable:
+def _matrices(name: str, fitted: Fitted, entries: _MatrixPart) -> xr.Variable:
     """With a huge factor they are computed when they are read, and otherwise at once."""
     if _has_eliminated_weights(fitted):
         lazy = indexing.LazilyIndexedArray(_Matrices(name, fitted, entries))

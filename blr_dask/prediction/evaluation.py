@@ -84,7 +84,7 @@ class _EvaluationSums:
 
 
 @dataclass(frozen=True)
-class _Evaluator:
+class _EvaluationPass:
     scorer: LossScorer
     pipeline: RowPipeline
     edges: Floats
@@ -163,7 +163,7 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
     even = np.array([np.linspace(low, high if high > low else low + 1, GRID + 1) for low, high in ranges])
     edges = scorer.distribution.untransformed(even)
     levels = LevelCoverage(fitted, settings.columns)
-    evaluator = _Evaluator(scorer, rows.pipeline, edges, by, levels, has_deciles=bool(fitted.spec.scale))
+    evaluator = _EvaluationPass(scorer, rows.pipeline, edges, by, levels, has_deciles=bool(fitted.spec.scale))
     sums = rows.reduced("Evaluating", evaluator, _EvaluationSums.__add__, more)
     if not sums.counts.rows:
         raise NoRowsError(f"No rows are left to evaluate. {sums.counts.why_empty()}.", sums.counts.dropped)

@@ -10,7 +10,7 @@ import numpy as np
 from blr_dask.arrays.block import Flags
 from blr_dask.changes.difference import difference
 from blr_dask.changes.manifest import Manifest, fingerprinted, hashed, restored, spans_in_place, with_hashes
-from blr_dask.changes.origins import ADDED, Origins, part_of, with_origins
+from blr_dask.changes.origins import ADDED, RowOrigins, part_of, with_origins
 from blr_dask.errors import BlrError, warn
 from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
@@ -30,7 +30,7 @@ class PlannedSegment:
     """A span of the source, the `origins` of its rows in the earlier output, and the `versions` that predict them."""
 
     span: Span
-    origins: Origins
+    origins: RowOrigins
     versions: Sequence[str]
 
     @property
@@ -63,7 +63,7 @@ def plan_all_rows(prediction: Prediction, version: str, hashes: StatisticsCache 
     manifest = Manifest.of(spans, prediction.request)
     if hashes:
         manifest = hashed(manifest, prediction.table, dict(enumerate(spans)), hashes, None)
-    return OutputPlan(manifest, [PlannedSegment(span, Origins(span.rows), [version]) for span in spans])
+    return OutputPlan(manifest, [PlannedSegment(span, RowOrigins(span.rows), [version]) for span in spans])
 
 
 def plan_new_rows(
@@ -139,8 +139,8 @@ def _checksum(pipeline: RowPipeline, part: PartitionInput) -> list[int]:
 
 
 def _without_withdrawn(
-    origins: Sequence[Origins], earlier: EarlierOutput, withdrawn: Collection[str], hashes: StatisticsCache
-) -> Iterator[Origins]:
+    origins: Sequence[RowOrigins], earlier: EarlierOutput, withdrawn: Collection[str], hashes: StatisticsCache
+) -> Iterator[RowOrigins]:
     """The origins, in which the rows that a withdrawn version predicted count as added."""
     record = earlier.record
     affected = {number for number, own in enumerate(record.versions) if set(own).intersection(withdrawn)}
@@ -161,12 +161,12 @@ def _without_withdrawn(
                 if set(record.versions[segment]).difference(withdrawn):
                     inside = inside[is_withdrawn(segment)[positions[inside] - rows.start]]
                 positions[inside] = ADDED
-            yield Origins.of(positions, hashes, number)
+            yield RowOrigins.of(positions, hashes, number)
         else:
             yield own
 
 
-def _segments_met(origins: Origins, earlier: EarlierOutput, hashes: StatisticsCache) -> Sequence[int]:
+def _segments_met(origins: RowOrigins, earlier: EarlierOutput, hashes: StatisticsCache) -> Sequence[int]:
     """The numbers of the earlier output's segments that some of the kept rows come from."""
     if not origins.key:
         return earlier.record.segments_within(range(origins.first, origins.first + origins.kept))
@@ -175,7 +175,7 @@ def _segments_met(origins: Origins, earlier: EarlierOutput, hashes: StatisticsCa
 
 
 def _segments(
-    span: Span, origins: Origins, earlier: EarlierOutput, version: str, hashes: StatisticsCache
+    span: Span, origins: RowOrigins, earlier: EarlierOutput, version: str, hashes: StatisticsCache
 ) -> Iterator[PlannedSegment]:
     """A span's segments. Kept rows are cut as they were before, so that whole files of them can be reused."""
     record = earlier.record
@@ -188,6 +188,6 @@ def _segments(
         first = max(record.segments[number].start, origins.first)
         rows = min(record.segments[number].stop, origins.first + origins.kept) - first
         part = part_of(span, first - origins.first, rows)
-        yield PlannedSegment(part, Origins(rows, rows, first), record.versions[number])
+        yield PlannedSegment(part, RowOrigins(rows, rows, first), record.versions[number])
     if origins.added:
-        yield PlannedSegment(part_of(span, origins.kept, origins.added), Origins(origins.added), [version])
+        yield PlannedSegment(part_of(span, origins.kept, origins.added), RowOrigins(origins.added), [version])

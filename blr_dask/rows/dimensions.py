@@ -17,10 +17,10 @@ from blr_dask.sources import Reader, Request, Table, Traits
 from blr_dask.sources.values import label
 from blr_dask.storage.packing import digest
 
-Labels = tuple[str, ...]
+DimensionLabels = tuple[str, ...]
 
 
-def dimension_labels(table: Table, name: str) -> Labels:
+def dimension_labels(table: Table, name: str) -> DimensionLabels:
     """The spelling of each value of a dimension's coordinate, or of its index if it has none."""
     if name not in table.grid_coordinates:
         return tuple(map(str, range(table.sizes[name])))
@@ -39,7 +39,7 @@ class _LabelledReader:
 
     reader: Reader
     position: int
-    dimensions: Mapping[Axis, tuple[int, Labels]]
+    dimensions: Mapping[Axis, tuple[int, DimensionLabels]]
 
     def blocks(self) -> Iterator[Block]:
         position = self.position
@@ -59,7 +59,7 @@ class _LabelledReader:
 @dataclass(frozen=True)
 class _LabelledFile(WrappedFile):
     offset: int
-    labels: Mapping[Axis, Labels]
+    labels: Mapping[Axis, DimensionLabels]
 
     def beneath(self, request: Request) -> Request:
         names = {axis.name for axis in self.labels}

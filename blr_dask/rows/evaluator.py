@@ -17,7 +17,7 @@ from blr_dask.sources import Request, Traits
 from blr_dask.sources.arrow import array_of_raw, column_of_type, is_whole, values_of_array
 from blr_dask.sources.values import Values
 
-Arrays = dict[str, pa.Array]
+ArrowColumns = dict[str, pa.Array]
 
 _HUGE_INTEGER = pa.decimal128(38, 0)  # how Arrow holds SQL's HUGEINT
 
@@ -116,7 +116,7 @@ class Evaluator:
             values[step.name] = values_of_array(array)
         return values, notes
 
-    def _recovered(self, inputs: Arrays, rows: int, place: str) -> Arrays:
+    def _recovered(self, inputs: ArrowColumns, rows: int, place: str) -> ArrowColumns:
         """The results with nulls where a step fails. Unless lenient, `where` must leave those rows out."""
         try:
             results = self._computed(inputs, rows, forgiving=True)
@@ -132,13 +132,13 @@ class Evaluator:
             ) from None
         return results
 
-    def _inputs(self, block: Block) -> Arrays:
+    def _inputs(self, block: Block) -> ArrowColumns:
         return {name: _typed(name, traits, block) for name, traits in self.traits.items()}
 
-    def _computed(self, inputs: Arrays, rows: int, forgiving: bool = False) -> Arrays:
+    def _computed(self, inputs: ArrowColumns, rows: int, forgiving: bool = False) -> ArrowColumns:
         import duckdb
 
-        results: Arrays = {}
+        results: ArrowColumns = {}
         for step in self.derivation.steps:
             arguments = []
             for name in step.columns:

@@ -22,7 +22,7 @@ from blr_dask.sources.netcdf.file import netcdf_group
 from blr_dask.sources.opened import OpenedFile, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.parquet.hive import text_keys
-from blr_dask.sources.schema import Names
+from blr_dask.sources.schema import NameMatcher
 from blr_dask.sources.storage import each
 from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Traits
@@ -70,7 +70,7 @@ class _Opener:
 
     def object(self, source: Any) -> OpenedFile:
         if isinstance(source, xr.Dataset):
-            names = Names(map(str, {*source.variables, *source.dims}), "the dataset")
+            names = NameMatcher(map(str, {*source.variables, *source.dims}), "the dataset")
             return open_dataset(source.rename(names.renamed(self.rename)), self.request, self.anchor)
         if is_records(source):
             return self._renamed(open_frame(frame_of_records(source, self.known)))

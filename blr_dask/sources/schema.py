@@ -170,7 +170,7 @@ def _common_type(columns: Sequence[Column], raw: np.dtype[Any]) -> pa.DataType |
     return None
 
 
-class Names:
+class NameMatcher:
     """Finds a name as it is spelt, or else whatever its case and surrounding spaces."""
 
     def __init__(self, known: Iterable[str], place: str, hint: str = "") -> None:
@@ -195,7 +195,7 @@ class Names:
     def renamed(self, rename: Mapping[str, str]) -> dict[str, str]:
         """The new name of each known one that `read.rename` lists. Refuses to give two columns one name."""
         new_names = {stored: new for old, new in rename.items() if (stored := self.get(old)) is not None}
-        taken = Names((name for name in self.known if name not in new_names), self.place)
+        taken = NameMatcher((name for name in self.known if name not in new_names), self.place)
         owners: dict[str, str] = {}
         for stored, new in new_names.items():
             if (other := taken.get(new) or owners.setdefault(new, stored)) != stored:
@@ -236,9 +236,11 @@ class Schema:
         return next((new for new, old in self.stored_names.items() if old == stored), stored)
 
     @cached_property
-    def names(self) -> Names:
+    def names(self) -> NameMatcher:
         """Every name that a request may use, the refused ones included."""
-        return Names([*self.columns, *self.refused, *self.groups, *self.stored_names], self.place, self.hint)
+        return NameMatcher(
+            [*self.columns, *self.refused, *self.groups, *self.stored_names], self.place, self.hint
+        )
 
     @cached_property
     def layout(self) -> Hashable:

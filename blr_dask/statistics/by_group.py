@@ -90,7 +90,7 @@ class GroupAccumulator:
 
     def __init__(self, size: int, uses_qr: bool) -> None:
         self._size = size
-        self._is_root = uses_qr
+        self._uses_qr = uses_qr
         self._columns = packed.unrolled(size)
         self._groups = Numbering()
         self._entries = Numbering()
@@ -114,7 +114,7 @@ class GroupAccumulator:
     def add_rows(self, keys: Integers, rows: Floats, log_variances: Floats | None = None) -> None:
         """Independent rows, already whitened. They may be overwritten."""
         groups = self._group_numbers(keys)
-        if self._is_root:
+        if self._uses_qr:
             packed.add_roots(rows, groups, self._sums)
             np.add.at(self._sums[:, _ROWS], groups, 1.0)
         else:
@@ -133,7 +133,7 @@ class GroupAccumulator:
             before = before.take(chosen, axis=0)
         groups = self._group_numbers(keys)
         entries = self._entry_numbers(groups, gaps)
-        if self._is_root:
+        if self._uses_qr:
             packed.add_roots(np.hstack([rows, before]), entries, self._lags)
             np.add.at(self._lags[:, -1], entries, 1.0)
             np.add.at(self._sums[:, _ROWS], groups, 1.0)
@@ -145,7 +145,7 @@ class GroupAccumulator:
         """The statistic of other rows."""
         groups = self._group_numbers(other.keys)
         entries = self._entry_numbers(groups[other.owners], other.gaps)
-        if self._is_root:
+        if self._uses_qr:
             packed.merge_roots(other.sums, self._size, groups, self._sums)
             packed.merge_roots(other.lags, 2 * self._size, entries, self._lags)
             self._sums[groups, _ROWS:] += other.sums[:, _ROWS:]
@@ -158,7 +158,7 @@ class GroupAccumulator:
         """All that has been added."""
         return GroupStatistic(
             size=self._size,
-            uses_qr=self._is_root,
+            uses_qr=self._uses_qr,
             keys=self._groups.keys,
             sums=self._sums[: self._groups.count],
             owners=self._entries.keys & (2**32 - 1),

@@ -10,7 +10,7 @@ from blr_dask.arrays.axis import Axis
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.arrays.hashing import hashed
 from blr_dask.errors import BlrError, listing
-from blr_dask.fitting.training_rows import Source
+from blr_dask.fitting.training_rows import OpenedSource
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise
 from blr_dask.noise.base import Shape
@@ -121,6 +121,6 @@ def shape_of(table: Table) -> Shape:
     return Shape(table.sizes, tuple(name for name in table.sizes if table.kinds.get(name) == "date"))
 
 
-def least_group_rows(source: Source) -> int:
+def least_group_rows(source: OpenedSource) -> int:
     """The fewest rows of a partition that `per` calls for; 0 without it."""
     return GroupLayout.of(source.spec, shape_of(source.table)).least_rows if source.spec.per else 0

@@ -1,15 +1,14 @@
 """The gate: the limits that a model must meet before it is published or used."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from math import sqrt
-from typing import Any
 
 from blr_dask.errors import BlrError
 from blr_dask.jobs import Gate, Job
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction.range_gate import RangeGate
+from blr_dask.report.text import Figures
 
-Figures = Mapping[str, Any]
 FEWEST_ROWS = 30
 
 

@@ -1,15 +1,14 @@
 """The rows of a model's history: what each run or rollback did, and the figures that it saw."""
 
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 from blr_dask.locations import redact
+from blr_dask.report.text import Figures
 from blr_dask.storage.history import History
 from blr_dask.storage.models import ModelStore
 
-Figures = Mapping[str, Any]
 RECENT_ROWS = 90  # what a run reads of the history, so that its cost does not grow with the nights
 
 

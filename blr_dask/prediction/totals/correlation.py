@@ -44,7 +44,7 @@ def within_blocks(covariance: Floats, groups: Integers, positions: Integers, amp
 
 
 @dataclass(frozen=True)
-class Chains:
+class SeriesChains:
     """Under AR(1) noise, stretches of one group's rows in one series, which `keys` name.
 
     A stretch runs from step `firsts` to `lasts`. To rows before it, it acts as one row at its first step with
@@ -59,18 +59,22 @@ class Chains:
     tails: Floats
 
     @staticmethod
-    def of(groups: Integers, series: Integers, steps: Integers, rhos: Floats, amplitudes: Floats) -> "Chains":
+    def of(
+        groups: Integers, series: Integers, steps: Integers, rhos: Floats, amplitudes: Floats
+    ) -> "SeriesChains":
         """Each row on its own."""
         keys = np.column_stack([groups, series])
-        return Chains(keys=keys, rhos=rhos, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes)
+        return SeriesChains(
+            keys=keys, rhos=rhos, firsts=steps, lasts=steps, heads=amplitudes, tails=amplitudes
+        )
 
-    def __getitem__(self, chosen: np.ndarray) -> "Chains":
-        return Chains(**{name: values[chosen] for name, values in vars(self).items()})
+    def __getitem__(self, chosen: np.ndarray) -> "SeriesChains":
+        return SeriesChains(**{name: values[chosen] for name, values in vars(self).items()})
 
     @staticmethod
-    def joined(parts: Sequence["Chains"]) -> "Chains":
+    def joined(parts: Sequence["SeriesChains"]) -> "SeriesChains":
         """The stretches of all the parts."""
-        return Chains(
+        return SeriesChains(
             **{name: np.concatenate([vars(each)[name] for each in parts]) for name in vars(parts[0])}
         )
 
@@ -78,17 +82,17 @@ class Chains:
         """The steps that each stretch's series takes in a run of rows, none of which was paired."""
         return np.append(series.trails, 0)[pd.Index(series.keys).get_indexer(self.keys[:, 1])]
 
-    def after(self, earlier: BoundaryRows) -> "Chains":
+    def after(self, earlier: BoundaryRows) -> "SeriesChains":
         """With steps that count from the start of an earlier run of rows."""
         delays = self._lengths(earlier)
         return replace(self, firsts=self.firsts + delays, lasts=self.lasts + delays)
 
-    def reachable(self, series: BoundaryRows, rho: float) -> "Chains":
+    def reachable(self, series: BoundaryRows, rho: float) -> "SeriesChains":
         """Those that rows outside their own run can be correlated with, beyond rounding, at this rho or less."""
         distances = np.minimum(self.firsts, self._lengths(series) - self.lasts + 1)
         return self[rho**distances > _NEGLIGIBLE]
 
-    def linked(self) -> tuple["Chains", KeyedSums]:
+    def linked(self) -> tuple["SeriesChains", KeyedSums]:
         """One stretch for each key, and the sum for each group and target over the pairs that this joins."""
         own = self[np.lexsort((self.firsts, *self.keys.T[::-1]))]
         sums = np.zeros((len(own.keys), own.heads.shape[2]))

@@ -14,7 +14,7 @@ from blr_dask.fitted import Fitted
 from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.noise.ar1 import axis_of
 from blr_dask.noise.boundary import BoundaryRows
-from blr_dask.prediction.totals.correlation import Chains, within_blocks
+from blr_dask.prediction.totals.correlation import SeriesChains, within_blocks
 from blr_dask.prediction.totals.shares import finite
 from blr_dask.sources import Table
 
@@ -30,7 +30,7 @@ class NoiseSums:
     """
 
     variances: KeyedSums
-    chains: Chains | None = None
+    chains: SeriesChains | None = None
     series: BoundaryRows | None = None
 
 
@@ -69,7 +69,7 @@ class NoiseAdder:
         if tracker is None:
             return NoiseSums(own)
         places = self._models.places(block) if self._models else np.zeros(block.rows, int)
-        rows = Chains.of(groups, *tracker.located(block.positions), self._rhos[places], amplitudes)
+        rows = SeriesChains.of(groups, *tracker.located(block.positions), self._rhos[places], amplitudes)
         for name in self._noise.ordering:  # a row without a series is in none
             rows = rows[block.levels[name].codes >= 0]
         chains, shared = rows.linked()
@@ -83,11 +83,13 @@ class NoiseAdder:
         chains = [left.chains, right.chains and right.chains.after(left.series)]
         return self.linked(variances, chains, left.series.then(right.series)[0])
 
-    def linked(self, variances: KeyedSums, parts: Sequence[Chains | None], series: BoundaryRows) -> NoiseSums:
+    def linked(
+        self, variances: KeyedSums, parts: Sequence[SeriesChains | None], series: BoundaryRows
+    ) -> NoiseSums:
         """With the AR(1) covariance between the chains of one run of rows added."""
         if not any(parts):
             return NoiseSums(variances, None, series)
-        chains, shared = Chains.joined([each for each in parts if each]).linked()
+        chains, shared = SeriesChains.joined([each for each in parts if each]).linked()
         return NoiseSums(variances + shared, chains.reachable(series, np.abs(self._rhos).max()), series)
 
 

@@ -20,7 +20,7 @@ _FACTORS = (0.25, 25.0)
 
 
 @dataclass(frozen=True)
-class Origins:
+class ForecastOrigins:
     """For each level, the `periods` of the same origins, and the `horizons` in its own periods."""
 
     periods: Sequence[Integers]
@@ -45,7 +45,7 @@ def _sampled_histories(posterior: DriftPosterior) -> list[LevelHistory]:
     return histories(posterior, min(count, len(posterior.table.series)))
 
 
-def widened(posterior: DriftPosterior, noise_variance: float, origins: Origins) -> DriftPosterior:
+def widened(posterior: DriftPosterior, noise_variance: float, origins: ForecastOrigins) -> DriftPosterior:
     """The posterior, with each level's variance ahead scaled to the errors that it made from these origins."""
     levels = zip(_sampled_histories(posterior), origins.periods, origins.horizons, strict=True)
     return replace(posterior, widenings=tuple(_widening(*each, noise_variance) for each in levels))
@@ -84,7 +84,7 @@ def _widening(history: LevelHistory, origins: Integers, horizon: int, noise_vari
     return Widening(doublings, np.where(variances > 0, rising / np.maximum(variances, 1e-300), 1.0))
 
 
-def cell_errors(posterior: DriftPosterior, noise_variance: float, origins: Origins) -> CellErrors:
+def cell_errors(posterior: DriftPosterior, noise_variance: float, origins: ForecastOrigins) -> CellErrors:
     """The errors of all the levels together, in the cells up to the horizon after each origin."""
     own, *common = _sampled_histories(posterior)
     table = posterior.table

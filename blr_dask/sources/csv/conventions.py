@@ -25,7 +25,7 @@ _MARK_IN_DOUBT = "since 1.234 and 1,234 may be thousands or not. Set `read.decim
 
 
 @dataclass(frozen=True)
-class _Evidence:
+class _ConventionsSeen:
     """The conventions that bear on one column: of its `file`, of that `column` elsewhere, and of the `source`."""
 
     file: set[str]
@@ -55,7 +55,7 @@ def settled_scans(
     for scan, own_names, own in zip(scans, names, shown, strict=True):
         in_file = set().union(*own)
         columns = [
-            _settled(column, _Evidence(in_file, by_name[name], in_source), scan, options)
+            _settled(column, _ConventionsSeen(in_file, by_name[name], in_source), scan, options)
             for name, column in zip(own_names, scan.columns, strict=True)
         ]
         settled.append(replace(scan, columns=tuple(columns)))
@@ -83,7 +83,7 @@ def _shown(column: CsvColumn, scan: CsvScan) -> set[str]:
     return shown | {_POINT_THOUSANDS}.intersection(column.shapes)
 
 
-def _settled(column: CsvColumn, evidence: _Evidence, scan: CsvScan, options: ReadOptions) -> CsvColumn:
+def _settled(column: CsvColumn, evidence: _ConventionsSeen, scan: CsvScan, options: ReadOptions) -> CsvColumn:
     if column.doubt:
         return column
     if column.shapes == ("short year",) and not options.date_format:
@@ -100,7 +100,7 @@ def _settled(column: CsvColumn, evidence: _Evidence, scan: CsvScan, options: Rea
     return column if options.decimal else _with_decimal_mark(column, evidence, _is_between_commas(scan))
 
 
-def _with_date_order(column: CsvColumn, evidence: _Evidence) -> CsvColumn:
+def _with_date_order(column: CsvColumn, evidence: _ConventionsSeen) -> CsvColumn:
     nearest = (set(column.shapes), evidence.file, evidence.column, evidence.source)
     orders = next((each & _ORDERS for each in nearest if each & _ORDERS), set())
     if len(orders) == 1:
@@ -113,7 +113,7 @@ def _with_date_order(column: CsvColumn, evidence: _Evidence) -> CsvColumn:
     return column
 
 
-def _with_decimal_mark(column: CsvColumn, evidence: _Evidence, is_between_commas: bool) -> CsvColumn:
+def _with_decimal_mark(column: CsvColumn, evidence: _ConventionsSeen, is_between_commas: bool) -> CsvColumn:
     shapes = set(column.shapes)
     marks = evidence.file & _MARKS or evidence.column & _MARKS or evidence.source & _MARKS
     if len(marks) == 1:
@@ -135,7 +135,7 @@ def _with_decimal_mark(column: CsvColumn, evidence: _Evidence, is_between_commas
 
 
 def _with_lone_points(
-    column: CsvColumn, evidence: _Evidence, marks: set[str], is_between_commas: bool
+    column: CsvColumn, evidence: _ConventionsSeen, marks: set[str], is_between_commas: bool
 ) -> CsvColumn:
     """A column of cells like 1.234. Programs write fractions so, and thousands need good evidence."""
     if is_between_commas:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.schema import UNREADABLE, Column, Names, Schema, members
+from blr_dask.sources.schema import UNREADABLE, Column, NameMatcher, Schema, members
 
 ROW = "row"
 _MEMBER = re.compile(r"(.*)\[\d+\]\s*")
@@ -46,7 +46,7 @@ def lay_out(
     variables: Mapping[str, GridVariable], place: str, requested: Sequence[str], anchor: Sequence[str]
 ) -> GridLayout:
     """The grid that the `anchor` variables span, or else the requested ones, and the columns on it."""
-    names = Names(variables, place)
+    names = NameMatcher(variables, place)
     anchor = [name for name in anchor if names.get(name) is not None or name in requested]
     sizes = _grid(variables, names, anchor or requested)
     asked = {_variable_of(name, names)[0] for name in (*requested, *anchor)}
@@ -75,7 +75,7 @@ def lay_out(
     return GridLayout(sizes, Schema(place, columns, refused, groups), origins, coordinates)
 
 
-def _variable_of(name: str, names: Names) -> tuple[str, bool]:
+def _variable_of(name: str, names: NameMatcher) -> tuple[str, bool]:
     """The variable that supplies a column, and whether the column is one of a group."""
     member = _MEMBER.fullmatch(name)
     if member and names.get(name) is None and (group := names.get(member[1])) is not None:
@@ -83,7 +83,9 @@ def _variable_of(name: str, names: Names) -> tuple[str, bool]:
     return names[name], False
 
 
-def _grid(variables: Mapping[str, GridVariable], names: Names, deciding: Sequence[str]) -> dict[str, int]:
+def _grid(
+    variables: Mapping[str, GridVariable], names: NameMatcher, deciding: Sequence[str]
+) -> dict[str, int]:
     sizes: dict[str, int] = {}
     found = dict.fromkeys(_variable_of(name, names) for name in deciding)
     for name, is_member in sorted(found, key=lambda each: (each[1], -len(variables[each[0]].sizes))):

@@ -17,7 +17,7 @@ from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader
 from blr_dask.sources.grid.layout import GridVariable, lay_out
 from blr_dask.sources.opened import OpenedFile
-from blr_dask.sources.schema import TEXT_BYTES, Names
+from blr_dask.sources.schema import TEXT_BYTES, NameMatcher
 from blr_dask.sources.storage import reading
 from blr_dask.sources.table import Request
 
@@ -185,7 +185,7 @@ class ArrayGroup:
     def renamed(self, rename: Mapping[str, str]) -> "ArrayGroup":
         """The group with the names that `read.rename` gives its arrays and dimensions."""
         dims = (dim for member in self.members.values() for dim in member.sizes)
-        new_names = Names([*self.members, *dims], self.place).renamed(rename)
+        new_names = NameMatcher([*self.members, *dims], self.place).renamed(rename)
 
         def keyed(values: Mapping[str, Any]) -> dict[str, Any]:
             return {new_names.get(name, name): value for name, value in values.items()}

@@ -12,7 +12,7 @@ from blr_dask.arrays.block import Block
 from blr_dask.sources.arrow import column_of_array, column_of_type, values_of_array
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import OpenedFile
-from blr_dask.sources.schema import REPEATED, UNREADABLE, Column, ColumnSelection, Names, Schema, common
+from blr_dask.sources.schema import REPEATED, UNREADABLE, Column, ColumnSelection, NameMatcher, Schema, common
 from blr_dask.sources.storage import changed_error, reading
 from blr_dask.sources.table import PiecedFile, Request, memory_location
 
@@ -97,7 +97,7 @@ def open_stream(
             refused[field.name] = REPEATED if column else UNREADABLE
         else:
             columns[field.name] = column
-    names = Names(columns, place)
+    names = NameMatcher(columns, place)
     seen: dict[str, set[Column]] = {stored: set() for name in requested if (stored := names.get(name))}
     edges = [0]
     for piece in pieces:

@@ -14,7 +14,7 @@ from blr_dask.locations import redact
 from blr_dask.migration.ingested import upgrade_ingested_attributes
 from blr_dask.sources import Request, Table, open_table
 from blr_dask.sources.grid.stored import WHOLE_DAYS
-from blr_dask.sources.schema import Names
+from blr_dask.sources.schema import NameMatcher
 from blr_dask.sources.storage import identity, reading
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.values import TEXT, as_raw
@@ -78,7 +78,7 @@ class IngestedStore:
         place = redact(self.group.location)
         if any(identity(file.location) == identity(self.group.location) for file in table.files):
             raise BlrError(f"{place} is both the source and the destination. Choose another.")
-        names = Names(arrays, place, "An append needs the store's own columns.")
+        names = NameMatcher(arrays, place, "An append needs the store's own columns.")
         stored = {name: names[name] for name in table.kinds}
         if lacking := sorted(arrays.keys() - stored.values()):
             raise BlrError(
