@@ -28,7 +28,9 @@ def worst_amplification(
     Splines and levels depend on the intercept by construction, and exactly, which does no harm. So only
     dependence among the dense columns counts, and among bounded ones only as far as the prior lets it through.
     """
-    rss = max(posterior.figures["noise_variance_ml"] * problem.rows, problem.resolution)
+    # Beside a drift the sum that must survive is the penalised one, which the noise variance measures.
+    mean_square = posterior.noise_variance if posterior.drift else posterior.figures["noise_variance_ml"]
+    rss = max(mean_square * problem.rows, problem.resolution)
     causes = [(posterior.amplification, "the features are almost dependent")]
     if problem.variance is None:
         causes.append((problem.accumulated / rss, "the fit is almost exact"))

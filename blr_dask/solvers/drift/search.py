@@ -32,7 +32,8 @@ class Space:
     """The processes that a search may try, for series of about so many `periods`.
 
     `row` and `cell` are the noise variances over σ² of a typical row and of a typical cell's mean. The shock and
-    the start are zero unless the rows can tell them from the noise and from the intercept.
+    the start are zero unless the rows can tell them from the noise and from the intercept. A step's variance
+    is at most `largest` times a row's.
 
     A point has log(1 + variance/floor) for each variance, which can reach zero and come back. For δ and ρ it
     has the log of the number of periods that they last.
@@ -43,6 +44,7 @@ class Space:
     cell: float
     has_shock: bool
     has_start: bool
+    largest: float
 
     @cached_property
     def _floors(self) -> Floats:
@@ -53,10 +55,10 @@ class Space:
         """The lowest and the highest point. Larger variances would leave only rounding of the statistic."""
         lowest = Process(0.0, 0.0, _lasting(2), 0.0, _lasting(0.5), 0.0, 0.0)
         highest = Process(
-            level=1e4 * self.row,
-            slope=1e4 * self.row,
+            level=self.largest * self.row,
+            slope=self.largest * self.row,
             damping=_lasting(min(30 * self.periods, 1e5)),
-            fading=1e6 * self.row,
+            fading=10 * self.largest * self.row,
             persistence=_lasting(max(self.periods / 4, 1)),
             shock=1e6 * self.row * self.has_shock,
             start=min(1e10 * self.row, 1e12 * self.cell / self.periods) * self.has_start,

@@ -62,25 +62,28 @@ class DriftProblem:
         """Whether the first weight is an intercept."""
         return bool(len(self.totals.lead))
 
-    def space(self, cells: int, series: int, span: float, is_for_all: bool) -> search.Space:
+    def space(self, cells: int, series: int, span: float) -> search.Space:
         """The processes to try for a level with so many cells and series, which last about `span` periods."""
         weight = float(self.table.chains.weights.sum())
+        has_shock = self.totals.rows > _SHARED_CELLS * cells
         return search.Space(
             periods=max(span, 2.0),
             row=self.totals.rows / weight,
             cell=cells / weight,
-            has_shock=self.totals.rows > _SHARED_CELLS * cells,
-            has_start=not (is_for_all and self.intercept) and (series > 1 or not self.intercept),
+            has_shock=has_shock,
+            has_start=series > 1 or not self.intercept,
+            # With a row in each cell the noise may tend to zero, and must stop where it no longer matters.
+            largest=1e6 if has_shock else 1e3,
         )
 
     def spaces(self) -> list[search.Space]:
         """For the eliminated level, and for the common one if there is one."""
         table = self.table
         span = float(np.mean(table.lasts - table.firsts + 1))
-        spaces = [self.space(len(table.chains.ages), len(table.series), span, is_for_all=False)]
+        spaces = [self.space(len(table.chains.ages), len(table.series), span)]
         if table.knots:
             periods = np.unique(self.statistic.cells.keys[:, 2])
-            spaces.append(self.space(len(periods), 1, float(np.ptp(periods) + 1), is_for_all=True))
+            spaces.append(self.space(len(periods), 1, float(np.ptp(periods) + 1)))
         return spaces
 
 
@@ -275,6 +278,8 @@ def solved(
     effort = _ROUGH if is_rough else _THOROUGH
     breadths = () if start and start.drift else effort.breadths
     rounds = min(effort.rounds, max(int(_SOLVING / (problem.size + 1) ** 3), _FEWEST_ROUNDS))
+    if start and prior == prior.rough():  # a round of the noise, which other rounds will follow
+        rounds = min(rounds, _FEWEST_ROUNDS - 1)
     tolerance = effort.tolerance * max(len(problem.table.chains.ages), 500)
     partial = _Elimination(problem, processes[0])
     common = processes[1] if len(processes) > 1 else None
@@ -298,4 +303,6 @@ def solved(
             partial = _Elimination(problem, process)
         elif gained <= tolerance:
             break
-    return _Round(partial, common, prior, structure, start).finished(labels)
+    if current.partial is not partial or prior != prior.rough():
+        current = _Round(partial, common, prior, structure, current.posterior)
+    return current.finished(labels)
