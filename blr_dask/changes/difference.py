@@ -90,9 +90,8 @@ class _ManifestComparison:
         self.arrived = list(range(len(present.entries)))
         self.withdrawn = 0
         self.unknown = 0
-        self._withdrawn_bits: dict[
-            int, NDArray[np.uint8]
-        ] = {}  # by earlier entry, a bit for each of its rows
+        # By earlier entry, a bit for each of its rows.
+        self._withdrawn_bits: dict[int, NDArray[np.uint8]] = {}
         self._twins: dict[Hashable, int] = {}
 
     def pair_entries(self, identity: Callable[[ManifestEntry], Hashable]) -> None:

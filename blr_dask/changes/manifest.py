@@ -13,7 +13,7 @@ from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.partition import PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request, Table
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import concurrently
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -138,7 +138,9 @@ def hashed(
         return found if span.fingerprint and found.is_stored(stored) else entry
 
     entries = list(manifest.entries)
-    for number, entry in zip(spans, each(store.location, with_digests, list(spans.values())), strict=True):
+    for number, entry in zip(
+        spans, concurrently(store.location, with_digests, list(spans.values())), strict=True
+    ):
         entries[number] = entry
     unknown = {number: span for number, span in spans.items() if not entries[number].digests}
     return with_hashes(replace(manifest, entries=entries), table, unknown, store)

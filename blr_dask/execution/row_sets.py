@@ -13,7 +13,7 @@ from blr_dask.rows.partition import Band, Partition, PartitionInput, Span, rows_
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Split
 from blr_dask.sources import Request, Table
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import concurrently
 
 SAMPLE_ROWS = 4096  # the rows on which knots and bins are placed
 
@@ -62,7 +62,7 @@ class RowSet:
                 return None
             return self.table.files[span.file].reader(request, span.start, span.stop).fingerprint()
 
-        prints = iter(each(self.table.files[0].location, fingerprint, self.spans))
+        prints = iter(concurrently(self.table.files[0].location, fingerprint, self.spans))
         return self.changed(lambda span: replace(span, fingerprint=next(prints)))
 
     def sample_positions(self, count: int) -> Integers:

@@ -45,9 +45,8 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
         tolerated = _MOVED * (then[1] - then[0]) if name in placed else _FAR * (now[1] - now[0])
         if vacated > tolerated or (name in placed & clocks and _has_spread(then, now)):
             return f"{name!r} spans {_shown(fitted, name, now)} now, and spanned {_shown(fitted, name, then)} then"
-    if (
-        fitted.groups or not fitted.placement.has_lost_rows
-    ):  # each group's noise is estimated again at every update
+    # Each group's noise is estimated again at every update.
+    if fitted.groups or not fitted.placement.has_lost_rows:
         return None
     if spec.noise.passes or spec.likelihood.free_shapes or fitted.mean_correction is not None:
         return "some of the rows from which the noise was estimated have changed or left"
@@ -62,9 +61,8 @@ def _ranges(
     fitted: Fitted, more: Sequence[str] = ()
 ) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
     """Each numeric input and each of `more`, with its range when the features were placed and its range now."""
-    terms = [
-        term for term in fitted.spec.all_terms if not isinstance(term, Drift)
-    ]  # a drift follows its column
+    # A drift follows its column.
+    terms = [term for term in fitted.spec.all_terms if not isinstance(term, Drift)]
     for name in dict.fromkeys([*more, *(name for term in terms for name in term.numbers)]):
         if name in fitted.placement.ranges and name in fitted.counts.ranges:
             yield name, fitted.placement.ranges[name], fitted.counts.ranges[name]

@@ -206,7 +206,7 @@ class Model:
         return table
 
     def report(self, path: str | os.PathLike[str], source: Any = None) -> None:
-        """Write the HTML report, judged on the source, or else on the rows that `fit` held out, if any."""
+        """Write the HTML report, evaluated on the source, or else on the rows that `fit` held out, if any."""
         from blr_dask.report.standalone import write_page  # Matplotlib is slow to import
 
         rows = self._source if source is None else source

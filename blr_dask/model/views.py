@@ -106,7 +106,8 @@ def _moment(fitted: Fitted, target: int) -> Floats:
     statistic = fitted.statistics[target]
     size = fitted.features.size
     unshifted = np.zeros(statistic.size)
-    unshifted[0], unshifted[size + target] = fitted.target_shifts[target], 1.0
+    unshifted[0] = fitted.target_shifts[target]
+    unshifted[size + target] = 1.0
     return (
         statistic.times(unshifted)[:size] @ fitted.features.structure.shift / _noise_variance(fitted, target)
     )

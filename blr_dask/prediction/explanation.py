@@ -39,7 +39,8 @@ class Explainer:
 
     def __call__(self, block: Block) -> tuple[Columns, Outcome]:
         features = self._scorer.features
-        (means, outcome), whole = self._scorer.means(block), has_inputs(features, block)
+        means, outcome = self._scorer.means(block)
+        whole = has_inputs(features, block)
         effects = np.empty((len(means), len(self._effects.names), block.rows))
         effects[:, :, whole] = self._effects(features.encoded(block.where(whole)))
         for own, mean in zip(effects, means, strict=True):

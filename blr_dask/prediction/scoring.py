@@ -43,11 +43,6 @@ class Scores:
         """Of a new observation."""
         return self.model_variance + self.noise_variance
 
-    @cached_property
-    def deviation(self) -> Floats:
-        """The root of `variance`."""
-        return np.sqrt(self.variance)
-
 
 class Scorer:
     """What a worker needs of a model, which leaves out the statistics.

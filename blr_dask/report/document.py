@@ -78,7 +78,7 @@ def page(fitted: Fitted, summary: Figures, evaluation: Evaluation | None, run: F
         "page.html",
         title=listing(names, _MOST_TARGETS),
         verdict=verdict(figures),
-        rows=sentences.judged_rows(fitted, figures) if figures else [],
+        rows=sentences.evaluation_rows(fitted, figures) if figures else [],
         is_flattering=figures and figures["on"] == "training rows",
         description=sentences.description(fitted),
         warnings=_warnings(summary, figures),

@@ -1,4 +1,4 @@
-"""What the model is, and which rows it was judged on, in words."""
+"""What the model is, and which rows it was evaluated on, in words."""
 
 from blr_dask.fitted import Fitted
 from blr_dask.report.text import ROWS, Figures, counted, modelled, moment
@@ -53,7 +53,7 @@ def _holdout(fitted: Fitted) -> list[str]:
     return sentences
 
 
-def judged_rows(fitted: Fitted, evaluation: Figures) -> list[str]:
+def evaluation_rows(fitted: Fitted, evaluation: Figures) -> list[str]:
     """How many rows the figures are on, and then what they are to the model and which were left out."""
     on = evaluation["on"]
     count = max(each["rows"] for each in evaluation["targets"].values())

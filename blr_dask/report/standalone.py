@@ -1,4 +1,4 @@
-"""The page of a model that has no job to say how it is judged."""
+"""The page of a model that has no job to say how it is evaluated."""
 
 from typing import Any
 

@@ -11,7 +11,7 @@ from blr_dask.times import WrittenPoint, WrittenSpan
 class Holdout(Spec):
     """Rows kept back: a `share` of the rows or of the groups in `by`, or the latest by that column.
 
-    With `rejoin`, the model is judged without them and published with them.
+    With `rejoin`, the model is evaluated without them and published with them.
     """
 
     by: str | None = None

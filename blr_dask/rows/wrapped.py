@@ -23,11 +23,9 @@ class WrappedFile(ABC):
         """What must be read from `file` to serve the request."""
 
     def cuts(self, request: Request) -> Integers:
-        """See `File`."""
         return self.file.cuts(self.beneath(request))
 
     def read_bytes(self, request: Request) -> int:
-        """See `File`."""
         return self.file.read_bytes(self.beneath(request))
 
     def snapshot(self, request: Request) -> Self:

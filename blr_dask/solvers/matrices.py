@@ -13,9 +13,8 @@ from scipy.optimize import nnls
 from blr_dask.arrays.block import Flags, Floats
 from blr_dask.statistics.statistic import stack_qr
 
-_ROUNDS_WITH_RELEASE = (
-    10  # after these, an entry that is held at its bound stays there, so that no cycle forms
-)
+# After these, an entry that is held at its bound stays there, so that no cycle forms.
+_ROUNDS_WITH_RELEASE = 10
 
 
 def times(matrices: Any, vectors: Floats) -> Floats:

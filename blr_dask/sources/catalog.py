@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from blr_dask.locations import redact
-from blr_dask.sources.storage import Version, digest, version
+from blr_dask.sources.storage import Version, repr_digest, version
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def recall(location: str, seen: Version, topic: str, describe: Callable[[], T], 
     if current is None:
         return describe()
     key = redact(location)
-    stamp = digest(_EDITION, location, seen, options)
+    stamp = repr_digest(_EDITION, location, seen, options)
     current.seen.add(key)
     entry = current.entries.get(key, {})
     if entry.get(topic, {}).get("stamp") != stamp:

@@ -11,7 +11,16 @@ from blr_dask.sources.catalog import recall
 from blr_dask.sources.formats import DataFile
 from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.hive import partition_values
-from blr_dask.sources.storage import Version, arrival, digest, each, read_range, reading, retried, version
+from blr_dask.sources.storage import (
+    Version,
+    arrival,
+    concurrently,
+    read_range,
+    reading,
+    repr_digest,
+    retried,
+    version,
+)
 
 FEWEST_ROWS = 100  # smaller files can be equal by chance
 
@@ -28,7 +37,9 @@ def without_copies(found: Sequence[DataFile], parts: Sequence[OpenedFile]) -> li
     files = [(file, part) for file, part in zip(found, parts, strict=True) if _may_be_copy(file, part)]
     sets = _alike([file for file, _ in files], [_outline(file, part) for file, part in files])
     for hashed in _sampled_hash, _whole_hash:
-        sets = [equal for alike in sets for equal in _alike(alike, each(alike[0].location, hashed, alike))]
+        sets = [
+            equal for alike in sets for equal in _alike(alike, concurrently(alike[0].location, hashed, alike))
+        ]
     originals: dict[str, str] = {}
     for equal in sets:
         first, *later = sorted(equal, key=_seniority)
@@ -92,9 +103,9 @@ _Contents = tuple[tuple[str, str, Version], ...]  # each object's name, location
 def _remembered(file: DataFile, topic: str, hashed: Callable[[_Contents], str]) -> str:
     with reading(file.location, "a file"):
         objects = _objects(file)
-        versions = each(file.location, version, list(objects.values()))
+        versions = concurrently(file.location, version, list(objects.values()))
         contents = tuple(zip(objects, objects.values(), versions, strict=True))
-        return recall(file.location, (digest(contents),), topic, lambda: hashed(contents))
+        return recall(file.location, (repr_digest(contents),), topic, lambda: hashed(contents))
 
 
 @functools.lru_cache(maxsize=4096)  # a job opens its source more than once

@@ -23,7 +23,7 @@ from blr_dask.sources.opened import OpenedFile, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
 from blr_dask.sources.parquet.hive import text_keys
 from blr_dask.sources.schema import NameMatcher
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import concurrently
 from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.zarr.store import zarr_group
@@ -96,7 +96,7 @@ class _Opener:
             parts = map(self._renamed, open_csv_files(csv, self.options, self.known, as_text))
             opened |= {file.location: part for file, part in zip(csv, parts, strict=True)}
         if others := [file for file in found if file.format != "csv"]:
-            rest = each(others[0].location, lambda file: self._binary_file(file, as_text), others)
+            rest = concurrently(others[0].location, lambda file: self._binary_file(file, as_text), others)
             opened |= {file.location: part for file, part in zip(others, rest, strict=True)}
         return [opened[file.location] for file in found]
 

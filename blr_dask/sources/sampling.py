@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from dask.delayed import Delayed
 
-from blr_dask.arrays.block import Block, Levels
+from blr_dask.arrays.block import Block
 from blr_dask.sources.table import File, Request, Table
 
 _MOST_CELLS = 2**23
@@ -34,13 +34,4 @@ def _blocks(file: File, request: Request, share: float, places: int) -> Iterator
     for start, stop in runs:
         reader = file.reader(request, start, stop)
         for block in (reader.compute() if isinstance(reader, Delayed) else reader).blocks():
-            yield _compact(block[np.flatnonzero(random.random(block.rows) < share)])
-
-
-def _compact(block: Block) -> Block:
-    """Without the labels of rows that were left out, which for an id column are most of the memory."""
-    levels = {}
-    for name, each in block.levels.items():
-        labels = tuple(sorted(each.present()))
-        levels[name] = Levels(each.recoded({label: code for code, label in enumerate(labels)}), labels)
-    return Block(block.rows, block.numbers, levels)
+            yield block[np.flatnonzero(random.random(block.rows) < share)].compacted()

@@ -77,7 +77,7 @@ def reading(location: str, what: str) -> Iterator[None]:
         raise BlrError(f"{cause} Check that it is there, whole, and in that format.") from None
 
 
-def each(location: str, call: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+def concurrently(location: str, call: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
     """`call` on every item, in order. Remote calls overlap, a bounded number at a time."""
     if not is_url(location) or len(items) == 1:
         yield from map(call, items)
@@ -188,6 +188,6 @@ def identity(location: str) -> str:
     return f"{status.st_dev}:{status.st_ino}" if status.st_ino else os.path.realpath(location)
 
 
-def digest(*parts: Any) -> str:
+def repr_digest(*parts: Any) -> str:
     """A hash of the parts as they print."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -98,7 +98,6 @@ class PiecedFile:
 
     @property
     def rows(self) -> int:
-        """See `File`."""
         return int(self.edges[-1])
 
     def cuts(self, request: Request) -> Integers:

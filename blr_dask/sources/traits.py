@@ -1,9 +1,8 @@
 """What a model remembers of a column, and how other rows of that column are held to it."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 Kind = Literal["number", "boolean", "date", "duration", "text"]
 
@@ -49,15 +48,6 @@ class Traits:
         if self.calendar:
             return {"units": "days since 1970-01-01", "calendar": self.calendar}
         return {"units": self.units} if self.units else {}
-
-    def to_json(self) -> dict[str, Any]:
-        """The traits as plain values, without those at their defaults."""
-        return {key: value for key, value in asdict(self).items() if value}
-
-    @staticmethod
-    def from_json(values: Mapping[str, Any]) -> "Traits":
-        """The inverse of `to_json`."""
-        return Traits(**values)
 
     def describe(self, *, plural: bool = False) -> str:
         """The traits in words, such as "a number in K"."""

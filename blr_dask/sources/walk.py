@@ -15,7 +15,7 @@ from blr_dask.locations import filesystem, is_http, is_url, redact
 from blr_dask.sources import formats
 from blr_dask.sources.formats import DataFile
 from blr_dask.sources.parquet.delta import live_files
-from blr_dask.sources.storage import each, identity, retried, version
+from blr_dask.sources.storage import concurrently, identity, retried, version
 
 _WILDCARD = re.compile(r"[*?\[]")
 
@@ -111,7 +111,7 @@ class FileSearch:
 
         # `**` matches folders and their contents alike; the outermost match speaks for all beneath it.
         outermost = [name for name in are_folders if are_folders.keys().isdisjoint(_parents(name))]
-        return [file for files in each(self.location, beneath, outermost) for file in files]
+        return [file for files in concurrently(self.location, beneath, outermost) for file in files]
 
     def _matches_remotely(self, root: str) -> dict[str, bool]:
         """Each match, and whether it is a folder. For fsspec, d/**/*.csv would not match the key d//a.csv."""

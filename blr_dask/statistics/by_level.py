@@ -104,9 +104,6 @@ class LevelStatistic(Statistic):
         result[self.layout.owned(self.levels)] = np.einsum("lii->li", self.blocks)
         return result
 
-    def gram(self) -> Floats:
-        return self.cross(np.arange(self.size), np.arange(self.size)).toarray()
-
     def cross(self, rows: Integers, columns: Integers) -> sparse.csr_array:
         our_rest, ours = self._choosers(rows)
         their_rest, theirs = self._choosers(columns)

@@ -29,7 +29,6 @@ class GramKernel:
     """BLAS syrk for the dense columns, and compiled loops for the rest."""
 
     def __init__(self, like: Tile) -> None:
-        self._size = like.size
         self._columns = like.columns
         self._dense = np.zeros((len(like.columns),) * 2)
         self._scratch = np.empty_like(self._dense)

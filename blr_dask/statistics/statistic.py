@@ -68,10 +68,6 @@ class Statistic:
         """With ZᵀZ times a number, in the Gram form."""
         return replace(self, matrix=factor * self.matrix)
 
-    def gram(self) -> Floats:
-        """ZᵀZ."""
-        return self.matrix.T @ self.matrix if self.uses_qr else self.matrix
-
     def cross(self, rows: Integers, columns: Integers) -> Floats | csr_array:
         """A part of ZᵀZ. It is sparse if the statistic is kept by level."""
         if self.uses_qr:

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from blr_dask.locations import filesystem
-from blr_dask.sources.storage import content, each
+from blr_dask.sources.storage import concurrently, content
 from blr_dask.storage import files
 from blr_dask.storage.packing import pack, unpack
 
 _ENTRY = re.compile(r"[0-9a-f]{32}\.npz")
-_FIRST_MEMBER, _FIRST_MEMBER_AT = b"tree.npy", 30  # a zip file names its first member at that byte
+_FIRST_MEMBER = b"tree.npy"
+_FIRST_MEMBER_AT = 30  # a zip file names its first member at that byte
 
 
 def write_tree(location: str, tree: Any) -> None:
@@ -71,7 +72,7 @@ class StatisticsCache:
     def keep_only(self, keys: Collection[str]) -> None:
         """Remove our other entries."""
         stale = sorted(set(files.entries(self.location)) - {f"{key}.npz" for key in keys})
-        list(each(self.location, self._remove_if_ours, stale))
+        list(concurrently(self.location, self._remove_if_ours, stale))
 
     def _remove_if_ours(self, name: str) -> None:
         if not _ENTRY.fullmatch(files.intended(name)):

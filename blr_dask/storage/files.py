@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from blr_dask.checksums import DamagedError
 from blr_dask.locations import filesystem, is_url
-from blr_dask.sources.storage import content, each, retried
+from blr_dask.sources.storage import concurrently, content, retried
 
 _TEMPORARY = re.compile(r"\.([^/]+)\.[0-9a-f]{8}\.partial$")
 
@@ -84,7 +84,7 @@ def remove(location: str) -> None:
 
 def remove_within(location: str, paths: Iterable[str]) -> None:
     """Remove files from a folder."""
-    list(each(location, remove, [f"{location}/{path}" for path in paths]))
+    list(concurrently(location, remove, [f"{location}/{path}" for path in paths]))
 
 
 def remove_empty_folders(location: str, is_ours: Callable[[str], bool]) -> None:
@@ -151,7 +151,8 @@ def write(location: str, data: bytes, durable: bool = True) -> None:
 def link(source: str, location: str) -> None:
     """Give a file a second name, or where that cannot be done, copy it within its store."""
     if is_url(location):
-        (files, key), (_, origin) = filesystem(location), filesystem(source)
+        files, key = filesystem(location)
+        _, origin = filesystem(source)
         retried(location, files.cp_file, origin, key)
         return
     remove(location)

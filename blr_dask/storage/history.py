@@ -8,7 +8,7 @@ from typing import Any
 
 from blr_dask.checksums import DamagedError
 from blr_dask.errors import warn
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import concurrently
 from blr_dask.storage import files
 from blr_dask.storage.records import read_record, write_record
 
@@ -40,7 +40,7 @@ class History:
         """The newest `most` rows, or all, oldest first. A damaged one is left out with a warning."""
         names = [name for _, name in self._numbered()][-most if most else 0 :]
         rows = []
-        for row in each(self.model, self._read, names):
+        for row in concurrently(self.model, self._read, names):
             if isinstance(row, DamagedError):
                 warn(f"{row.fault}, so the history lacks that run. Restore the file, or delete it.")
             elif row:

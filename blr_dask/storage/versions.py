@@ -16,7 +16,7 @@ from blr_dask.checksums import DamagedError, checksum
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.migration import FORMAT, has_checksums, is_array_of_version, upgrade_fit, upgrade_header
-from blr_dask.sources.storage import content, each
+from blr_dask.sources.storage import concurrently, content
 from blr_dask.sources.zarr.manifest import FORMAT_ATTRIBUTE, METADATA
 from blr_dask.storage import files
 from blr_dask.storage.packing import pack, unpack
@@ -57,7 +57,7 @@ class StoredVersion:
         paths = [METADATA]
         for name, array in self._group.arrays():
             paths += [f"{name}/{METADATA}", *chunk_paths(name, array.cdata_shape if array.ndim else ())]
-        found = each(self.location, self._checksum, paths)
+        found = concurrently(self.location, self._checksum, paths)
         write_record(f"{self.location}/{_CHECKSUMS}", {"files": dict(zip(paths, found, strict=True))})
         files.flush_tree(self.location)
 
@@ -116,7 +116,7 @@ class StoredVersion:
 
     def _verify(self, prefix: str) -> None:
         paths = [path for path in self._checksums if path.startswith(prefix)]
-        for path, found in zip(paths, each(self.location, self._checksum, paths), strict=True):
+        for path, found in zip(paths, concurrently(self.location, self._checksum, paths), strict=True):
             if found != self._checksums[path]:
                 raise DamagedError(f"{self.location}/{path}")
 

@@ -34,6 +34,10 @@ def tiles(draw):
     return Tile(SIZE, columns, dense, index.astype(np.uint32), value), plain
 
 
+def gram(statistic):
+    return statistic.times(np.eye(statistic.size))
+
+
 def statistic(tile, uses_qr):
     kernel = Dense(uses_qr=uses_qr).kernel(tile)
     kernel.add(tile)
@@ -41,7 +45,7 @@ def statistic(tile, uses_qr):
 
 
 def same(first, second):
-    np.testing.assert_allclose(first.gram(), second.gram(), atol=1e-11)
+    np.testing.assert_allclose(gram(first), gram(second), atol=1e-11)
     assert (first.rows, first.log_det) == (second.rows, second.log_det)
 
 
@@ -50,7 +54,7 @@ def same(first, second):
 def test_every_kernel_gives_the_plain_product(pair, uses_qr):
     tile, plain = pair
     for each in (tile, Tile.of(plain.T.copy())):
-        np.testing.assert_allclose(statistic(each, uses_qr).gram(), plain.T @ plain, atol=1e-11)
+        np.testing.assert_allclose(gram(statistic(each, uses_qr)), plain.T @ plain, atol=1e-11)
 
 
 @seeded
@@ -69,7 +73,7 @@ def test_moving_columns_commutes_with_merging(pair, uses_qr, order):
     places, wide = np.array(order[:SIZE]), np.zeros((len(pair[1]), SIZE + 4))
     wide[:, places] = pair[1]
     moved = statistic(pair[0], uses_qr).moved(places, SIZE + 4)
-    np.testing.assert_allclose((moved + moved).gram(), 2 * wide.T @ wide, atol=1e-10)
+    np.testing.assert_allclose(gram(moved + moved), 2 * wide.T @ wide, atol=1e-10)
 
 
 @seeded

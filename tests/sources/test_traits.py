@@ -8,6 +8,7 @@ import pytest
 import xarray as xr
 
 from blr_dask.errors import BlrError
+from blr_dask.model.stored_keys import TRAITS
 from blr_dask.sources import Request, Traits, open_table
 
 DAYS = pd.to_timedelta([1, 2], "D")
@@ -15,8 +16,9 @@ DATES = pd.to_datetime(["2020-01-01", "2020-01-02"])
 
 
 def traits_of(source):
+    """As a stored model gives them back."""
     traits = open_table(source, Request(raw=("x",))).traits["x"]
-    return {"x": Traits.from_json(json.loads(json.dumps(traits.to_json())))}
+    return {"x": TRAITS.value(json.loads(json.dumps(TRAITS.tree(traits))))}
 
 
 def frame(values):

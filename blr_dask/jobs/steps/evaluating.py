@@ -103,7 +103,8 @@ def any_evaluation(job: Job, model: Model) -> KeyedEvaluation:
     """The evaluation on `evaluate.source`, the holdout, or else the training rows, as they are now."""
     store = ModelStore(job.model)
     with using_catalog(job):
-        settings, rows = _settings(job), _rows(job, model)  # first, since the rows may change during the pass
+        settings = _settings(job)
+        rows = _rows(job, model)  # first, since the rows may change during the pass
         stored = stored_evaluation(store, model.version)
         if stored and (stored.settings, stored.rows) == (settings, rows):
             log.info("The evaluation's rows have not changed, so its figures stand.")

@@ -35,13 +35,13 @@ def excesses(fitted: Fitted, source: Any, settings: TotalSettings, held_out: boo
     try:
         table = open_for_totals(fitted, source, settings)
         own = total_request(settings, table) | Request(levels=fitted.spec.noise.ordering)
-        judged = choose(fitted, source, own)
-        pipeline = judged.rows.pipeline
+        chosen = choose(fitted, source, own)
+        pipeline = chosen.rows.pipeline
         rows = replace(
-            judged.rows, pipeline=replace(pipeline, required=pipeline.required | own, strict=False)
+            chosen.rows, pipeline=replace(pipeline, required=pipeline.required | own, strict=False)
         )
         groups = TotalGroups.of(rows, settings)
-        residuals = add_up(judged.model, rows, groups, settings, of_residuals=True)
+        residuals = add_up(chosen.model, rows, groups, settings, of_residuals=True)
     except BlrError as error:
         log.info("The totals were not checked against known targets. %s", error)
         return []

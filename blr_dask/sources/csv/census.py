@@ -18,12 +18,12 @@ from blr_dask.sources.values import EXACT_INTEGERS
 
 
 @dataclass(frozen=True)
-class CellGroup:
+class CellTally:
     """The cells of one column that have one shape and the same flags.
 
     `is_formatted` cells fit `read.date_format`. `is_padded` ones begin like 007, `is_wide` ones are integers
     too long for a float, `is_timed` ones have a time of day, and `is_zoned` ones an offset or a zone's name
-    after it. All of that is judged without the `affix`. The last four fields are about the cells as numbers.
+    after it. All of that is found without the `affix`. The last four fields are about the cells as numbers.
     """
 
     shape: str
@@ -44,40 +44,40 @@ class CellGroup:
 
 @dataclass(frozen=True)
 class CellCensus:
-    """The groups of each column of the header. `last_row` counts from 1, and includes empty rows."""
+    """The tallies of each column of the header. `last_row` counts from 1, and includes empty rows."""
 
     dialect: Dialect
     header: Sequence[str]
-    columns: Sequence[Sequence[CellGroup]]
+    columns: Sequence[Sequence[CellTally]]
 
     @property
     def rows(self) -> int:
         """The rows that are not empty."""
-        return sum(group.count for group in self.columns[0])
+        return sum(tally.count for tally in self.columns[0])
 
     @property
     def first_row(self) -> int:
         """The position of the first row that is not empty."""
-        return min((group.first_row for group in self.columns[0]), default=0)
+        return min((tally.first_row for tally in self.columns[0]), default=0)
 
     @property
     def last_row(self) -> int:
         """The position of the last row that is not empty."""
-        return max((group.last_row for group in self.columns[0]), default=0)
+        return max((tally.last_row for tally in self.columns[0]), default=0)
 
     def without(self, row: int) -> "CellCensus":
-        """The census without its first or its last row. The sums and the groups' positions stay as they were."""
+        """The census without its first or its last row. The sums and the tallies' positions stay as they were."""
 
-        def counted(group: CellGroup) -> CellGroup:
-            return replace(group, count=group.count - (row in (group.first_row, group.last_row)))
+        def counted(tally: CellTally) -> CellTally:
+            return replace(tally, count=tally.count - (row in (tally.first_row, tally.last_row)))
 
-        columns = [[each for each in map(counted, groups) if each.count] for groups in self.columns]
+        columns = [[each for each in map(counted, tallies) if each.count] for tallies in self.columns]
         return replace(self, columns=columns)
 
 
-def count_cells(groups: Sequence[CellGroup], shapes: Collection[str]) -> int:
+def count_cells(tallies: Sequence[CellTally], shapes: Collection[str]) -> int:
     """How many of a column's cells have one of the shapes."""
-    return sum(group.count for group in groups if group.shape in shapes)
+    return sum(tally.count for tally in tallies if tally.shape in shapes)
 
 
 def take_census(location: str, options: ReadOptions) -> CellCensus:
@@ -106,15 +106,15 @@ def _census(path: Path, dialect: Dialect, options: ReadOptions) -> CellCensus:
         # Read as a row, because DuckDB would rename a repeated name.
         [names] = connection.execute(f"FROM {cells_sql(dialect, path, header=False)} LIMIT 1").fetchall()
         found = connection.execute(_census_sql(dialect, path, options)).fetchall()
-    columns: list[list[CellGroup]] = [[] for _ in names]
+    columns: list[list[CellTally]] = [[] for _ in names]
     for position, *fields in found:
-        columns[position].append(CellGroup(*fields))
+        columns[position].append(CellTally(*fields))
     header = [(name or "").strip() or f"column{position}" for position, name in enumerate(names)]
     return CellCensus(dialect, header, columns)
 
 
 def _census_sql(dialect: Dialect, path: Path, options: ReadOptions) -> str:
-    """A column's position and then the fields of a CellGroup. The table is stacked into one column."""
+    """A column's position and then the fields of a CellTally. The table is stacked into one column."""
     cells = ", ".join(f"c{position}" for position in range(dialect.width))
     formatted = formatted_sql("cell", options.date_format) if options.date_format else "NULL"
     may_be_zoned = "contains(cell, ':') AND cell NOT LIKE '%:__:__'"

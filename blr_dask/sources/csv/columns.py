@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from blr_dask.errors import listing
 from blr_dask.sources.csv.affixes import PERCENT, SIGN_ONLY, hours_east, offset_sql
-from blr_dask.sources.csv.census import CellGroup, count_cells
+from blr_dask.sources.csv.census import CellTally, count_cells
 from blr_dask.sources.csv.readings import READINGS, formatted_sql
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.schema import EMPTY, FLOAT, Column
@@ -91,61 +91,61 @@ class CsvColumn:
         return f"({value}) - {offset_sql(affix, hours)}"
 
 
-def settle_column(groups: Sequence[CellGroup], options: ReadOptions) -> CsvColumn:
+def settle_column(tallies: Sequence[CellTally], options: ReadOptions) -> CsvColumn:
     """The column as its own cells show it. What they leave open is for the source's `Conventions`."""
-    present = [group for group in groups if group.shape != "missing"]
+    present = [tally for tally in tallies if tally.shape != "missing"]
     if not present:
         return CsvColumn("plain")
-    cells = sum(group.count for group in present)
+    cells = sum(tally.count for tally in present)
     fitted = _count_fitted(present, options)
-    if fitted["integer"] < cells or any(group.affix == PERCENT for group in present):
+    if fitted["integer"] < cells or any(tally.affix == PERCENT for tally in present):
         del fitted["integer"]  # its cast would round the cells that do not fit
     reading = max(fitted, key=lambda name: (fitted[name], bool(fitted[name]) or name != _FORMATTED))
-    fitting = [group for group in present if _fits(group, reading)]
+    fitting = [tally for tally in present if _fits(tally, reading)]
     found = CsvColumn(
         reading,
-        shapes=tuple(sorted({group.shape for group in present})),
-        affixes=tuple(sorted({group.affix for group in fitting if group.affix is not None})),
+        shapes=tuple(sorted({tally.shape for tally in present})),
+        affixes=tuple(sorted({tally.affix for tally in fitting if tally.affix is not None})),
         is_text=fitted[reading] < cells,
-        has_gaps=len(present) < len(groups),
+        has_gaps=len(present) < len(tallies),
     )
     return _as_numbers(found, fitting) if found.kind == "number" else _as_dates(found, fitting, options)
 
 
-def _fits(group: CellGroup, reading: str) -> bool:
-    return group.is_formatted if reading == _FORMATTED else group.shape in READINGS[reading].shapes
+def _fits(tally: CellTally, reading: str) -> bool:
+    return tally.is_formatted if reading == _FORMATTED else tally.shape in READINGS[reading].shapes
 
 
-def _count_fitted(groups: Sequence[CellGroup], options: ReadOptions) -> dict[str, int]:
+def _count_fitted(tallies: Sequence[CellTally], options: ReadOptions) -> dict[str, int]:
     """How many cells each reading fits, of those that the options allow."""
     fitted = {}
     barred = set()
     if options.date_format:
-        fitted[_FORMATTED] = sum(group.count for group in groups if group.is_formatted)
+        fitted[_FORMATTED] = sum(tally.count for tally in tallies if tally.is_formatted)
         barred |= {"day first", "month first"}
     if options.decimal:
         barred |= {"comma"} if options.decimal == "." else {"plain", "point"}
     allowed = [name for name in READINGS if name not in barred]
-    return fitted | {name: count_cells(groups, READINGS[name].shapes) for name in allowed}
+    return fitted | {name: count_cells(tallies, READINGS[name].shapes) for name in allowed}
 
 
-def _as_numbers(found: CsvColumn, groups: Sequence[CellGroup]) -> CsvColumn:
+def _as_numbers(found: CsvColumn, tallies: Sequence[CellTally]) -> CsvColumn:
     """Codes such as 007, and grades or notes such as 2- and (2), are text unless a term needs a number."""
-    is_code = any(group.is_padded for group in groups)
+    is_code = any(tally.is_padded for tally in tallies)
     is_code |= found.reading == "integer" and found.affixes == (SIGN_ONLY,)
     symbols = [affix for affix in found.affixes if affix != SIGN_ONLY]
     doubt = None
     if len(symbols) > 1:
         doubt = f"since it mixes {listing(symbols)}. Convert it to one unit."
-    elif symbols == [PERCENT] and any(group.affix != PERCENT and group.nonzero for group in groups):
+    elif symbols == [PERCENT] and any(tally.affix != PERCENT and tally.nonzero for tally in tallies):
         doubt = "since only some of its numbers end in %. Write them all in one way."
-    is_wide = any(group.is_wide for group in groups)
+    is_wide = any(tally.is_wide for tally in tallies)
     return replace(found, is_text=found.is_text or is_code, is_wide=is_wide, doubt=doubt)
 
 
-def _as_dates(found: CsvColumn, groups: Sequence[CellGroup], options: ReadOptions) -> CsvColumn:
-    is_timed = any(group.is_timed for group in groups)
-    is_zoned = any(group.is_zoned for group in groups)
+def _as_dates(found: CsvColumn, tallies: Sequence[CellTally], options: ReadOptions) -> CsvColumn:
+    is_timed = any(tally.is_timed for tally in tallies)
+    is_zoned = any(tally.is_zoned for tally in tallies)
     if found.reading == _FORMATTED:
         is_timed = bool(_TIME_CODES.search(str(options.date_format)))
         is_zoned = "%z" in str(options.date_format).lower()

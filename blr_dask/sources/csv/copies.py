@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from blr_dask.locations import filesystem, is_url, redact
-from blr_dask.sources.csv.packing import codec_of, unpack
+from blr_dask.sources.csv.compression import codec_of, decompressed
 from blr_dask.sources.storage import retried
 
 _STREAMED = {"gzip": ".gz", "zstd": ".zst"}
@@ -31,7 +31,7 @@ def local_copy(location: str, encoding: str, *, tidy: bool = False, verify: bool
         rewrites = tidy or encoding != "utf-8"
         if codec in _STREAMED and not rewrites:
             if verify:
-                for _ in unpack(path, codec, place):
+                for _ in decompressed(path, codec, place):
                     pass
             path = path.rename(path.with_suffix(_STREAMED[codec]))
         elif codec:
@@ -42,7 +42,7 @@ def local_copy(location: str, encoding: str, *, tidy: bool = False, verify: bool
 def _unpacked_copy(path: Path, codec: str, place: str) -> Path:
     copy = path.with_name("unpacked.csv")
     with copy.open("wb") as out:
-        out.writelines(unpack(path, codec, place))
+        out.writelines(decompressed(path, codec, place))
     path.unlink()
     return copy
 

@@ -20,7 +20,7 @@ from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values
 from blr_dask.sources.schema import REPEATED, Column, ColumnSelection, Schema
-from blr_dask.sources.storage import Version, each, reading, version
+from blr_dask.sources.storage import Version, concurrently, reading, version
 from blr_dask.sources.table import Request, folded
 from blr_dask.sources.traits import Traits
 from blr_dask.sources.values import TEXT
@@ -171,7 +171,7 @@ def open_csv_files(
             seen = version(file.location)
         return seen, scan_csv(file.location, seen, options)
 
-    versions, scans = zip(*each(files[0].location, scanned, files), strict=True)
+    versions, scans = zip(*concurrently(files[0].location, scanned, files), strict=True)
     settled = zip(files, versions, settled_scans(scans, options, known), strict=True)
     return [_opened(file, seen, scan, options, known, as_text) for file, seen, scan in settled]
 

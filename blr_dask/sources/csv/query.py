@@ -18,16 +18,8 @@ from blr_dask.sources.storage import first_line, reading
 USUAL_MISSING = (
     *("NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan"),
     *("NULL", "null", "Null", "None", "NaT", "\\N"),
-    *(
-        "#DIV/0!",
-        "#VALUE!",
-        "#REF!",
-        "#NAME?",
-        "#NUM!",
-        "#NULL!",
-        "#SPILL!",
-        "#CALC!",
-    ),  # a spreadsheet's errors
+    # A spreadsheet's errors.
+    *("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
     *("#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOMBRE!", "#¡DIV/0!", "#¡VALOR!"),
 )
 MEMORY_BYTES = 2**27

@@ -24,7 +24,7 @@ from blr_dask.sources.csv.query import (
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, repeated
 from blr_dask.sources.schema import ColumnSelection
-from blr_dask.sources.storage import Version, digest, reading, unchanged, version
+from blr_dask.sources.storage import Version, reading, repr_digest, unchanged, version
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import Values
 
@@ -90,7 +90,7 @@ class CsvReader:
         """Changes with the file, and with the way that it is read."""
         decoding = self.dialect, self.options.written(), self.outputs.expressions, self.constants
         with reading(self.url, "CSV"):
-            return digest(version(self.url), self.rows, self.selection.identity, decoding)
+            return repr_digest(version(self.url), self.rows, self.selection.identity, decoding)
 
     def _batches(self, expressions: list[str]) -> Iterator[pa.RecordBatch]:
         with (

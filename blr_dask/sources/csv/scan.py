@@ -84,7 +84,7 @@ def _scanned(location: str, seen: Version, options: ReadOptions) -> CsvScan:
         rows=census.rows,
         has_empty_rows=has_empty_rows,
         header=tuple(census.header),
-        columns=tuple(settle_column(groups, options) for groups in census.columns),
+        columns=tuple(settle_column(tallies, options) for tallies in census.columns),
         has_units_row=has_units,
         totals=totals,
     )

@@ -77,7 +77,8 @@ class Decoding:
             return replace(Decoding.of({**marker, **attributes}, variable.dtype), unpacking={}, clock=None)
         stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
         packed = Decoding.of({**attributes, **packing}, stored)
-        (low, high), slack = packed.valid, 0 if stored.kind == "f" else 0.5
+        low, high = packed.valid
+        slack = 0 if stored.kind == "f" else 0.5
         scale, offset = _scale_and_offset(packing)
         low, high = sorted(((low - slack) * scale + offset, (high + slack) * scale + offset))
         return Decoding(valid=(low, high), units=packed.units)

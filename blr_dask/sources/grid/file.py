@@ -13,7 +13,7 @@ from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.grid.boxes import Box, hull, shape_of, slabs
 from blr_dask.sources.grid.layout import GridLayout, GridVariable
 from blr_dask.sources.schema import BLOCK_ROWS, ColumnSelection, Schema
-from blr_dask.sources.storage import digest
+from blr_dask.sources.storage import repr_digest
 from blr_dask.sources.table import Request
 from blr_dask.sources.values import Values
 
@@ -104,7 +104,6 @@ class GridReader:
         return list(dict.fromkeys(map(self.feeds[variable].box, every)))
 
     def blocks(self) -> Iterator[Block]:
-        """See `Reader`."""
         if not self.rows:
             return
         cursors = {name: array.cursor(hull(self.boxes(name))) for name, array in self.arrays.items()}
@@ -126,12 +125,11 @@ class GridReader:
         return self.selection.block(values, start, rows, notes)
 
     def fingerprint(self) -> str | None:
-        """See `Reader`."""
         versions = [array.version(self.boxes(name)) for name, array in sorted(self.arrays.items())]
         if None in versions:
             return None
         axes = [(name, feed.axes) for name, feed in sorted(self.feeds.items())]
-        return digest(self.shape[1:], self.rows, self.selection.identity, axes, versions)
+        return repr_digest(self.shape[1:], self.rows, self.selection.identity, axes, versions)
 
 
 @dataclass(frozen=True)
@@ -146,7 +144,6 @@ class GridFile:
 
     @property
     def seekable(self) -> bool:
-        """See `File`."""
         return True
 
     @property
@@ -156,7 +153,6 @@ class GridFile:
 
     @property
     def rows(self) -> int:
-        """See `File`."""
         return math.prod(self.shape)
 
     def split_coordinates(self, counted: Collection[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -201,7 +197,6 @@ class GridFile:
         return max(weights, key=lambda key: (weights[key], longest(key[1]), -key[0]), default=None)
 
     def cuts(self, request: Request) -> Integers:
-        """See `File`."""
         leading = self.leading_chunks(self.feeds(self.schema.select(request)))
         if leading is None or not self.rows:
             return np.empty(0, np.int64)

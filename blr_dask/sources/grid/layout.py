@@ -66,11 +66,13 @@ def lay_out(
                 "Give the arrays the same dimensions and lengths."
             )
         elif not extra:
-            columns[name], origins[name] = variable.column, (name, None)
+            columns[name] = variable.column
+            origins[name] = (name, None)
         elif name in asked or extra[0] <= _MOST_UNASKED_COLUMNS:
             groups[name] = extra[0]
             for position, member in enumerate(members(name, extra[0])):
-                columns[member], origins[member] = variable.column, (name, position)
+                columns[member] = variable.column
+                origins[member] = (name, position)
     coordinates = tuple(name for name in variables if variables[name].is_coordinate and name in columns)
     return GridLayout(sizes, Schema(place, columns, refused, groups), origins, coordinates)
 

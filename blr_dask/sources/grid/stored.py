@@ -75,17 +75,14 @@ class StoredArray:
         return max(math.prod(self.storage.chunk), _MOST_HELD_BYTES // self.item_bytes)
 
     def cursor(self, bounds: Box) -> "ChunkCursor":
-        """See `GridArray`."""
         return ChunkCursor(self, bounds)
 
     def version(self, boxes: Sequence[Box]) -> Any:
-        """See `GridArray`."""
         if self.is_rewritten and sum(math.prod(shape_of(box)) for box in boxes) <= _MOST_HASHED_CELLS:
             return self.decoding, [_hash_values(self.storage.read(box, notes=[])) for box in boxes]
         return self.decoding, self.storage.version(boxes)
 
     def check_unchanged(self) -> None:
-        """See `GridArray`."""
         if not self.is_rewritten:
             self.storage.check_unchanged()
 
@@ -104,7 +101,6 @@ class ChunkCursor:
         self.held: tuple[Box, NDArray[Any]] | None = None
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        """See `Cursor`."""
         if self.held is None or not covers(self.held[0], box):
             self.held = None
             extent = self._extent(box)
@@ -130,7 +126,6 @@ class StoredFile(GridFile):
     arrays: Mapping[str, StoredArray]
 
     def read_bytes(self, request: Request) -> int:
-        """See `File`."""
         plan = self.plan(request, 0, 0)
         rows = min(plan.step, self.rows)
         held = in_flight = 0
@@ -152,7 +147,6 @@ class StoredFile(GridFile):
         return held + in_flight + plan.selection.row_bytes * rows
 
     def reader(self, request: Request, start: int, stop: int) -> GridReader:
-        """See `File`."""
         plan = self.plan(request, start, stop)
         return replace(plan, arrays={name: self.arrays[name] for name in plan.feeds})
 

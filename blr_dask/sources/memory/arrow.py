@@ -56,9 +56,8 @@ def _exportable(frame: Any) -> Any:
     }
     integers = [name for name, kind in wide.items() if kind.is_integer()]
     types = dict.fromkeys(integers, polars.Decimal(38, 0))
-    for name in (
-        integers if isinstance(frame, polars.DataFrame) else ()
-    ):  # a lazy frame casts only what is read
+    # A lazy frame casts only what is read.
+    for name in integers if isinstance(frame, polars.DataFrame) else ():
         if frame[name].cast(types[name], strict=False).null_count() > frame[name].null_count():
             types[name] = polars.String
     return frame.drop(wide.keys() - types.keys()).cast(types)
@@ -73,7 +72,6 @@ class DatasetFragment:
     filter: Any
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """See `BatchSource`."""
         yield from self.fragment.to_batches(
             self.schema,
             columns=list(columns),
@@ -116,7 +114,6 @@ class LazyFrameBatches:
     sums: dict[str, int]
 
     def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """See `BatchSource`."""
         polars = sys.modules["polars"]
         columns = list(columns) or self.frame.collect_schema().names()[:1]  # to count by
         chosen = self.frame.select(polars.selectors.by_name(columns))

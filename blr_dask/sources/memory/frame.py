@@ -138,7 +138,6 @@ class FrameReader:
     parts: Sequence[tuple[int, Mapping[str, Any]]]
 
     def blocks(self) -> Iterator[Block]:
-        """See `Reader`."""
         start = self.start
         for rows, arrays in self.parts:
             for first in range(0, rows, BLOCK_ROWS):
@@ -149,7 +148,6 @@ class FrameReader:
             start += rows
 
     def fingerprint(self) -> None:
-        """See `Reader`."""
         return
 
 
@@ -177,7 +175,6 @@ class FrameFile(PiecedFile):
         return super().cuts(request) if self.graph else np.empty(0, np.int64)
 
     def read_bytes(self, request: Request) -> int:
-        """See `File`."""
         return self.partition_bytes + self.schema.select(request).row_bytes * min(self.rows, BLOCK_ROWS)
 
     def snapshot(self, request: Request) -> "FrameFile":
@@ -189,7 +186,6 @@ class FrameFile(PiecedFile):
         return replace(self, frame=pd.DataFrame(copies, pd.RangeIndex(self.rows), copy=False))
 
     def reader(self, request: Request, start: int, stop: int) -> FrameReader | Delayed:
-        """See `File`."""
         selection = self.schema.select(request)
         if self.graph is None:
             return _reader(selection, start, [slice(start, stop)], [self.frame])

@@ -40,7 +40,6 @@ class StreamReader:
     rows: range
 
     def blocks(self) -> Iterator[Block]:
-        """See `Reader`."""
         columns = self.selection.columns
         for piece, held in self.pieces:
             start = held.start
@@ -58,7 +57,6 @@ class StreamReader:
                 raise changed_error(self.selection.place.capitalize())
 
     def fingerprint(self) -> None:
-        """See `Reader`."""
         return
 
 
@@ -78,7 +76,6 @@ class StreamFile(PiecedFile):
         return self.schema.select(request).row_bytes * (stored + 4 * min(self.rows, BATCH_ROWS))
 
     def reader(self, request: Request, start: int, stop: int) -> StreamReader:
-        """See `File`."""
         met = self.pieces_met(start, stop)
         pieces = [(self.pieces[at], range(self.edges[at], self.edges[at + 1])) for at in met]
         return StreamReader(self.schema.select(request), pieces, range(start, stop))

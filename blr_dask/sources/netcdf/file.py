@@ -113,11 +113,9 @@ class NetcdfVariable:
 
     @property
     def location(self) -> str:
-        """See `ArrayStorage`."""
         return self.container.location
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        """See `ArrayStorage`."""
         values = self.container.read(self.name, box)
         if self.is_spelt:
             return np.ascontiguousarray(values).view(self.dtype).reshape(shape_of(box))

@@ -17,7 +17,7 @@ from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.footer import buffer_bytes, describe_parquet, open_file
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
 from blr_dask.sources.schema import Column, ColumnSelection, Schema
-from blr_dask.sources.storage import Version, digest, reading, unchanged, version
+from blr_dask.sources.storage import Version, reading, repr_digest, unchanged, version
 from blr_dask.sources.table import PiecedFile, Request
 from blr_dask.sources.values import Values
 
@@ -39,7 +39,6 @@ class ParquetReader:
     rows: range
 
     def blocks(self) -> Iterator[Block]:
-        """See `Reader`."""
         if not self.rows:
             return
         start = self.first
@@ -63,9 +62,8 @@ class ParquetReader:
             yield from file.iter_batches(_BATCH_ROWS, list(self.groups), columns, use_threads=False)
 
     def fingerprint(self) -> str:
-        """See `Reader`."""
         with reading(self.url, "Parquet"):
-            return digest(version(self.url), self.rows, self.selection.identity, self.constants)
+            return repr_digest(version(self.url), self.rows, self.selection.identity, self.constants)
 
 
 @dataclass(frozen=True)
@@ -82,17 +80,14 @@ class ParquetFile(PiecedFile):
 
     @property
     def location(self) -> str:
-        """See `File`."""
         return redact(self.url)
 
     def read_bytes(self, request: Request) -> int:
-        """See `File`."""
         selection = self.schema.select(request)
         streams = min(buffer_bytes(self.url) + _PAGE_BYTES, 32 * self.rows) * len(selection.columns)
         return 3 * selection.row_bytes * min(self.rows, _BATCH_ROWS) + streams
 
     def reader(self, request: Request, start: int, stop: int) -> ParquetReader:
-        """See `File`."""
         selection = self.schema.select(request)
         groups = self.pieces_met(start, stop)
         return ParquetReader(

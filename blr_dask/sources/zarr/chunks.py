@@ -27,8 +27,8 @@ from blr_dask.sources.storage import (
     REQUESTS_AT_ONCE,
     Version,
     changed_error,
+    concurrently,
     content,
-    each,
     has_changed,
     read_range,
     reading,
@@ -98,14 +98,13 @@ class ZarrChunks:
 
     @property
     def chunks_at_once(self) -> int:
-        """See `ArrayStorage`."""
         return REQUESTS_AT_ONCE if is_url(self.location) or self.codecs is None else 1
 
     def version(self, boxes: Sequence[Box]) -> Any:
         """The array's layout but for its shape, which an append changes, and the versions of the chunks."""
         indices = dict.fromkeys(index for box in boxes for index in chunks_met(box, self.stored))
         with reading(self.location, "a Zarr array"):
-            versions = list(each(self.location, version, [self._place(index) for index in indices]))
+            versions = list(concurrently(self.location, version, [self._place(index) for index in indices]))
         layout = {key: value for key, value in json.loads(self.document).items() if key != "shape"}
         return layout, self.refuses_absent, list(indices), versions
 
@@ -115,13 +114,14 @@ class ZarrChunks:
             raise changed_error(self.location)
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        """See `ArrayStorage`."""
         absent: list[str] = []
         with reading(self.location, "a Zarr array"):
             if self.codecs is None:
                 values = self._read_by_zarr(box)
                 indices = list(chunks_met(box, self.stored))
-                for names in each(self.location, lambda index: self._absent_from(index, box), indices):
+                for names in concurrently(
+                    self.location, lambda index: self._absent_from(index, box), indices
+                ):
                     absent += names
             else:
                 values = assembled(box, self._tiles(box, absent))
@@ -174,7 +174,9 @@ class ZarrChunks:
         is_glance &= [(step.codec_id, bool(getattr(step, "checksum", 0))) for step in steps] == [
             ("zstd", False)
         ]
-        for index, place, data in zip(indices, places, each(self.location, content, places), strict=True):
+        for index, place, data in zip(
+            indices, places, concurrently(self.location, content, places), strict=True
+        ):
             if data is None:
                 absent.append(self.key.format(*index))
                 yield (

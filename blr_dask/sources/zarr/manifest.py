@@ -13,7 +13,7 @@ from blr_dask.checksums import DamagedError, checksum, checksum_of_json
 from blr_dask.errors import BlrError
 from blr_dask.migration import FORMAT
 from blr_dask.migration.ingested import passes_own_check, self_checked_metadata
-from blr_dask.sources.storage import content, each
+from blr_dask.sources.storage import concurrently, content
 
 METADATA = "zarr.json"
 FORMAT_ATTRIBUTE = "blr_dask_format"
@@ -72,7 +72,7 @@ class ZarrManifest:
 
 def differing_metadata(location: str, arrays: Mapping[str, ArrayMetadata]) -> dict[str, bytes | None]:
     """The content of each array's own zarr.json where it is not the given one. None stands for a missing file."""
-    stored = each(location, content, [f"{location}/{name}/{METADATA}" for name in arrays])
+    stored = concurrently(location, content, [f"{location}/{name}/{METADATA}" for name in arrays])
     return {
         name: data
         for name, data in zip(arrays, stored, strict=True)

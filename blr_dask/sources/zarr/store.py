@@ -17,7 +17,7 @@ from blr_dask.migration.ingested import rows_before_killed_append
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.grid.stored import ArrayGroup, GroupMember, declared_coordinates
 from blr_dask.sources.options import ReadOptions
-from blr_dask.sources.storage import content, each, first_line, reading, retried
+from blr_dask.sources.storage import concurrently, content, first_line, reading, retried
 from blr_dask.sources.zarr.chunks import ZarrChunks, store_at
 from blr_dask.sources.zarr.manifest import verify_metadata
 
@@ -59,7 +59,7 @@ def _stored_members(location: str) -> tuple[dict[str, Any], dict[str, Any]]:
 
     names = _names_on_the_web(location) if is_http(location) else _children(location)
     names = [name for name in names if name not in _DOCUMENTS]
-    members = zip(names, each(location, member, names), strict=True)
+    members = zip(names, concurrently(location, member, names), strict=True)
     return dict(group.attrs), {name: node for name, node in members if node is not None}
 
 
@@ -143,7 +143,7 @@ def zarr_group(store: str, options: ReadOptions) -> ArrayGroup:
         def chunks_of(key: str) -> ZarrChunks:
             return ZarrChunks.of(arrays[key], f"{location}/{key}", refuses_absent=refuses_absent)
 
-        chunks = dict(zip(arrays, each(location, chunks_of, list(arrays)), strict=True))
+        chunks = dict(zip(arrays, concurrently(location, chunks_of, list(arrays)), strict=True))
         members = {
             key: GroupMember(chunks[key], sizes[key], _attributes(arrays[key], options)) for key in arrays
         }

@@ -8,7 +8,7 @@ from typing import Any, Self
 from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import concurrently
 from blr_dask.storage import files
 from blr_dask.storage.claims import is_ours
 from blr_dask.storage.columns import Columns
@@ -71,7 +71,7 @@ class PublishedOutput(ABC):
         record, *paths = self.paths()
         written = files.modified_times(self.location)
         suspects = [path for path in paths if path not in written or written[path] > written[record]]
-        list(each(self.location, self.verify_file, suspects))
+        list(concurrently(self.location, self.verify_file, suspects))
 
 
 @dataclass(frozen=True)

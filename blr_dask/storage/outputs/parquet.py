@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from blr_dask.checksums import DamagedError, checksum, checksum_of_file
 from blr_dask.locations import is_url
 from blr_dask.migration import FORMAT, upgrade_output
-from blr_dask.sources.storage import content, each
+from blr_dask.sources.storage import concurrently, content
 from blr_dask.storage import files
 from blr_dask.storage.columns import Columns, in_runs_of
 from blr_dask.storage.outputs.base import OutputSegment, OutputWriter, PublishedOutput
@@ -240,7 +240,7 @@ class ParquetWriter(OutputWriter):
         def keep(name: str) -> None:
             files.link(self.kept[name], f"{self.location}/{name}")
 
-        list(each(self.location, keep, list(self.kept)))
+        list(concurrently(self.location, keep, list(self.kept)))
         self.tidy(part.name for part in self.parts)
         written = {run.start: receipt for run, receipt in zip(self.runs, receipts, strict=True)}
         parts = [replace(part, checksum=written.get(part.start, part.checksum)) for part in self.parts]

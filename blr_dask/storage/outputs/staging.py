@@ -8,7 +8,7 @@ from typing import Any
 
 from blr_dask.checksums import DamagedError
 from blr_dask.errors import BlrError
-from blr_dask.sources.storage import each
+from blr_dask.sources.storage import concurrently
 from blr_dask.storage import files
 from blr_dask.storage.claims import Claims, is_ours
 from blr_dask.storage.outputs.base import PROGRESS
@@ -97,7 +97,8 @@ class DiskStaging:
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step, and say whether that worked. Only Linux can, and not on NFS."""
-    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+    here = -100  # AT_FDCWD
+    exchange = 2  # RENAME_EXCHANGE
     swap = getattr(ctypes.CDLL(None), "renameat2", None)
     return swap is not None and swap(here, bytes(first), here, bytes(second), exchange) == 0
 
@@ -183,4 +184,4 @@ def _leave_tombstones(location: str, members: list[str]) -> None:
     ours = [path for path in files.walk(location) if is_ours(path, members)]
     files.remove_within(location, (path for path in ours if not _CHUNK.fullmatch(path)))
     chunks = [f"{location}/{path}" for path in ours if _CHUNK.fullmatch(path)]
-    list(each(location, lambda chunk: files.write(chunk, TOMBSTONE), chunks))
+    list(concurrently(location, lambda chunk: files.write(chunk, TOMBSTONE), chunks))

@@ -15,9 +15,8 @@ from blr_dask.sources.zarr.manifest import ArrayMetadata
 from blr_dask.storage.zarr import arrays
 
 REMEMBERED_OUTPUTS = 50
-_TABLE_STEP = (
-    16  # BLAS rounds the last few rows of a block differently, so the same rows should stay the last
-)
+# BLAS rounds the last few rows of a block differently, so the same rows should stay the last
+_TABLE_STEP = 16
 TOMBSTONE = b"This chunk belonged to an output that has been replaced. Open the output again."
 
 

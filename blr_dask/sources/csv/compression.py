@@ -37,7 +37,7 @@ def codec_of(path: Path, place: str) -> str | None:
     return next(shown, _SUFFIXES.get(PurePosixPath(place).suffix.lower()))
 
 
-def unpack(path: Path, codec: str, place: str) -> Iterator[bytes]:
+def decompressed(path: Path, codec: str, place: str) -> Iterator[bytes]:
     """The file's content, in pieces. It is sound only if the last piece is reached."""
     try:
         if codec == "xz":
