@@ -9,7 +9,8 @@ from blr_dask.execution.graph import active_client
 from blr_dask.execution.threads import active_threads, memory_limit
 from blr_dask.features.base import MOST_FEATURES
 
-PROCESS_BYTES = 300 * 2**20  # Python with our libraries loaded
+PROCESS_BYTES = 300 * 2**20  # a worker's Python, with our libraries loaded
+CLIENT_BYTES = 400 * 2**20  # the client's, which may also run Dask's scheduler and its dashboard
 LEVEL_BYTES = 400  # for each weight of a huge factor: its label, its name and its figures
 _USABLE = 0.8  # Dask pauses a worker at this share of its limit
 
@@ -51,7 +52,7 @@ class Projection:
     @staticmethod
     def of_reading(read_bytes: int) -> "Projection":
         """The memory of a pass that only reads: a block, and its rows that are kept."""
-        return Projection(0, 2 * read_bytes, 0, PROCESS_BYTES)
+        return Projection(0, 2 * read_bytes, 0, CLIENT_BYTES)
 
     def worker(self, threads: int = 1) -> int:
         """Bytes for a worker that runs this many tasks at once."""
@@ -76,7 +77,7 @@ class Projection:
 
 def refuse_levels(column: str, count: int, limits: Limits) -> None:
     """Stops a survey at the first sign that the model cannot be solved in any form."""
-    if (needed := PROCESS_BYTES + LEVEL_BYTES * count) > limits.client:
+    if (needed := CLIENT_BYTES + LEVEL_BYTES * count) > limits.client:
         raise BlrError(
             f"Column {column!r} has at least {count:,} levels. They need {format_bytes(needed)} on the client, "
             f"which has {format_bytes(limits.client)}. Group the rare levels, or leave the column out."

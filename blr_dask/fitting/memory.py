@@ -1,6 +1,6 @@
 """The memory that a fit will need."""
 
-from blr_dask.execution.memory import PROCESS_BYTES, Projection
+from blr_dask.execution.memory import CLIENT_BYTES, Projection
 from blr_dask.execution.reduction import FAN_IN
 from blr_dask.execution.threads import memory_limit
 from blr_dask.features.base import MOST_FEATURES
@@ -25,9 +25,7 @@ def projected(read_bytes: int, spec: ModelSpec, size: int, sparse: int, partitio
 
 def _client_bytes(features: int, targets: int) -> int:
     """Targets share the statistic. Each has a covariance, and a saved model shows that and a Gram matrix."""
-    return PROCESS_BYTES + 8 * (
-        _CLIENT_MATRICES * (features + targets) ** 2 + 3 * (targets - 1) * features**2
-    )
+    return CLIENT_BYTES + 8 * (_CLIENT_MATRICES * (features + targets) ** 2 + 3 * (targets - 1) * features**2)
 
 
 def fits_densely(features: int, targets: int) -> bool:

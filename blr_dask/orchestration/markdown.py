@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from blr_dask.locations import redact
 from blr_dask.report.layout import Section, TextTable
 
+_WIDEST = 5  # columns
 _DATE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d")
 
 
@@ -30,7 +31,10 @@ def _cell(value: str) -> str:
 
 
 def _table(table: TextTable) -> str:
-    lines = [map(text, table.head), ["---"] * len(table.head), *(map(_cell, row) for row in table.rows)]
+    """A wide table of one row is turned on its side, or a phone would cut it off."""
+    cells = [table.head, *table.rows]
+    head, *rows = zip(*cells, strict=True) if len(table.rows) == 1 and len(table.head) > _WIDEST else cells
+    lines = [map(_cell, head), ["---"] * len(head), *(map(_cell, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\n{text(table.note)}"
 
 

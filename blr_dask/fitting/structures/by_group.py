@@ -8,7 +8,7 @@ from dask.utils import format_bytes
 
 from blr_dask.arrays.block import Integers
 from blr_dask.errors import BlrError
-from blr_dask.execution.memory import PROCESS_BYTES, Limits, Projection
+from blr_dask.execution.memory import CLIENT_BYTES, PROCESS_BYTES, Limits, Projection
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.groups.layout import GroupLayout
 from blr_dask.fitting.structures.base import Structure
@@ -82,7 +82,7 @@ class ByGroup(Structure):
                 "terms, or `max_features` for `auto`; or take products with a `categorical` term instead."
             )
         # The client holds each posterior's triangular root twice, as it gathers the batches.
-        client = PROCESS_BYTES + 8 * self.count * len(spec.target) * size * (size + 8)
+        client = CLIENT_BYTES + 8 * self.count * len(spec.target) * size * (size + 8)
         shard = self._shard_bytes(spec, features)
         groups = f"{self.count:,} groups with {size} features each"
         if client > limits.client:
