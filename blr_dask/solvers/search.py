@@ -140,6 +140,12 @@ def _step(
 
 def _bounded_step(slope: Floats, curvature: Floats, lowest: Floats, free: Flags) -> tuple[Floats, Flags]:
     """The `free` steps ≥ lowest that minimise each quadratic model, and which of the models they descend."""
+    if not (is_ever_free := np.asarray(free.any(axis=0))).all():  # of many components, most may have vanished
+        kept = np.flatnonzero(is_ever_free)
+        step = np.zeros(slope.shape)
+        among = curvature[:, kept[:, None], kept]
+        step[:, kept], descends = _bounded_step(slope[:, kept], among, lowest[:, kept], free[:, kept])
+        return step, descends
     is_used = free & (diagonals(curvature) > 0)
     scale = np.sqrt(np.where(is_used, diagonals(curvature), 1.0))
     identity = np.eye(slope.shape[1])
