@@ -48,7 +48,7 @@ def test_a_model_with_no_job_is_judged_on_its_holdout_and_by_its_main_inputs(tmp
 def test_the_kind_of_holdout_is_named(holdout, words):
     data = table().assign(id=np.arange(600) // 10)
     model = blr_dask.fit(data, target="t", features=[LINE], holdout=holdout)
-    assert words in sentences.judged_rows(fitted_of(model), model.evaluate())[1]
+    assert words in sentences.evaluation_rows(fitted_of(model), model.evaluate())[1]
 
 
 @pytest.mark.parametrize(("transform", "forward"), [("log", np.log), ("log1p", np.log1p)])
