@@ -12,7 +12,7 @@ import numpy as np
 
 from blr_dask import times
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
-from blr_dask.auto.series import best_series, series_candidates
+from blr_dask.auto.series import best_series, panel_series, series_candidates
 from blr_dask.features import Drift, Product, Spline
 from blr_dask.features.base import Survey, Term
 from blr_dask.features.map import FeatureMap, cells_of
@@ -30,7 +30,7 @@ _LEAST_GAIN = 2.0  # in log evidence, over a level that stays still
 _LONGEST_SPELL = 500  # rows, over which the residuals' autocorrelations are summed
 _ROWS_OF_A_SPELL = 2.0
 _FEWEST_SEARCHED = 1000
-_LOG_MARGIN = 0.01  # by which the log must lower the loss
+_MARGIN = 0.01  # by which the log must lower the loss, and series may raise it
 
 QuickSearch = Callable[[Mapping[str, Floats]], Sequence[Term]]  # from targets to quickly chosen terms
 
@@ -161,6 +161,16 @@ class _DriftFit:
         count = max(int(len(order) * _ROWS_OF_A_SPELL / max(spell, _ROWS_OF_A_SPELL)), _FEWEST_SEARCHED)
         return np.sort(np.random.default_rng(0).permutation(len(order))[:count])
 
+    def head_start(self, common: "_DriftFit") -> float:
+        """By how much its loss may pass that of the fit with no series, and it still be the better one.
+
+        That fit's factor has learned each series' mean from all the rows, those after the origins too.
+        """
+        if self is common:
+            return 0.0
+        has_lost_a_factor = len(self.others) < len(common.others)
+        return _MARGIN + has_lost_a_factor * 3 * len(self._drift.table.series) / len(self.values)
+
     def loss(self, origins: Floats) -> float:
         """The log score of the forecasts from these origins, at its best scale, plus the log of their RMSE."""
         sample = self.sample
@@ -237,8 +247,9 @@ def choose_drift(
     origins = _origins(sample, steps)
     if not given:
         candidates = series_candidates(sample.block, sample.time, periods, columns)
-        if with_series := list(_with_series(best, candidates, periods, most_levels)):
-            best = min([best, *with_series], key=lambda each: each.loss(origins))
+        common = best
+        if with_series := list(_with_series(best, candidates, periods, most_levels, not needs_a_sign)):
+            best = min([best, *with_series], key=lambda each: each.loss(origins) - each.head_start(common))
     if steps:
         coarser = [
             best.having([each.model_copy(update={"step": step}) for each in best.drifts]) for step in steps
@@ -246,7 +257,7 @@ def choose_drift(
         best = min([best, *coarser], key=lambda each: each.loss(origins))
     if may_take_log:
         plain = _DriftFit(best.sample, lasting(search({first: target})), best.drifts, target, is_log=False)
-        best = best if best.loss(origins) + _LOG_MARGIN < plain.loss(origins) else plain
+        best = best if best.loss(origins) + _MARGIN < plain.loss(origins) else plain
     if needs_a_sign and not (given or best.moves):
         return None
     fits = {
@@ -260,11 +271,20 @@ def choose_drift(
 
 
 def _with_series(
-    common: _DriftFit, candidates: Mapping[str, Levels], periods: Integers, most_levels: int
+    common: _DriftFit,
+    candidates: Mapping[str, Levels],
+    periods: Integers,
+    most_levels: int,
+    may_wander_later: bool,
 ) -> Iterator[_DriftFit]:
-    """With a level for each series that the residuals show: those of the best column, and of the best several."""
+    """With a level for each series that the residuals show: those of the best column, and of the best several.
+
+    If they show none, the series of a panel `may_wander_later`, when an update would not search again.
+    """
     sample = common.sample
     best = best_series(candidates, periods, common.residuals, sample.weights, most_levels)
+    if not best and may_wander_later:
+        best = panel_series(candidates, periods, sample.rows)
     levels = {**sample.block.levels, **{name: candidates[name] for name in best}}
     sample = replace(sample, block=replace(sample.block, levels=levels))
     for by in dict.fromkeys([best[:1], best] if best else []):

@@ -16,6 +16,7 @@ _MOST_COLUMNS = 3
 _MOST_PARTNERS = 8  # the best single columns, which alone are tried together
 _FEWEST_CELLS = 2.5  # of a series, on average
 _EVENNESS = 0.7  # the perplexity of a column of numbers, over the number of its values
+_FULLNESS = 0.8
 _LEAST_GAIN = 10.0  # in log evidence
 _LEAST_GAIN_A_ROW = 1e-3
 
@@ -70,6 +71,20 @@ def best_series(
         chosen += (first,)
         best = gains[first]
     return chosen
+
+
+def panel_series(candidates: Mapping[str, Levels], periods: Integers, rows: int) -> tuple[str, ...]:
+    """The column with the most series that each have rows in most periods, in a table of so many rows; or none."""
+    found: list[tuple[int, tuple[str, ...]]] = [(0, ())]
+    for name, levels in candidates.items():
+        possible = len(levels.present()) * len(np.unique(periods))
+        cells = len(grouped(np.column_stack([periods, levels.codes]))[0])
+        expected = (
+            -np.expm1(-len(periods) / possible) * possible
+        )  # in this sample, were the rows spread evenly
+        if possible <= 2 * rows and cells >= _FULLNESS * expected:
+            found.append((possible, (name,)))
+    return max(found)[1]
 
 
 def _gain(series: Integers, periods: Integers, residuals: Floats, weights: Floats, most_levels: int) -> float:

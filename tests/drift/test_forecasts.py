@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import blr_dask
+from blr_dask.jobs import steps
 from tests.drift.oracle import START, stores
 from tests.drift.test_exactness import ALL, EACH, LINE
 from tests.drift.test_with_other_features import split
@@ -28,6 +29,24 @@ def test_auto_finds_the_series_among_other_factors_and_nears_the_error_of_knowin
     assert drifts(model) == [ALL, EACH]
     assert model.summary()["transform"] is None
     assert np.mean((model.predict(future).t_mean.values - future.level) ** 2) < 0.12
+
+
+def test_a_job_that_is_only_updated_follows_stores_that_began_to_wander_after_its_fit(job, tmp_path):
+    random = np.random.default_rng(0)
+    day, store, _ = np.indices((161, 12, 4)).reshape(3, -1)
+    moves = random.normal(0, 0.15, (161, 12)) * (np.arange(161) > 40)[:, None]
+    level = (random.normal(0, 3, 12) + np.cumsum(moves, axis=0))[day, store]
+    frame = pd.DataFrame(
+        {"day": START + pd.to_timedelta(day, "D"), "store": np.char.add("s", store.astype(str))}
+    )
+    frame["t"] = random.normal(level)
+    nightly = job(source="*.parquet", **STARTER | {"holdout": STARTER["holdout"] | {"last": "4D"}})
+    for first, stop in [(0, 40), (40, 159), (159, 160)]:
+        frame[(first <= day) & (day < stop)].to_parquet(tmp_path / f"{stop}.parquet")
+        night = steps.train(nightly, refit=False)
+    assert night.rows_read <= 3 * 12 * 4
+    errors = night.model.predict(frame[day == 160]).t_mean.values - level[day == 160]
+    assert np.sqrt(1 + np.mean(errors**2)) < 1.12
 
 
 def test_auto_finds_the_luck_that_a_days_rows_share():
