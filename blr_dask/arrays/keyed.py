@@ -1,6 +1,6 @@
 """Rows of numbers that add up by key."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,3 +66,8 @@ def is_first(keys: Integers) -> Flags:
     flags = np.ones(len(keys), bool)
     flags[1:] = (keys[1:] != keys[:-1]).any(axis=1)
     return flags
+
+
+def added_by_key(ours: Mapping[Any, Any], theirs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Two mappings as one, with the sum of their values where both have a key."""
+    return {**ours} | {key: ours[key] + each if key in ours else each for key, each in theirs.items()}

@@ -26,6 +26,11 @@ class RowSet:
     partitions: Sequence[Partition]
     pipeline: RowPipeline
 
+    @staticmethod
+    def of(table: Table, pipeline: RowPipeline, chunk_rows: int | None = None) -> "RowSet":
+        """Every row of a table, in the partitions that suit the pipeline's columns."""
+        return RowSet(table, plan.plan(table, pipeline.request, chunk_rows), pipeline)
+
     @property
     def spans(self) -> list[Span]:
         return [span for partition in self.partitions for span in partition]

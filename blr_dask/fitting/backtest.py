@@ -13,6 +13,7 @@ from pydantic import Field
 
 from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Block, Floats, Integers
+from blr_dask.arrays.keyed import added_by_key
 from blr_dask.errors import NoRowsError
 from blr_dask.execution.row_sets import RowSet, by_fold
 from blr_dask.fitted import Fitted
@@ -60,9 +61,7 @@ class _FoldScores:
     steps: Mapping[int, LossSums]
 
     def __add__(self, other: "_FoldScores") -> "_FoldScores":
-        steps = {**self.steps}
-        for step, losses in other.steps.items():
-            steps[step] = steps[step] + losses if step in steps else losses
+        steps = added_by_key(self.steps, other.steps)
         return _FoldScores(
             self.losses + other.losses, self.outcome + other.outcome, self.sketches + other.sketches, steps
         )

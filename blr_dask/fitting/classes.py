@@ -6,7 +6,6 @@ from typing import Any
 import pandas as pd
 
 from blr_dask.errors import BlrError, listing
-from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.families import Binomial
 from blr_dask.model_spec import ModelSpec
@@ -30,7 +29,7 @@ def with_classes(source: Any, spec: ModelSpec) -> ModelSpec:
     if any(kinds.get(name) != "text" for name in spec.target):
         return spec
     table = spec.opened(source, pipeline.request)
-    rows = RowSet(table, plan.plan(table, pipeline.request, spec.chunk_rows), pipeline)
+    rows = RowSet.of(table, pipeline, spec.chunk_rows)
     values = rows.reduced("Finding the classes", partial(_values, pipeline), _united)
     if pd.to_numeric(pd.Series(values), errors="coerce").notna().any() or not values:
         return spec

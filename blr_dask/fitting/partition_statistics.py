@@ -1,12 +1,13 @@
 """The statistics of a run of partitions: how they are summed, merged, saved and placed in a later map."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from blr_dask.arrays.block import Floats
+from blr_dask.arrays.keyed import added_by_key
 from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.structures.base import Accumulator, Structure
 from blr_dask.noise.base import Whitened
@@ -27,9 +28,9 @@ class PartitionStatistics:
 
     def __add__(self, other: "PartitionStatistics") -> "PartitionStatistics":
         return PartitionStatistics(
-            _added(self.statistics, other.statistics),
+            added_by_key(self.statistics, other.statistics),
             merge_ranges(self.reached, other.reached),
-            _added(self.totals, other.totals),
+            added_by_key(self.totals, other.totals),
         )
 
     @property
@@ -64,10 +65,6 @@ class PartitionStatistics:
         return PartitionStatistics(statistics, tree["reached"], tree.get("totals", {}))
 
 
-def _added(ours: dict[Any, Any], theirs: Mapping[Any, Any]) -> dict[Any, Any]:
-    return ours | {key: ours[key] + each if key in ours else each for key, each in theirs.items()}
-
-
 def _by_fold(piece: Whitened) -> Iterator[tuple[int, Whitened]]:
     """Each fold of a piece, and its rows."""
     if piece.folds is None or piece.folds.min() == piece.folds.max():
@@ -86,7 +83,7 @@ def summed(pieces: Iterable[Whitened], structure: Structure) -> PartitionStatist
     reached: Ranges = {}
     totals: dict[str, Floats] = {}
     for piece in pieces:
-        totals = _added(totals, piece.totals)
+        totals = added_by_key(totals, piece.totals)
         logs = piece.log_variances
         if logs is not None:
             reached = merge_ranges(reached, {piece.key: (float(logs.min()), float(logs.max()))})

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Block, Floats
+from blr_dask.arrays.keyed import added_by_key
 from blr_dask.errors import NoRowsError
 from blr_dask.fitted import Fitted
 from blr_dask.prediction import evaluation_rows
@@ -65,10 +66,8 @@ class _EvaluationSums:
     by_prediction: Floats
 
     def __add__(self, other: "_EvaluationSums") -> "_EvaluationSums":
-        segments = {column: dict(own) for column, own in self.segments.items()}
+        segments = {name: added_by_key(own, other.segments[name]) for name, own in self.segments.items()}
         for column, own in segments.items():
-            for label, sums in other.segments[column].items():
-                own[label] = own[label] + sums if label in own else sums
             refuse_many(column, len(own))
         return _EvaluationSums(
             counts=self.counts + other.counts,

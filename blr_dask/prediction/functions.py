@@ -10,7 +10,8 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.errors import BlrError, BlrWarning, warn
-from blr_dask.execution import graph, plan, reduction
+from blr_dask.execution import graph, plan
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.features.novelty import extrapolations, novelties
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.outcome import Outcome
@@ -55,8 +56,7 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
     def checked(part: PartitionInput) -> list[Block]:
         return list(pipeline.checked(part))
 
-    leaves = graph.tasks("read", checked, table, pipeline.required, plan.plan(table, pipeline.required, None))
-    block = Block.joined(graph.computed(reduction.merged(leaves, list.__add__)))
+    block = Block.joined(RowSet.of(table, pipeline).reduced("Reading", checked, list.__add__))
     means, outcome = Scorer(fitted).means(block)
     for message in outcome.warnings():
         warn(message)

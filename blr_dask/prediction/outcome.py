@@ -1,9 +1,9 @@
 """The count of rows that were scored, and of those whose predictions need a word."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from blr_dask.arrays.keyed import added_by_key
 from blr_dask.errors import listing
 from blr_dask.rows.counts import merge_notes
 
@@ -43,8 +43,8 @@ class Outcome:
             unpredicted=self.unpredicted + other.unpredicted,
             inestimable=self.inestimable + other.inestimable,
             groupless=self.groupless + other.groupless,
-            far=dict(Counter(self.far) + Counter(other.far)),
-            respelled=dict(Counter(self.respelled) + Counter(other.respelled)),
+            far=added_by_key(self.far, other.far),
+            respelled=added_by_key(self.respelled, other.respelled),
             notes=merge_notes(self.notes, other.notes),
         )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.errors import BlrError
-from blr_dask.execution import graph, plan, reduction
+from blr_dask.execution import plan
 from blr_dask.execution.row_sets import SAMPLE_ROWS, RowSet, sampled
 from blr_dask.features.categorical import in_order
 from blr_dask.model_spec import ModelSpec
@@ -122,11 +122,9 @@ def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> lis
     if open_columns and rows.partitions:
         pipeline = RowPipeline(Request(), where=rows.pipeline.where)
         sampling = partial(_sampled, pipeline, rows.sample_positions(SAMPLE_ROWS))
-        partitions = plan.within(rows.partitions, EVERY_ROW)
-        leaves = graph.tasks(
-            "sample", sampling, rows.table, pipeline.request | Request(open_columns), partitions
-        )
-        points |= _quintiles(open_columns, graph.computed(reduction.merged(leaves, list.__add__)))
+        every_row = RowSet(rows.table, plan.within(rows.partitions, EVERY_ROW), pipeline)
+        blocks = every_row.reduced("Sampling", sampling, list.__add__, Request(open_columns))
+        points |= _quintiles(open_columns, blocks)
     return [
         _binned(name, points[name], rows.table, spec.timezone) if name in points else Segmenter(name)
         for name in settings.columns

@@ -7,8 +7,8 @@ from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.features.basis import as_matrix
 from blr_dask.features.decomposition import by_term, by_view, decomposed
 from blr_dask.features.novelty import novelties
-from blr_dask.features.tiler import Tiler, tile_rows
 from blr_dask.fitted import Fitted
+from blr_dask.prediction.scoring import tiles
 from blr_dask.statistics.statistic import Statistic
 
 
@@ -84,15 +84,10 @@ class TermEffects:
     def __call__(self, encoded: Block) -> Floats:
         """(targets, names, rows), for rows that the model can predict."""
         result = np.empty((len(self.weights), len(self.names), encoded.rows))
-        tiler = Tiler(self.features)
-        step = tile_rows(tiler.width)
-        for start in range(0, encoded.rows, step):
-            tile = tiler(encoded[start : start + step])
+        for rows, tile in tiles(self.features, encoded):
             entries = as_matrix((tile.index, tile.value), tile.size)
             for effects, weights in zip(result, self.weights, strict=True):
-                effects[:, start : start + step] = (
-                    weights[tile.columns].T @ tile.dense + (entries @ weights).T
-                )
+                effects[:, rows] = weights[tile.columns].T @ tile.dense + (entries @ weights).T
         for effects, drift in zip(result, self._drifts, strict=False):
             if encoded.cells is not None and encoded.rows:
                 centres = drift.moments()[:, :1] * self.features.intercept

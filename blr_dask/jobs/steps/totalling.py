@@ -7,7 +7,6 @@ from typing import Any
 import xarray as xr
 
 from blr_dask.errors import BlrError, warn
-from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted
 from blr_dask.jobs import Job, Totals
@@ -68,9 +67,7 @@ def _check_ranges(job: Job, model: Model) -> None:
         fitted = fitted_of(model)
         request = Request(tuple(gate.ranges))
         table = fitted.opened(_rows(job, fitted), fitted.spec.inputs())
-        gate.check_rows(
-            RowSet(table, plan.plan(table, request, fitted.spec.chunk_rows), RowPipeline(request))
-        )
+        gate.check_rows(RowSet.of(table, RowPipeline(request), fitted.spec.chunk_rows))
 
 
 def check_rows_to_total(job: Job, model: Model) -> None:

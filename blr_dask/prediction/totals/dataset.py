@@ -10,7 +10,6 @@ from scipy.special import ndtri
 from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
-from blr_dask.execution import plan
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.families.distribution import TotalMoments
 from blr_dask.families.normal import NormalDistribution
@@ -47,9 +46,7 @@ def total(
     spec = fitted.spec
     table = open_for_totals(fitted, source, settings)
     request = spec.inputs() | total_request(settings, table) | Request(levels=spec.noise.ordering)
-    rows = RowSet(
-        table, plan.plan(table, request, spec.chunk_rows), RowPipeline(request, noise=spec.working_noise)
-    )
+    rows = RowSet.of(table, RowPipeline(request, noise=spec.working_noise), spec.chunk_rows)
     groups = TotalGroups.of(rows, settings)
     _refuse_outputs(groups, settings)
     totals = add_up(fitted, rows, groups, settings, of_residuals=False)
