@@ -17,6 +17,7 @@ from blr_dask.errors import BlrError
 from blr_dask.features.base import ColumnTerm, State, Survey, stacked
 from blr_dask.features.basis import Basis, Index
 from blr_dask.features.code import Dependencies
+from blr_dask.migration import is_same_code
 from blr_dask.solvers.structure import Scales, VarianceComponent
 from blr_dask.spec import folder_of
 
@@ -137,7 +138,7 @@ class Custom(ColumnTerm):
 
 
 def module_digest(function: str | Function) -> str | None:
-    """A digest of the function's own module, which is all that format 1 recorded; None for compiled code."""
+    """A digest of the function's own module; None for compiled code."""
     try:
         source = inspect.getsource(inspect.getmodule(_resolved(function)))  # type: ignore[arg-type]
     except (OSError, TypeError):
@@ -161,5 +162,5 @@ def source_digest(function: str | Function) -> str | None:
 
 
 def is_unchanged(function: str | Function, digest: str | None) -> bool:
-    """Whether the function is still the one that a model of any format recorded."""
-    return digest in (source_digest(function), module_digest(function))
+    """Whether the function is still the one that a model recorded."""
+    return is_same_code(digest, source_digest(function), module_digest(function))

@@ -43,7 +43,7 @@ def drawn(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_out
     """One pass over the source. If it `holds_out`, the sample lacks the holdout."""
     written = with_terms(spec, (), ())
     table = written.opened(source, written.training_request() | Request(raw=tuple(spec.derive or ())))
-    spec = spec.expanded(table.groups)
+    spec = spec.expanded(table.matrices)
     mean = _inputs(table, spec, auto_of(spec.features))
     noise = _inputs(table, spec, auto_of(spec.noise.terms))
     candidates = Request()

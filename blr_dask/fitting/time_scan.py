@@ -11,7 +11,7 @@ from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.counts import RowCounts
-from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.partition import PartitionInput, row_name
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.timeline import Timeline
 from blr_dask.sources import Request
@@ -71,11 +71,7 @@ class TimeScan:
 
     def _refusal(self, timeline: Timeline, end: float) -> BlrError:
         stray = self.bins[0]
-        row = "a row"
-        if stray.position is not None:
-            span = next(span for span in reversed(self.rows.spans) if span.offset <= stray.position)
-            where = "" if span.is_in_memory else f" of {span.location}"
-            row = f"row {stray.position - span.offset + span.start}{where} (counting from 0)"
+        row = "a row" if stray.position is None else row_name(self.rows.spans, stray.position)
         return BlrError(
             f"Column {timeline.column!r} is {timeline.shown(stray.latest)} in {row}, but nearly all rows lie "
             f"between {timeline.shown(self.earliest)} and {timeline.shown(end)}, so `{timeline.key}` cannot tell "

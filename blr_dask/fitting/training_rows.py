@@ -40,7 +40,7 @@ class OpenedSource:
         table = spec.opened(
             source, spec.training_request() | (more or Request()), earlier.traits if earlier else None
         )
-        spec = spec.expanded(table.groups)
+        spec = spec.expanded(table.matrices)
         if earlier and spec.request() != earlier.spec.request():
             raise BlrError("A two-dimensional variable has changed its columns since the fit. Run `blr fit`.")
         opened = OpenedSource(spec, table, spec.training_request() | (more or Request()))

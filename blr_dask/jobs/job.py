@@ -13,6 +13,7 @@ from blr_dask.features.custom import module_digest, source_digest
 from blr_dask.fitting.backtest import BacktestSettings
 from blr_dask.jobs.document import read_keys
 from blr_dask.locations import absolute, redact
+from blr_dask.migration import is_same_code
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction.settings import EvaluateSettings, PredictSettings, TotalSettings
 from blr_dask.spec import Fraction, Positive, Spec, folder_of
@@ -164,10 +165,10 @@ class Job(ModelSpec):
         }
 
     def differences(self, then: Mapping[str, str] | None) -> set[str]:
-        """Which of a stored model's digests are not this job's. Format 1 covered less of a function's code."""
+        """Which of a stored model's digests are not this job's."""
         now = self.digests()
-        in_format_1 = self.digests(module_digest)
-        return {name for name in now if (then or {}).get(name) not in (now[name], in_format_1[name])}
+        of_modules = self.digests(module_digest)
+        return {name for name in now if not is_same_code((then or {}).get(name), now[name], of_modules[name])}
 
     @property
     def evaluation(self) -> Evaluate:

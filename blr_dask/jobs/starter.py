@@ -205,7 +205,7 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
     table = open_table(source, Request(tuple(targets)), options, targets, every_row=False)
     if not table.rows:
         raise BlrError(f"{table.files[0].location} has no rows. Give a table that has some.")
-    outputs = tuple(name for each in targets for name in table.groups.get(each, [each]))
+    outputs = tuple(name for each in targets for name in table.matrices.get(each, [each]))
     own = set(map(table.own_name, outputs))
     kinds = {
         name: kind

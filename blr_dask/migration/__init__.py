@@ -49,3 +49,11 @@ def is_array_of_version(name: str) -> bool:
 def predates_checksums(record: Tree) -> bool:
     """Whether a JSON file is one that was written without a checksum."""
     return set(record) in format_1.POINTER_KEYS
+
+
+def is_same_code(recorded: str | None, present: str | None, of_module_alone: str | None) -> bool:
+    """Whether a recorded digest that covers users' functions still holds.
+
+    Format 1 digested only each function's own module. That cannot be upgraded without the user's code.
+    """
+    return recorded in (present, of_module_alone)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from blr_dask.arrays.block import Block
+from blr_dask.arrays.keyed import added_by_key
 from blr_dask.errors import listing
 from blr_dask.sources import Request
 
@@ -69,12 +70,12 @@ class RowCounts:
         return RowCounts(
             rows=self.rows + other.rows,
             dropped=self.dropped + other.dropped,
-            dropped_by=dict(Counter(self.dropped_by) + Counter(other.dropped_by)),
+            dropped_by=added_by_key(self.dropped_by, other.dropped_by),
             filtered=self.filtered + other.filtered,
             set_aside=self.set_aside + other.set_aside,
             weightless=self.weightless + other.weightless,
             ranges=merge_ranges(self.ranges, other.ranges),
-            gaps=dict(Counter(self.gaps) + Counter(other.gaps)),
+            gaps=added_by_key(self.gaps, other.gaps),
             notes=merge_notes(self.notes, other.notes),
         )
 

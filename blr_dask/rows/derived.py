@@ -167,7 +167,7 @@ def _stored_namesakes(
 
 def _refuse_unknown(table: Table, passing: Request, needed: Derivation, derivation: Derivation) -> None:
     """Name the key that asks for a column which is neither stored nor derived."""
-    stored = [*table.kinds, *table.groups]
+    stored = [*table.kinds, *table.matrices]
     derived = [step.name for step in derivation.steps]
     present = set(map(folded, stored))
     for step in needed.steps:

@@ -53,6 +53,13 @@ def rows_of(partition: Partition) -> int:
     return sum(span.rows for span in partition)
 
 
+def row_name(spans: Sequence[Span], position: int) -> str:
+    """The row at this position of the table, as a message names it: by its number in its own file."""
+    span = next(span for span in reversed(spans) if span.offset <= position)
+    where = "" if span.is_in_memory else f" of {span.location}"
+    return f"row {position - span.offset + span.start}{where} (counting from 0)"
+
+
 @dataclass(frozen=True)
 class PartitionInput:
     """What a task is given: its partition, a reader for each span of it, and a way to report progress."""

@@ -11,7 +11,7 @@ from blr_dask.arrays.hashing import hashed
 from blr_dask.errors import BlrError, ImpossibleTargetError
 from blr_dask.noise import ConstantNoise, Noise
 from blr_dask.rows.counts import Ranges, RowCounts, merge_notes, merge_ranges, ranges_of
-from blr_dask.rows.partition import EVERY_ROW, Partition, PartitionInput, Span
+from blr_dask.rows.partition import EVERY_ROW, Partition, PartitionInput, Span, row_name
 from blr_dask.rows.split import Folds, Periods, Split
 from blr_dask.rows.transform import Transform
 from blr_dask.sources import Request
@@ -207,11 +207,8 @@ def _remove(wanted: Flags, unwanted: Flags | None) -> int:
 
 def _refusal(spans: Partition, block: Block, column: str, faulty: Flags, reason: str) -> BlrError:
     row = int(np.argmax(faulty))
-    position = int(block.positions[row])
-    span = next(span for span in reversed(spans) if span.offset <= position)
     value = block.numbers[column][row] if column in block.numbers else np.nan
-    where = "" if span.is_in_memory else f" of {span.location}"
     return BlrError(
-        f"Column {column!r} is {'missing' if np.isnan(value) else format(value, 'g')} in row "
-        f"{position - span.offset + span.start}{where} (counting from 0): {reason}."
+        f"Column {column!r} is {'missing' if np.isnan(value) else format(value, 'g')} in "
+        f"{row_name(spans, int(block.positions[row]))}: {reason}."
     )

@@ -59,8 +59,8 @@ def joined(
         for name, each in held.items()
         if not each.is_vague
     }
-    groups = {name: members(name, width) for name, width in first.groups.items()}
-    groups |= {name: first.expanded([name]) for name in asked if first.find(name) in first.groups}
+    matrices = {name: members(name, width) for name, width in first.matrices.items()}
+    matrices |= {name: first.expanded([name]) for name in asked if first.find(name) in first.matrices}
     types = {layout: _retyping(schema, columns, traits) for layout, schema in distinct.items()}
     return Table(
         files=[
@@ -69,7 +69,7 @@ def joined(
         ],
         sizes=_sizes(parts),
         kinds={name: column.kind for name, column in columns.items()},
-        groups={name: own for name, own in groups.items() if all(member in columns for member in own)},
+        matrices={name: own for name, own in matrices.items() if all(member in columns for member in own)},
         raw_types={name: column.raw for name, column in columns.items()},
         source_types={name: column.source_type for name, column in columns.items()},
         row_coordinates=tuple(name for name in parts[0].row_coordinates if name in columns),

@@ -217,15 +217,15 @@ class NameMatcher:
 class Schema:
     """A file's columns.
 
-    `place` names the file in messages. `refused` has the reason why a column cannot be read. `spellings`
-    has the columns whose levels are spelt as those of another kind than this file's. `stored_names` has the
-    file's own name for each new one of `read.rename`.
+    `place` names the file in messages. `refused` has the reason why a column cannot be read, and `matrices` the
+    width of each (row, column) variable. `spellings` has the columns whose levels are spelt as those of another
+    kind than this file's. `stored_names` has the file's own name for each new one of `read.rename`.
     """
 
     place: str
     columns: Mapping[str, Column]
     refused: Mapping[str, str] = field(default_factory=dict)
-    groups: Mapping[str, int] = field(default_factory=dict)
+    matrices: Mapping[str, int] = field(default_factory=dict)
     hint: str = ""
     spellings: Mapping[str, Kind] = field(default_factory=dict)
     stored_names: Mapping[str, str] = field(default_factory=dict)
@@ -239,31 +239,31 @@ class Schema:
     def names(self) -> NameMatcher:
         """Every name that a request may use, the refused ones included."""
         return NameMatcher(
-            [*self.columns, *self.refused, *self.groups, *self.stored_names], self.place, self.hint
+            [*self.columns, *self.refused, *self.matrices, *self.stored_names], self.place, self.hint
         )
 
     @cached_property
     def layout(self) -> Hashable:
         """Equal for files that have the same columns, of the same types."""
-        return tuple(self.columns.items()), tuple(self.refused), tuple(self.groups.items())
+        return tuple(self.columns.items()), tuple(self.refused), tuple(self.matrices.items())
 
     def get(self, name: str) -> str | None:
-        """The file's own name for a column or group, if it has one."""
+        """The file's own name for a column or matrix, if it has one."""
         found = self.names.get(name)
         return found and self.stored_names.get(found, found)
 
     def find(self, name: str) -> str:
-        """The file's own name for a readable column or group."""
+        """The file's own name for a readable column or matrix."""
         stored = self.get(name) or self.names[name]
         if stored in self.refused:
             raise BlrError(f"The column {stored!r} of {self.place} {self.refused[stored]}")
         return stored
 
     def expanded(self, names: Collection[str]) -> tuple[str, ...]:
-        """The names, with each group replaced by its columns."""
+        """The names, with each matrix replaced by its columns."""
         found: list[str] = []
         for name in names:
-            width = self.groups.get(self.find(name))
+            width = self.matrices.get(self.find(name))
             found += [name] if width is None else members(name, width)
         return tuple(dict.fromkeys(found))
 
@@ -276,9 +276,9 @@ class Schema:
         return ColumnSelection(self.place, request, stored, raw_types, spellings)
 
 
-def members(group: str, width: int) -> tuple[str, ...]:
-    """The names of a group's columns."""
-    return tuple(f"{group.strip()}[{index}]" for index in range(width))
+def members(matrix: str, width: int) -> tuple[str, ...]:
+    """The names of a matrix's columns."""
+    return tuple(f"{matrix.strip()}[{index}]" for index in range(width))
 
 
 @dataclass(frozen=True)

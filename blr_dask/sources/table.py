@@ -113,7 +113,7 @@ class PiecedFile:
 class Table:
     """An opened source. Its rows are the cells of a grid of `sizes`, in C order, file after file.
 
-    `kinds` has every readable column. `groups` maps a (row, column) variable to the columns that it
+    `kinds` has every readable column. `matrices` maps a (row, column) variable to the columns that it
     supplies, such as X[0] and X[1]. `raw_types` has the type that each column has when read as raw, and
     `source_types` its Arrow type in the source, to which `arrow.array_of_raw` converts raw values.
     `traits` are what a model should remember: those it passed as `known`, and else the source's own.
@@ -127,7 +127,7 @@ class Table:
     files: Sequence[File]
     sizes: Mapping[str, int]
     kinds: Mapping[str, Kind]
-    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    matrices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     raw_types: Mapping[str, np.dtype[Any]] = field(default_factory=dict)
     row_coordinates: tuple[str, ...] = ()
     grid_coordinates: Mapping[str, xr.Variable] = field(default_factory=dict)

@@ -40,7 +40,7 @@ class GridArray(Protocol):
 
 @dataclass(frozen=True)
 class VariableColumns:
-    """The columns that one variable supplies, each with its position in the group, if there is one.
+    """The columns that one variable supplies, each with its position in the matrix, if there is one.
 
     `axes` has the grid's axis for each of the variable's, and None for the axis of columns.
     """
@@ -50,7 +50,7 @@ class VariableColumns:
 
     @property
     def span(self) -> range:
-        """The positions in the group that hold the columns."""
+        """The positions in the matrix that hold the columns."""
         positions = [position or 0 for position in self.columns.values()]
         return range(min(positions), max(positions) + 1)
 

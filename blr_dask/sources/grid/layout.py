@@ -33,7 +33,7 @@ class GridVariable:
 class GridLayout:
     """A grid of rows and its columns.
 
-    `origins` has each column's variable and, in a group, its position along the extra dimension.
+    `origins` has each column's variable and, in a matrix, its position along the extra dimension.
     """
 
     sizes: Mapping[str, int]
@@ -53,7 +53,7 @@ def lay_out(
     grid = GridVariable(sizes, None, 0).describe()
     columns = {}
     refused = {}
-    groups = {}
+    matrices = {}
     origins: dict[str, tuple[str, int | None]] = {}
     for name, variable in variables.items():
         extra = [size for dim, size in variable.sizes.items() if dim not in sizes]
@@ -69,19 +69,19 @@ def lay_out(
             columns[name] = variable.column
             origins[name] = (name, None)
         elif name in asked or extra[0] <= _MOST_UNASKED_COLUMNS:
-            groups[name] = extra[0]
+            matrices[name] = extra[0]
             for position, member in enumerate(members(name, extra[0])):
                 columns[member] = variable.column
                 origins[member] = (name, position)
     coordinates = tuple(name for name in variables if variables[name].is_coordinate and name in columns)
-    return GridLayout(sizes, Schema(place, columns, refused, groups), origins, coordinates)
+    return GridLayout(sizes, Schema(place, columns, refused, matrices), origins, coordinates)
 
 
 def _variable_of(name: str, names: NameMatcher) -> tuple[str, bool]:
-    """The variable that supplies a column, and whether the column is one of a group."""
+    """The variable that supplies a column, and whether the column is one of a matrix."""
     member = _MEMBER.fullmatch(name)
-    if member and names.get(name) is None and (group := names.get(member[1])) is not None:
-        return group, True
+    if member and names.get(name) is None and (matrix := names.get(member[1])) is not None:
+        return matrix, True
     return names[name], False
 
 

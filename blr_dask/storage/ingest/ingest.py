@@ -109,7 +109,7 @@ def _chunk_rows(columns: int) -> int:
 
 def _check(table: Table) -> None:
     """Refuse a table of which some column would be lost or guessed at."""
-    if len(table.sizes) > 1 or table.groups:
+    if len(table.sizes) > 1 or table.matrices:
         raise BlrError("Only a flat table can be ingested. Use this source as it is.")
     files: list[Any] = list(table.files)
     for file in files:

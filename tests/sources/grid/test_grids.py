@@ -58,7 +58,7 @@ def test_variables_broadcast_by_name(read, tmp_path, monkeypatch, form, every):
     assert found.levels["zone"] == flat(GRID.zone).tolist()
     assert max(block.rows for block in found.blocks) <= 10
     assert list(found.table.sizes.items()) == [("time", 5), ("lat", 3), ("lon", 4)]
-    assert found.table.groups == {"X": ("X[0]", "X[1]")}
+    assert found.table.matrices == {"X": ("X[0]", "X[1]")}
     assert found.table.grid_coordinates.keys() == {"time", "lat", "lon", "zone"}
     for name, coordinate in found.table.grid_coordinates.items():
         assert coordinate.attrs == GRID[name].attrs
@@ -78,7 +78,7 @@ def test_without_an_anchor_the_requested_variables_make_the_grid(read):
     found = read(table, ["x[1]"])
     assert (found.table.sizes, found.numbers["x[1]"].tolist()) == ({"row": 3}, [1, 3, 5])
     assert read(table.transpose(), ["X[1]", "t"]).numbers["X[1]"].tolist() == [1, 3, 5]
-    assert read(table, ["x"], anchor=["t"]).table.groups["x"] == ("x[0]", "x[1]")
+    assert read(table, ["x"], anchor=["t"]).table.matrices["x"] == ("x[0]", "x[1]")
     assert read(table).table.sizes == {"row": 3}
     with pytest.raises(BlrError, match=r"no column 'X\[2\]'"):
         read(table, ["X[2]"])
