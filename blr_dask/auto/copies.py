@@ -56,9 +56,9 @@ def copy_warnings(names: Collection[str], sample: Block, targets: Mapping[str, F
         shares = _shares_explained(name, rows, values, ranks)
         if shares.max() >= _COPYING:
             yield (
-                f"Column {name!r} all but copies the target {list(targets)[shares.argmax()]!r}: alone it "
-                f"explains {shares.max():.1%} of it. If it will not be known when you predict, list it under "
-                "`exclude` of auto."
+                f"Column {name!r} is nearly a copy of the target {list(targets)[shares.argmax()]!r}: alone "
+                f"it explains {shares.max():.1%} of it. If it will not be known when you predict, list it "
+                "under `exclude` of auto."
             )
 
 

@@ -119,8 +119,8 @@ class LogLinkFamily(Family):
         raise NotImplementedError
 
     def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
-        yield target < 0, f"`family: {self.name}` has no target below 0. Use `normal`, or leave such rows out"
-        yield (target > 0) & (exposure == 0), "its `exposure` is 0, so it can only be 0. Mend one of the two"
+        yield target < 0, f"`family: {self.name}` allows no target below 0. Use `normal`, or a `where`"
+        yield (target > 0) & (exposure == 0), "its `exposure` is 0, so the target must be 0. Correct either"
 
     def mean(self, linear: Floats, exposure: Floats) -> Floats:
         return exposure * np.exp(np.clip(linear, -200, 200))

@@ -88,7 +88,10 @@ class Binomial(Family):
     def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
         if self.classes:
             first, second = self.classes
-            yield target < 0, f"that stands for a text which is neither {first!r} nor {second!r}. Correct it"
+            yield (
+                target < 0,
+                f"this code stands for text that is neither {first!r} nor {second!r}. Correct it",
+            )
         yield (
             (target < 0) | (target > exposure) | (target > np.floor(target)),
             "`family: binomial` needs 0 or 1, or a whole number of successes out of the trials in `exposure`",

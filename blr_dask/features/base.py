@@ -27,8 +27,8 @@ Cells = Mapping[str, frozenset[tuple[Value, ...]]]  # by product, the labels of 
 def _is_constant(period: float | str) -> float | str:
     if months(period):
         raise ValueError(
-            f"Months and years vary in length, so {period} is no period. Write a year as 365.25D, and use a "
-            "`calendar` term for the days of the month."
+            f"Months and years vary in length, so {period} cannot be a period. Write a year as 365.25D, and "
+            "use a `calendar` term for the days of the month."
         )
     return period
 

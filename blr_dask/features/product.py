@@ -37,10 +37,13 @@ class Product(Term):
     def _parts_suit(self) -> Self:
         for term in self.of:
             if isinstance(term, Drift):
-                raise ValueError("a drift cannot be a part. For a level in each series, give it `by`.")
+                raise ValueError(
+                    "a drift cannot be a part of a product. For a level in each series, give the drift `by`."
+                )
             if isinstance(term, Auto) or term.needs_cells:
                 raise ValueError(
-                    "`auto`, or a product with `cells: seen`, cannot be a part. List it by itself."
+                    "`auto`, or a product with `cells: seen`, cannot be a part of a product. List it "
+                    "directly under `features`."
                 )
             is_local = isinstance(term, Categorical | Calendar) or (
                 isinstance(term, Spline) and term.degree < 3

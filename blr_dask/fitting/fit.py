@@ -97,7 +97,7 @@ def _fit_model(
         terms = searched(source, spec, cache, holds_out, like)
     opened = OpenedSource.opened(source, terms.spec, earlier)
     if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, shape_of(opened.table)):
-        log.info("The series of the noise no longer run as they did, so this is a full fit.")
+        log.info("The rows now form other series for the `ar1` noise than before, so this is a full fit.")
         return _fit_model(source, spec, cache, None, holds_out, like)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
     training = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
@@ -109,7 +109,7 @@ def _fit_model(
     if earlier:
         fitted = replace(fitted, placement=earlier.placement)
         if reason := staleness.why_outdated(fitted, spec.is_automatic):
-            log.info("Reading every row again to place the features and the noise afresh: %s.", reason)
+            log.info("Reading every row again to place the knots and estimate the noise afresh: %s.", reason)
             return _fit_model(source, spec, cache, None, holds_out, like)
         warnings += staleness.warnings(fitted)
     chosen = [key for key in ("family", "transform") if key in spec.open_keys and getattr(fitted.spec, key)]

@@ -40,7 +40,8 @@ def prefix_models(rows: TrainingRows, time: str, ends: Sequence[float]) -> Itera
     is_tied = spec.per or spec.noise.is_correlated or spec.prior.fold_count > 1 or not spec.is_normal
     if is_tied or time in staleness.placed_columns(spec.all_terms):
         log.info(
-            "Each fold is fitted alone, for `per`, a family, correlated noise, cross-validation or knots along %s.",
+            "Each fold is fitted alone, which is slower, because the model has `per`, a family, correlated "
+            "noise, cross-validation or knots along %s.",
             time,
         )
         yield from (fit_rows(rows.until(time, end), None, None).fitted for end in ends)

@@ -52,7 +52,8 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
         return "some of the rows from which the noise was estimated have changed or left"
     if is_automatic and _noise_change(fitted):
         return (
-            "some of the rows on which `auto` chose the terms have changed or left, and the errors with them"
+            "some of the rows on which `auto` chose the terms have changed or left, and the size of the "
+            "errors has changed too"
         )
     return None
 

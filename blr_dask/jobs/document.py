@@ -15,7 +15,7 @@ from blr_dask.locations import absolute, redact
 MOST_DEPTH = 50
 MOST_REPEATED = 1_000_000  # characters that aliases may add to a document
 
-_KINDS = ("prior", "noise", "features")  # where a bare name stands for {kind: name}
+_KINDS = ("family", "prior", "noise", "features")  # where a bare name stands for {kind: name}
 _ALTERNATIVES = {"source": "ahead", "ahead": "source"}
 
 
@@ -99,7 +99,7 @@ def _parse(text: bytes | str, origin: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         is_limit = isinstance(error, _LimitError)
-        remedy = "Write it out more plainly" if is_limit else "Mend the YAML, and indent with spaces"
+        remedy = "Write it out more plainly" if is_limit else "Correct the YAML, and indent with spaces"
         raise BlrError(redact(f"{origin}{line}: {error.problem}. {remedy}.")) from None
     except yaml.YAMLError:
         raise BlrError(f"{origin} is not text in UTF-8. Save it in that encoding.") from None

@@ -134,8 +134,8 @@ class Ar1Noise(Noise):
         if sum(size > 1 for size in shape.sizes.values()) > 1:
             warnings.append(
                 f"The source is a grid of ({', '.join(shape.sizes)}), so `ar1` noise runs along "
-                f"{[*shape.sizes][-1]}, and on from one line of the grid to the next. Name the dimension of "
-                "the series in `noise.along`."
+                f"{[*shape.sizes][-1]}, and takes the whole grid for one series. Name the dimension of the "
+                "series in `noise.along`."
             )
         return {"figures": {"rho": rho}, "series": self.series, "warnings": warnings}
 

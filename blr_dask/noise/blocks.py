@@ -78,7 +78,7 @@ class BlockNoise(Noise):
             )
         if rows % size:
             return [
-                f"The table's {rows:,} rows are no multiple of the noise block's {size}, so the last "
+                f"The table's {rows:,} rows are not a multiple of the noise block's {size}, so the last "
                 f"{rows % size} are taken as the start of a block. Check that no rows are absent."
             ]
         return []

@@ -40,7 +40,11 @@ def signed_in(store: ModelStore, name: str) -> Iterator[None]:
     """Name this run in the model's folder while it holds the lock. A run still named there was killed."""
     earlier = last_run(store).get("flow_run")
     if earlier and earlier != runtime.flow_run.id:
-        record(store, Verdict.CANCELLED, message="It was killed, as the job's next run found at this time.")
+        record(
+            store,
+            Verdict.CANCELLED,
+            message="It was killed. The time shown is when the job's next run found that out.",
+        )
         _mark_crashed(UUID(earlier), store)
     note_run(store, name, runtime.flow_run.id)
     try:

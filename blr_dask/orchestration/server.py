@@ -49,8 +49,8 @@ def _refuse_unreachable(url: str) -> None:
     if cause := _fault():
         raise BlrError(
             redact(
-                f"Cannot use the Prefect server at {url} ({cause}). Start it, mend PREFECT_API_URL, which "
-                "ends in /api, or unset that to use an embedded server."
+                f"Cannot use the Prefect server at {url} ({cause}). Start it, or correct PREFECT_API_URL, "
+                "which should end in /api. To use an embedded server, unset that variable."
             )
         )
 

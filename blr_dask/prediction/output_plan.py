@@ -81,8 +81,8 @@ def plan_new_rows(
     table = prediction.table if has_same_columns else _reopened(prediction, request)
     if table is None:
         warn(
-            f"The source no longer has all the columns by which {redact(earlier.published.location)} knew its rows, "
-            "so every row is predicted again."
+            f"The source no longer has all the columns by which {redact(earlier.published.location)} "
+            "recognised its rows, so every row is predicted again."
         )
         return plan_all_rows(prediction, version, hashes)
     then = _verified(restored(earlier.record.manifest, table, hashes), earlier, table, hashes)

@@ -27,8 +27,8 @@ def dimension_labels(table: Table, name: str) -> DimensionLabels:
     labels = tuple(map(label, table.grid_coordinates[name].values))
     if len(set(labels) - {""}) < len(labels):
         raise BlrError(
-            f"The coordinate {name!r} repeats a value or lacks one, so it cannot name the groups of `per`. Mend "
-            "it, or drop it to number them."
+            f"The coordinate {name!r} repeats a value or lacks one, so it cannot name the groups of `per`. "
+            "Correct it, or drop it so that the groups are numbered."
         )
     return labels
 

@@ -19,8 +19,9 @@ class Doubt(Enum):
         "choose another prior to make them unique."
     )
     UNSETTLED = (
-        "the evidence search stopped before it converged{}. The posterior is exact for the precisions reported, "
-        "but better ones may exist. Remove what repeats another term, or give a `normal` prior."
+        "the evidence search stopped before it converged{}. The posterior is exact for the precisions "
+        "reported, but better ones may exist. Remove any term that repeats another, or give a `normal` "
+        "prior."
     )
     ALIKE_TERMS = (
         "the prior variances are undefined{}, because the rows cannot tell those terms apart. Predictions for "
@@ -32,8 +33,9 @@ class Doubt(Enum):
         "noise. Remove it, or give `noise.variance`."
     )
     WANDERING = (
-        "the estimate of rho{} is so close to ±1 that the noise cannot be told from a random walk: the residuals "
-        "wander, and the intercept is all but undetermined. Add a trend, fit differences, or give `noise.rho`."
+        "the estimate of rho{} is so close to ±1 that the noise cannot be told from a random walk: the "
+        "residuals wander, and the intercept is barely determined. Add a trend, use a `drift` term in place "
+        "of `ar1` noise, or give `noise.rho`."
     )
     UNSIGNED_RHO = (
         "the rows of a series are always an even number of steps apart, which cannot show the sign of rho. It is "

@@ -36,8 +36,8 @@ def _files_at(location: str) -> list[DataFile]:
         raise BlrError(f"There is no Zarr store, Parquet, NetCDF or CSV file at {redact(location)}. {advice}")
     if left_out:
         warn(
-            f"The source {redact(location)} also holds {left_out}, which is not read. List in the source "
-            "whatever of that holds rows, or use a glob that passes it by."
+            f"The source {redact(location)} also holds {left_out}, which is not read. If that holds rows, "
+            "list it under `source`. If not, use a glob that matches only the data."
         )
     return sorted(found, key=_natural_order)
 

@@ -31,7 +31,8 @@ class ReadOptions(Spec):
     def _renames_once(cls, names: dict[str, str] | None) -> dict[str, str] | None:
         if names and (again := names.keys() & names.values()):
             raise ValueError(
-                f"{min(again)!r} is both an old name and a new one. Map each old name to the last."
+                f"{min(again)!r} is both an old name and a new one. Map each old name straight to its final "
+                "name."
             )
         return names
 

@@ -149,7 +149,9 @@ class _Lease:
         if self.until < time.time() + LEASE_SECONDS / 2:  # renewals have been failing
             self.renew(LEASE_SECONDS)
         if not self._is_held():
-            raise BusyError(f"This run lost its lease, and has published nothing. {self.busy}")
+            raise BusyError(
+                f"This run lost its lease on the write lock, so it has published nothing. {self.busy}"
+            )
 
 
 @contextmanager

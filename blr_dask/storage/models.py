@@ -148,7 +148,7 @@ class ModelStore:
         names = [name for name in files.entries(self.location) if not name.startswith(".")]
         if names and not self.exists():
             raise BlrError(
-                f"{self} holds {listing(names)}, and is no model. Give `model` a folder of its own."
+                f"{self} holds {listing(names)}, and is no model folder. Give `model` a folder of its own."
             )
 
     @contextmanager

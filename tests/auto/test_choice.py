@@ -157,7 +157,7 @@ def test_cycles_on_the_local_clock_carry_into_the_future_and_the_trend_does_not_
 
 def test_a_column_that_copies_the_target_is_warned_of():
     frame = table(200).assign(y=lambda frame: frame.a + frame.e)
-    with pytest.warns(BlrWarning, match="'with_tax' all but copies the target 'y'"):
+    with pytest.warns(BlrWarning, match="'with_tax' is nearly a copy of the target 'y'"):
         blr_dask.fit(frame.assign(with_tax=(1.2 * frame.y).round(1)), target="y", features="auto")
 
 

@@ -7,7 +7,7 @@ import pytest
 import blr_dask
 from tests.oracles import close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*all but copies")
+pytestmark = pytest.mark.filterwarnings("ignore:.*nearly a copy")
 
 
 def fit(rows, **keys):

@@ -84,7 +84,7 @@ def test_what_a_mended_value_placed_is_placed_again(job, tmp_path, caplog, colum
     write_day(tmp_path, 0, table(300))
     with caplog.at_level(logging.INFO, "blr_dask"):
         model = update(job)
-    assert "place the features and the noise afresh" in caplog.text and not model.summary()["warnings"]
+    assert "place the knots and estimate the noise afresh" in caplog.text and not model.summary()["warnings"]
     equals_full_fit(job, model)
 
 

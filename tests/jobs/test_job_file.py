@@ -126,6 +126,7 @@ def test_an_override_has_the_same_limit_on_its_path(tmp_path):
         ({"features": "auto"}, "features.0.max_order=2", {"features": [{"kind": "auto", "max_order": 2}]}),
         ({"features": ["auto"]}, "features[0].max_order=2", {"features": [{"kind": "auto", "max_order": 2}]}),
         ({"noise": "ar1"}, "noise.rho=0.5", {"noise": {"kind": "ar1", "rho": 0.5}}),
+        ({"family": "tweedie"}, "family.power=1.5", {"family": {"kind": "tweedie", "power": 1.5}}),
     ],
 )
 def test_an_override_reaches_expressions_and_short_forms(keys, setting, expected):

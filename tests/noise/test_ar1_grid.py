@@ -86,5 +86,5 @@ def test_the_user_is_told_when_the_series_are_not_known():
     rows = grid().to_dataframe().reset_index()
     with pytest.raises(BlrError, match="is a table"):
         blr_dask.fit(rows, **KEYS, noise=NOISE | {"along": "time"})
-    with pytest.raises(BlrError, match="series cannot be told"):
+    with pytest.raises(BlrError, match="which rows form a series"):
         blr_dask.fit(grid(), **KEYS, noise=NOISE).total(rows)

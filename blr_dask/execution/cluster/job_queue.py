@@ -145,8 +145,8 @@ class JobQueue:
             verdict = f"{_MOST_FAILED_STARTS} jobs in a row brought no worker. Check `cluster.options`"
         elif old.replacements >= _MOST_REPLACEMENTS:
             verdict = (
-                f"A worker's job was replaced {_MOST_REPLACEMENTS} times. Mend what ends the jobs, and run "
-                "again: the finished partitions are saved"
+                f"A worker's job was replaced {_MOST_REPLACEMENTS} times. Find out what ends the jobs, such "
+                "as a time or memory limit, and run again: the finished partitions are saved"
             )
         else:
             verdict = ""

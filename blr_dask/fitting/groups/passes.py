@@ -153,9 +153,12 @@ def _warnings(spec: ModelSpec, models: GroupModels, batches: Sequence[Solved]) -
         {each.name: each.labels for each in models.columns if each.dtype == "object"}
     )
     doubts = sum((batch.doubts for batch in batches), Counter[Doubt]())
-    remedy = "A group needs more rows than it has weights, or a prior and three rows that the weights do not use up"
+    remedy = (
+        "A group needs more rows than it has weights. Under a prior other than `flat` it needs only three "
+        "rows, if the weights leave some residual"
+    )
     if isinstance(spec.noise, Ar1Noise) and spec.noise.rho is None:
-        remedy += f"; and for its rho one more, with two at most {LONGEST_GAP} steps apart"
+        remedy += f". To estimate rho it needs one more row, and two rows at most {LONGEST_GAP} steps apart"
     lacking = np.flatnonzero(~posteriors.is_fitted)
     if len(lacking) == len(models):
         raise NoRowsError(

@@ -31,7 +31,10 @@ def chosen_structure(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> Po
     if obstacle := _obstacle(spec, features, column, uses_qr):
         return Dense(
             uses_qr=uses_qr,
-            remark=f"Only an eliminated factor may be larger, and {factor} cannot be eliminated: {obstacle}.",
+            remark=(
+                f"One huge factor can be eliminated from the solve and escape this limit, but {factor} "
+                f"cannot be eliminated: {obstacle}."
+            ),
         )
     if 3 * owned[column].size < features.size:
         return Dense(uses_qr=uses_qr)

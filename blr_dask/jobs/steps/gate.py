@@ -47,7 +47,7 @@ def _worst_segment(figures: Figures, level: float, limit: float) -> Iterator[str
         if each["rows"] >= FEWEST_ROWS
     }
     if not segments:
-        yield f"no segment has the {FEWEST_ROWS} rows that its coverage needs"
+        yield f"no segment has the {FEWEST_ROWS} rows that are needed to judge its coverage"
     misses = {
         name: miss
         for name, each in segments.items()

@@ -73,7 +73,10 @@ def _outgoing(job: Job, store: ModelStore, refit: bool) -> Model | None:
         return current(job)
     log.info("Version %s was not fitted by the job as it is now, so this is a full fit.", version)
     if gates_new_rows:
-        log.warning("`gate.max_forward_rmse` does not apply to this run, which has no outgoing model.")
+        log.warning(
+            "`gate.max_forward_rmse` does not apply to this run, which has no outgoing model to score on "
+            "new rows."
+        )
     return None
 
 
@@ -103,7 +106,7 @@ def _log_changes(difference: Difference) -> None:
             f"{difference.added:,}",
         )
     elif difference.is_empty and difference.moved:
-        log.info("The source has the same rows as before, in other places.")
+        log.info("The source has the same rows as before, in other files or in another order.")
 
 
 def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:

@@ -100,6 +100,6 @@ def _series_axis(name: str, table: Table, by: Sequence[str]) -> Axis | None:
     if len(table.sizes) > 1 or name in by:
         return None
     raise BlrError(
-        f"The noise is correlated along the dimension {name!r} of a grid, and these rows are a table, so their "
-        "series cannot be told. Total a dataset that has that dimension."
+        f"The noise is correlated along the dimension {name!r} of a grid, and these rows are a table, so it "
+        "is not known which rows form a series. Total a dataset that has that dimension."
     )

@@ -25,7 +25,8 @@ USUAL_MISSING = (
 MEMORY_BYTES = 2**27
 _CONNECTING = threading.Lock()
 _REMEDY = (
-    "Every row needs as many fields as the header. If they have, set `read.separator` or `read.skip_rows`."
+    "Every row needs as many fields as the header. If the rows look right, set `read.separator` or "
+    "`read.skip_rows`."
 )
 
 

@@ -132,7 +132,9 @@ class ZarrChunks:
             )
             if self.refuses_absent:
                 raise BlrError(f"{fact}. Restore it, or set `read.absent_chunks` to warn.")
-            notes.append(f"{fact}, as which it is read. Set `read.absent_chunks` to error to refuse this.")
+            notes.append(
+                f"{fact}. It is read as that value. Set `read.absent_chunks` to error to refuse this."
+            )
         return values
 
     def _place(self, index: Sequence[int]) -> str:

@@ -72,8 +72,8 @@ def refuse_output(output: str, others: Iterable[tuple[str, str]], key: str = "pr
         foreign = [name for name in names if files.intended(name) not in ours]
     if foreign:
         raise BlrError(
-            f"The output {redact(output)} holds {listing(foreign)}, which we did not write, or whose record is "
-            f"damaged. {remedy}"
+            f"The output {redact(output)} holds {listing(foreign)}, which blr did not write, or whose record "
+            f"is damaged. {remedy}"
         )
 
 

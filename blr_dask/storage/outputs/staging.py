@@ -126,7 +126,8 @@ class ObjectStaging:
                 raise DamagedError(location, "names no store of ours")
         except DamagedError as error:
             raise BlrError(
-                f"{error.fault}. Restore it, or delete it to start a new store; those that are there will stay."
+                f"{error.fault}. Restore it, or delete it to start a new store. The existing stores will not "
+                "be deleted."
             ) from None
         return pointer
 
