@@ -78,14 +78,14 @@ class Drift(Term):
             grid = PeriodGrid.of_step(self.step, timezone)
         else:
             values = np.append(survey.values(self.column), [low, high])
-            grid = PeriodGrid.suited_to(
-                values, survey.rows or len(values), is_date and not calendar, timezone
-            )
+            grid = PeriodGrid.suited_to(values, is_date and not calendar, timezone)
         if np.abs(grid.periods(np.array([low, high]))).max() >= MOST_PERIODS:
             raise BlrError(
                 f"A step of {grid.step} is too fine for the values of {self.column!r}. Raise `step`."
             )
-        return self.extended({"grid": asdict(grid)}, survey)
+        state = self.extended({"grid": asdict(grid)}, survey)
+        periods = int(np.ptp(grid.periods(np.array([low, high])))) + 1
+        return state | {"most_cells": min(periods * max(map(len, state["series"]), default=1), survey.rows)}
 
     def find_cells(self, state: State, block: Block) -> Cells:
         if not self.needs_cells:
@@ -110,11 +110,15 @@ class Drift(Term):
 
 @dataclass(frozen=True)
 class DriftLevel:
-    """A fitted drift term. `series` has, for each column in `by`, the label of each series that the fit met."""
+    """A fitted drift term. `series` has, for each column in `by`, the label of each series that the fit met.
+
+    `most_cells` bounds the cells of the rows on which it was placed.
+    """
 
     term: Drift
     grid: PeriodGrid
     series: Sequence[Sequence[str]]
+    most_cells: int
 
     def series_keys(self) -> Integers:
         """The key of each of those series, or the one key of a level for all rows."""
@@ -133,7 +137,7 @@ class DriftMap:
     def of(terms: Sequence[Term], states: Sequence[State]) -> "DriftMap | None":
         """That of the drift terms among these, if there are any."""
         levels = [
-            DriftLevel(term, PeriodGrid(**state["grid"]), state["series"])
+            DriftLevel(term, PeriodGrid(**state["grid"]), state["series"], state["most_cells"])
             for term, state in zip(terms, states, strict=True)
             if isinstance(term, Drift)
         ]

@@ -11,8 +11,9 @@ MOST_PERIODS = 2**37  # to either side of the origin
 _SLACK = 1e-6  # of a step: rounding must not put the first instant of a period into the one before
 _MONDAY = 4.0  # 5 January 1970, in days
 _MOST_REGULAR = 100_000  # periods of a step that follows the rows' spacing
+_MOST_SPARSE = 10_000  # the same, where most periods have no rows
 _MOST_IRREGULAR = 1500  # periods of any other step that is chosen for them
-_FEWEST_ROWS = 3  # in one of those, on average
+_LONG_GAP = 1000  # times the median one
 _ON_GRID = 0.9  # the share of gaps that must be whole steps
 _STEPS = ("1s", "10s", "1min", "5min", "15min", "1h", "3h", "1D", "1W", "1M", "3M", "1Y", "10Y")
 
@@ -37,17 +38,20 @@ class PeriodGrid:
         return PeriodGrid(step, _MONDAY if is_weekly else 0.0, timezone)
 
     @staticmethod
-    def suited_to(values: Floats, rows: int, is_date: bool, timezone: str | None) -> "PeriodGrid":
-        """The spacing of these values, a sample of so many `rows`; or a coarser step, if that is too fine."""
+    def suited_to(values: Floats, is_date: bool, timezone: str | None) -> "PeriodGrid":
+        """The spacing of these values; or a coarser step, if they have none or it is too fine."""
         distinct = np.unique(values)
         if len(distinct) < 2:
             return PeriodGrid.of_step("1D" if is_date else 1.0, timezone)
-        span = float(distinct[-1] - distinct[0])
-        if (grid := _spacing(distinct, is_date, timezone)) and span <= _MOST_REGULAR * times.span(grid.step):
-            is_sparse = span > rows * times.span(grid.step)  # as when events are timed to the second
-            if not is_sparse or span <= _MOST_IRREGULAR * times.span(grid.step):
+        gaps = np.diff(distinct)
+        span = float(np.minimum(gaps, _LONG_GAP * np.median(gaps)).sum())  # which no stray value stretches
+        for usual, most in (
+            (np.quantile(gaps, 0.25, method="lower"), _MOST_REGULAR),
+            (gaps.min(), _MOST_SPARSE),
+        ):
+            if span <= most * usual and (grid := _spacing(distinct, float(usual), is_date, timezone)):
                 return grid
-        least = span / min(_MOST_IRREGULAR, max(rows / _FEWEST_ROWS, 2))
+        least = span / _MOST_IRREGULAR
         if is_date:
             return PeriodGrid.of_step(
                 next((each for each in _STEPS if times.span(each) >= least), "10Y"), timezone
@@ -74,10 +78,9 @@ class PeriodGrid:
         return 2 * shown - times.local(shown, self.timezone)
 
 
-def _spacing(distinct: Floats, is_date: bool, timezone: str | None) -> PeriodGrid | None:
-    """The grid in the middle of whose periods these rising values lie, if they are evenly spaced but for gaps."""
+def _spacing(distinct: Floats, usual: float, is_date: bool, timezone: str | None) -> PeriodGrid | None:
+    """The grid in the middle of whose periods these rising values lie, if their gaps are multiples of `usual`."""
     gaps = np.diff(distinct)
-    usual = float(np.quantile(gaps, 0.25, method="lower"))
     steps = np.round(gaps / usual)
     is_whole = (steps > 0) & (np.abs(gaps / usual - steps) < 0.13)
     if is_whole.mean() < _ON_GRID:

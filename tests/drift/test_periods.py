@@ -29,7 +29,7 @@ def days(moments):
 )
 def test_evenly_spaced_dates_get_a_period_each_and_gaps_keep_their_length(frequency, zone, step):
     values = days(pd.date_range("2001-01-01", periods=200, freq=frequency, tz=zone))
-    grid = PeriodGrid.suited_to(np.delete(values[:150], np.s_[40:55]), 135, is_date=True, timezone=None)
+    grid = PeriodGrid.suited_to(np.delete(values[:150], np.s_[40:55]), is_date=True, timezone=None)
     assert grid.step == step
     assert (np.diff(grid.periods(values)) == 1).all()
     assert (grid.periods(grid.middles(grid.periods(values))) == grid.periods(values)).all()
@@ -37,12 +37,22 @@ def test_evenly_spaced_dates_get_a_period_each_and_gaps_keep_their_length(freque
 
 def test_numbers_that_were_rounded_still_get_a_period_each():
     years = np.round(1990 + np.arange(400) / 12, 3)
-    assert (np.diff(PeriodGrid.suited_to(years[:300], 300, False, None).periods(years)) == 1).all()
+    assert (np.diff(PeriodGrid.suited_to(years[:300], False, None).periods(years)) == 1).all()
 
 
 def test_events_timed_to_the_second_get_a_coarser_step():
     seconds = np.random.default_rng(0).integers(0, 700 * 86_400, 20_000)
-    assert PeriodGrid.suited_to(19_000 + seconds / 86_400, 20_000, True, None).step == "1D"
+    assert PeriodGrid.suited_to(19_000 + seconds / 86_400, True, None).step == "1D"
+
+
+@pytest.mark.parametrize("kind", ["working days", "one day in ten", "a stray date"])
+def test_days_with_many_gaps_are_still_days(kind):
+    values = {
+        "working days": days(pd.bdate_range("2010-01-01", periods=3000)),
+        "one day in ten": 19_000.0 + np.random.default_rng(0).choice(3000, 300, replace=False),
+        "a stray date": np.append(19_000.0 + np.arange(300), 400_000),
+    }[kind]
+    assert PeriodGrid.suited_to(values, True, None).step == "1D"
 
 
 def test_a_given_step_follows_the_calendar_of_the_zone():

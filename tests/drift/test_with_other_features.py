@@ -1,11 +1,13 @@
 """A drift beside updates, backtests, transforms, noise, families and the report; and what it refuses."""
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
 
 import blr_dask
 from blr_dask import BlrError
+from blr_dask.fitting.structures import by_cell
 from blr_dask.jobs import steps
 from blr_dask.solvers.drift import common
 from tests.drift.oracle import START, dense_process, stores
@@ -41,6 +43,12 @@ def test_an_update_reads_only_new_rows_and_equals_a_fit_also_when_old_rows_leave
     close(found.t_mean.values, expected.t_mean.values, 1e-3)
     close(found.t_variance.values, expected.t_variance.values, 1e-2)
     assert updated.model.effects()["drift(day) by region, store"].sizes["region, store"] == 4
+
+
+def test_cells_that_cannot_fit_in_memory_are_refused_before_they_are_summed(monkeypatch):
+    monkeypatch.setattr(by_cell, "_CELL_BYTES", 10**10)
+    with pytest.raises(BlrError, match="coarser `step`"):
+        blr_dask.fit(stores(), **KEYS)
 
 
 def test_a_backtest_scores_each_fold_as_a_fit_of_the_rows_before_it_would():
@@ -153,3 +161,10 @@ def test_degenerate_tables_give_sound_forecasts(case):
 def test_what_cannot_work_is_refused_with_the_reason(keys, reason):
     with pytest.raises(BlrError, match=reason):
         blr_dask.fit(stores(), **KEYS | keys)
+
+
+def test_workers_give_the_bits_of_one_process(workers):
+    past, future = split(stores(), 35)
+    found = blr_dask.fit(past, chunk_rows=50, **KEYS).predict(future).compute()
+    with dask.config.set(scheduler="synchronous"):
+        assert blr_dask.fit(past, chunk_rows=50, **KEYS).predict(future).compute().equals(found)

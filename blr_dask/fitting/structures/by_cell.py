@@ -18,6 +18,9 @@ from blr_dask.statistics.kernels import Kernel
 from blr_dask.statistics.statistic import Statistic
 from blr_dask.statistics.tile import Tile
 
+_COPIES = 3  # of the cells' sums, as they are merged and solved
+_CELL_BYTES = 300  # for its keys, and the filter's values
+
 
 @dataclass(frozen=True, kw_only=True)
 class ByCell(PooledStructure[DriftProblem]):
@@ -62,6 +65,11 @@ class ByCell(PooledStructure[DriftProblem]):
     ) -> Posterior:
         assert features.drift
         return solved(problem, prior, features.structure, features.drift.labels, start)
+
+    def sparse_bytes(self, features: FeatureMap, targets: int) -> int:
+        assert features.drift
+        fewest_entries = int(features.dense.sum()) + targets + features.slots  # in a cell's sums
+        return features.drift.levels[0].most_cells * (_COPIES * 12 * fewest_entries + _CELL_BYTES)
 
     def in_qr_form(self, features: FeatureMap, targets: int) -> None:
         return None

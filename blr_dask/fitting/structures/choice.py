@@ -18,9 +18,7 @@ FEWEST_LEVELS = 1500  # for fewer the dense solve is quick, and its passes and p
 def chosen_structure(spec: ModelSpec, features: FeatureMap, uses_qr: bool) -> PooledStructure[Any]:
     """The largest factor is eliminated if it has many levels, holds a third of the weights, and nothing forbids it."""
     if features.drift:
-        remark = (
-            "Beside a drift no factor can be eliminated. The series in its `by` need no categorical term."
-        )
+        remark = "Beside a drift no factor can be eliminated. A coarser `step` gives it fewer cells."
         return ByCell(has_common=len(features.drift.levels) > 1, remark=remark)
     many = [name for name, labels in features.levels.items() if len(labels) >= FEWEST_LEVELS]
     if not many:
