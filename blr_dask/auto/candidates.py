@@ -24,20 +24,20 @@ class Part(NamedTuple):
     role: str
 
 
-Product = tuple[Part, ...]  # in the order of their encodings
+PartProduct = tuple[Part, ...]  # in the order of their encodings
 
 
-def slots_of(product: Product) -> int:
+def slots_of(product: PartProduct) -> int:
     """The most features of the product that one row touches."""
     return prod(part.slots for part in product)
 
 
-def columns_of(product: Product) -> set[str]:
+def columns_of(product: PartProduct) -> set[str]:
     """The inputs of the product."""
     return {part.column for part in product}
 
 
-def weights_of(product: Product, cells: int) -> int:
+def weights_of(product: PartProduct, cells: int) -> int:
     """A product has a weight for each of the `cells` with rows, and a lone part for all of its own."""
     return max(product[0].size, cells) if len(product) == 1 else cells
 
@@ -72,7 +72,7 @@ class Candidates:
             [part for part in parts if part.role == "starter"] for parts in self.parts_by_encoding
         ]
 
-    def main_effects(self, alone: bool) -> Iterator[Product]:
+    def main_effects(self, alone: bool) -> Iterator[PartProduct]:
         """Each part as a main effect: those that must stand "alone", or the others.
 
         A very wide table begins with its starters.
@@ -83,13 +83,13 @@ class Candidates:
         wanted = ((each,) for parts in parts_by_encoding for each in parts if (each.role == "alone") == alone)
         return filter(self._is_allowed, wanted)
 
-    def _is_allowed(self, product: Product | None) -> TypeGuard[Product]:
+    def _is_allowed(self, product: PartProduct | None) -> TypeGuard[PartProduct]:
         if product is None:
             return False
         others = [part.encoding for part in product if part.encoding not in self._beside_drift]
         return len(others) == len(product) or (len(others) == 1 and others[0] in self._daily_cycles)
 
-    def resized(self, product: Product) -> Iterator[Product]:
+    def resized(self, product: PartProduct) -> Iterator[PartProduct]:
         """With one part a step or two finer or coarser."""
         for place, part in enumerate(product):
             nearby = (
@@ -99,7 +99,7 @@ class Candidates:
             )
             yield from self._extended(product[:place] + product[place + 1 :], nearby)
 
-    def around(self, chosen: Sequence[Product]) -> Iterator[Product]:
+    def around(self, chosen: Sequence[PartProduct]) -> Iterator[PartProduct]:
         """The neighbours of the `chosen`, which come strongest first, in turns with every coarse pair."""
         used = dict.fromkeys(part.encoding for product in chosen for part in product)
         unused = [encoding for encoding in range(len(self.parts_by_encoding)) if encoding not in used]
@@ -113,13 +113,13 @@ class Candidates:
             self._is_allowed, chain.from_iterable(zip_longest(neighbours, self._pairs([*used, *unused])))
         )
 
-    def _neighbours(self, product: Product, partners: Sequence[Part]) -> Iterator[Product]:
+    def _neighbours(self, product: PartProduct, partners: Sequence[Part]) -> Iterator[PartProduct]:
         yield from self.resized(product)
         if len(product) > 1:
             yield from (product[:place] + product[place + 1 :] for place in range(len(product)))
         yield from self._extended(product, partners)
 
-    def _pairs(self, encodings: Sequence[int]) -> Iterator[Product]:
+    def _pairs(self, encodings: Sequence[int]) -> Iterator[PartProduct]:
         starters = [
             self.starters[encoding] for encoding in encodings[:_MOST_PAIRED] if self.starters[encoding]
         ]
@@ -128,7 +128,7 @@ class Candidates:
                 for end in (0, -1):
                     yield from self._extended((earlier[end],), [own[end]])
 
-    def _extended(self, product: Product, parts: Iterable[Part]) -> Iterator[Product]:
+    def _extended(self, product: PartProduct, parts: Iterable[Part]) -> Iterator[PartProduct]:
         if len(product) >= self.order or any(part.role == "alone" for part in product):
             return
         spare = _MOST_SLOTS // slots_of(product)

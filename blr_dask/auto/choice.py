@@ -7,7 +7,7 @@ import numpy as np
 
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.arrays.threads import single_threaded
-from blr_dask.auto.candidates import Part, Product
+from blr_dask.auto.candidates import Part, PartProduct
 from blr_dask.auto.columns import Inputs, as_numbers, unfit
 from blr_dask.auto.copies import copy_warnings, first_occurrences
 from blr_dask.auto.encodings import Encoding
@@ -16,7 +16,7 @@ from blr_dask.auto.menu import Menu, SearchSample
 from blr_dask.auto.notes import on_chosen, on_left_out
 from blr_dask.auto.pilot import ridge_effects
 from blr_dask.auto.search import SearchLimits, search
-from blr_dask.features import Product as ProductTerm
+from blr_dask.features import Product
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.features.map import FeatureMap
@@ -116,9 +116,9 @@ def _without_repeats(
 
 def _search_all(
     sample: SearchSample, encodings: Sequence[Encoding], responses: Floats, term: Auto, effort: float
-) -> tuple[list[Product], Floats]:
+) -> tuple[list[PartProduct], Floats]:
     """The products that any of the responses (count, rows) needs, and the residuals. They share the limits."""
-    products: dict[Product, int] = {}
+    products: dict[PartProduct, int] = {}
     residuals = []
     for done, response in enumerate(responses):
         room = (term.max_features - sum(products.values())) // (len(responses) - done)
@@ -131,7 +131,7 @@ def _search_all(
 
 def _search_with_large_factor(
     sample: SearchSample, encodings: Sequence[Encoding], responses: Floats, term: Auto, effort: float
-) -> tuple[list[Product], Floats]:
+) -> tuple[list[PartProduct], Floats]:
     """One factor comes beside the limits if a quick additive model needs it. The rest then get half."""
     half = term.max_features // 2
     places = large_places(encodings, half)
@@ -198,10 +198,10 @@ def _for_noise(
     return _terms(products, encodings), on_chosen("For the noise, auto", products, encodings)
 
 
-def _terms(products: Iterable[Product], encodings: Sequence[Encoding]) -> tuple[Term, ...]:
+def _terms(products: Iterable[PartProduct], encodings: Sequence[Encoding]) -> tuple[Term, ...]:
     """Main effects first and then products, with the terms of one set of inputs side by side."""
     terms: list[Term] = []
     for product in sorted(products, key=lambda each: (len(each), [part.encoding for part in each], each)):
         parts = tuple(encodings[part.encoding].resolutions[part.step].term for part in product)
-        terms.append(parts[0] if len(parts) == 1 else ProductTerm(of=parts, cells="seen"))
+        terms.append(parts[0] if len(parts) == 1 else Product(of=parts, cells="seen"))
     return tuple(terms)

@@ -16,7 +16,10 @@ _RATIOS = np.geomspace(1e-3, 1e4, 22)[:, None]
 
 @dataclass(frozen=True)
 class LargeFactor:
-    """Its `place` among the encodings, its gain in log evidence, and its shrunk `effects` (responses, rows)."""
+    """A factor with very many levels, as the search found it.
+
+    Its `place` among the encodings, its gain in log evidence, and its shrunk `effects` (responses, rows).
+    """
 
     place: int
     gain: float

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from blr_dask.arrays.block import Block
-from blr_dask.auto.candidates import Product
+from blr_dask.auto.candidates import PartProduct
 from blr_dask.auto.copies import originals
 from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.menu import Menu
@@ -29,7 +29,7 @@ def _name(encoding: Encoding) -> str:
 
 
 def on_chosen(
-    subject: str, products: Sequence[Product], encodings: Sequence[Encoding], has_others: bool = False
+    subject: str, products: Sequence[PartProduct], encodings: Sequence[Encoding], has_others: bool = False
 ) -> str:
     """A sentence on the `products`, which come in the order found. The model may have other terms."""
     chosen: dict[str, dict[str, None]] = defaultdict(dict)
@@ -45,7 +45,7 @@ def on_chosen(
 
 
 def on_left_out(
-    products: Sequence[Product], menu: Menu, sample: Block, most_features: int, drifts_along: str | None
+    products: Sequence[PartProduct], menu: Menu, sample: Block, most_features: int, drifts_along: str | None
 ) -> list[str]:
     """A sentence on the columns that no term reads, if there are any."""
     used = list(dict.fromkeys(part.column for product in products for part in product))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from math import log
 
-from blr_dask.auto.candidates import Product, columns_of, slots_of
+from blr_dask.auto.candidates import PartProduct, columns_of, slots_of
 
 _COLUMN = 3.0  # for the first term of a column: chance seldom gives one of pure noise as much
 _MAIN_EFFECT = 1.0
@@ -25,12 +25,12 @@ class Prices:
         self._choice = _CHOICE * log(encodings)
         self._uses: Counter[str] = Counter()
 
-    def update(self, chosen: Iterable[Product]) -> None:
+    def update(self, chosen: Iterable[PartProduct]) -> None:
         """Note which columns are paid for."""
         self._uses = Counter(column for product in chosen for column in columns_of(product))
 
     def merit(
-        self, product: Product, gain: float, inflation: float, weights: int, is_chosen: bool = False
+        self, product: PartProduct, gain: float, inflation: float, weights: int, is_chosen: bool = False
     ) -> float:
         """The gain beyond its price, for each weight that it takes. See `loops.uneven_noise` for `inflation`."""
         if len(product) == 1 and product[0].role != "alone":

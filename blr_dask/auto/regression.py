@@ -13,7 +13,7 @@ from scipy.linalg import blas, lapack
 
 from blr_dask.arrays.block import Floats
 from blr_dask.auto import loops
-from blr_dask.auto.candidates import Product
+from blr_dask.auto.candidates import PartProduct
 from blr_dask.auto.design import Design
 
 _LARGEST = 1e10  # of a ratio times its term's largest mass: beyond it, rounding would swamp the prior
@@ -35,7 +35,7 @@ def _solved(lower: Floats, right: Floats) -> Floats:
 class SampleTerm:
     """A term of the model. `gain` is its worth in log evidence; see `loops.uneven_noise` for the last two."""
 
-    product: Product
+    product: PartProduct
     design: Design
     ratio: float = 0.0
     gain: float = 0.0

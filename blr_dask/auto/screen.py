@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from blr_dask.auto.candidates import Part, Product, slots_of, weights_of
+from blr_dask.auto.candidates import Part, PartProduct, slots_of, weights_of
 from blr_dask.auto.design import Design
 from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.regression import Regression
@@ -43,7 +43,7 @@ class Designs:
     def _of_part(self, part: Part) -> Design:
         return self._encodings[part.encoding].design(part.step)
 
-    def _of_product(self, product: Product) -> Design:
+    def _of_product(self, product: PartProduct) -> Design:
         return self.of_product(product[:-1]).times(self.of_part(product[-1])) if product else self._root
 
 
@@ -54,14 +54,14 @@ class Screen:
         self._designs = designs
         self._model = model
         self._most_features = most_features
-        self.estimates: dict[Product, RoughGain] = {}
+        self.estimates: dict[PartProduct, RoughGain] = {}
         self.spent = 0.0
 
-    def is_current(self, product: Product) -> bool:
+    def is_current(self, product: PartProduct) -> bool:
         """Whether it has an estimate for the model as it now is."""
         return product in self.estimates and self.estimates[product].version == self._model.version
 
-    def estimate(self, products: Iterable[Product], effort: float) -> None:
+    def estimate(self, products: Iterable[PartProduct], effort: float) -> None:
         """Bring these products' estimates up to date, in their order, until the effort is spent."""
         batch = set()
         limit = self.spent + effort
@@ -74,7 +74,7 @@ class Screen:
         for product in sorted(batch):  # neighbours in this order share a parent's design
             self.estimates[product] = self._estimated(product)
 
-    def _estimated(self, product: Product) -> RoughGain:
+    def _estimated(self, product: PartProduct) -> RoughGain:
         designs = self._designs
         gain = 0.0
         inflation = 1.0

@@ -12,7 +12,7 @@ from math import log
 import numpy as np
 
 from blr_dask.arrays.block import Floats
-from blr_dask.auto.candidates import Candidates, Product, weights_of
+from blr_dask.auto.candidates import Candidates, PartProduct, weights_of
 from blr_dask.auto.design import Design
 from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.prices import Prices
@@ -31,7 +31,10 @@ _FLOOR = 0.05  # a round takes nothing with less than this share of its best mer
 
 @dataclass(frozen=True)
 class SearchLimits:
-    """`effort` is a share of the usual effort. The table has `growth` times the sample's rows."""
+    """The limits of one search.
+
+    `effort` is a share of the usual effort. The table has `growth` times the sample's rows.
+    """
 
     features: int
     order: int
@@ -43,7 +46,7 @@ class SearchLimits:
 class SearchResult:
     """How many weights each chosen product has, in the order found, and the residuals on the sample."""
 
-    weights: dict[Product, int]
+    weights: dict[PartProduct, int]
     residuals: Floats
 
 
@@ -63,7 +66,7 @@ class _Search:
     def spent(self) -> float:
         return self.screen.spent + self.model.spent
 
-    def chosen(self) -> set[Product]:
+    def chosen(self) -> set[PartProduct]:
         return {term.product for term in self.model.terms[1:]}
 
     def weights(self, term: SampleTerm) -> int:
@@ -77,7 +80,7 @@ class _Search:
     def merit(self, term: SampleTerm, is_chosen: bool = False) -> float:
         return self.prices.merit(term.product, term.gain, term.inflation, self.weights(term), is_chosen)
 
-    def promise(self, product: Product) -> float:
+    def promise(self, product: PartProduct) -> float:
         estimate = self.screen.estimates[product]
         return self.prices.merit(
             product, estimate.gain * estimate.trust, estimate.inflation, estimate.weights
@@ -98,7 +101,7 @@ class _Search:
                 (each for product in best for each in self.candidates.resized(product)), 0.1 * effort
             )
 
-    def tried(self, product: Product, trial: Trial | None) -> Trial:
+    def tried(self, product: PartProduct, trial: Trial | None) -> Trial:
         """A current trial of the product, made afresh or from an earlier one."""
         if trial:
             self.model.refresh(trial)
@@ -113,8 +116,8 @@ class _Search:
         model = self.model
         chosen = self.chosen()
         queue = sorted((-self.promise(each), each) for each in self.screen.estimates if each not in chosen)
-        trials: dict[Product, Trial] = {}
-        leaders: dict[Product, float] = {}  # the merits of the current trials that are good enough
+        trials: dict[PartProduct, Trial] = {}
+        leaders: dict[PartProduct, float] = {}  # the merits of the current trials that are good enough
         limit = self.spent + self.limits.effort * _GROWING_EFFORT
         hurry = self.spent + _PATIENCE
         added = 0

@@ -19,10 +19,10 @@ CORRECTED = -2
 
 @dataclass(frozen=True)
 class RowOrigins:
-    """For each of some `rows`, its number among the earlier rows, or else ADDED or CORRECTED.
+    """Where some `rows` came from: for each, its number among the earlier rows, or else ADDED or CORRECTED.
 
-    Usually the first `kept` rows are the earlier ones from `first` on, and the rest were added. Any other pattern
-    is written out under `key` in the store of hashes, so that memory does not grow with the table.
+    Usually the first `kept` rows are the earlier ones from `first` on, and the rest were added. Any other pattern is
+    written out under `key` in the store of hashes, so that memory does not grow with the table.
     """
 
     rows: int

@@ -107,7 +107,10 @@ class CustomBasis(Basis):
 
 
 class Custom(ColumnTerm):
-    """`function` maps a (rows, columns) array to (rows, features), each row on its own."""
+    """A term whose features come from the user's own function.
+
+    `function` maps a (rows, columns) array to (rows, features), each row on its own.
+    """
 
     kind: Literal["custom"] = "custom"
     function: Annotated[str | Function, PlainValidator(_named_or_callable)]

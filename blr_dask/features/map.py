@@ -43,10 +43,11 @@ def cells_of(terms: Sequence[Term], states: Sequence[State], block: Block) -> Ce
 
 
 class FeatureMap:
-    """`places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see FeatureStructure.
+    """The fitted map φ from a row to its features.
 
-    The intercept comes first, then the terms' bases, and then those that their products imply.
-    `owners[i]` is i, or for an implied basis the position of the product that brought it.
+    `places[i]` is where the features of `bases[i]` lie. They are the shifted ones: see FeatureStructure. The
+    intercept comes first, then the terms' bases, and then those that their products imply. `owners[i]` is i, or for
+    an implied basis the position of the product that brought it.
     """
 
     def __init__(

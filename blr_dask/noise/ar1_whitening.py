@@ -95,7 +95,7 @@ class PraisWinsten(_PairWhitener):
 
 
 class LagStatistics(_PairWhitener):
-    """For each gap, statistics from which `statistic_at` gives the whitened one at any rho.
+    """The statistics for each length of gap, from which `statistic_at` gives the whitened one at any rho.
 
     They are those of z, z′ and z − z′ in the Gram form, and that of [z | z′] in the square-root form.
     """

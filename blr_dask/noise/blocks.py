@@ -47,7 +47,10 @@ class _BlockWhitener(Whitener):
 
 
 class BlockNoise(Noise):
-    """`covariance` (k, k) for each run of k source rows. With k the number of rows, it is all of Σe."""
+    """Noise that is correlated within blocks of rows.
+
+    `covariance` (k, k) for each run of k source rows. With k the number of rows, it is all of Σe.
+    """
 
     kind: Literal["blocks"] = "blocks"
     covariance: Array

@@ -10,7 +10,10 @@ from uuid import UUID
 
 @dataclass(frozen=True)
 class RunResult:
-    """`fit` and `evaluation` are what the commands print with `--json`; the others are locations."""
+    """What a flow returns.
+
+    `fit` and `evaluation` are what the commands print with `--json`; the others are locations.
+    """
 
     fit: dict[str, Any]
     evaluation: dict[str, Any] | None = None

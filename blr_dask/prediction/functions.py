@@ -118,7 +118,10 @@ class _DriftDraws:
 
 @dataclass(frozen=True)
 class _Sampler:
-    """`weights` (targets, features, draws) are drawn once, so a draw is one function in every chunk."""
+    """The task that evaluates draws of the function at the rows of a partition.
+
+    `weights` (targets, features, draws) are drawn once, so a draw is one function in every chunk.
+    """
 
     scorer: Scorer
     pipeline: RowPipeline

@@ -31,7 +31,10 @@ _LARGEST_SLAB = 2**21
 
 
 class Prediction:
-    """Opens and checks the source at once, and reads no rows until asked. `raw` asks for the copied columns."""
+    """A model's predictions for one source. Making it opens and checks the source, and reads no rows.
+
+    `raw` asks for the copied columns.
+    """
 
     def __init__(
         self, fitted: Fitted, source: Any, settings: PredictSettings, work: RowWork | None = None

@@ -35,7 +35,10 @@ def dimension_labels(table: Table, name: str) -> DimensionLabels:
 
 @dataclass(frozen=True)
 class _LabelledReader:
-    """`dimensions` has each one's first index among these rows, and its labels from there on."""
+    """A reader that adds the labels of a grid's dimensions as columns.
+
+    `dimensions` has each one's first index among these rows, and its labels from there on.
+    """
 
     reader: Reader
     position: int

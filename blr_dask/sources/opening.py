@@ -57,7 +57,7 @@ def open_table(
 
 
 class _Opener:
-    """Opens each kind of source, with the names that `read.rename` gives its columns."""
+    """The opener of each kind of source, which gives columns the names in `read.rename`."""
 
     def __init__(
         self, request: Request, options: ReadOptions, anchor: Sequence[str], known: Mapping[str, Traits]

@@ -18,9 +18,10 @@ _BUFFERED_VALUES = 2**22
 
 @dataclass(frozen=True)
 class CellSums:
-    """For each of the sorted `keys` (cells, 3), its `rows`, the sum of their `weights`, and that of their [Φ | t].
+    """The sums over the rows of each of a drift's cells.
 
-    A key is the series, the period, and the period of the level that all series share.
+    For each of the sorted `keys` (cells, 3), its `rows`, the sum of their `weights`, and that of their [Φ | t]. A key
+    is the series, the period, and the period of the level that all series share.
     """
 
     keys: Integers

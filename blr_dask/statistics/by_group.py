@@ -14,11 +14,12 @@ _LOG_DET = -1
 
 @dataclass(frozen=True)
 class GroupStatistic:
-    """For each of the `keys`, `sums` has the packed ZᵀZ or its root, then the rows and log|C|. Z has `size` columns.
+    """A small dense statistic for each of many groups.
 
-    Under AR(1) noise Z is not whitened. `lags` then has an entry for each group (`owners`) and each of its
-    `gaps`, which gives the statistic at any rho: the sums of packed.add_lags, or the root of [z | z′], and then
-    a count. In the square-root form, `sums` has only the rows that are in no entry.
+    For each of the `keys`, `sums` has the packed ZᵀZ or its root, then the rows and log|C|. Z has `size` columns.
+    Under AR(1) noise Z is not whitened. `lags` then has an entry for each group (`owners`) and each of its `gaps`,
+    which gives the statistic at any rho: the sums of packed.add_lags, or the root of [z | z′], and then a count. In
+    the square-root form, `sums` has only the rows that are in no entry.
     """
 
     size: int

@@ -24,8 +24,9 @@ _MOST_ROWS = 2**25
 
 @dataclass(frozen=True)
 class GroupLayout:
-    """If `per` names dimensions of a grid, `cells` has their lengths, in the grid's order, and keys count cells.
+    """How rows fall into the groups of `per`.
 
+    If `per` names dimensions of a grid, `cells` has their lengths, in the grid's order, and keys count cells.
     Otherwise keys are hashes. AR(1) noise on a grid runs `along` an axis.
     """
 

@@ -23,7 +23,7 @@ def noise_by_group(noise: Noise, layout: GroupLayout) -> Noise:
 
 
 class _Ar1ByGroup(Ar1Noise):
-    """It has no rho in common, so it needs no round of its own."""
+    """AR(1) noise with a rho for each group. The solves find them, so it needs no round of its own."""
 
     layout: GroupLayout
 
@@ -40,7 +40,10 @@ class _Ar1ByGroup(Ar1Noise):
 
 
 class _Pairing(Whitener):
-    """Leaves the rows as they are, each beside its predecessor. Its tiles are wholly dense, and need no packing."""
+    """The whitener that leaves the rows as they are, each beside its predecessor.
+
+    Its tiles are wholly dense, and need no packing.
+    """
 
     def __init__(self, columns: tuple[str, ...], layout: GroupLayout) -> None:
         self._columns = columns

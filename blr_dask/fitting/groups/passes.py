@@ -48,7 +48,10 @@ _FEWEST_GROUPS = 2048  # that are worth a task
 
 
 class GroupPasses(Passes):
-    """On a table, the `census` names the groups. On a grid it is None, and every cell is one."""
+    """The passes of a fit under `per`.
+
+    On a table, the `census` names the groups. On a grid it is None, and every cell is one.
+    """
 
     def __init__(self, census: GroupCensus | None, *arguments: Any) -> None:
         super().__init__(*arguments)

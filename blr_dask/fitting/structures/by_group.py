@@ -43,7 +43,10 @@ class _RowsAccumulator(GroupAccumulator):
 
 @dataclass(frozen=True, kw_only=True)
 class ByGroup(Structure):
-    """The rows of different groups share no weight, so ZᵀZ is block diagonal. There are `count` groups."""
+    """The structure of a model with `per`.
+
+    The rows of different groups share no weight, so ZᵀZ is block diagonal. There are `count` groups.
+    """
 
     layout: GroupLayout
     count: int

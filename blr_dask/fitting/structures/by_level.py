@@ -32,7 +32,10 @@ _COPIES = 4  # of a statistic's part by level, as it is merged, sent and solved
 
 @dataclass(frozen=True, kw_only=True)
 class ByLevel(PooledStructure[LevelProblem]):
-    """Each row touches one level of the `layout`, so the levels' own part of ZᵀZ is block diagonal."""
+    """The structure of a model with a huge factor.
+
+    Each row touches one level of the `layout`, so the levels' own part of ZᵀZ is block diagonal.
+    """
 
     layout: LevelLayout
 

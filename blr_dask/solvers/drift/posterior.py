@@ -56,12 +56,13 @@ class Widening:
 
 @dataclass(frozen=True)
 class DriftPosterior:
-    """`processes` are those of the eliminated level and, if the `table` has knots, of the common one.
+    """The posterior of the levels that drift.
 
-    The table's columns [Φ | t | E] times `residual` are the residual that the eliminated level smooths.
-    `factor` is one of the covariance of the weights and knots, with a row for each of those columns. All
-    variances here are over σ². `weight_dof` is each weight's share of the degrees of freedom. A calibrated
-    model has `widenings`, one for each level, which change the variances of rows and totals.
+    `processes` are those of the eliminated level and, if the `table` has knots, of the common one. The table's
+    columns [Φ | t | E] times `residual` are the residual that the eliminated level smooths. `factor` is one of the
+    covariance of the weights and knots, with a row for each of those columns. All variances here are over σ².
+    `weight_dof` is each weight's share of the degrees of freedom. A calibrated model has `widenings`, one for each
+    level, which change the variances of rows and totals.
     """
 
     table: CellTable

@@ -21,7 +21,10 @@ _FACTORS = (0.25, 25.0)
 
 @dataclass(frozen=True)
 class ForecastOrigins:
-    """For each level, the `periods` of the same origins, and the `horizons` in its own periods."""
+    """The past moments from which forecasts are tried.
+
+    For each level, the `periods` of the same origins, and the `horizons` in its own periods.
+    """
 
     periods: Sequence[Integers]
     horizons: Sequence[int]

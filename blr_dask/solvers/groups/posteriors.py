@@ -17,11 +17,12 @@ _ROUNDING = 1e-7  # what may be left of the terms of a row's product with a prob
 
 @dataclass(frozen=True)
 class GroupPosteriors:
-    """Arrays of (groups, targets, …), but for `rows` and `rho`. A group without enough rows has NaN.
+    """The posteriors of many groups.
 
-    The shifted weights are N(mean, RᵀR), with R packed in `root`; `weights` and `weight_std` are in the user's
-    units. Where no prior helps, a row is estimable only if it is orthogonal to its group's `probes`, which
-    are (groups, features, 2), or (groups, features, 0) if every group determines all its weights.
+    Arrays of (groups, targets, …), but for `rows` and `rho`. A group without enough rows has NaN. The shifted weights
+    are N(mean, RᵀR), with R packed in `root`; `weights` and `weight_std` are in the user's units. Where no prior
+    helps, a row is estimable only if it is orthogonal to its group's `probes`, which are (groups, features, 2), or
+    (groups, features, 0) if every group determines all its weights.
     """
 
     rows: Integers

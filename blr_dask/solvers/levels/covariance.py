@@ -23,9 +23,10 @@ _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
 
 @dataclass(frozen=True, kw_only=True)
 class LevelCovariance(Covariance):
-    """`factor` is that of the rest. Given those, a level's weights are −WC·rest with the covariance W = UUᵀ.
+    """The weights' covariance, with one factor's levels eliminated by a Schur complement.
 
-    `roots` (k, columns, levels) are the U, and `links` are C with the targets' columns after it.
+    `factor` is that of the rest. Given those, a level's weights are −WC·rest with the covariance W = UUᵀ. `roots` (k,
+    columns, levels) are the U, and `links` are C with the targets' columns after it.
     """
 
     kind: ClassVar[str] = "by_level"

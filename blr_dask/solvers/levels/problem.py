@@ -28,8 +28,9 @@ class ComponentPart:
 
 @dataclass(frozen=True)
 class LevelProblem:
-    """`statistic` holds every level, and the target is the column `target` of its rest, after the `size` features.
+    """One target's regression on a statistic that is kept by level.
 
+    `statistic` holds every level, and the target is the column `target` of its rest, after the `size` features.
     `totals` is the problem with no feature but the intercept, which knows the rows and the noise.
     """
 

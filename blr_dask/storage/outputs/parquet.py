@@ -61,7 +61,7 @@ def _read_record(folder: str) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class PublishedParquet(PublishedOutput):
-    """`adding` names a file that was about to be added, and may be there."""
+    """A Parquet output as readers see it. `adding` names a file that was about to be added, and may be there."""
 
     parts: Sequence[ParquetPart]
     adding: Sequence[str] = ()
@@ -139,7 +139,10 @@ class PublishedParquet(PublishedOutput):
 
 @dataclass(frozen=True)
 class ParquetWriter(OutputWriter):
-    """Each of `runs` is one of `parts`. `kept` has the earlier file of each other part, by the part's name."""
+    """The writer of a Parquet output.
+
+    Each of `runs` is one of `parts`. `kept` has the earlier file of each other part, by the part's name.
+    """
 
     builder: TableBuilder
     parts: Sequence[ParquetPart]
