@@ -11,7 +11,7 @@ from blr_dask.features.drift import DriftLevel
 from blr_dask.features.map import distinct
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.grids import EffectAxis
-from blr_dask.solvers.drift.posterior import RowSums
+from blr_dask.solvers.drift.sums import RowSums
 from blr_dask.solvers.posterior import Posterior
 
 _MOST_PERIODS = 2001

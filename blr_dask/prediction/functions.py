@@ -18,7 +18,8 @@ from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.scoring import Scorer, has_inputs, tiles
 from blr_dask.rows.partition import PartitionInput, rows_of
 from blr_dask.rows.pipeline import RowPipeline
-from blr_dask.solvers.drift.posterior import RowSums
+from blr_dask.solvers.drift.draws import drawn_levels
+from blr_dask.solvers.drift.sums import RowSums
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import projected
 from blr_dask.sources import Table
@@ -110,8 +111,8 @@ class _DriftDraws:
         """(rows, draws)."""
         drift = self.posterior.drift
         assert drift
-        errors = drift.drawn(
-            cells, self.deviations, lambda key: np.random.default_rng([*self.seeds, key + 1])
+        errors = drawn_levels(
+            drift, cells, self.deviations, lambda key: np.random.default_rng([*self.seeds, key + 1])
         )
         return drift.means(cells).sum(axis=0)[:, None] + np.sqrt(self.posterior.noise_variance) * errors
 

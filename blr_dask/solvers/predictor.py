@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats
-from blr_dask.solvers.drift.posterior import FittedCellVariances, RowSums
+from blr_dask.solvers.drift.posterior import FittedCellVariances
+from blr_dask.solvers.drift.sums import RowSums
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.statistics.tile import Tile
 

@@ -15,7 +15,7 @@ from blr_dask.fitted import Fitted
 from blr_dask.per import GroupModels
 from blr_dask.prediction.scoring import has_inputs, tiles
 from blr_dask.prediction.totals.shares import RowShares, finite
-from blr_dask.solvers.drift.posterior import RowSums
+from blr_dask.solvers.drift.sums import RowSums
 
 MOST_FEATURE_SUMS = 50_000_000
 

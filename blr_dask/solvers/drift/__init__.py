@@ -14,5 +14,6 @@ by dense algebra over its periods.
     common     the level that all series share
     search     the search for a process's variances, by the evidence
     solve      the rounds of elimination, solve and search
-    posterior  means, variances and draws at any cells
+    posterior  means and variances at any cells; `sums` has its parts for each level, and `draws` its draws
+    origins    forecasts of the past from many origins, by which `widening` calibrates the variances ahead
 """

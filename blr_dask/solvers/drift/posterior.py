@@ -1,6 +1,6 @@
 """The posterior of the levels that drift, jointly with the weights, at any cells: fitted, skipped or to come."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
@@ -9,35 +9,15 @@ import numpy as np
 from scipy import sparse
 
 from blr_dask.arrays.block import Floats, Integers
-from blr_dask.arrays.keyed import grouped
-from blr_dask.errors import BlrError
 from blr_dask.solvers.covariance import squares
-from blr_dask.solvers.drift.cells import CellTable, Query
-from blr_dask.solvers.drift.chains import Chains, Smoother
+from blr_dask.solvers.drift.cells import CellTable
+from blr_dask.solvers.drift.chains import Smoother
 from blr_dask.solvers.drift.common import CommonPrior
 from blr_dask.solvers.drift.process import Process
+from blr_dask.solvers.drift.sums import BATCH_ENTRIES, CommonPart, CommonPeriods, OwnPart, RowSums
 from blr_dask.statistics.by_cell import CellStatistic
 
-_BATCH_ENTRIES = 2**23
-_MOST_DRAWN_STEPS = 20_000_000
 _SKETCH_COLUMNS = 12
-
-
-@dataclass(frozen=True)
-class RowSums:
-    """Weighted sums of rows' function values: of their `features` (sums, weights), and of their levels.
-
-    `cells` (entries, 3) are keys as in `CellSums`, and `weights` (sums, entries) say what each sum takes of them.
-    """
-
-    features: sparse.csr_array
-    cells: Integers
-    weights: sparse.csr_array
-
-    @staticmethod
-    def of_rows(features: sparse.csr_array, cells: Integers) -> "RowSums":
-        """Each row by itself."""
-        return RowSums(features, cells, sparse.eye_array(len(cells), format="csr"))
 
 
 @dataclass(frozen=True)
@@ -76,7 +56,7 @@ class DriftPosterior:
         """As plain values and arrays, without what the statistic and the weights' covariance hold already."""
         processes = [list(astuple(each)) for each in self.processes]
         widenings = [[each.doublings, each.factors] for each in self.widenings]
-        return [processes, self.residual, self.factor[self._knot_rows], self.weight_dof, widenings]
+        return [processes, self.residual, self.factor[self.knot_rows], self.weight_dof, widenings]
 
     @staticmethod
     def from_tree(tree: list[Any], statistic: CellStatistic, weight_factor: Floats) -> "DriftPosterior":
@@ -96,7 +76,8 @@ class DriftPosterior:
         )
 
     @property
-    def _knot_rows(self) -> slice:
+    def knot_rows(self) -> slice:
+        """Where the knots lie among the table's columns."""
         return np.s_[len(self.residual) - len(self.table.knots or ()) :]
 
     @cached_property
@@ -107,7 +88,7 @@ class DriftPosterior:
     @property
     def knot_means(self) -> Floats:
         """The mean of the common level at each knot."""
-        return -self.residual[self._knot_rows]
+        return -self.residual[self.knot_rows]
 
     @cached_property
     def residual_sums(self) -> Floats:
@@ -143,7 +124,7 @@ class DriftPosterior:
             own[new] = Smoother(query.chains, self.processes[0]).times(sums)[query.places, 0]
         if not self.common:
             return own[None]
-        periods = _CommonPeriods(self.common, cells[:, 2])
+        periods = CommonPeriods(self.common, cells[:, 2])
         return np.array([own, periods.values(self.knot_means[:, None])[periods.members, 0]])
 
     @cached_property
@@ -154,7 +135,7 @@ class DriftPosterior:
         """(processes, 2): the mean and the deviation of each level over the fitted rows."""
         pairs = [
             (self.levels, self.table.chains.weights),
-            (self.knot_means, self._column_means[self._knot_rows]),
+            (self.knot_means, self._column_means[self.knot_rows]),
         ]
         result = np.empty((len(self.processes), 2))
         for row, (values, weights) in zip(result, pairs, strict=False):
@@ -169,7 +150,7 @@ class DriftPosterior:
         """
         if level == 0:
             return -self._column_means
-        return np.where(np.arange(len(self.residual)) < self._knot_rows.start, 0.0, self._column_means)
+        return np.where(np.arange(len(self.residual)) < self.knot_rows.start, 0.0, self._column_means)
 
     def variances(
         self, sums: RowSums, levels: tuple[int, ...] = (0, 1), about: Floats | None = None
@@ -211,52 +192,25 @@ class DriftPosterior:
             joint += spread @ spread.T
         return joint
 
-    def _parts(self, sums: RowSums, levels: tuple[int, ...]) -> list["_OwnPart | _CommonPart"]:
-        parts: list[_OwnPart | _CommonPart] = [_OwnPart(self, sums)] if 0 in levels else []
+    def _parts(self, sums: RowSums, levels: tuple[int, ...]) -> list[OwnPart | CommonPart]:
+        parts: list[OwnPart | CommonPart] = (
+            [OwnPart(self.table, self.processes[0], sums)] if 0 in levels else []
+        )
         if self.common and 1 in levels:
-            parts.append(_CommonPart(self.common, sums))
+            parts.append(CommonPart(self.common, sums))
         return parts
 
     def _spreads(
-        self, sums: RowSums, parts: list["_OwnPart | _CommonPart"], about: Floats | None = None
+        self, sums: RowSums, parts: list[OwnPart | CommonPart], about: Floats | None = None
     ) -> Iterator[Floats]:
         """How the sums move with the weights and the knots: a factor of that covariance, a few columns at a time."""
-        step = max(_BATCH_ENTRIES // max(sums.weights.shape[0], *(part.height for part in parts)), 1)
+        step = max(BATCH_ENTRIES // max(sums.weights.shape[0], *(part.height for part in parts)), 1)
         for start in range(0, self.factor.shape[1], step):
             columns = np.ascontiguousarray(self.factor[:, start : start + step])
             spread = sums.features @ columns[: sums.features.shape[1]]
             for part in parts:
                 spread += part.moved(columns)
             yield spread if about is None else spread - about @ columns
-
-    def drawn(
-        self, cells: Integers, deviations: Floats, random: Callable[[int], np.random.Generator]
-    ) -> Floats:
-        """(rows, draws): the levels' sum about its mean, over σ. The weights and the knots err by `deviations`.
-
-        This is Matheron's rule: a path from the prior, corrected by the data. `random` gives each series its own
-        stream, so a draw is the same function on any rows.
-        """
-        count = deviations.shape[1]
-        values = np.empty((len(cells), count))
-        series, members = grouped(cells[:, :1])
-        for key, rows in zip(
-            series[:, 0].tolist(), np.split(members.indices, members.indptr[1:-1]), strict=True
-        ):
-            query = self.table.query(cells[rows])
-            weights = query.chains.weights[:, None]
-            noise, steps = random(2 * (key % 2**64)).spawn(2)
-            path = _path(self.processes[0], query.chains.ages, steps, count)
-            sums = -(self.table.links[query.met] @ deviations)
-            errors = np.sqrt(weights) * query.spread(noise.standard_normal(sums.shape))
-            correction = Smoother(query.chains, self.processes[0]).times(
-                query.spread(sums) - weights * path - errors
-            )
-            values[rows] = (path + correction)[query.places]
-        if self.common:
-            periods = _CommonPeriods(self.common, cells[:, 2])
-            values += periods.drawn(deviations[self._knot_rows], random(1))[periods.members]
-        return values
 
 
 class FittedCellVariances:
@@ -279,148 +233,3 @@ class FittedCellVariances:
         if knots := self._table.knots:
             spread += self._factor[knots.places(cells[:, 2]) - len(knots)]
         return squares(spread) + self._own[places]
-
-
-def _path(process: Process, ages: Integers, random: np.random.Generator, count: int) -> Floats:
-    """Draws from the prior at these ages, which do not depend on what other ages are asked for."""
-    if (periods := int(np.abs(ages).max())) * count > _MOST_DRAWN_STEPS:
-        raise BlrError(
-            f"A path of {periods:,} periods times {count:,} draws passes the limit of {_MOST_DRAWN_STEPS:,}. Ask "
-            "for fewer `draws` at a time, each time with another seed."
-        )
-    forward, backward = random.spawn(2)
-    unshocked, shocks = process.path(forward, max(int(ages.max()), 0) + 1, count)
-    values = (unshocked + shocks)[np.maximum(ages, 0)]
-    if len(early := np.flatnonzero(ages < 0)):
-        normal = backward.standard_normal((-int(ages.min()), count))[-1 - ages[early]]
-        values[early] = unshocked[0] + np.sqrt(process.shock + process.change(-ages[early]))[:, None] * normal
-    return values
-
-
-def _summed_by(weights: sparse.csr_array, places: Integers, count: int) -> sparse.csr_array:
-    """The weights of entries as weights of the `count` places in which the entries lie."""
-    return sparse.csr_array(
-        (weights.data, places[weights.indices], weights.indptr), (weights.shape[0], count)
-    )
-
-
-class _OwnPart:
-    """What some sums take of the eliminated level."""
-
-    place = 0
-
-    def __init__(self, posterior: DriftPosterior, sums: RowSums) -> None:
-        self._process = posterior.processes[0]
-        self._query = query = posterior.table.query(sums.cells)
-        self._smoother = Smoother(query.chains, self._process)
-        self._weights = _summed_by(sums.weights, query.places, len(query.sources))
-        links = posterior.table.links
-        self._links = links if len(query.met) == links.shape[0] else links[query.met]
-        self._ahead = _loadings_ahead(query, self._process)
-        self.height = len(query.sources)
-        if self._ahead is not None:  # a series' last state then says all, and no smoother is needed
-            self._links = self._last_states(query) @ self._links
-            self._ahead = sums.weights @ self._ahead
-            self.height = self._links.shape[0]
-
-    def _last_states(self, query: Query) -> sparse.csr_array:
-        is_met = query.sources >= 0
-        starts = np.append(0, np.cumsum(is_met))[query.chains.starts]
-        fitted = Chains(starts, query.chains.ages[is_met], query.chains.weights[is_met])
-        return Smoother(fitted, self._process).final_states()
-
-    def moved(self, columns: Floats) -> Floats:
-        """How the sums change through this level, when the weights and knots change by each column."""
-        if self._ahead is not None:
-            return -(self._ahead @ (self._links @ columns))
-        return -(self._weights @ self._smoother.times(self._query.spread(self._links @ columns)))
-
-    def own_variances(self, weights: sparse.csr_array) -> Floats:
-        """Of the sums with these weights for their cells, given the model's weights and the knots."""
-        return self._smoother.variances(_summed_by(weights, self._query.places, len(self._query.sources)))
-
-    def own_covariance(self) -> Floats:
-        """Between single rows, given the weights and the knots."""
-        return self._smoother.covariance(self._query.places)
-
-
-def _loadings_ahead(query: Query, process: Process) -> sparse.csr_array | None:
-    """(wanted cells, 3·series): their means from the state at each series' last fitted cell, if all lie after it."""
-    chains = query.chains
-    lasts = np.maximum.reduceat(np.where(query.sources >= 0, chains.ages, -1), chains.starts[:-1])
-    series = chains.series[query.places]
-    steps = np.where(lasts[series] < 0, 1, chains.ages[query.places] - lasts[series])
-    if steps.min() < 1:
-        return None
-    loadings = np.column_stack([np.ones(len(steps)), process.reach(steps), process.persistence**steps])
-    entries = (loadings.ravel(), (3 * series[:, None] + np.arange(3)).ravel(), 3 * np.arange(len(steps) + 1))
-    return sparse.csr_array(entries, (len(steps), 3 * len(lasts)))
-
-
-class _CommonPeriods:
-    """The distinct periods that some rows ask of the common level. Those that have no knot are `new`."""
-
-    def __init__(self, prior: CommonPrior, periods: Integers) -> None:
-        self.prior = prior
-        self.periods, self.members = np.unique(periods, return_inverse=True)
-        self._places = prior.knots.places(self.periods)
-        self.new = np.flatnonzero(self._places < 0)
-        self.interpolation = np.zeros((0, len(prior.knots)))
-        if len(self.new):
-            self.interpolation = prior.interpolation(self.periods[self.new])
-
-    def values(self, knots: Floats) -> Floats:
-        """Each period's mean, given each column of values at the knots."""
-        values = knots[self._places]
-        values[self.new] = self.interpolation @ knots
-        return values
-
-    def drawn(self, knots: Floats, random: np.random.Generator) -> Floats:
-        """Each period's value, given draws at the knots."""
-        values = self.values(knots)
-        if len(self.new):
-            centres = self.prior.knots.centres
-            ages = np.append(centres, self.periods[self.new]) - centres[0]
-            at_knots, at_new = np.split(
-                _path(self.prior.process, ages, random, knots.shape[1]), [len(centres)]
-            )
-            values[self.new] += at_new - self.interpolation @ at_knots
-        return values
-
-
-class _CommonPart:
-    """What some sums take of the common level."""
-
-    place = 1
-
-    def __init__(self, prior: CommonPrior, sums: RowSums) -> None:
-        self._periods = periods = _CommonPeriods(prior, sums.cells[:, 2])
-        self._weights = _summed_by(sums.weights, periods.members, len(periods.periods))
-        self.height = len(periods.periods)
-
-    def moved(self, columns: Floats) -> Floats:
-        """As `_OwnPart.moved`."""
-        return self._weights @ self._periods.values(columns[-len(self._periods.prior.knots) :])
-
-    def own_variances(self, weights: sparse.csr_array) -> Floats:
-        """As `_OwnPart.own_variances`. The knots leave only the new periods open."""
-        periods = self._periods
-        weights = _summed_by(weights, periods.members, len(periods.periods))[:, periods.new]
-        if not len(periods.new):
-            return np.zeros(weights.shape[0])
-        variances = periods.prior.unconditioned(periods.periods[periods.new]).variances(weights)
-        told = periods.interpolation @ periods.prior.root
-        step = max(_BATCH_ENTRIES // weights.shape[0], 1)
-        for start in range(0, told.shape[1], step):
-            variances -= squares(weights @ told[:, start : start + step])
-        return np.maximum(variances, 0.0)
-
-    def own_covariance(self) -> Floats:
-        """As `_OwnPart.own_covariance`."""
-        periods = self._periods
-        matrix = np.zeros((len(periods.periods),) * 2)
-        if len(periods.new):
-            told = periods.interpolation @ periods.prior.root
-            prior = periods.prior.unconditioned(periods.periods[periods.new])
-            matrix[np.ix_(periods.new, periods.new)] = prior.covariance(np.arange(len(told))) - told @ told.T
-        return matrix[np.ix_(periods.members, periods.members)]
