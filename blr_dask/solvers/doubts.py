@@ -15,8 +15,9 @@ class Doubt(Enum):
         "are undefined. Give `noise.variance`, or use more rows or fewer features."
     )
     DEPENDENT = (
-        "the features are linearly dependent{}. The weights are the minimum-norm solution. Remove a feature or "
-        "choose another prior to make them unique."
+        "the features are linearly dependent{}. The weights are the minimum-norm solution. That is usual "
+        "for a factor beside the intercept, and `coefficients` then gives its contrasts. Otherwise remove a "
+        "feature or choose another prior to make them unique."
     )
     UNSETTLED = (
         "the evidence search stopped before it converged{}. The posterior is exact for the precisions "

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+import statsmodels.formula.api as smf
 import xarray as xr
 from scipy import linalg, stats
 
 import blr_dask
 from blr_dask.cli import terminal
 from tests.end_to_end.harness import ROOT
-from tests.end_to_end.pages import follow, is_excerpt
+from tests.end_to_end.pages import follow, is_excerpt, steps
 
 
 @pytest.fixture(autouse=True)
@@ -69,6 +70,28 @@ def test_the_readme():
 @pytest.mark.parametrize("page", ["docs/data.md", "docs/csv.md"])
 def test_the_examples_of_reading(page):
     assert follow(page)["model"].summary()["rows"] > 0
+
+
+@pytest.mark.parametrize("page", ["rows", "terms", "model", "noise", "groups"])
+def test_the_example_that_opens_a_page(page):
+    _, shown, printed, _ = next(steps(f"docs/{page}.md"))
+    assert is_excerpt(shown, printed), printed
+
+
+def test_the_calls_beside_those_of_other_libraries():
+    names = follow("docs/coming-from.md")
+    theirs = smf.ols("wage ~ age + C(education)", names["wages"]).fit(cov_type="HC1")
+    ours = names["ols"].coefficients().loc["age"]
+    np.testing.assert_allclose([ours["estimate"], ours["std"]], [theirs.params["age"], theirs.bse["age"]])
+
+    sleep = names["sleep"].assign(centred=names["sleep"].Days - 4.5)
+    slopes = {"slope": "0 + centred"}
+    theirs = smf.mixedlm("Reaction ~ Days", sleep, groups="Subject", re_formula="1", vc_formula=slopes).fit()
+    ours = [1 / names["precisions"][name] for name in ("Subject", "Subject*Days")]
+    np.testing.assert_allclose(ours, [theirs.cov_re.iloc[0, 0], theirs.vcomp[0]], rtol=0.02)
+
+    assert names["forecast"].day.tolist() == list(pd.date_range("2015-08-01", periods=6, freq="MS"))
+    assert np.std(names["predictions"].wage_mean.values - names["test"].wage) < 0.9 * names["test"].wage.std()
 
 
 def test_the_tutorial():
