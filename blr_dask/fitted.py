@@ -113,7 +113,7 @@ class Fitted:
 
     @property
     def mean_correction(self) -> Floats | None:
-        """Under a transform, the weights (targets, features) of the log of a factor on the mean, if it needs one."""
+        """The weights (targets, features) of what the mean needs added on the scale of η, if it needs anything."""
         return self.noise_state.get("mean_correction", {}).get("weights")
 
     @cached_property

@@ -224,11 +224,8 @@ class ModelSpec(Spec):
                 "sets the variance of each row itself, and takes the rows as independent, so `noise` can only "
                 "weigh them. Use `noise: {kind: per_row, weight: COLUMN}`, or `family: normal`."
             )
-        if self.per:
-            return (
-                "cannot be fitted with `per`, where many a small group has no best weights. Use products with a "
-                "`categorical` term, which shrink each group's weights towards those of all."
-            )
+        if self.per and len(self.target) > 1:
+            return "weighs each target's rows differently, so with `per` it takes one target. Fit each by itself."
         if self.prior.fold_count > 1:
             return (
                 "cannot choose a penalty by cross-validation, which compares squared errors. Give `prior.strength` "

@@ -73,6 +73,7 @@ class LinearPrediction:
     `level_variance` is the part of that variance which is due to weights that the fit never met. `dispersion` is
     each row's: the noise variance, under the normal family. `exposure` and `weight` are 1 where the job has none.
     `extrapolation_variance` is the part that is due to inputs beyond the training range. It lifts no mean.
+    `mean_correction` is what the mean needs added on the scale of η, where the noise is not of the family's shape.
     """
 
     mean: Floats
@@ -82,6 +83,7 @@ class LinearPrediction:
     exposure: Floats
     weight: Floats
     extrapolation_variance: Floats | float = 0.0
+    mean_correction: Floats | None = None
 
 
 @dataclass(frozen=True)

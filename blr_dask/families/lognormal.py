@@ -74,14 +74,10 @@ class Smearing:
 
 @dataclass(frozen=True)
 class Lognormal:
-    """The `Likelihood` of a target whose log(t + `offset`) was fitted. Calibration gives it a `smearing`.
-
-    If it `is_corrected`, a row's exposure is the factor by which its mean differs from the lognormal's.
-    """
+    """The `Likelihood` of a target whose log(t + `offset`) was fitted. Calibration gives it a `smearing`."""
 
     offset: float
     smearing: Smearing | None = None
-    is_corrected: bool = False
 
     def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
         yield target <= -self.offset, "it has no logarithm"
@@ -91,8 +87,10 @@ class Lognormal:
         logs = NormalDistribution(linear.mean, linear.model_variance + linear.dispersion)
         spread = self.smearing(logs.deviation)[1] if self.smearing else logs.variance
         within = np.maximum(logs.variance - linear.extrapolation_variance, linear.dispersion)
-        lift = self.smearing(np.sqrt(within))[0] if self.smearing and not self.is_corrected else within / 2
-        mean = linear.exposure * np.exp(linear.mean + lift)
+        lift = self.smearing(np.sqrt(within))[0] if self.smearing else within / 2
+        if linear.mean_correction is not None:
+            lift = within / 2 + linear.mean_correction
+        mean = np.exp(linear.mean + lift)
         model_variance = mean**2 * np.expm1(np.minimum(linear.model_variance, spread))
         noise_variance = mean**2 * np.expm1(spread) - model_variance
         shifted = under_log_link(LognormalDistribution(logs, self.offset), linear, mean, noise_variance)

@@ -89,7 +89,8 @@ class StudentT(Family):
         squared = scale**2 / linear.weight
         both = squared + linear.model_variance
         distribution = StudentDistribution(linear.mean, np.sqrt(both), df * (both / squared) ** 2)
-        return Predictive(distribution, linear.mean, linear.model_variance, squared * df / (df - 2))
+        mean = linear.mean if linear.mean_correction is None else linear.mean + linear.mean_correction
+        return Predictive(distribution, mean, linear.model_variance, squared * df / (df - 2))
 
     def total(self, moments: TotalMoments) -> RowDistribution:
         return NormalDistribution(moments.mean, moments.variance)

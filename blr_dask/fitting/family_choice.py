@@ -176,12 +176,11 @@ class FamilySearch:
 
     def _is_left_to_drift(self, best: _Trial) -> bool:
         """Whether it takes the log of large, positive values in a forecast, which only errors ahead can judge."""
-        is_large = all(
-            each.min() > 0 and np.median(each) > _LARGE_COUNT for each in self._targets(self.sample)
-        )
         is_count = isinstance(best.keys.get("family"), Poisson | NegativeBinomial)
         takes_log = (
-            "transform" in best.keys or isinstance(best.keys.get("family"), Gamma) or (is_count and is_large)
+            "transform" in best.keys
+            or isinstance(best.keys.get("family"), Gamma)
+            or (is_count and self._is_large)
         )
         return takes_log and self._is_forecast and not (self.spec.exposure or self.spec.drift_obstacle)
 
@@ -229,6 +228,10 @@ class FamilySearch:
     def _has_zeros(self) -> bool:
         return all(np.mean(each == 0) >= _MANY_ZEROS for each in self._targets(self.sample))
 
+    @cached_property
+    def _is_large(self) -> bool:
+        return all(each.min() > 0 and np.median(each) > _LARGE_COUNT for each in self._targets(self.sample))
+
     def _possible(self, rows: RowSet) -> list[Family]:
         """The families of bounded targets that no row rules out. The rows are read only if the sample leaves some."""
         families = [each for each in _BOUNDED if not (self.spec.exposure and isinstance(each, Binomial))]
@@ -238,6 +241,8 @@ class FamilySearch:
             work = partial(_ruled_out_in, families, self.spec, rows.pipeline)
             is_ruled_out |= rows.reduced("Checking the targets", work, np.logical_or)
         families = [each for each, is_out in zip(families, is_ruled_out, strict=True) if not is_out]
+        if self._is_large:  # such whole numbers are more likely to be amounts than counts
+            families.sort(key=lambda each: not isinstance(each, Gamma))
         has_gamma = any(isinstance(each, Gamma) for each in families)
         return [each for each in families if not (has_gamma and isinstance(each, Tweedie))]
 

@@ -8,6 +8,7 @@ all but stopped moving is the last, and its solution is the Laplace approximatio
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class IrlsRounds(NoiseEstimate):
     shapes: Sequence[Shapes]
     rates: Sequence[float] = ()
     steps: Sequence[IrlsStep] = ()
-    latest: Sequence[Posterior] = ()
+    latest: Sequence[Floats] = ()  # the last fit's weights
     is_large: bool = False
     is_on_sample: bool = False
     finds_mode: bool = False
@@ -59,20 +60,20 @@ class IrlsRounds(NoiseEstimate):
     )
     rounds: int = 0
 
-    @staticmethod
-    def first(spec: ModelSpec, mean: MeanModel, sample: Block | None, saved: SavedExpansions) -> "IrlsRounds":
+    @classmethod
+    def first(cls, spec: ModelSpec, mean: MeanModel, sample: Block | None, saved: SavedExpansions) -> Self:
         """The first round. An update starts from the earlier model, and a fit from each row's own target."""
         noise = _noise(spec)
         finds_mode = noise.family.has_safer_weights
         if earlier := saved.earlier:
             steps = [IrlsStep(_predictors(earlier.posteriors, 0), features=earlier.features)]
             shapes = earlier.noise_state["shapes"]
-            return IrlsRounds(spec, mean, sample, saved, shapes, steps=steps, finds_mode=finds_mode)
+            return cls(spec, mean, sample, saved, shapes, steps=steps, finds_mode=finds_mode)
         if not (sample and sample.rows):
             raise BlrError(f"Too few rows are left to fit `family: {noise.family.name}`. Keep more rows.")
         exposure = noise.exposures(sample).sum()
-        is_large = saved.rows > 3 * sample.rows > 30 * mean.features.size
-        return IrlsRounds(
+        is_large = not spec.per and saved.rows > 3 * sample.rows > 30 * mean.features.size
+        return cls(
             spec,
             mean,
             sample,
@@ -102,8 +103,7 @@ class IrlsRounds(NoiseEstimate):
 
     @property
     def _stamp(self) -> str:
-        means = [each.mean for each in self.latest]
-        return digest([means, self.shapes, self.rounds, self.finds_mode, self.saved.night])
+        return digest([self.latest, self.shapes, self.rounds, self.finds_mode, self.saved.night])
 
     def weighting(self) -> tuple[Whitener, float | None]:
         noise = _noise(self.spec)
@@ -174,29 +174,32 @@ class IrlsRounds(NoiseEstimate):
             self,
             steps=[*walked, step],
             was_in_full=self.share == 1 and not any(each.far for each in steps),
-            latest=fit.posteriors,
+            latest=[each.mean for each in fit.posteriors],
             shapes=self._shapes_at(fit.posteriors) if is_fit else self.shapes,
             share=share,
             rounds=self.rounds + 1,
         )
 
     def _shapes_at(self, posteriors: Sequence[Posterior]) -> list[Shapes]:
-        """Each target's shapes, by maximum likelihood on the sample."""
-        family = self.spec.likelihood
-        sample = self.sample
-        if not (family.free_shapes and sample):
+        if not (self.sample and self.spec.likelihood.free_shapes):
             return list(self.shapes)
+        rows = self.sample.rows if self.is_on_sample else self.saved.rows
+        leverages = [each.figures["effective_dof"] / rows for each in posteriors]
+        return self.shapes_of(linear_predictors(self.mean.features, posteriors, self.sample), leverages)
+
+    def shapes_of(self, linear: Floats, leverages: Sequence[float]) -> list[Shapes]:
+        """Each target's shapes, from its η on the sample. Only the evidence prior allows for the mean leverage."""
+        assert self.sample
         noise = _noise(self.spec)
-        linear = linear_predictors(self.mean.features, posteriors, sample)
-        rows = sample.rows if self.is_on_sample else self.saved.rows
         shapes = []
         for target, name in enumerate(self.spec.target):
+            is_fitted = ~np.isnan(linear[target])
+            rows = self.sample.where(is_fitted)
             fitted = FittedRows(
-                sample.numbers[name], linear[target], noise.exposures(sample), noise.weights(sample)
+                rows.numbers[name], linear[target, is_fitted], noise.exposures(rows), noise.weights(rows)
             )
-            is_adjusted = isinstance(self.spec.prior, Evidence)  # other priors give the maximum likelihood
-            leverage = is_adjusted * posteriors[target].figures["effective_dof"] / rows
-            shapes.append(estimated_shapes(family, fitted, min(leverage, 0.9), self.shapes[target]))
+            leverage = min(leverages[target], 0.9) if isinstance(self.spec.prior, Evidence) else 0.0
+            shapes.append(estimated_shapes(noise.family, fitted, leverage, self.shapes[target]))
         return shapes
 
     def _updated_shapes(self, posteriors: Sequence[Posterior]) -> list[Shapes]:
@@ -242,7 +245,7 @@ class IrlsRounds(NoiseEstimate):
             if not is_separated and (self.rounds < MOST_ROUNDS or self._is_small(step, posteriors[target])):
                 continue
             name = self.spec.target[target]
-            moving = _moving(self.mean.features, posteriors[target].mean - self.latest[target].mean)
+            moving = _moving(self.mean.features, posteriors[target].mean - self.latest[target])
             if is_separated:
                 raise BlrError(
                     f"The target {name!r} is separated: {moving} can fit {step.far:,.0f} rows ever better, so no "

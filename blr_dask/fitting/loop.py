@@ -11,6 +11,7 @@ from blr_dask.fitted import Fitted, Placement
 from blr_dask.fitting import mean_correction, preparation, staleness
 from blr_dask.fitting.accumulate import UNWHITENED
 from blr_dask.fitting.expansions import SavedExpansions
+from blr_dask.fitting.groups.irls import GroupRounds
 from blr_dask.fitting.groups.layout import shape_of
 from blr_dask.fitting.irls import IrlsRounds
 from blr_dask.fitting.passes import Pass, Passes
@@ -90,7 +91,7 @@ def irls(
         measures = estimate.measures
         if weighting := estimate.weighting():
             last = done, solution = passes.fit(*weighting, also_sum_unwhitened=not measures)
-            estimate = estimate.given(MeanFit(solution.posteriors, done.sums.totals))
+            estimate = estimate.given(MeanFit(solution.posteriors, done.sums.totals, solution.groups))
         if measures:
             last = None
             estimate = estimate.concluded(passes.measure(estimate))
@@ -106,14 +107,16 @@ def _first_estimate(
     mean = MeanModel(work.features, work.target_shifts, shape_of(training.source.table))
     if not isinstance(noise, WorkingNoise):
         return Settled(earlier.noise_state) if earlier else noise.estimate(mean, prepared.noise_features)
-    saved = SavedExpansions.of(passes, earlier)
-    sample = _sample_of(training, saved, noise) if earlier else prepared.sample
-    return IrlsRounds.first(passes.spec, mean, sample, saved)
+    saved = SavedExpansions.of(passes, None if passes.spec.per else earlier)
+    sample = prepared.sample
+    if earlier and (noise.family.free_shapes or passes.spec.per):
+        sample = _sample_of(training, saved, noise)
+    return (GroupRounds if passes.spec.per else IrlsRounds).first(passes.spec, mean, sample, saved)
 
 
 def _sample_of(training: TrainingRows, saved: SavedExpansions, noise: WorkingNoise) -> Block | None:
-    """Some of the rows that an update reads, if there are shapes to estimate on them."""
-    if not (noise.family.free_shapes and saved.fresh):
+    """Some of the rows that an update reads, on which to estimate the shapes."""
+    if not saved.fresh:
         return None
     rows = replace(training.rows, partitions=saved.fresh)
     surveyor = Surveyor(rows.pipeline, Finder(()), Limits.here())
@@ -125,7 +128,7 @@ def _sample_of(training: TrainingRows, saved: SavedExpansions, noise: WorkingNoi
 
 
 def with_mean_correction(done: Fit, training: TrainingRows, earlier: Fitted | None) -> Fit:
-    """Under a transform, with the correction that its mean needs. An update keeps the earlier one for a while."""
+    """With any correction that its mean needs. An update keeps the earlier one for a while."""
     fitted = done.fitted
     spec = fitted.spec
     if not mean_correction.applies_to(fitted):

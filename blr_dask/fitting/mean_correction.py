@@ -1,9 +1,11 @@
-"""The regression that makes the mean of a transformed target add up, where its noise is not one lognormal.
+"""The regression that makes the means add up to the total, under a transform or Student's t.
 
 Back-transforming gives the mean e^(η + σ²/2) only if the noise is normal with the variance σ². Skewed noise, or
 a spread that differs between segments, makes it too high for some rows and too low for others. So the ratio of
 each target to that mean is regressed on the same features, by IRLS with a log link and the evidence prior. The
 first round only tests whether there is anything to correct, and is usually the last.
+
+Likewise, the centre of Student's t is the mean only if the noise is symmetric. Its residuals need that one round.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from blr_dask.arrays.block import Block, Floats
+from blr_dask.families import StudentT
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted
 from blr_dask.noise.base import MeanFit, NoiseEstimate, Settled, Variances, Whitened, Whitener
@@ -67,26 +70,56 @@ class _RatioWhitener(Whitener):
 
 
 @dataclass(frozen=True)
+class _ResidualWhitener(Whitener):
+    """The residuals in units of each target's scale. None counts for more than `largest`."""
+
+    predictors: Sequence[Predictor]
+    scales: Floats
+    largest: float
+
+    def key_for(self, target: int) -> str:
+        return str(target)
+
+    def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
+        for target, predictor in enumerate(self.predictors):
+            column = target - len(self.predictors)
+            residual = (tile.dense[column] - predictor.mean(tile)) / self.scales[target]
+            working = tile.scaled(np.ones(1))
+            working.dense[column] = residual = np.clip(residual, -self.largest, self.largest)
+            yield Whitened(
+                working,
+                None,
+                key=str(target),
+                totals={str(target): np.array([tile.rows, residual @ residual])},
+            )
+
+
+@dataclass(frozen=True)
 class CorrectionRounds(NoiseEstimate):
     """The correction on its way to being final, for a model of so many `rows`."""
 
-    ratios: _RatioWhitener
+    working: _RatioWhitener | _ResidualWhitener
     rows: int
     rounds: int = 0
 
     @staticmethod
     def first(fitted: Fitted) -> "CorrectionRounds":
-        """The round that tests the lognormal mean of this model."""
+        """The round that tests the mean of this model."""
         posteriors = fitted.posteriors
         rows = fitted.counts.rows
+        predictors = [Predictor(each.without_covariance(), False, len(posteriors)) for each in posteriors]
+        largest = 4 * np.sqrt(rows)
+        if not fitted.spec.transform:
+            units = np.array([each["scale"] for each in map(dict, fitted.families)])
+            return CorrectionRounds(_ResidualWhitener(predictors, units, largest), rows)
         # A fitted row's residual is smaller than a new row's noise, by its leverage.
         scales = [each.noise_variance * (1 - each.figures["effective_dof"] / rows) for each in posteriors]
         ratios = _RatioWhitener(
-            predictors=[Predictor(each.without_covariance(), False, len(posteriors)) for each in posteriors],
+            predictors=predictors,
             centres=fitted.centres,
             noise_scales=np.array(scales),
             variances=fitted.spec.noise.variances(fitted.noise_state),
-            largest=4 * np.sqrt(rows),
+            largest=largest,
             weights=np.zeros((len(posteriors), fitted.features.size)),
             is_test=True,
         )
@@ -101,22 +134,25 @@ class CorrectionRounds(NoiseEstimate):
         return False
 
     def weighting(self) -> tuple[Whitener, float | None]:
-        return self.ratios, None
+        return self.working, None
 
     def given(self, fit: MeanFit) -> NoiseEstimate:
         """The next round, or the end. What a step takes off the squared working residuals measures its size."""
         weight, squares = np.array([fit.totals[str(each)] for each in range(len(fit.posteriors))]).T
         gains = squares - np.array([each.figures["noise_variance_ml"] for each in fit.posteriors]) * self.rows
         sizes = np.sqrt(np.abs(gains) / weight)
-        if self.ratios.is_test and not any(map(_is_needed, fit.posteriors, gains, sizes)):
+        if not self.rounds and not any(map(_is_needed, fit.posteriors, gains, sizes)):
             return Settled({"rows": self.rows, "weights": None})
-        steps = np.array([each.mean for each in fit.posteriors]) - self.ratios.weights
-        weights = self.ratios.weights + np.arcsinh(steps)  # scoring overshoots a ratio far above 1
+        means = np.array([each.mean for each in fit.posteriors])
+        if isinstance(self.working, _ResidualWhitener):
+            return Settled({"rows": self.rows, "weights": means * self.working.scales[:, None]})
+        steps = means - self.working.weights
+        weights = self.working.weights + np.arcsinh(steps)  # scoring overshoots a ratio far above 1
         is_small = sizes.max() < _SETTLED and np.abs(steps).max() < 0.3
-        if not self.ratios.is_test and (is_small or self.rounds == _MOST_ROUNDS):
+        if not self.working.is_test and (is_small or self.rounds == _MOST_ROUNDS):
             return Settled({"rows": self.rows, "weights": weights})
         return CorrectionRounds(
-            replace(self.ratios, weights=weights, is_test=False), self.rows, self.rounds + 1
+            replace(self.working, weights=weights, is_test=False), self.rows, self.rounds + 1
         )
 
 
@@ -126,8 +162,10 @@ def _is_needed(posterior: Posterior, gain: float, size: float) -> bool:
 
 
 def applies_to(fitted: Fitted) -> bool:
-    """Whether one model of a transformed target has noise that was estimated. A given variance is taken as it is."""
+    """Whether it is one model under Student's t, or under a transform with noise that was not given outright."""
     spec = fitted.spec
+    if isinstance(spec.family, StudentT):
+        return not spec.per
     is_estimated = spec.noise.known_variance is None or bool(spec.noise.terms)
     has_noise = all(each.noise_variance > 0 for each in fitted.posteriors)
     return bool(spec.transform) and not spec.per and is_estimated and has_noise
@@ -136,7 +174,11 @@ def applies_to(fitted: Fitted) -> bool:
 def carried_over(earlier: Fitted | None, fitted: Fitted) -> State | None:
     """An earlier model's correction, in this one's features; None if it is due to be estimated again."""
     state = earlier.noise_state.get("mean_correction") if earlier else None
-    if not (earlier and state) or fitted.counts.rows > _GROWTH * state["rows"]:
+    if not (earlier and state):
+        return None
+    if (
+        fitted.spec.transform and fitted.counts.rows > _GROWTH * state["rows"]
+    ):  # a family's updates stay cheap
         return None
     if state["weights"] is None:
         return state

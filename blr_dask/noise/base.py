@@ -87,10 +87,14 @@ class Measured:
 
 @dataclass(frozen=True)
 class MeanFit:
-    """What a weighted fit yields to a noise estimate: each target's posterior, and the whitener's totals."""
+    """What a weighted fit yields to a noise estimate: each target's posterior, and the whitener's totals.
+
+    Under `per` it has the models of the `groups` instead.
+    """
 
     posteriors: Sequence[Posterior]
     totals: Mapping[str, Floats]
+    groups: object = None
 
 
 class NoiseEstimate:

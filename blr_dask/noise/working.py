@@ -57,13 +57,18 @@ class IrlsStep:
     share: float = 1.0
     features: FeatureMap | None = None
 
+    def linear(self, target: int, tile: Tile, block: Block) -> Floats:
+        """The fit's η at a block's rows, which have this tile."""
+        own = Tiler(self.features)(self.features.encoded(block)) if self.features else tile
+        return self.predictors[target].mean(own)
+
 
 @dataclass(frozen=True)
 class WorkingWhitener(Whitener):
     """Expands each target's log likelihood about the η to which the `steps` lead.
 
-    The first step is taken in full, and the later ones only as far as each row can trust them. With no steps,
-    a row starts near its own target. `stamp` names this expansion, and `kept` maps the keys of partitions
+    The first step is taken in full, and the later ones only as far as each row can trust them. Where they
+    lead nowhere, a row starts near its own target. `stamp` names this expansion, and `kept` maps the keys of partitions
     whose earlier expansion is still in use to those under which it is saved.
     """
 
@@ -85,14 +90,11 @@ class WorkingWhitener(Whitener):
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         exposure = self.noise.exposures(block)
         weight = self.noise.weights(block)
-        tiles = [_tile_of(step.features, block) if step.features else tile for step in self.steps]
         for target, family in enumerate(self.families):
             observed = block.numbers[self.noise.targets[target]]
-            if self.steps:
-                linear, moves = self._walked(target, tiles)
-            else:
-                linear = family.start(observed, exposure, self.typical[target])
-                moves = []
+            linear, moves = self._walked(target, tile, block)
+            if (is_unfitted := np.isnan(linear)).any():
+                linear = np.where(is_unfitted, family.start(observed, exposure, self.typical[target]), linear)
             score, information = family.scoring(observed, linear, exposure)
             if self.finds_mode:
                 information = family.safer_weights(observed, linear)
@@ -120,21 +122,19 @@ class WorkingWhitener(Whitener):
                 totals[f"step {target} {self.stamp}"] = np.array(_step_sums(information, moves, family))
             yield Whitened(working, block.folds, key=str(target), totals=totals)
 
-    def _walked(self, target: int, tiles: Sequence[Tile]) -> tuple[Floats, list[Floats]]:
-        """The η at the end of the steps, and the move that each one after the first asked for."""
+    def _walked(self, target: int, tile: Tile, block: Block) -> tuple[Floats, list[Floats]]:
+        """The η at the end of the steps, or NaN, and the move that each one after the first asked for."""
+        if not self.steps:
+            return np.full(block.rows, np.nan), []
         family = self.families[target]
-        linear = self.steps[0].predictors[target].mean(tiles[0])
+        linear = self.steps[0].linear(target, tile, block)
         moves = []
-        for step, tile in zip(self.steps[1:], tiles[1:], strict=True):
-            move = step.predictors[target].mean(tile) - linear
+        for step in self.steps[1:]:
+            move = step.linear(target, tile, block) - linear
             is_short = np.abs(move).max() <= 1
             linear = linear + step.share * (move if is_short else family.trusted(linear, move))
             moves.append(move)
         return linear, moves
-
-
-def _tile_of(features: FeatureMap, block: Block) -> Tile:
-    return Tiler(features)(features.encoded(block))
 
 
 def _step_sums(information: Floats, moves: Sequence[Floats], family: Family) -> StepSums:

@@ -45,21 +45,21 @@ class Distribution:
         self._exposure = spec.exposure
         self._weight = None if spec.is_normal else next(iter(spec.noise.numbers), None)
         self._transform = spec.target_transform
-        self._correction = fitted.mean_correction if self._transform else None
+        self._correction = fitted.mean_correction
         self._features = fitted.features
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
         sketches = [None] * len(spec.target) if fitted.sketches is None else list(fitted.sketches)
         self.calibrations = [Calibration(counts) for counts in sketches]
         self.likelihoods: list[Likelihood] = [*fitted.families]
         if self._transform:
-            is_corrected = self._correction is not None
             errors = fitted.smearing_sketches
             smearings = [None] * len(spec.target) if errors is None else [Smearing(each) for each in errors]
-            self.likelihoods = [Lognormal(self._transform.offset, each, is_corrected) for each in smearings]
+            self.likelihoods = [Lognormal(self._transform.offset, each) for each in smearings]
 
     def __call__(self, scores: Scores, block: Block) -> list[Predictive]:
         """Each target's predictive distribution at the block's rows."""
-        factors = self._corrections(block) * self.exposure(block)
+        corrections = self._corrections(block)
+        exposure = self.exposure(block)
         weight = block.numbers[self._weight] if self._weight else np.ones(block.rows)
         with np.errstate(all="ignore"):
             return [
@@ -70,7 +70,8 @@ class Distribution:
                         level_variance=scores.level_variance[target],
                         extrapolation_variance=scores.extrapolation_variance[target],
                         dispersion=scores.noise_variance[target],
-                        exposure=factors[target],
+                        exposure=exposure,
+                        mean_correction=corrections[target],
                         weight=weight,
                     )
                 )
@@ -84,15 +85,15 @@ class Distribution:
         residuals = (QuantileResiduals.of(each.distribution, observed) for each, observed in pairs)
         return np.array([each.drawn(kept.positions) for each in residuals])
 
-    def _corrections(self, block: Block) -> Floats:
-        """The factor on each target's mean, which is 1 unless a transform has bent it: (targets, rows)."""
+    def _corrections(self, block: Block) -> list[Floats | None]:
+        """What each target's mean needs added on the scale of η, if it needs anything."""
         if self._correction is None:
-            return np.ones((len(self._targets), 1))
+            return [None] * len(self._targets)
         whole = np.flatnonzero(has_inputs(self._features, block))
-        logs = np.zeros((len(self._targets), block.rows))
+        values = np.zeros((len(self._targets), block.rows))
         for rows, tile in tiles(self._features, self._features.encoded(block[whole])):
-            logs[:, whole[rows]] = [tile.times(each) for each in self._correction]
-        return np.exp(logs)
+            values[:, whole[rows]] = [tile.times(each) for each in self._correction]
+        return list(values)
 
     def exposure(self, block: Block) -> Floats:
         """Each row's exposure."""

@@ -67,7 +67,9 @@ def units_attribute(fitted: Fitted, target: str, suffix: str) -> dict[str, str]:
 
 def variance_attribute(fitted: Fitted) -> dict[str, Any]:
     """The attribute that says whether the posterior is normal, or only taken to be."""
-    is_approximate = any(each.figures.get("variance_is_approximate") for each in fitted.posteriors)
+    is_approximate = not fitted.spec.is_normal or any(
+        each.figures.get("variance_is_approximate") for each in fitted.posteriors
+    )
     return {"variance": "approximate" if is_approximate else "exact"}
 
 

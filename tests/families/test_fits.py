@@ -9,6 +9,7 @@ from scipy import optimize, stats
 import blr_dask
 from blr_dask import BlrError, BlrWarning
 from blr_dask.fitting import irls
+from blr_dask.jobs import steps
 from tests.families.tables import KINDS, TERMS, WITH_SHOPS, drawn, glm, keys
 from tests.oracles import close
 
@@ -187,7 +188,7 @@ def test_a_row_without_exposure_counts_for_nothing_and_is_predicted_as_zero():
     [
         ({"noise": "ar1"}, "takes the rows as independent"),
         ({"transform": "log"}, "cannot have a `transform`"),
-        ({"per": "shop"}, "cannot be fitted with `per`"),
+        ({"per": "shop", "target": ["t", "w"]}, "with `per` it takes one target"),
         ({"family": "normal"}, "`exposure` multiplies the mean"),
     ],
 )
@@ -222,3 +223,36 @@ def test_rounds_that_do_not_converge_are_refused(monkeypatch):
 def test_counts_that_vary_too_much_for_the_poisson_get_a_warning():
     with pytest.warns(BlrWarning, match="Use `family: negative_binomial`"):
         blr_dask.fit(drawn("negative_binomial", 500), **keys("poisson"))
+
+
+@pytest.mark.parametrize(("family", "peer"), PEERS[:4], ids=[each["kind"] for each, _ in PEERS[:4]])
+def test_each_group_of_per_has_the_fit_of_its_own_rows(family, peer):
+    rows = drawn(family["kind"], 600, shops=3)
+    model = blr_dask.fit(
+        rows, **keys(family["kind"], family=family, features=TERMS, prior="flat", per="shop")
+    )
+    for group, (_, own) in enumerate(rows.groupby("shop")):
+        oracle = glm(own, peer)
+        close(model.posterior.weight_mean[0, group], oracle.params, 1e-6)
+        close(model.posterior.weight_std[0, group], oracle.bse, 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["student_t", "negative_binomial"])
+def test_the_groups_of_per_share_the_shapes_and_their_intervals_cover(kind):
+    model = blr_dask.fit(drawn(kind, 6000, shops=60), **keys(kind, features=TERMS, per="shop"))
+    figures = model.evaluate(drawn(kind, 6000, seed=1, shops=60))["targets"]["t"]
+    assert figures["coverage"] == pytest.approx(0.9, abs=0.015)
+
+
+def test_a_group_without_a_mode_gets_nan_and_a_warning(job, tmp_path):
+    rows = drawn("poisson", 400)
+    rows.loc[rows.shop == "3", "t"] = 0.0
+    rows[:300].to_parquet(tmp_path / "0.parquet")
+    job = job(source="*.parquet", **keys("poisson", features=TERMS, per="shop"))
+    with pytest.warns(BlrWarning, match="1 of 5 groups, such as shop 3"):
+        steps.train(job, refit=False)
+    rows[300:].to_parquet(tmp_path / "1.parquet")
+    with pytest.warns(BlrWarning):
+        means = steps.train(job, refit=False).model.predict(rows).t_mean.values
+    assert (np.isnan(means) == (rows.shop == "3")).all()
+    close(np.nansum(means), rows.t.sum(), 1e-3)

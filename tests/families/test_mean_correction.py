@@ -74,3 +74,11 @@ def test_an_update_keeps_the_correction_until_the_rows_have_grown_fourfold(job, 
     rows.to_parquet(tmp_path / "2.parquet")
     assert steps.train(job, refit=False).rows_read == 30_000
     assert ratios(blr_dask.load(tmp_path / "model"), rows) == pytest.approx(1, abs=0.04)
+
+
+def test_students_mean_adds_up_under_skewed_noise():
+    rows = costs("skewed")
+    spread = 1 + rows.segment.astype(int) ** 2
+    rows["t"] = 3 + rows.x + spread * np.random.default_rng(1).exponential(size=len(rows))
+    model = blr_dask.fit(rows, target="t", features=TERMS, family="student_t")
+    assert ratios(model, rows) == pytest.approx(1, abs=0.005)

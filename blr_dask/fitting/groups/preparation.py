@@ -26,15 +26,15 @@ class PreparedGroups(Prepared):
         structure = ByGroup(layout=self.layout, count=count, uses_qr=self.qr_reason is not None)
         # A cell is known by its row's position, so its labels are read only if something else needs them.
         pipeline = training.rows.pipeline
-        needed = {*self.features.levels, *self.noise.ordering}
+        spec = training.source.spec
+        needed = {*self.features.levels, *self.noise.ordering, *(() if spec.is_normal else spec.per)}
         levels = tuple(
             name for name in pipeline.required.levels if name in needed or name not in self.layout.cells
         )
         pipeline = replace(pipeline, required=replace(pipeline.required, levels=levels))
         shifts = self.centres * self.features.intercept
-        targets = training.source.spec.target
         return GroupAccumulation(
-            self.features, targets, shifts, pipeline, structure, room=Limits.here().worker
+            self.features, spec.target, shifts, pipeline, structure, room=Limits.here().worker
         )
 
     def passes(self, training: TrainingRows, cache: StatisticsCache | None) -> GroupPasses:

@@ -86,16 +86,14 @@ class _GroupAdder:
         self, fitted: Fitted, rows: RowSet, groups: TotalGroups, settings: TotalSettings, of_residuals: bool
     ) -> None:
         spec = fitted.spec
-        if of_residuals:  # which are compared on the transformed scale
-            spec = spec.model_copy(update={"transform": None})
         self._scorer = Scorer(fitted)
-        self._distribution = Distribution(replace(fitted, spec=spec))
+        self._distribution = Distribution(_untransformed(fitted) if of_residuals else fitted)
         self._pipeline = rows.pipeline
         self._groups = groups
         self._weight = settings.weight
         self._of_residuals = of_residuals
         self._stride = spec.noise.stride
-        self._orders = _ORDERS if spec.transform and spec.noise.is_correlated else 1
+        self._orders = _ORDERS if spec.transform and spec.noise.is_correlated and not of_residuals else 1
         self._models = fitted.groups
         # As in a map's mean under `per`: no two rows of a total have the same model, so their variances add.
         self._are_independent = bool(self._models) and set(rows.table.sizes) <= {*settings.by, *spec.per}
@@ -176,6 +174,14 @@ class _GroupAdder:
         if not self._of_residuals:
             return shares
         return replace(shares, value=weights * self._distribution.observed(block) - shares.value)
+
+
+def _untransformed(fitted: Fitted) -> Fitted:
+    """The model of the transformed targets themselves, on whose scale residuals are totalled."""
+    if not fitted.spec.transform:
+        return fitted
+    state = {**fitted.noise_state, "mean_correction": {}}
+    return replace(fitted, spec=fitted.spec.model_copy(update={"transform": None}), noise_state=state)
 
 
 def _keeping(block: Block, wanted: Flags) -> Block:
