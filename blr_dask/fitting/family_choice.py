@@ -38,10 +38,8 @@ _MOST_FITTED = 16_384
 _MOST_SCORED = 32_768
 _MANY_ZEROS = 0.05  # a share of the rows, which a normal cannot describe
 _LARGEST_GAIN = 10.0  # nats; one row cannot decide the choice
-_LEAST_GAIN = 0.03  # nats a row, that are worth leaving a simpler model for
-_LEAST_GAIN_FOR_STUDENT = (
-    0.1  # its fit takes many passes, and its centre is a mean only if the noise is symmetric
-)
+_LEAST_GAIN = 0.1  # nats a row, that are worth a slower fit of another shape
+_LEAST_GAIN_FOR_COUNTS = 0.005  # whose families give bounds that they can take
 _LEAST_GAIN_IN_A_FORECAST = 0.25  # for the shape of the noise, which is mixed here with the level's moves
 
 
@@ -74,16 +72,9 @@ class _Trial:
     def gains(self, other: "_Trial") -> Floats:
         return np.clip(self.log_scores - other.log_scores, -_LARGEST_GAIN, _LARGEST_GAIN)
 
-    def beats(self, other: "_Trial", is_forecast: bool) -> bool:
-        """Whether its log score is clearly higher for every target."""
+    def beats(self, other: "_Trial", least: float) -> bool:
+        """Whether its log score is higher for every target: beyond chance, and by at least so much a row."""
         gain, error = _mean_and_error(self.gains(other))
-        least = _LEAST_GAIN_FOR_STUDENT if isinstance(self.keys.get("family"), StudentT) else _LEAST_GAIN
-        if is_forecast and self.fit.spec.scale == other.fit.spec.scale and "family" not in other.keys:
-            least = _LEAST_GAIN_IN_A_FORECAST
-        if isinstance(other.keys.get("family"), Poisson) and isinstance(
-            self.keys.get("family"), NegativeBinomial
-        ):
-            least = 0.0  # too narrow a spread is dear for totals, however little it costs a row
         return bool((gain > np.maximum(least, 2.5 * error)).all())
 
     def keeps_the_mean(self, normal: "_Trial", has_zeros: bool) -> bool:
@@ -127,18 +118,14 @@ class FamilySearch:
                 {"family": Binomial()}, f"{_LEAD}family: binomial`, since the target is a yes or no."
             )
         varies = all(np.ptp(each) for each in self._targets(self.sample))
-        if (
-            not (self.open_keys and varies)
-            or self.sample.rows < _FEWEST_ROWS
-            or (self.spec.exposure and not families)
-        ):
+        can_compare = varies and self.sample.rows >= _FEWEST_ROWS and (families or not self.spec.exposure)
+        if not (self.open_keys and can_compare):
             return self._on_scale_of({})
         first, *others = self._trials(families)
         best = first
         for trial in others:
-            if trial.beats(best, self._is_forecast) and (
-                self.spec.exposure or trial.keeps_the_mean(first, self._has_zeros)
-            ):
+            is_sound = bool(first.keys) or trial.keeps_the_mean(first, self._has_zeros)
+            if is_sound and trial.beats(best, self._least_gain(trial)):
                 best = trial
         if not best.keys or self._is_left_to_drift(best):
             return FamilyChoice()
@@ -173,6 +160,11 @@ class FamilySearch:
     @property
     def _is_forecast(self) -> bool:
         return bool(self.spec.held and self.spec.held.time)
+
+    def _least_gain(self, trial: _Trial) -> float:
+        if isinstance(trial.keys.get("family"), Poisson | NegativeBinomial) and not self._is_large:
+            return _LEAST_GAIN_FOR_COUNTS
+        return _LEAST_GAIN_IN_A_FORECAST if self._is_forecast and not trial.fit.spec.scale else _LEAST_GAIN
 
     def _is_left_to_drift(self, best: _Trial) -> bool:
         """Whether it takes the log of large, positive values in a forecast, which only errors ahead can judge."""
@@ -263,6 +255,7 @@ class FamilySearch:
                 candidates.append(({"transform": "log"}, terms))
         if not spec.exposure:
             yield self._trial({}, plain.terms)
+        if not (spec.exposure or (families and self._has_zeros)):  # those below would go under zero
             if plain.noise_terms:
                 candidates.append(({"noise": LearnedNoise(features=plain.noise_terms)}, plain.terms))
             if "family" in self.open_keys:

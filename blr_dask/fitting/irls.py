@@ -72,7 +72,7 @@ class IrlsRounds(NoiseEstimate):
         if not (sample and sample.rows):
             raise BlrError(f"Too few rows are left to fit `family: {noise.family.name}`. Keep more rows.")
         exposure = noise.exposures(sample).sum()
-        is_large = not spec.per and saved.rows > 3 * sample.rows > 30 * mean.features.size
+        is_large = not spec.per and 2 * saved.rows > 3 * sample.rows > 30 * mean.features.size
         return cls(
             spec,
             mean,
@@ -158,9 +158,13 @@ class IrlsRounds(NoiseEstimate):
         deviations = 0.1 if self.rounds < _PATIENCE else 1.0
         if has_search and step.squares <= deviations**2 * posterior.noise_variance:
             return True
-        tolerance = (0.05 if has_search else 1e-3) if self.is_large else 1e-6
+        tolerance = 1e-3 if self.is_large else 1e-6
+        if (
+            has_search and self.is_large
+        ):  # two Newton steps leave the fourth power, which must be small beside 1/√W
+            tolerance = min(0.1, 0.7 * (posterior.noise_variance / step.weight) ** (1 / 8))
         if self.is_on_sample:
-            return step.squares <= 0.1**2 * step.weight
+            return step.squares <= 0.2**2 * step.weight
         return not step.far and step.squares <= tolerance**2 * step.weight
 
     def _following(self, fit: MeanFit, steps: Sequence[StepSums]) -> "IrlsRounds":

@@ -21,8 +21,8 @@ from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import Predictor
 from blr_dask.statistics.tile import Tile
 
-_FAR = 0.5  # a change in a log or in log odds, past which a row's expansion is in doubt
-_START_ROWS = 2**15
+_FAR = 0.75  # a change in a log or in log odds, past which a row's expansion is in doubt
+_START_ROWS = 2**16
 _OVERDISPERSED = 1.5  # mean squared Pearson residual
 
 
