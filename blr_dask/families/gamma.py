@@ -63,6 +63,9 @@ class Gamma(LogLinkFamily):
         yield target <= 0, "`family: gamma` needs a target above 0. Use `tweedie` for zeros, or else `normal`"
         yield from super().faults(target, exposure)
 
+    def start(self, target: Floats, exposure: Floats, typical: float) -> Floats:
+        return np.log(np.maximum(target / exposure, 1e-4 * typical))
+
     def variance_over_mean(self, mean: Floats) -> Floats:
         return mean
 

@@ -31,6 +31,10 @@ class CountFamily(LogLinkFamily):
             f"`family: {self.name}` needs whole numbers. Give a rate as its count and an `exposure`, or use `tweedie`",
         )
 
+    def start(self, target: Floats, exposure: Floats, typical: float) -> Floats:
+        """The row's rate, with one more count at the typical rate."""
+        return np.log((target + 1) / (exposure + 1 / typical))
+
     def variance_over_mean(self, mean: Floats) -> Floats | float:
         return 1 + self.overdispersion * mean if self.overdispersion else 1.0
 

@@ -152,20 +152,24 @@ class IrlsRounds(NoiseEstimate):
     def _is_small(self, step: StepSums, posterior: Posterior) -> bool:
         """Whether an expansion that has moved by only this step is as good as one at the mode.
 
-        Its own error is near the square of the step. Users of a prior that has no search compare digits.
+        The solution has taken one more step since, which leaves far less. Users of a prior that has no search
+        compare digits with other programs. The precisions of one that has may never quite come to rest.
         """
-        has_search = isinstance(self.spec.prior, Evidence)
-        deviations = 0.1 if self.rounds < _PATIENCE else 1.0
-        if has_search and step.squares <= deviations**2 * posterior.noise_variance:
-            return True
-        tolerance = 1e-3 if self.is_large else 1e-6
-        if (
-            has_search and self.is_large
-        ):  # two Newton steps leave the fourth power, which must be small beside 1/√W
-            tolerance = min(0.1, 0.7 * (posterior.noise_variance / step.weight) ** (1 / 8))
+        size = np.sqrt(step.squares / step.weight)
         if self.is_on_sample:
-            return step.squares <= 0.2**2 * step.weight
-        return not step.far and step.squares <= tolerance**2 * step.weight
+            return bool(size <= 0.2)
+        if not isinstance(self.spec.prior, Evidence):
+            return not step.far and size <= (1e-3 if self.is_large else 1e-6)
+        deviations = (
+            0.1 if self.rounds < _PATIENCE else max(1, 0.1 * np.sqrt(posterior.figures["effective_dof"]))
+        )
+        if step.squares <= deviations**2 * posterior.noise_variance:
+            return True
+        # Two of Newton's steps leave the fourth power, which must be small beside the deviation of the mean level.
+        tolerance = (
+            min(0.1, 0.7 * (posterior.noise_variance / step.weight) ** (1 / 8)) if self.is_large else 0.01
+        )
+        return not step.far and size <= tolerance
 
     def _following(self, fit: MeanFit, steps: Sequence[StepSums]) -> "IrlsRounds":
         """With a step towards the fit. Steps are halved once one has undone half of the step before."""
