@@ -9,6 +9,7 @@ from pydantic import Field
 from scipy.special import betaln, ndtri, stdtr, stdtrit
 
 from blr_dask.arrays.block import Floats
+from blr_dask.errors import BlrError
 from blr_dask.families.base import Family, Shapes
 from blr_dask.families.distribution import LinearPrediction, Predictive, RowDistribution, TotalMoments
 from blr_dask.families.normal import NormalDistribution
@@ -96,5 +97,12 @@ class StudentT(Family):
         return NormalDistribution(moments.mean, moments.variance)
 
     def guessed_shapes(self, target: Floats, mean: Floats) -> Shapes:
-        sizes = np.abs(target - mean)
-        return {"df": 4.0, "scale": float(1.3 * np.median(sizes) or np.mean(sizes) or 1.0)}
+        """The likelihood has no maximum if two thirds of the rows can be fitted exactly."""
+        size = float(np.median(np.abs(target - mean)))
+        is_tied = np.unique_counts(target).counts.max() > 0.6 * len(target)
+        if self.scale is None and (is_tied or size <= 1e-12 * np.median(np.abs(target))):
+            raise BlrError(
+                "Most targets are equal, or are fitted exactly, so `family: student_t` would take all the others "
+                "for wild rows. Use another family, or give `family.scale`."
+            )
+        return {"df": 4.0, "scale": self.scale or 1.3 * size}

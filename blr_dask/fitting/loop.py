@@ -17,7 +17,6 @@ from blr_dask.fitting.irls import IrlsRounds
 from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.solver import Solution
-from blr_dask.fitting.structures.dense import Dense
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import TrainingRows
 from blr_dask.noise.base import MeanFit, MeanModel, NoiseEstimate, Settled
@@ -25,7 +24,6 @@ from blr_dask.noise.working import WorkingNoise
 from blr_dask.per import GroupModels
 from blr_dask.rows.counts import RowCounts
 from blr_dask.solvers.posterior import Posterior
-from blr_dask.solvers.priors import Evidence
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -130,15 +128,10 @@ def _sample_of(training: TrainingRows, saved: SavedExpansions, noise: WorkingNoi
 def with_mean_correction(done: Fit, training: TrainingRows, earlier: Fitted | None) -> Fit:
     """With any correction that its mean needs. An update keeps the earlier one for a while."""
     fitted = done.fitted
-    spec = fitted.spec
     if not mean_correction.applies_to(fitted):
         return done
     if (state := mean_correction.carried_over(earlier, fitted)) is None:
-        spec = spec.model_copy(update={"prior": Evidence()})
-        work = preparation.carried_over(fitted, spec).accumulation(training)
-        structure = Dense() if spec.drifts else work.structure
-        work = replace(work, target_shifts=0 * work.target_shifts, structure=structure)
-        state, _ = irls(mean_correction.CorrectionRounds.first(fitted), Passes(spec, work, training.rows))
+        state, _ = irls(*mean_correction.first_round(fitted, training))
         done = replace(done, rows_read=training.rows.rows)
     return replace(done, fitted=replace(fitted, noise_state={**fitted.noise_state, "mean_correction": state}))
 

@@ -256,3 +256,9 @@ def test_a_group_without_a_mode_gets_nan_and_a_warning(job, tmp_path):
         means = steps.train(job, refit=False).model.predict(rows).t_mean.values
     assert (np.isnan(means) == (rows.shop == "3")).all()
     close(np.nansum(means), rows.t.sum(), 1e-3)
+
+
+def test_students_t_refuses_a_target_that_is_mostly_one_value():
+    rows = drawn("poisson", 300).assign(t=lambda rows: rows.t * (rows.x > 0.6))
+    with pytest.raises(BlrError, match="Most targets are equal"):
+        blr_dask.fit(rows, **keys("student_t"))

@@ -82,3 +82,11 @@ def test_students_mean_adds_up_under_skewed_noise():
     rows["t"] = 3 + rows.x + spread * np.random.default_rng(1).exponential(size=len(rows))
     model = blr_dask.fit(rows, target="t", features=TERMS, family="student_t")
     assert ratios(model, rows) == pytest.approx(1, abs=0.005)
+
+
+def test_a_large_model_with_a_drift_is_corrected_by_its_main_effects():
+    rows = costs("unequal").assign(day=np.arange(30_000) // 1000, shop=np.arange(30_000) % 150)
+    product = {"kind": "product", "of": [{"kind": "categorical", "columns": ["shop"]}, TERMS[1]]}
+    features = [product, {"kind": "drift", "columns": ["day"]}, *TERMS]
+    model = blr_dask.fit(rows, target="t", features=features, transform="log")
+    assert ratios(model, rows) == pytest.approx(1, abs=0.04)
