@@ -69,6 +69,7 @@ class DriftChoice:
     """The drift `terms`, and the `targets` less those levels, on the log scale if it `takes_log`.
 
     The search for the other terms takes the sample's `rows` to be independent, so they may be only some of it.
+    The `targets` are those of these rows.
     Unless the job `is_forecast`, its new rows may lie among the old, where passing movements help to predict them.
     """
 
@@ -264,9 +265,9 @@ def choose_drift(
         name: best if name == first else _DriftFit(best.sample, best.others, best.drifts, values, best.is_log)
         for name, values in targets.items()
     }
-    targets = {name: each.without_levels() for name, each in fits.items()}
     is_forecast = bool(given) or not needs_a_sign
     rows = best.independent_rows() if is_forecast else np.arange(len(target))
+    targets = {name: each.without_levels()[rows] for name, each in fits.items()}
     return DriftChoice(best.drifts, targets, best.is_log, rows, is_forecast)
 
 

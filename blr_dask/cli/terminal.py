@@ -1,5 +1,6 @@
 """Results on standard output, and messages and progress on standard error. Users' text is never read as markup."""
 
+import functools
 import json
 import logging
 import re
@@ -123,18 +124,19 @@ def show_messages() -> None:
     """From now on, print our log and our warnings as plain lines."""
     log = logging.getLogger("blr_dask")
     usual = warnings.showwarning
+    say_once = functools.cache(say)  # Python forgets what it has shown whenever a library changes the filters
     log.handlers = [_Handler()]
     log.propagate = False
     log.setLevel(logging.INFO)
 
     def show_warning(message: Any, category: type[Warning], *rest: Any, **keys: Any) -> None:
         if issubclass(category, BlrWarning):
-            say(str(message), "Warning: ", "bold yellow")
+            say_once(str(message), "Warning: ", "bold yellow")
         else:
             usual(message, category, *rest, **keys)
 
     warnings.showwarning = show_warning
-    warnings.simplefilter("default", BlrWarning)
+    warnings.simplefilter("always", BlrWarning)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def search(
     if drift:
         spec = _with_drift(spec, drift)
         block = block[drift.rows]
-        targets = {name: values[drift.rows] for name, values in drift.targets.items()}
+        targets = dict(drift.targets)
         weights = None if weights is None else weights[drift.rows]
     choice = auto.choose(
         term,

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from blr_dask import auto
-from blr_dask.arrays.block import Block, Floats
+from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.execution.memory import Limits
 from blr_dask.execution.row_sets import RowSet
@@ -15,11 +15,13 @@ from blr_dask.features.base import Term
 from blr_dask.fitting import preparation
 from blr_dask.fitting.drift_calibration import horizon
 from blr_dask.fitting.survey import Finder, Surveyor
+from blr_dask.fitting.time_scan import breaks
 from blr_dask.model_spec import ModelSpec
 from blr_dask.sources import Table
 
 _QUICK = {"max_features": 400, "max_order": 2}
 _QUICK_EFFORT = 0.15
+_STRAY_SHARE = 0.01
 _MOST_TARGETS = 6  # each is fitted to the sample by itself
 
 
@@ -42,8 +44,10 @@ def chosen_drift(
     if not time or spec.drift_obstacle or len(spec.target) > _MOST_TARGETS:
         return None
     is_held = bool(spec.held and spec.held.time == time)
+    kept = _without_strays(sample.numbers[time])
+    sample = sample[kept]
     ahead = horizon(spec, time, float(np.ptp(sample.numbers[time])))
-    weights = np.ones(sample.rows) if weights is None else weights / weights.mean()
+    weights = np.ones(sample.rows) if weights is None else weights[kept] / weights[kept].mean()
     timed = auto.TimedSample(sample, time, preparation.clocks_of(table, spec), rows, weights, ahead)
     quick = term.model_copy(update={key: min(most, getattr(term, key)) for key, most in _QUICK.items()})
     others = [each for each in spec.features if each not in spec.drifts]
@@ -61,7 +65,7 @@ def chosen_drift(
         ).terms
 
     with single_threaded():
-        return auto.choose_drift(
+        choice = auto.choose_drift(
             timed,
             {name: sample.numbers[name] for name in spec.target},
             search,
@@ -73,6 +77,14 @@ def chosen_drift(
             most_levels=term.max_features // 2,
             needs_a_sign=not is_held,
         )
+    return choice and replace(choice, rows=kept[choice.rows])
+
+
+def _without_strays(times: Floats) -> Integers:
+    """The numbers of the rows, but for a few beyond a break in time, which would stretch the range to search."""
+    distinct = np.unique(times)
+    stretches = np.searchsorted(distinct[1:][breaks(distinct)], times, "right")
+    return np.flatnonzero(np.bincount(stretches)[stretches] > _STRAY_SHARE * len(times))
 
 
 def _clock(spec: ModelSpec, inputs: auto.Inputs, sample: Block) -> str | None:

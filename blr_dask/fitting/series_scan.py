@@ -12,6 +12,7 @@ from blr_dask.arrays.block import Floats
 from blr_dask.execution import plan, reduction
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted, with_given
+from blr_dask.fitting.time_scan import breaks
 from blr_dask.model_spec import ModelSpec
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Partition, PartitionInput
@@ -121,11 +122,11 @@ def with_live_series(fitted: Fitted, source: Any, cache: StatisticsCache | None)
     times = ends.sums.index.to_numpy()
     if ends.table is None or len(times) < 2:
         return replace(fitted, live_series=LiveSeries(time, columns) if columns else None)
-    spacing = np.ptp(times) / (len(times) - 1)
+    series = _in_steps(ends.table, times)
     free = [place for place, name in enumerate(columns) if name not in given]
-    if varying := _varying(ends.table, len(columns), free, spacing):
+    if varying := _varying(series, len(columns), free):
         return replace(fitted, live_series=LiveSeries(time, [columns[place] for place in varying]))
-    live = _live(ends.table, times[-1], spacing)
+    live = _live(series)
     labels = {name: live[place].tolist() for place, name in enumerate(columns)}
     schema = pa.schema(
         [
@@ -135,7 +136,17 @@ def with_live_series(fitted: Fitted, source: Any, cache: StatisticsCache | None)
     )
     serialised = np.frombuffer(schema.serialize(), np.uint8)
     means = (ends.sums["sum"] / ends.sums["size"]).to_numpy()
-    return replace(fitted, live_series=LiveSeries(time, (), times, means, labels, serialised))
+    sizes = ends.sums["size"].to_numpy()
+    is_stray = bool(breaks(times)[-1] and sizes[-1] <= max(np.median(sizes) / 2, 1))
+    return replace(fitted, live_series=LiveSeries(time, (), times, means, labels, serialised, is_stray))
+
+
+def _in_steps(table: pd.DataFrame, times: Floats) -> pd.DataFrame:
+    """With the series' ends counted in steps from the last time, so that a break is one step like any other."""
+    spacing = np.diff(times)[~breaks(times)].mean()
+    ends = table[["first", "last"]].to_numpy()
+    steps = np.searchsorted(times, ends) + 1 - len(times) + np.minimum(ends - times[0], 0) / spacing
+    return table.assign(first=steps[:, 0], last=steps[:, 1])
 
 
 def _source_inputs(spec: ModelSpec) -> tuple[str, ...]:
@@ -174,22 +185,22 @@ def _measurements(fitted: Fitted, columns: Sequence[str]) -> list[str]:
     return numbers if len(whole) > _MOST_NUMBERS else [name for name in numbers if name not in whole]
 
 
-def _rows_a_time(table: pd.DataFrame, spacing: float) -> float:
-    return float(table["rows"].sum() / ((table["last"] - table["first"]) / spacing + 1).sum())
+def _rows_a_time(table: pd.DataFrame) -> float:
+    return float(table["rows"].sum() / (table["last"] - table["first"] + 1).sum())
 
 
-def _varying(table: pd.DataFrame, count: int, free: Sequence[int], spacing: float) -> list[int]:
+def _varying(table: pd.DataFrame, count: int, free: Sequence[int]) -> list[int]:
     """The `free` columns that are inputs: they change within a series, and are not needed to tell rows apart."""
-    is_panel = _rows_a_time(table, spacing) <= _ONE_ROW
+    is_panel = _rows_a_time(table) <= _ONE_ROW
     varying: list[int] = []
     for place in free:
         without = _summarised(table, [other for other in range(count) if other not in (place, *varying)])
-        if len(without) < len(table) and (not is_panel or _rows_a_time(without, spacing) <= _ONE_ROW):
+        if len(without) < len(table) and (not is_panel or _rows_a_time(without) <= _ONE_ROW):
             varying.append(place)
             table = without
     return varying
 
 
-def _live(table: pd.DataFrame, end: float, spacing: float) -> pd.DataFrame:
-    gaps = np.maximum((table["last"] - table["first"]) / np.maximum(table["rows"] - 1, 1), spacing)
-    return table[end - table["last"] < _SILENT_GAPS * gaps]
+def _live(table: pd.DataFrame) -> pd.DataFrame:
+    gaps = np.maximum((table["last"] - table["first"]) / np.maximum(table["rows"] - 1, 1), 1)
+    return table[-table["last"] < _SILENT_GAPS * gaps]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from blr_dask.arrays.block import Floats
+from blr_dask.arrays.block import Flags, Floats
 from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.counts import RowCounts
@@ -21,6 +21,8 @@ _LATEST_BINS = 32
 _LATEST_TIMES = 100
 _BINS_A_SPAN = 4
 _BINS_FOR_RATE = 8
+_MOST_BREAKS = 4
+_BREAK = 10  # times the longest of the other gaps
 _FEW = 0.05  # stray rows number less than this share of those that the gap before them would usually hold
 
 
@@ -107,6 +109,12 @@ def scanned(
         raise NoRowsError(f"No row has both a target and a value of {time!r}, and passes any `where`.")
     measured = rows.changed(lambda span: replace(span, extent=extents[span.offset]))
     return TimeScan(measured, _merged(bins, length / _BINS_A_SPAN), length, _latest_times(*times))
+
+
+def breaks(distinct: Floats) -> Flags:
+    """Which gaps between these rising times are far longer than all but a few, as a mistyped date makes one."""
+    gaps = np.diff(distinct)
+    return gaps > _BREAK * np.sort(gaps)[-1 - _MOST_BREAKS :].min(initial=np.inf)
 
 
 def _latest_times(*times: Floats) -> Floats:

@@ -54,11 +54,13 @@ def forwarded() -> Iterator[None]:
     """Send our messages and warnings to the run's log too."""
     handler = APILogHandler()
     show = warnings.showwarning
+    logged: set[str] = set()
     handler.addFilter(_in_a_run)
     handler.setFormatter(_Redacting())
 
     def show_and_log(message: Warning | str, category: type[Warning], *where: Any, **keys: Any) -> None:
-        if issubclass(category, BlrWarning):
+        if issubclass(category, BlrWarning) and str(message) not in logged:
+            logged.add(str(message))
             handler.handle(log.makeRecord(log.name, logging.WARNING, "", 0, str(message), (), None))
         show(message, category, *where, **keys)
 

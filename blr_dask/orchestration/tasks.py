@@ -79,8 +79,8 @@ def fit(run: Session, refit: bool = False) -> dict[str, Any]:
         if run.job.is_automatic:
             steps.open_sources(run.job, fitted_of(run.model).spec)
     figures = run.candidate.figures()
-    if figures["forward"]:
-        _log_scores("Under the outgoing model, on the new rows", figures["forward"])
+    for scores in filter(None, (figures["forward"], figures["corrected"])):
+        _log_scores(f"Under the outgoing model, on the {scores['on']}", scores)
     logs.record(
         f"{_ACTIONS[run.candidate.action]}: {figures['rows_read']:,} rows read and {figures['rows_reused']:,} "
         f"reused. The model has {figures['rows']:,} rows and {len(figures['features']):,} features."

@@ -92,6 +92,12 @@ def future_times(series: LiveSeries, ahead: float | str, timezone: str | None) -
     """The steps within a span after the last time. They skip the hours and days of the week that never have rows."""
     timeline = timeline_of(series, timezone)
     last = float(series.times[-1])
+    if series.ends_in_stray:
+        raise BlrError(
+            f"`ahead` cannot tell where the rows end: {series.time!r} jumps from {timeline.shown(series.times[-2])} "
+            f"to {timeline.shown(last)}, which few rows have. Correct that value, or leave it out with `where`. If "
+            "it is right, give a source until more rows have come."
+        )
     step = timeline.spacing(series.times)
     if step is None:
         raise BlrError(
@@ -104,7 +110,8 @@ def future_times(series: LiveSeries, ahead: float | str, timezone: str | None) -
     steps = (timeline.shifted(last, step, number) for number in count(1))
     future = np.array([*takewhile(lambda each: each <= end, steps)])
     if timeline.kind == "date" and times.span(step) < 7 and last - series.times[0] >= 21:
-        usual = _minutes_of_week(series.times[series.times > last - 56], timeline)
+        since = min(last - 56, series.times[-round(14 / times.span(step)) :][0])  # reaches across a break
+        usual = _minutes_of_week(series.times[series.times >= since], timeline)
         future = future[np.isin(_minutes_of_week(future, timeline), usual) | (not _divides_a_day(step))]
     return future
 

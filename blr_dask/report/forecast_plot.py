@@ -26,7 +26,7 @@ _STEPS_AHEAD = 30
 def forecast(fitted: Fitted, interval: float) -> Section | None:
     """The first target's mean over the live series, at the latest times and at the next ones."""
     series = fitted.live_series
-    if series is None or series.needs:
+    if series is None or series.needs or series.ends_in_stray:
         return None
     timeline = timeline_of(series, fitted.spec.timezone)
     step = timeline.spacing(series.times)

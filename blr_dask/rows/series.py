@@ -18,6 +18,7 @@ class LiveSeries:
     `times` are its latest distinct values, rising, and `means` the first target's mean at each. `labels` has, for
     each column that names a series, its value in each series. `schema` is the serialised Arrow schema of `time`
     and those columns. `needs` names the model's other inputs; if there are any, the rest is empty.
+    `ends_in_stray` says that the last time has only a few rows, and lies far beyond the others.
     """
 
     time: str
@@ -26,6 +27,7 @@ class LiveSeries:
     means: Floats = field(default_factory=lambda: np.empty(0))
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     schema: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
+    ends_in_stray: bool = False
 
     @property
     def count(self) -> int:

@@ -1,6 +1,7 @@
 """The `blr` command, as a process."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ import xarray as xr
 
 import blr_dask
 from benchmarks.measure import peak_memory
+from blr_dask.jobs import steps
 from tests.oracles import TERMS, close, store, table
 
 
@@ -80,6 +82,20 @@ def test_failures_have_their_exit_status_and_harm_nothing(blr, job, tmp_path):
     assert [(row["verdict"], row["version"]) for row in rows] == [
         (verdict, version) for verdict in ("published", "failed", "rejected")
     ]
+
+
+def test_a_night_with_a_copy_a_correction_and_a_plan_in_other_units(blr, job, tmp_path):
+    for number in (1, 2):
+        table(150, seed=number).to_parquet(tmp_path / f"day{number}.parquet")
+    table(150).assign(x=lambda rows: 60 * rows.x).to_parquet(tmp_path / "plan.parquet")
+    predict = {"source": "plan.parquet", "output": "out.parquet"}
+    steps.train(job(source="day*.parquet", features=TERMS, predict=predict, cluster={"workers": 1}), False)
+    shutil.copy(tmp_path / "day1.parquet", tmp_path / "day1 (2).parquet")
+    table(150, seed=2).assign(t=lambda rows: rows.t + 1).to_parquet(tmp_path / "day2.parquet")
+    done = blr("update", "job.yaml")
+    assert done.stderr.count("is a copy of") == 1 and "outgoing model, corrected rows" in done.stdout
+    assert "'x' far outside" in blr("predict", "job.yaml", status=3).stderr
+    assert not (tmp_path / "out.parquet").exists()
 
 
 def test_workers_that_keep_dying_are_named_as_the_cause(blr, job, tmp_path, monkeypatch):

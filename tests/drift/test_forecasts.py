@@ -49,6 +49,16 @@ def test_a_job_that_is_only_updated_follows_stores_that_began_to_wander_after_it
     assert np.sqrt(1 + np.mean(errors**2)) < 1.12
 
 
+def test_a_row_dated_1970_costs_auto_neither_the_series_nor_their_accuracy():
+    past, future = split(stores(count=6, days=101, rows=1, walk=0.7, luck=0.0), 100)
+    errors = []
+    for days in (past.day, past.day.where(past.index != past.index[300], pd.Timestamp(0))):
+        model = blr_dask.fit(past.drop(columns="level").assign(day=days), target="t", **STARTER)
+        assert drifts(model) == [ALL, EACH]
+        errors.append(np.mean((model.predict(future).t_mean.values - future.level) ** 2))
+    assert errors[1] == pytest.approx(errors[0], rel=0.1)
+
+
 def test_auto_finds_the_luck_that_a_days_rows_share():
     random = np.random.default_rng(0)
     day, shop = np.indices((301, 30)).reshape(2, -1)

@@ -137,3 +137,22 @@ def test_setting_a_source_replaces_ahead(job, tmp_path):
     assert (predict.source, predict.ahead) == (str(tmp_path / "plan.csv"), None)
     with pytest.raises(BlrError, match="made afresh by each version"):
         load_job(tmp_path / "job.yaml", ["predict.rows=new"])
+
+
+def with_row_dated(day):
+    return DAYS.assign(at=DAYS["at"].where(DAYS.index != 100, pd.Timestamp(day)))
+
+
+def test_a_stray_date_never_moves_the_forecast(tmp_path):
+    early = blr_dask.fit(with_row_dated("1970-01-01"), target="t", features=TERMS).predict(ahead="2D")
+    future = panel(pd.date_range("2024-03-01", periods=2))
+    assert list(early["at"].values) == list(future["at"]) and list(early.store.values) == list(future.store)
+    blr_dask.fit(with_row_dated("2024-04-03"), target="t", features=TERMS).save(tmp_path / "model")
+    with pytest.raises(BlrError, match=r"jumps from 2024-02-29.* to 2024-04-03"):
+        blr_dask.load(tmp_path / "model").predict(ahead="2D")
+
+
+def test_rows_that_resume_after_a_break_are_forecast_for_every_day():
+    resumed = pd.concat([DAYS, panel([pd.Timestamp("2024-06-01")])], ignore_index=True)
+    found = blr_dask.fit(resumed, target="t", features=TERMS).predict(ahead="7D")
+    assert list(found["at"].values) == list(panel(pd.date_range("2024-06-02", periods=7))["at"])

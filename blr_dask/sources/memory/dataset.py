@@ -138,13 +138,17 @@ class DatasetFile(GridFile):
         return self.graph.apply(functools.partial(_with_chunks, reader, extents), keys)
 
 
-def _holds_cftime(variable: xr.Variable) -> bool:
-    if variable.chunks is not None or variable.dtype != object or not variable.size:
+def _holds_cftime(variable: xr.Variable, as_number: bool) -> bool:
+    """Lazy objects are taken for text, unless they were decoded as dates or the job wants them `as_number`."""
+    may_look = variable.chunks is None or "calendar" in variable.encoding or as_number
+    if variable.dtype != object or not variable.size or not may_look:
         return False
-    return hasattr(variable.values.flat[0], "calendar")
+    return hasattr(variable[(0,) * variable.ndim].values.item(), "calendar")
 
 
-def _prepare(name: str, variable: xr.Variable) -> tuple[xr.Variable, Column | None, Decoding]:
+def _prepare(
+    name: str, variable: xr.Variable, as_number: bool
+) -> tuple[xr.Variable, Column | None, Decoding]:
     """The variable on NumPy's or Dask's arrays, the column that it makes, and the way to decode it."""
     if isinstance(variable, xr.IndexVariable) and variable.level_names:  # its levels are coordinates too
         return variable, None, Decoding()
@@ -152,7 +156,7 @@ def _prepare(name: str, variable: xr.Variable) -> tuple[xr.Variable, Column | No
         preferred = variable.encoding.get("preferred_chunks")
         is_text = variable.dtype == object  # whose size Dask cannot guess
         variable = variable.chunk(preferred or (BLOCK_ROWS if variable.ndim == 1 or is_text else "auto"))
-    if _holds_cftime(variable):
+    if _holds_cftime(variable, as_number):
         variable = xr.coders.CFDatetimeCoder().encode(variable.to_base_variable())
         decoding = Decoding.of(meaningful(variable.attrs, is_index=True), variable.dtype)
         return variable, decoding.column(variable.dtype), decoding
@@ -170,13 +174,13 @@ def _prepare(name: str, variable: xr.Variable) -> tuple[xr.Variable, Column | No
 
 
 def open_dataset(dataset: xr.Dataset, request: Request, anchor: Sequence[str]) -> OpenedFile:
-    """A dataset, of which nothing is computed or copied but a grid's coordinates."""
+    """A dataset, of which nothing is computed or copied but a grid's coordinates, and the first of cftime's dates."""
     data = {}
     decodings = {}
     variables = {}
     for key, given in dataset.variables.items():
         name = str(key)
-        variable, column, decodings[name] = _prepare(name, given)
+        variable, column, decodings[name] = _prepare(name, given, name in request.numbers)
         data[name] = variable
         variables[name] = GridVariable(
             sizes={str(dim): size for dim, size in variable.sizes.items()},

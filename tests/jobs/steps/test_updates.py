@@ -47,6 +47,17 @@ def test_appended_rows_with_a_new_level(job, tmp_path, keys):
     equals_full_fit(job, blr_dask.load(job.model))
 
 
+def test_a_csv_file_that_grows_is_read_whole_but_only_its_last_lines_are_new(job, tmp_path):
+    for number in (1, 2):
+        table(500, seed=number).to_csv(tmp_path / f"{number}.csv", index=False)
+    job = job(source="*.csv", features=TERMS)
+    update(job)
+    table(10).to_csv(tmp_path / "2.csv", index=False, header=False, mode="a")
+    found = update(job)
+    assert (found.rows_read, found.rows_reused, found.forward["targets"]["t"]["rows"]) == (510, 500, 10)
+    equals_full_fit(job, found.model)
+
+
 def test_nothing_new_reads_no_rows_and_makes_no_version(job, tmp_path, caplog, monkeypatch):
     store(table(6000), tmp_path / "rows.zarr", 2000)
     job = job(features=TERMS, holdout=0.2, intervals="calibrated")

@@ -97,3 +97,13 @@ def test_a_snapshot_does_not_follow_later_changes():
         [block] = reader.blocks()
         assert (block.numbers["x"].tolist(), block.raw["id"].tolist()) == ([1, 2], [7, 8])
         assert source["x"].values.tolist() == [0, 0]
+
+
+def test_lazy_dates_of_another_calendar_are_read_as_those_in_memory_are(read, tmp_path):
+    dates = xr.date_range("2000-01-01 06:00", periods=70, calendar="360_day", use_cftime=True)
+    dataset = xr.Dataset({"when": ("row", dates.values)})
+    dataset.to_zarr(tmp_path / "a.zarr", consolidated=False)
+    opened = xr.open_zarr(tmp_path / "a.zarr", consolidated=False)
+    for source in dataset, dataset.chunk(30), opened:
+        assert_array_equal(read(source, ["when"], every=25).numbers["when"], 30 * 360 + 0.25 + np.arange(70))
+    assert open_table(opened, Request(), anchor=["when"]).kinds["when"] == "date"
