@@ -26,6 +26,8 @@ from blr_dask.times import MEAN_MONTH, months, span
 
 _FEWEST_ROWS_TO_HOLD_OUT = 50
 _FEW_ROWS = 5000  # a tenth of fewer might not be enough to calibrate the intervals
+_FEWEST_HELD_TO_CALIBRATE = 500  # about half of them calibrate, and that must be safely over 200
+_FEWEST_TIMES_TO_CALIBRATE = 60  # a drift calibrates on its own past, which needs 100 errors ahead
 _MOST_KEYS = 12
 _ROWS_TO_TRY = 5000
 _SKEWED = 1.5
@@ -81,9 +83,13 @@ def _holdout(time: TimeColumn | None, name: str | None, count: int) -> Iterator[
         line = f"holdout: {share}  # the share of rows kept back to measure the model"
     if count < _FEWEST_ROWS_TO_HOLD_OUT:
         yield f"# {line}, once there are more rows"
+        return
+    yield line
+    has_a_past = time is not None and pd.Series(time.values).nunique() >= _FEWEST_TIMES_TO_CALIBRATE
+    if has_a_past or count * share >= _FEWEST_HELD_TO_CALIBRATE:
+        yield "intervals: calibrated  # by the model's errors on rows that it did not fit"
     else:
-        yield line
-        yield "intervals: calibrated  # by the errors on those rows, once about 450 are kept back"
+        yield f"# intervals: calibrated  # once the holdout has {_FEWEST_HELD_TO_CALIBRATE} rows"
 
 
 def _transform(targets: Sequence[Floats]) -> Iterator[str]:

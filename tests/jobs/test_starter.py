@@ -38,7 +38,6 @@ def test_the_job_searches_all_but_row_numbers_and_names_stay_text(tmp_path, name
         "target": "Price",
         "features": {"kind": "auto", "exclude": ["number"]},
         "holdout": 0.2,
-        "intervals": "calibrated",
         "model": "out/model",
         "predict": {
             "source": str(tmp_path / name),
@@ -75,6 +74,21 @@ def job_for(frame, tmp_path):
     text = starter_job(tmp_path / "t.parquet", "y")
     Job.parse(yaml.safe_load(text))
     return yaml.safe_load(text), text
+
+
+@pytest.mark.parametrize(
+    ("rows", "days", "intervals"),
+    [(600, 0, "normal"), (2500, 0, "calibrated"), (100, 10, "normal"), (60, 60, "calibrated")],
+)
+def test_the_job_asks_for_calibration_only_where_the_rows_allow_it(tmp_path, rows, days, intervals):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=rows), "y": random.normal(size=rows)})
+    if days:
+        frame["day"] = pd.date_range("2024-01-01", periods=days).repeat(rows // days)
+    job = Job.parse(job_for(frame, tmp_path)[0])
+    summary = blr_dask.fit(job.source, **job.spec().written()).summary()
+    assert summary["intervals"] == intervals
+    assert not summary["warnings"]
 
 
 @pytest.mark.parametrize(
