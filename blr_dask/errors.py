@@ -39,9 +39,10 @@ class HoldoutCaveat(str):
     """
 
 
-def warn(message: str) -> None:
-    """Issue a BlrWarning."""
-    warnings.warn(message, BlrWarning, stacklevel=2)
+def warn(*messages: str) -> None:
+    """Issue a BlrWarning for each message."""
+    for message in messages:
+        warnings.warn(message, BlrWarning, stacklevel=2)
 
 
 def install_advice(extra: str) -> str:

@@ -95,8 +95,7 @@ def history(model: ModelFolder, as_json: AsJson = False) -> None:
     from blr_dask.report import results
 
     store = _store(model)
-    if not store.exists():
-        store.required()
+    store.refuse_absent()
     runs = history(store)
     terminal.print_result(runs, as_json, results.history)
     if runs and runs[-1]["message"] and not as_json:
@@ -124,8 +123,7 @@ def compare(
     locations = [absolute(each) for each in source]
     with computing({}, (*a.spec.functions, *b.spec.functions)), terminal.progress_shown():
         result = compare(a, b, locations if len(locations) > 1 else locations[0], cluster=cluster)
-    for message in result["warnings"]:
-        warn(message)
+    warn(*result["warnings"])
     terminal.print_result(result, as_json, results.comparison)
 
 

@@ -56,7 +56,7 @@ class FamilyChoice:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _FamilyTrial:
     """A candidate's `keys` and `fit`, and its `log_scores` and `errors` (targets, rows) on rows that it did not fit."""
 
     keys: Mapping[str, Any]
@@ -69,15 +69,15 @@ class _Trial:
         ((key, value),) = self.keys.items()
         return f"{key}: {value if key == 'transform' else value.written()['kind']}"
 
-    def gains(self, other: "_Trial") -> Floats:
+    def gains(self, other: "_FamilyTrial") -> Floats:
         return np.clip(self.log_scores - other.log_scores, -_LARGEST_GAIN, _LARGEST_GAIN)
 
-    def beats(self, other: "_Trial", least: float) -> bool:
+    def beats(self, other: "_FamilyTrial", least: float) -> bool:
         """Whether its log score is higher for every target: beyond chance, and by at least so much a row."""
         gain, error = _mean_and_error(self.gains(other))
         return bool((gain > np.maximum(least, 2.5 * error)).all())
 
-    def keeps_the_mean(self, normal: "_Trial", has_zeros: bool) -> bool:
+    def keeps_the_mean(self, normal: "_FamilyTrial", has_zeros: bool) -> bool:
         """Whether its squared errors are no larger than the normal's, as far as these rows can tell.
 
         Where there are many zeros the normal is plainly wrong, so it must show that its mean is better.
@@ -161,12 +161,12 @@ class FamilySearch:
     def _is_forecast(self) -> bool:
         return bool(self.spec.held and self.spec.held.time)
 
-    def _least_gain(self, trial: _Trial) -> float:
+    def _least_gain(self, trial: _FamilyTrial) -> float:
         if isinstance(trial.keys.get("family"), Poisson | NegativeBinomial) and not self._is_large:
             return _LEAST_GAIN_FOR_COUNTS
         return _LEAST_GAIN_IN_A_FORECAST if self._is_forecast and not trial.fit.spec.scale else _LEAST_GAIN
 
-    def _is_left_to_drift(self, best: _Trial) -> bool:
+    def _is_left_to_drift(self, best: _FamilyTrial) -> bool:
         """Whether it takes the log of large, positive values in a forecast, which only errors ahead can judge."""
         is_count = isinstance(best.keys.get("family"), Poisson | NegativeBinomial)
         takes_log = (
@@ -238,7 +238,7 @@ class FamilySearch:
         has_gamma = any(isinstance(each, Gamma) for each in families)
         return [each for each in families if not (has_gamma and isinstance(each, Tweedie))]
 
-    def _trials(self, families: Sequence[Family]) -> Iterator[_Trial]:
+    def _trials(self, families: Sequence[Family]) -> Iterator[_FamilyTrial]:
         """Each candidate's trial, the simplest first. One that cannot be fitted is left out."""
         spec = self.spec
         rows = self._fitted
@@ -269,14 +269,14 @@ class FamilySearch:
         return self.spec.model_copy(update={"transform": None, **keys, "features": self._written + terms})
 
     @np.errstate(all="ignore")
-    def _trial(self, keys: Mapping[str, Any], terms: tuple[Term, ...]) -> _Trial:
+    def _trial(self, keys: Mapping[str, Any], terms: tuple[Term, ...]) -> _FamilyTrial:
         fit = SampleFit.of(self._with(keys, terms), self._fitted)
         observed = self._targets(self._scored)
         predictives = [fit.predictive(target, self._scored) for target in range(len(observed))]
         log_scores = np.array([*map(_log_scores, predictives, observed)])
         errors = np.array([each.mean for each in predictives]) - observed
         keys = {"noise": LearnedNoise(features=(Auto(),))} if "noise" in keys else keys
-        return _Trial(keys, fit, log_scores, errors)
+        return _FamilyTrial(keys, fit, log_scores, errors)
 
 
 def reasons_among(notes: Sequence[str]) -> tuple[str, ...]:

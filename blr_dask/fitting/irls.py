@@ -55,9 +55,8 @@ class IrlsRounds(NoiseEstimate):
     is_on_sample: bool = False
     finds_mode: bool = False
     share: float = 1.0
-    was_in_full: bool = (
-        False  # whether every row took the step before the last in full, so that the walk can start there
-    )
+    # Whether every row took the step before the last in full, so that the walk can start there.
+    was_in_full: bool = False
     rounds: int = 0
 
     @classmethod

@@ -20,6 +20,5 @@ def backtest(
         keys = {"holdout": {"by": by, "last": horizon}, **keys}  # earlier folds stand in for a holdout
     with notebook_progress():
         result = engine.backtest(source, ModelSpec.parse(keys), settings)
-    for message in result["warnings"]:
-        warn(message)
+    warn(*result["warnings"])
     return result

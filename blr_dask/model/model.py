@@ -113,8 +113,7 @@ class Model:
         figures = evaluate(
             self._fitted, self._source if source is None else source, source is None, settings
         ).figures
-        for message in figures["warnings"]:
-            warn(message)
+        warn(*figures["warnings"])
         return figures
 
     def total(
@@ -140,8 +139,7 @@ class Model:
         )
         rows = source_or_ahead(self._fitted, source, ahead)
         dataset, warnings = total(self._fitted, rows, settings, self._source)
-        for message in warnings:
-            warn(message)
+        warn(*warnings)
         return dataset.assign_attrs(model_version=self.version or "unsaved")
 
     def explain(self, source: Any) -> xr.Dataset:
@@ -201,8 +199,7 @@ class Model:
         table = coefficients(
             self._fitted, CoefficientSettings.parse(_given(reference=reference, interval=interval))
         )
-        for message in table.attrs["warnings"]:
-            warn(message)
+        warn(*table.attrs["warnings"])
         return table
 
     def report(self, path: str | os.PathLike[str], source: Any = None) -> None:
@@ -272,8 +269,7 @@ def fit(source: Any, **keys: Any) -> Model:
     """
     with notebook_progress():
         fitted = fitting.fit(source, ModelSpec.parse(keys)).fitted
-    for message in fitted.warnings:
-        warn(message)
+    warn(*fitted.warnings)
     return Model(fitted, None, source=_as_it_is(source) if fitted.spec.holdout else None)
 
 

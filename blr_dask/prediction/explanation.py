@@ -8,12 +8,13 @@ import xarray as xr
 
 from blr_dask.arrays.block import Block
 from blr_dask.fitted import Fitted
-from blr_dask.prediction.forecast import Columns, OutputVariable, units_attribute
+from blr_dask.prediction.forecast import OutputVariable, units_attribute
 from blr_dask.prediction.outcome import Outcome
 from blr_dask.prediction.scoring import Scorer, has_inputs
 from blr_dask.prediction.term_effects import TermEffects
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.storage.columns import Columns
 
 
 class Explainer:

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
@@ -19,8 +18,8 @@ from blr_dask.prediction.settings import DistributionSettings, PredictSettings
 from blr_dask.rows.partition import PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
+from blr_dask.storage.columns import Columns
 
-Columns = dict[str, NDArray[Any]]
 _POWERS = {"variance": 2, "model_variance": 2, "leverage": 0, "exceedance": 0}  # of the target's units
 
 

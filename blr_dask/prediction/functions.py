@@ -59,8 +59,7 @@ def covariance(fitted: Fitted, source: Any) -> xr.DataArray:
 
     block = Block.joined(RowSet.of(table, pipeline).reduced("Reading", checked, list.__add__))
     means, outcome = Scorer(fitted).means(block)
-    for message in outcome.warnings():
-        warn(message)
+    warn(*outcome.warnings())
     result = np.full(shape, np.nan)
     for target, is_known in enumerate(~np.isnan(means)):
         if is_known.any():

@@ -143,6 +143,11 @@ class ModelStore:
             return True
         return _LOCK in names and all(name in _OURS or name.startswith(".") for name in names)
 
+    def refuse_absent(self) -> None:
+        """Refuse a folder that is not a model's. One whose pointer is lost passes."""
+        if not self.exists():
+            self.required()
+
     def refuse_other_files(self) -> None:
         """Refuse a folder that is neither empty nor a model's."""
         names = [name for name in files.entries(self.location) if not name.startswith(".")]
@@ -207,8 +212,7 @@ class ModelStore:
 
         Every later version is then withdrawn. With `to`, a lost or damaged pointer is written anew.
         """
-        if not self.exists():
-            self.required()
+        self.refuse_absent()
         with self.writing():
             try:
                 current = self.required()

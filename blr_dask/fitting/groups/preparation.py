@@ -16,7 +16,7 @@ from blr_dask.storage.cache import StatisticsCache
 
 @dataclass(frozen=True, kw_only=True)
 class PreparedGroups(Prepared):
-    """With how the rows fall into groups and, on a table, the `census` of those."""
+    """The preparation of a fit under `per`, with the `layout` of its groups and, on a table, their `census`."""
 
     layout: GroupLayout
     census: GroupCensus | None

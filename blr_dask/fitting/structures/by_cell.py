@@ -24,7 +24,10 @@ _CELL_BYTES = 300  # for its keys, and the filter's values
 
 @dataclass(frozen=True, kw_only=True)
 class ByCell(PooledStructure[DriftProblem]):
-    """Each row lies in one cell. It `has_common` if a level for all rows lies beside one for each series."""
+    """The structure of a model with a drift.
+
+    Each row lies in one cell. It `has_common` if a level for all rows lies beside one for each series.
+    """
 
     has_common: bool
 

@@ -25,8 +25,7 @@ def backtest(job: Job) -> dict[str, Any]:
     """What `blr backtest --json` prints. It needs no stored model."""
     with using_catalog(job):
         result = engine.backtest(job.source, job.spec(), _settings(job))
-    for message in result["warnings"]:
-        warn(message)
+    warn(*result["warnings"])
     return result
 
 

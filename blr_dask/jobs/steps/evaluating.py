@@ -121,8 +121,7 @@ def held_out_evaluation(job: Job, model: Model) -> KeyedEvaluation:
             "The model held out no rows. Give `evaluate.source`, or add `holdout: 0.1` and fit again."
         )
     keyed = any_evaluation(job, model)
-    for message in keyed.figures["warnings"]:
-        warn(message)
+    warn(*keyed.figures["warnings"])
     return keyed
 
 

@@ -54,8 +54,7 @@ def _log(written: writing.WrittenPredictions) -> None:
         log.info("Rows that lack an input, and got NaN: %s.", f"{outcome.incomplete:,}")
     if widened := outcome.unseen - outcome.unpredicted:
         log.info("Rows with a level that the fit never saw, which got wider intervals: %s.", f"{widened:,}")
-    for message in outcome.warnings():
-        warn(message)
+    warn(*outcome.warnings())
     if not outcome.rows:
         log.info("No rows are new: %s holds all %s predictions.", place, kept)
     elif written.kept:

@@ -28,8 +28,7 @@ class RestoredVersion:
 
 def rollback(store: ModelStore, to: str | None = None) -> RestoredVersion:
     """Make `to` (a version's name or number) current, or else the version before the current one."""
-    if not store.exists():
-        store.required()
+    store.refuse_absent()
     with store.writing():
         version = store.rollback(to)
         summary = store.header(version)["summary"]

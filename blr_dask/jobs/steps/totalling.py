@@ -87,8 +87,7 @@ def totals(job: Job, model: Model) -> WrittenTotals:
         return WrittenTotals(location)
     _check_ranges(job, model)
     dataset, warnings = _total(job, fitted_of(model), settings)
-    for message in warnings:
-        warn(message)
+    warn(*warnings)
     dataset = dataset.assign_attrs(model_version=model.version or "unsaved", digest=key)
     table = open_for_totals(fitted_of(model), _rows(job, fitted_of(model)), settings)
     location = write_dataset(dataset, settings.output, table.source_types)

@@ -131,8 +131,7 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
         action = "none"
         manifest = changes.manifest
     else:
-        for message in fitted.warnings:
-            warn(message)
+        warn(*fitted.warnings)
         model = Model(fitted, job.digests())
         action = "update" if before else "fit"
         known = changes.manifest if changes else stored_manifest(store, store.current())

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Box = tuple[range, ...]
-Tile = tuple[Box, NDArray[Any]]
+FilledBox = tuple[Box, NDArray[Any]]
 
 
 def shape_of(box: Box) -> tuple[int, ...]:
@@ -74,10 +74,10 @@ def chunk_box(index: Sequence[int], chunk: Sequence[int]) -> Box:
     return tuple(range(at * n, (at + 1) * n) for at, n in zip(index, chunk, strict=True))
 
 
-def assembled(box: Box, tiles: Iterable[Tile]) -> NDArray[Any]:
-    """The box's values from tiles that cover it between them: a view, if one tile does."""
+def assembled(box: Box, pieces: Iterable[FilledBox]) -> NDArray[Any]:
+    """The box's values from pieces that cover it between them: a view, if one piece does."""
     whole = None
-    for extent, values in tiles:
+    for extent, values in pieces:
         if covers(extent, box):
             return values[slices(box, extent)] if box else values
         if all(shared := overlap(extent, box)):

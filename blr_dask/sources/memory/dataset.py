@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Integers
-from blr_dask.sources.grid.boxes import Box, Tile, assembled, slices
+from blr_dask.sources.grid.boxes import Box, FilledBox, assembled, slices
 from blr_dask.sources.grid.coordinates import decode_coordinate
 from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader, longest
@@ -30,19 +30,16 @@ from blr_dask.sources.values import TEXT, as_raw
 class MemoryArray:
     """A `GridArray` in memory, and its own `Cursor`: the parts of a variable that one reader needs."""
 
-    tiles: Sequence[Tile]
+    pieces: Sequence[FilledBox]
     decoding: Decoding
 
     def cursor(self, bounds: Box) -> "MemoryArray":
-        """See `GridArray`."""
         return self
 
     def read(self, box: Box, notes: list[str]) -> NDArray[Any]:
-        """See `Cursor`."""
-        return self.decoding.apply(assembled(box, self.tiles))
+        return self.decoding.apply(assembled(box, self.pieces))
 
     def version(self, boxes: Sequence[Box]) -> None:
-        """See `GridArray`."""
         return
 
     def check_unchanged(self) -> None:
@@ -54,7 +51,6 @@ class MemoryReader(GridReader):
     """A `GridReader` that has no fingerprint, even when it reads no variable."""
 
     def fingerprint(self) -> None:
-        """See `Reader`."""
         return
 
 
@@ -83,7 +79,7 @@ def _with_chunks(reader: GridReader, extents: Mapping[str, Sequence[Box]], chunk
     values = map(np.asarray, chunks)
     arrays: dict[str, Any] = dict(reader.arrays)
     for name, boxes in extents.items():
-        arrays[name] = replace(arrays[name], tiles=[(box, next(values)) for box in boxes])
+        arrays[name] = replace(arrays[name], pieces=[(box, next(values)) for box in boxes])
     return replace(reader, arrays=arrays)
 
 
@@ -102,7 +98,6 @@ class DatasetFile(GridFile):
         return functools.cache(lambda request: MemoryReader(**vars(self.plan(request, 0, 0))))
 
     def read_bytes(self, request: Request) -> int:
-        """See `File`."""
         plan = self._plan(request)
         leading = self.leading_chunks(plan.feeds)
         total = plan.selection.row_bytes * min(plan.step, self.rows)
@@ -119,17 +114,16 @@ class DatasetFile(GridFile):
         return replace(self, data={name: self.data[name].copy() for name in self._plan(request).feeds})
 
     def reader(self, request: Request, start: int, stop: int) -> GridReader | Delayed:
-        """See `File`."""
         plan = replace(self._plan(request), rows=range(start, stop))
         held = {}
         chunks = {}
         for name in plan.feeds:
-            tiles = []
+            pieces = []
             if name in self.lazy:
                 chunks[name] = self.lazy[name].chunks(plan.boxes(name))
             else:
-                tiles = [(box, self.data[name][slices(box)].values) for box in plan.boxes(name)]
-            held[name] = MemoryArray(tiles, self.decodings[name])
+                pieces = [(box, self.data[name][slices(box)].values) for box in plan.boxes(name)]
+            held[name] = MemoryArray(pieces, self.decodings[name])
         reader = replace(plan, arrays=held)
         if not chunks:
             return reader

@@ -22,7 +22,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from blr_dask.errors import BlrError, listing
 from blr_dask.locations import is_url, redact
-from blr_dask.sources.grid.boxes import Box, Tile, assembled, chunk_box, chunks_met, overlap, slices
+from blr_dask.sources.grid.boxes import Box, FilledBox, assembled, chunk_box, chunks_met, overlap, slices
 from blr_dask.sources.storage import (
     REQUESTS_AT_ONCE,
     Version,
@@ -124,7 +124,7 @@ class ZarrChunks:
                 ):
                     absent += names
             else:
-                values = assembled(box, self._tiles(box, absent))
+                values = assembled(box, self._pieces(box, absent))
         if absent:
             fact = (
                 f"The Zarr array {redact(self.location)} has no chunk {listing(absent)}. Either it was "
@@ -167,7 +167,7 @@ class ZarrChunks:
         inner = (tuple(at % count for at, count in zip(own, counts, strict=True)) for own in met)
         return [f"{list(own)} in the shard {key}" for own in inner if offsets[own] == _NOT_IN_SHARD]
 
-    def _tiles(self, box: Box, absent: list[str]) -> Iterator[Tile]:
+    def _pieces(self, box: Box, absent: list[str]) -> Iterator[FilledBox]:
         steps = [numcodecs.get_codec(dict(config)) for config in self.codecs or ()]
         indices = list(chunks_met(box, self.chunk))
         places = [self._place(index) for index in indices]
@@ -187,14 +187,14 @@ class ZarrChunks:
                 )
                 continue
             with reading(place, "a Zarr chunk"):
-                tile = self._head(data, box[0].stop) if is_glance else self._decode(data, steps, index)
-            yield tile
+                piece = self._head(data, box[0].stop) if is_glance else self._decode(data, steps, index)
+            yield piece
 
-    def _head(self, data: bytes, length: int) -> Tile:
+    def _head(self, data: bytes, length: int) -> FilledBox:
         stream = pa.input_stream(pa.py_buffer(data), compression="zstd")
         return (range(length),), np.frombuffer(stream.read(length * self.dtype.itemsize), self.dtype, length)
 
-    def _decode(self, data: Any, steps: Sequence[Any], index: Sequence[int]) -> Tile:
+    def _decode(self, data: Any, steps: Sequence[Any], index: Sequence[int]) -> FilledBox:
         for step in steps:
             data = step.decode(data)
         flat = ensure_ndarray(data).reshape(-1, order="A")
