@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import cholesky, eigh, solve_triangular
 
 from blr_dask.arrays.block import Floats
 from blr_dask.solvers.drift import search
@@ -201,8 +201,9 @@ class _Round:
         gram = self.partial.gram[self._knots]
         links = gram[:, : self.problem.size] @ self.posterior.unit_covariance.factor
         whitened = self._root.T @ links
-        values, vectors = eigh(whitened.T @ whitened, check_finite=False)
-        taken = links @ vectors / np.sqrt(1 + np.maximum(values, 0.0))
+        precision = whitened.T @ whitened  # of the weights given the knots, less the identity
+        precision[np.diag_indices_from(precision)] += 1 + 1e-12 * np.diag(precision)
+        taken = solve_triangular(cholesky(precision, lower=True, check_finite=False), links.T, lower=True).T
         return search.CommonCost(
             knots=self.problem.table.knots,
             information=gram[:, self._knots] - taken @ taken.T,
