@@ -129,8 +129,8 @@ class ModelSpec(Spec):
             )
         if isinstance(self.prior, Penalty):
             raise ValueError(
-                "`per` solves groups in batches, which the `penalty` prior cannot be. Use `evidence`, `flat` or "
-                "`normal`."
+                "The `penalty` prior cannot be used with `per`, which solves the groups in batches. Use "
+                "`evidence`, `flat` or `normal`."
             )
         if isinstance(self.noise, BlockNoise | LearnedNoise):
             raise ValueError(
@@ -139,8 +139,8 @@ class ModelSpec(Spec):
             )
         if self.held and self.held.groups in self.per:
             raise ValueError(
-                f"holdout.by keeps whole values of {self.held.groups!r} back, and with `per` those would have no "
-                "model to be judged. Hold out a share of the rows, or the latest ones."
+                f"holdout.by keeps whole values of {self.held.groups!r} back, and with `per` those would "
+                "have no model to evaluate. Hold out a share of the rows, or the latest ones."
             )
         return self
 
@@ -187,7 +187,10 @@ class ModelSpec(Spec):
         if self.per:
             return "with `per`. Drop that, and name the same columns in the drift's `by`"
         if self.noise.is_correlated:
-            return "with correlated noise, whose part it plays itself. Use `constant`, `per_row` or `learned` noise"
+            return (
+                "with correlated noise, since it models the correlation over time itself. Use `constant`, "
+                "`per_row` or `learned` noise"
+            )
         if self.prior.fold_count > 1:
             return "with cross-validation, since it ties the folds together. Give `prior.strength` a number"
         if self.standard_errors != "model":
@@ -283,8 +286,9 @@ class ModelSpec(Spec):
         """Refuse something that needs one posterior for all rows, if each group has its own."""
         if self.per:
             raise BlrError(
-                f"{what} cannot be had with `per`, where each group has a posterior of its own. Use `posterior` and "
-                "`predict`; or fit one model, with products of a `categorical` term in place of `per`."
+                f"{what} cannot be computed with `per`, where each group has a posterior of its own. Use "
+                "`posterior` and `predict`; or fit one model, with products of a `categorical` term in "
+                "place of `per`."
             )
 
     @property

@@ -14,6 +14,7 @@ class Auto(Term):
     """Curves, levels, cycles and their products, chosen from the data among `columns` less `exclude`.
 
     The chosen terms have about `max_features` weights at most, and each reads `max_order` inputs at most.
+    With `drift` false, the search adds no drift term.
     """
 
     kind: Literal["auto"] = "auto"
@@ -21,6 +22,7 @@ class Auto(Term):
     exclude: Names = ()
     max_features: Annotated[int, Field(ge=1, le=10_000)] = 3000
     max_order: Annotated[int, Field(ge=1, le=6)] = 4
+    drift: bool = True
 
     @model_validator(mode="after")
     def _leaves_a_column(self) -> Self:

@@ -69,7 +69,7 @@ def _applied(function: str | Function, points: Floats, size: int | None) -> Floa
     try:
         features = np.asarray(call(points), float)
     except Exception as error:
-        raise BlrError(f"The custom function {name} failed with {error!r}. Mend the function.") from error
+        raise BlrError(f"The custom function {name} failed with {error!r}. Correct the function.") from error
     if features.ndim != 2 or not features.size or features.shape != (len(points), size or features.shape[1]):
         raise BlrError(
             f"The custom function {name} returned shape {features.shape} for an input of shape "
@@ -128,8 +128,9 @@ class Custom(ColumnTerm):
         alone = _applied(self.function, points[-1:].copy(), together.shape[1])
         if not np.allclose(alone, together[-1], rtol=1e-5, atol=1e-6 * np.abs(together).max()):
             raise BlrError(
-                f"The custom function for {', '.join(self.columns)} gives a row other features when it comes "
-                "alone, so the fit would depend on the chunking. Use no statistics of its input, such as a mean."
+                f"The custom function for {', '.join(self.columns)} gives a row other features alone than in "
+                "a batch, so the fit would depend on the chunking. Compute each row's features from that "
+                "row only, without a mean or another statistic of the input."
             )
         return {"size": together.shape[1]}
 

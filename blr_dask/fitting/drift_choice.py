@@ -40,6 +40,8 @@ def chosen_drift(
     A holdout by time says that the future matters, and so always gets one: its variances may then grow from zero
     in a later update.
     """
+    if not (term.drift or spec.drifts):
+        return None
     time = _clock(spec, inputs, sample)
     if not time or spec.drift_obstacle or len(spec.target) > _MOST_TARGETS:
         return None

@@ -106,7 +106,10 @@ def scanned(
         extents[span.offset] = extent
         bins += own
     if not bins:
-        raise NoRowsError(f"No row has both a target and a value of {time!r}, and passes any `where`.")
+        raise NoRowsError(
+            f"No row has both a target and a value of {time!r}. Check those columns, and `where` if the job "
+            "has one."
+        )
     measured = rows.changed(lambda span: replace(span, extent=extents[span.offset]))
     return TimeScan(measured, _merged(bins, length / _BINS_A_SPAN), length, _latest_times(*times))
 

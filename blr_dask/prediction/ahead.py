@@ -63,8 +63,9 @@ def _known_series(fitted: Fitted) -> LiveSeries:
     series = fitted.live_series
     if series is None:
         raise BlrError(
-            "`ahead` needs a model that knows its table's clock: one fitted by this release on a table, not a grid, "
-            "with a `drift` term, a holdout by time or one column of dates. Fit such a model, or give a source."
+            "`ahead` needs a model that knows its table's clock, and this one does not. Give a source, or "
+            "fit again with a `drift` term, a holdout by time or exactly one column of dates. A model of a "
+            "grid always needs a source."
         )
     if series.needs:
         raise BlrError(

@@ -170,8 +170,9 @@ def evaluate_rows(chosen: EvaluationRows, settings: EvaluateSettings) -> Evaluat
     warnings = [*sums.counts.warnings(), *sums.outcome.doubts()]
     if not all(np.isfinite(each["nlpd"]) for each in targets.values() if each["rows"]):
         warnings.append(
-            "The predictive variance is zero or undefined, or some target has a value that the model rules out, "
-            "so some figures are undefined too."
+            "Some figures are undefined. The predictive variance is zero or undefined, or some target has a "
+            "value that the model's family or transform rules out. Check the fit's warnings, and the "
+            "targets of these rows."
         )
     figures = {
         "on": chosen.on,

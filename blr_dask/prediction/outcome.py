@@ -53,9 +53,9 @@ class Outcome:
         found = []
         if self.unpredicted:
             found.append(
-                f"{self.unpredicted:,} rows have a level that the fit never saw, or a gap where it saw none, and "
-                "the prior says nothing about one, so their predictions are NaN. Use the `evidence` prior, or "
-                "fit on rows with those levels."
+                f"{self.unpredicted:,} rows have a level that the fit never saw, or lack an input that it "
+                "always had. The prior says nothing about such rows, so their predictions are NaN. Use the "
+                "`evidence` prior, or fit on rows with those levels."
             )
         if self.inestimable:
             found.append(
@@ -65,15 +65,16 @@ class Outcome:
             )
         if self.groupless:
             found.append(
-                f"{self.groupless:,} of {self.rows:,} rows are in a group that the fit never saw or that did not "
-                "have enough rows, or have a level that no group had, so their predictions are NaN."
+                f"{self.groupless:,} of {self.rows:,} rows are in a group that the fit never saw or that did "
+                "not have enough rows, or have a level that no group had, so their predictions are NaN. "
+                "Check their labels, or fit on rows of those groups."
             )
         if self.respelled:
             matches = (f"{match} ({count:,} rows)" for match, count in sorted(self.respelled.items()))
             found.append(
-                f"Some levels are spelt otherwise than in the fit, and were predicted as the level that they match: "
-                f"{listing(matches, most=3)}. Spell them alike in the source, since a fit or an update on these "
-                "rows would make each spelling a level of its own."
+                "Some levels are spelt differently than in the fit, and were predicted as the level that "
+                f"they match: {listing(matches, most=3)}. Spell them alike in the source, since a fit or an "
+                "update on these rows would make each spelling a level of its own."
             )
         for name, count in self.far.items():
             found.append(
@@ -88,7 +89,8 @@ class Outcome:
         found = [*self.notes, *self.doubts()]
         if not self.unpredicted and self.rows >= _FEWEST_TO_DOUBT and 2 * self.unseen > self.rows:
             found.append(
-                f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw, or a gap where it "
-                "saw none. Check that the inputs are filled, and the levels spelt, as they were then."
+                f"{self.unseen:,} of {self.rows:,} rows have a level that the fit never saw, or lack an "
+                "input that it always had. Check for empty columns, and for levels that are spelt "
+                "differently."
             )
         return found

@@ -69,7 +69,7 @@ def test_an_input_that_is_missing_for_the_first_time_is_covered(kind):
     rows = pd.DataFrame({"x": x, "y": 10 * (np.sin(x) if kind == "wave" else x) + random.normal(size=2000)})
     model = fit(rows[:1000])
     new = rows[1000:].assign(x=np.nan)
-    with pytest.warns(blr_dask.BlrWarning, match="a gap where it saw none"):
+    with pytest.warns(blr_dask.BlrWarning, match="lack an input that it always had"):
         assert is_covered(model, new, new.y).mean() > 0.85
     assert model.predict(new[:1]).y_variance[0] < 3 * rows.y.var()
 

@@ -87,6 +87,13 @@ def test_auto_adds_no_drift_where_nothing_moves_and_no_future_is_held_out():
     assert not drifts(blr_dask.fit(frame, target="t", features="auto"))
 
 
+def test_auto_can_be_kept_from_adding_a_drift_and_still_reads_the_clock():
+    frame = stores(days=100).drop(columns="level")
+    model = blr_dask.fit(frame, target="t", features=blr_dask.Auto(drift=False), holdout=STARTER["holdout"])
+    assert not drifts(model)
+    assert any("day" in term for term in model.terms().index)
+
+
 def test_auto_takes_the_log_of_series_that_move_in_proportion():
     frame = stores(count=8, days=100, rows=1).assign(t=lambda rows: np.exp(rows.t / 8)).drop(columns="level")
     model = blr_dask.fit(frame, target="t", **STARTER)

@@ -56,7 +56,7 @@ def test_codes_of_a_large_factor_are_not_matched():
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*spelt otherwise")
+@pytest.mark.filterwarnings("ignore:.*spelt differently")
 def test_an_update_makes_it_a_level_of_its_own_as_a_fit_does(job, tmp_path):
     settings = job(source="*.parquet", features=[FACTOR])
     DATA.to_parquet(tmp_path / "1.parquet")

@@ -248,7 +248,7 @@ def test_a_backtest_scores_each_span_by_the_groups_own_models():
     [
         ({"prior": {"kind": "penalty", "strength": 1}}, "`penalty` prior"),
         ({"noise": {"kind": "learned", "features": TREND["features"]}}, "spans the groups"),
-        ({"holdout": {"by": "lat", "share": 0.5}}, "no model to be judged"),
+        ({"holdout": {"by": "lat", "share": 0.5}}, "no model to evaluate"),
         ({"per": "t"}, "both a target"),
         ({"per": "latt"}, "Did you mean 'lat'"),
         ({"per": ["time", "lat", "lon"]}, "None of the 144 groups"),
@@ -270,5 +270,5 @@ def test_what_needs_one_posterior_is_refused():
         lambda: model.statistics,
         *(lambda f=f: f(data) for f in on_rows),
     ]:
-        with pytest.raises(BlrError, match="cannot be had with `per`"):
+        with pytest.raises(BlrError, match="cannot be computed with `per`"):
             ask()
