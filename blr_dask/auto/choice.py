@@ -106,9 +106,8 @@ def _without_repeats(
     """The rows to search if some were delivered several times, which would make chance look like an effect."""
     names = [name for name in inputs.kinds if not unfit(name, inputs, sample)]
     names += [name for term in written for name in (*term.numbers, *term.levels)]
-    if len(names) <= 1 and not set(names) - set(
-        sample.levels
-    ):  # a target that one factor decides looks the same
+    # A target that one factor decides looks the same.
+    if len(names) <= 1 and not set(names) - set(sample.levels):
         return None
     firsts = first_occurrences([*(as_numbers(sample, name) for name in names), *targets.values()])
     return firsts if firsts is not None and len(firsts) >= _FEWEST_ROWS else None

@@ -149,7 +149,9 @@ class _DriftFit:
         That makes them about the leave-one-out errors, in which a missing term shows at its true size.
         """
         left = np.mean(self.sample.weights * self.residuals**2)
-        return self.fitted + self.residuals * max(self.posterior.noise_variance / max(left, 1e-300), 1.0)
+        return self.fitted + self.residuals * max(
+            self.posterior.noise_variance / max(float(left), 1e-300), 1.0
+        )
 
     def independent_rows(self) -> Integers:
         """A seeded share of the rows, small enough that a spell of luck within a period seldom has many of them."""
@@ -193,7 +195,7 @@ class _DriftFit:
                 forecast = past.forecast(level.grid.periods(np.array([origin]))[0])
                 means[-1] += forecast.means[at[ahead]]
                 variances[-1] += forecast.variances[at[ahead]]
-        return self._loss(*map(np.concatenate, (rows, means, variances)))
+        return self._loss(np.concatenate(rows), np.concatenate(means), np.concatenate(variances))
 
     def _loss(self, rows: Integers, means: Floats, variances: Floats) -> float:
         if not len(rows):

@@ -31,9 +31,8 @@ def series_candidates(
             levels = sample.levels[name]
         else:
             values, codes, counts = np.unique(sample.numbers[name], return_inverse=True, return_counts=True)
-            is_even = np.exp(entropy(counts)) >= _EVENNESS * len(
-                values
-            )  # as a panel's units are, and no quantity
+            # A panel's units have about as many rows each, and a quantity's values do not.
+            is_even = np.exp(entropy(counts)) >= _EVENNESS * len(values)
             if name == time or not (is_even and np.isfinite(values).all()) or (values % 1).any():
                 continue
             levels = Levels(codes, tuple(f"{each:.0f}" for each in values))
@@ -79,9 +78,8 @@ def panel_series(candidates: Mapping[str, Levels], periods: Integers, rows: int)
     for name, levels in candidates.items():
         possible = len(levels.present()) * len(np.unique(periods))
         cells = len(grouped(np.column_stack([periods, levels.codes]))[0])
-        expected = (
-            -np.expm1(-len(periods) / possible) * possible
-        )  # in this sample, were the rows spread evenly
+        # The cells that this sample would have, were the rows spread evenly.
+        expected = -np.expm1(-len(periods) / possible) * possible
         if possible <= 2 * rows and cells >= _FULLNESS * expected:
             found.append((possible, (name,)))
     return max(found)[1]

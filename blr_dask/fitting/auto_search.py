@@ -24,9 +24,8 @@ def sample_for(
     if like:
         spec = _with_dates(_like(job, like.spec), _added_columns(job, like.spec))
     elif job.exposure and not job.family:
-        spec = job.model_copy(
-            update={"family": Tweedie()}
-        )  # the widest with an exposure, until one is chosen
+        # The widest family with an exposure stands in, until one is chosen.
+        spec = job.model_copy(update={"family": Tweedie()})
     sample = drawn(source, spec, cache, holds_out)
     if dates := _spelt_dates(sample):
         return drawn(source, _with_dates(spec, dates), cache, holds_out)

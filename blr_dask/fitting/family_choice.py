@@ -151,9 +151,8 @@ class FamilySearch:
         try:
             fit = SampleFit.of(spec.model_copy(update={"features": ()}), rows)
             fit = SampleFit.of(self._with(keys, self._search(rows, *fit.working_response(rows)).terms), rows)
-        except (
-            BlrError
-        ):  # as where these rows have no success; the fit of all rows will say if they have none
+        except BlrError:
+            # These rows may have no success. The fit of all rows will say if it has none either.
             return FamilyChoice(keys, notes)
         return FamilyChoice(keys, notes, *fit.working_response(self.sample))
 

@@ -18,7 +18,6 @@ from blr_dask.fitting.sandwich import with_sandwich
 from blr_dask.fitting.series_scan import with_live_series
 from blr_dask.fitting.training_rows import OpenedSource, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
-from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
@@ -74,8 +73,7 @@ def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:
     """Whether the source has the rows that a model saw, and in their places if those decide anything."""
     spec = fitted.spec
     is_split_by_position = bool(spec.held and not spec.held.time and not spec.held.groups)
-    is_correlated = isinstance(spec.noise, Ar1Noise | BlockNoise)
-    if changes.moved and (is_split_by_position or is_correlated or spec.prior.fold_count > 1):
+    if changes.moved and (is_split_by_position or spec.noise.is_correlated or spec.prior.fold_count > 1):
         return False
     return changes.is_empty and bool(fitted.inventory.spans)  # without their keys, the rows were only counted
 

@@ -8,7 +8,6 @@ import pandas as pd
 from blr_dask.features.decomposition import by_term, by_view
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.term_tests import is_selected, p_value
-from blr_dask.noise import Ar1Noise, BlockNoise
 from blr_dask.prediction.term_effects import TermEffects, row_moments
 
 
@@ -19,7 +18,7 @@ def term_figures(fitted: Fitted) -> dict[str, list[dict[str, Any]]]:
     sizes = np.bincount(effects.owners, minlength=len(effects.names))
     for target, name in enumerate(fitted.spec.target):
         importance = row_moments(fitted, target).deviations(effects.weights[target].toarray())
-        if fitted.unwhitened is None and isinstance(fitted.spec.noise, Ar1Noise | BlockNoise):
+        if fitted.unwhitened is None and fitted.spec.noise.is_correlated:
             importance[:] = np.nan  # the whitened statistic has only the differences between rows
         posterior = fitted.posteriors[target]
         dof = np.bincount(effects.owners, posterior.dof(fitted.statistics[target]), len(sizes))

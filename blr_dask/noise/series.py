@@ -20,9 +20,8 @@ from blr_dask.noise.boundary import RESTART, BoundaryRows, Pairs
 from blr_dask.noise.packed_tiles import TilePairs, packed, packed_parts, packed_width
 from blr_dask.statistics.tile import Tile
 
-_NOW, _FIRST, _LAST = range(
-    3
-)  # a series' clocks: the steps of its latest row, and of its first and last kept
+# A series' clocks: the steps of its latest row, and of its first and last kept.
+_NOW, _FIRST, _LAST = range(3)
 
 
 @compiled

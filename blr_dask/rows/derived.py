@@ -16,7 +16,8 @@ from blr_dask.rows.evaluator import Evaluator
 from blr_dask.rows.wrapped import WrappedFile
 from blr_dask.sources import Reader, ReadOptions, Request, Table, Traits, open_table
 from blr_dask.sources.arrow import column_of_type
-from blr_dask.sources.schema import Column, ColumnSelection, Schema
+from blr_dask.sources.column_types import Column
+from blr_dask.sources.schema import ColumnSelection, Schema
 from blr_dask.sources.table import folded
 from blr_dask.sources.values import EXACT_INTEGERS
 from blr_dask.storage.packing import digest

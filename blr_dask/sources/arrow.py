@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import types
 
-from blr_dask.sources.schema import EMPTY, FLOAT, Column
+from blr_dask.sources.column_types import EMPTY, FLOAT, Column
 from blr_dask.sources.values import EXACT_INTEGERS, TEXT, Coded, Decimals, Values
 
 # Making one registers pandas' type with Arrow, which otherwise reads periods as plain integers.

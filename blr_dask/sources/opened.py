@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.errors import BlrError
+from blr_dask.sources.column_types import Column, common
 from blr_dask.sources.grid.coordinates import join_coordinates
-from blr_dask.sources.schema import Column, Schema, common, members
+from blr_dask.sources.schema import Schema, members
 from blr_dask.sources.table import Request, Table
 from blr_dask.sources.traits import Kind, Traits
 from blr_dask.sources.values import TEXT

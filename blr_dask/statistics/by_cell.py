@@ -86,5 +86,5 @@ class CellKernel(Kernel):
             self._parts = [CellSums.joined(self._parts)]
             self._room = max(_BUFFERED_VALUES, self._parts[0].links.nnz)
 
-    def statistic(self, rows: int, log_det: float) -> Statistic:
+    def statistic(self, rows: int, log_det: float) -> CellStatistic:
         return CellStatistic(**vars(self._gram.statistic(rows, log_det)), cells=CellSums.joined(self._parts))

@@ -110,10 +110,6 @@ class DriftPosterior:
         """The latest period of any fitted cell."""
         return int(self.table.lasts.max())
 
-    def last_periods(self, series: Integers) -> Integers:
-        """The latest period of each of these fitted series."""
-        return self.table.lasts[self.table.numbers(series)]
-
     def means(self, cells: Integers) -> Floats:
         """(processes, rows): the mean of each level in the cells with these keys."""
         places = self.table.places(cells)

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from blr_dask.errors import listing
+from blr_dask.sources.column_types import EMPTY, FLOAT, Column
 from blr_dask.sources.csv.affixes import PERCENT, SIGN_ONLY, hours_east, offset_sql
 from blr_dask.sources.csv.census import CellTally, count_cells
 from blr_dask.sources.csv.readings import READINGS, formatted_sql
 from blr_dask.sources.options import ReadOptions
-from blr_dask.sources.schema import EMPTY, FLOAT, Column
 from blr_dask.sources.values import TEXT
 
 FRACTION = "1"  # the units of a column of percentages, as the CF conventions write them

@@ -9,6 +9,7 @@ import numpy as np
 from blr_dask.arrays.block import Integers
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
+from blr_dask.sources.column_types import REPEATED, Column
 from blr_dask.sources.csv.columns import CsvColumn
 from blr_dask.sources.csv.conventions import settled_scans
 from blr_dask.sources.csv.query import MEMORY_BYTES, present_sql
@@ -19,7 +20,7 @@ from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.options import ReadOptions
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values
-from blr_dask.sources.schema import REPEATED, Column, ColumnSelection, Schema
+from blr_dask.sources.schema import ColumnSelection, Schema
 from blr_dask.sources.storage import Version, concurrently, reading, version
 from blr_dask.sources.table import Request, folded
 from blr_dask.sources.traits import Traits

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from blr_dask.sources.calendars import DAY, Clock
-from blr_dask.sources.schema import FLOAT, Column
+from blr_dask.sources.column_types import FLOAT, Column
 from blr_dask.sources.values import label
 
 MARKER_KEYS = ("_FillValue", "missing_value")

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from blr_dask.errors import BlrError
-from blr_dask.sources.schema import UNREADABLE, Column, NameMatcher, Schema, members
+from blr_dask.sources.column_types import UNREADABLE, Column
+from blr_dask.sources.schema import NameMatcher, Schema, members
 
 ROW = "row"
 _MEMBER = re.compile(r"(.*)\[\d+\]\s*")

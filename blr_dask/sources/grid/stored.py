@@ -11,13 +11,14 @@ import pyarrow as pa
 import xarray as xr
 from numpy.typing import NDArray
 
+from blr_dask.sources.column_types import TEXT_BYTES
 from blr_dask.sources.grid.boxes import Box, assembled, covers, overlap, shape_of
 from blr_dask.sources.grid.coordinates import decode_coordinate
 from blr_dask.sources.grid.decoding import Decoding, meaningful
 from blr_dask.sources.grid.file import GridFile, GridReader
 from blr_dask.sources.grid.layout import GridVariable, lay_out
 from blr_dask.sources.opened import OpenedFile
-from blr_dask.sources.schema import TEXT_BYTES, NameMatcher
+from blr_dask.sources.schema import NameMatcher
 from blr_dask.sources.storage import reading
 from blr_dask.sources.table import Request
 

@@ -13,6 +13,7 @@ from dask.delayed import Delayed
 from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Integers
+from blr_dask.sources.column_types import TEXT_BYTES, Column
 from blr_dask.sources.grid.boxes import Box, FilledBox, assembled, slices
 from blr_dask.sources.grid.coordinates import decode_coordinate
 from blr_dask.sources.grid.decoding import Decoding, meaningful
@@ -21,7 +22,7 @@ from blr_dask.sources.grid.layout import GridVariable, lay_out
 from blr_dask.sources.memory.frame import column_of, values_of
 from blr_dask.sources.memory.graphs import TaskGraph
 from blr_dask.sources.opened import OpenedFile
-from blr_dask.sources.schema import BLOCK_ROWS, TEXT_BYTES, Column
+from blr_dask.sources.schema import BLOCK_ROWS
 from blr_dask.sources.table import Request, memory_location
 from blr_dask.sources.values import TEXT, as_raw
 

@@ -15,19 +15,11 @@ from dask.delayed import Delayed
 
 from blr_dask.arrays.block import Block, Integers
 from blr_dask.sources.arrow import column_of_array, values_of_array
+from blr_dask.sources.column_types import EMPTY, REPEATED, UNREADABLE, Column, common
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.memory.graphs import TaskGraph
 from blr_dask.sources.opened import OpenedFile
-from blr_dask.sources.schema import (
-    BLOCK_ROWS,
-    EMPTY,
-    REPEATED,
-    UNREADABLE,
-    Column,
-    ColumnSelection,
-    Schema,
-    common,
-)
+from blr_dask.sources.schema import BLOCK_ROWS, ColumnSelection, Schema
 from blr_dask.sources.table import PiecedFile, Request, memory_location
 from blr_dask.sources.values import TEXT, Values
 

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from blr_dask.arrays.block import Block
 from blr_dask.sources.arrow import column_of_array, column_of_type, values_of_array
+from blr_dask.sources.column_types import REPEATED, UNREADABLE, Column, common
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import OpenedFile
-from blr_dask.sources.schema import REPEATED, UNREADABLE, Column, ColumnSelection, NameMatcher, Schema, common
+from blr_dask.sources.schema import ColumnSelection, NameMatcher, Schema
 from blr_dask.sources.storage import changed_error, reading
 from blr_dask.sources.table import PiecedFile, Request, memory_location
 

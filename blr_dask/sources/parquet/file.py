@@ -11,12 +11,13 @@ from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.arrow import values_of_array
 from blr_dask.sources.catalog import recall
+from blr_dask.sources.column_types import Column
 from blr_dask.sources.formats import DataFile
 from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.footer import buffer_bytes, describe_parquet, open_file
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
-from blr_dask.sources.schema import Column, ColumnSelection, Schema
+from blr_dask.sources.schema import ColumnSelection, Schema
 from blr_dask.sources.storage import Version, reading, repr_digest, unchanged, version
 from blr_dask.sources.table import PiecedFile, Request
 from blr_dask.sources.values import Values

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from blr_dask.locations import is_url
 from blr_dask.sources.arrow import column_of_type, is_text, is_whole
+from blr_dask.sources.column_types import EMPTY, REPEATED, Column
 from blr_dask.sources.parquet.wide_integers import readable_footer
-from blr_dask.sources.schema import EMPTY, REPEATED, Column
 from blr_dask.sources.storage import RemoteFile, reading
 
 

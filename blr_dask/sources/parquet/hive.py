@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blr_dask.locations import redact
-from blr_dask.sources.schema import EMPTY, Column
+from blr_dask.sources.column_types import EMPTY, Column
 from blr_dask.sources.table import folded
 from blr_dask.sources.values import EXACT_INTEGERS, Coded
 
