@@ -72,7 +72,7 @@ def test_the_examples_of_reading(page):
     assert follow(page)["model"].summary()["rows"] > 0
 
 
-@pytest.mark.parametrize("page", ["rows", "terms", "model", "noise", "groups"])
+@pytest.mark.parametrize("page", ["rows", "terms", "model", "noise", "groups", "asking", "auto"])
 def test_the_example_that_opens_a_page(page):
     _, shown, printed, _ = next(steps(f"docs/{page}.md"))
     assert is_excerpt(shown, printed), printed
