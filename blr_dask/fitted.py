@@ -87,6 +87,7 @@ class Fitted:
     notes: Sequence[str] = ()
     chosen_keys: Sequence[str] = ()  # those of `family` and `transform` that a search gave a value
     chosen_terms: Sequence[int] = ()
+    has_student_intervals: bool = True  # where the noise variance has few degrees of freedom
     model_without_holdout: "Fitted | None" = None
     groups: GroupModels | None = None
 

@@ -39,7 +39,7 @@ class LognormalDistribution(RowDistribution):
         return self.logs.log_density(logged) - logged
 
     def crps(self, values: Floats) -> Floats:
-        z = self.score(values)
+        z = NormalDistribution(self.logs.mean, self.logs.variance).score(self._logged(values))
         deviation = self.logs.deviation
         mean = np.exp(self.logs.mean + self.logs.variance / 2)
         below = ndtr(z - deviation) - ndtr(-deviation / np.sqrt(2))

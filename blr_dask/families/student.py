@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import betaln, ndtri, stdtr, stdtrit
+from scipy.special import betaln, ndtr, ndtri, stdtr, stdtrit
 
 from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
@@ -48,6 +48,31 @@ class StudentDistribution(RowDistribution):
     def half_mean_difference(self) -> Floats:
         ratio = np.exp(betaln(0.5, self.df - 0.5) - 2 * betaln(0.5, self.df / 2))
         return 2 * self.scale * np.sqrt(self.df) / (self.df - 1) * ratio
+
+
+@dataclass(frozen=True)
+class StudentisedNormal(NormalDistribution):
+    """A normal whose `variance` is an estimate with `df` degrees of freedom, which makes it Student's t."""
+
+    df: Floats
+
+    def at_score(self, score: float) -> Floats:
+        return (
+            self.mean - np.sign(score) * stdtrit(self.df, ndtr(-abs(score))) * self.deviation
+            if score
+            else self.mean
+        )
+
+    def score(self, values: Floats) -> Floats:
+        return StudentDistribution(np.zeros(1), np.ones(1), self.df).score(super().score(values))
+
+    def log_density(self, values: Floats) -> Floats:
+        return StudentDistribution(self.mean, self.deviation, self.df).log_density(values)
+
+    def crps(self, values: Floats) -> Floats:
+        """The formula needs a mean, which one degree of freedom does not give."""
+        scores = StudentDistribution(self.mean, self.deviation, np.maximum(self.df, 1.01)).crps(values)
+        return np.where(self.variance == 0, np.abs(values - self.mean), scores)
 
 
 class StudentT(Family):

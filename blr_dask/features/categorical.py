@@ -1,6 +1,7 @@
 """One indicator per level."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from blr_dask.arrays.block import Block, Flags, Floats, Integers, Levels
 from blr_dask.features.base import ColumnTerm, State, Survey
 from blr_dask.features.basis import Basis, Entries, Index, Labels
 from blr_dask.features.spelling import KnownLevels
+from blr_dask.solvers.structure import FEW_LEVELS, Scales, VarianceComponent
 
 _MISSING = "\0missing"  # the missing level's label in an encoded block, which no table can hold
 
@@ -61,6 +63,9 @@ class Indicators(Basis):
         codes = block.levels[self.label].codes
         value[0] = codes >= 0
         index[0] = np.maximum(codes, 0)
+
+    def components(self, scales: Scales | None) -> list[VarianceComponent]:
+        return [replace(each, is_plain=self.size <= FEW_LEVELS) for each in super().components(scales)]
 
     def lacks(self, block: Block) -> Flags:
         return block.levels[self.label].codes < 0

@@ -133,7 +133,8 @@ class WithMissingIndicators(Basis):
         identity = sparse.eye_array(self.size, format="csc")
         places = enumerate(self.missing, size)
         return components + [
-            VarianceComponent(f"{name}[missing]", identity[:, [place]]) for place, name in places
+            VarianceComponent(f"{name}[missing]", identity[:, [place]], is_plain=bool(np.any(self.unbounded)))
+            for place, name in places
         ]
 
 

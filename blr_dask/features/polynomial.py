@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
-from math import comb
+from math import comb, prod
 from typing import Annotated, Literal
 
 import numpy as np
@@ -20,15 +20,21 @@ from blr_dask.solvers.structure import Scales, VarianceComponent
 class Monomials(Basis):
     """The monomials of some columns, about their `centres` if it has any.
 
-    `offset` is how many half-ranges the columns lie from zero.
+    `offset` is how many half-ranges the columns lie from zero, and `extents` are those half-ranges.
     """
 
     unbounded = True
 
     def __init__(
-        self, columns: tuple[str, ...], degree: int, centres: Sequence[float] | None, offset: float
+        self,
+        columns: tuple[str, ...],
+        degree: int,
+        centres: Sequence[float] | None,
+        offset: float,
+        extents: Sequence[float],
     ) -> None:
         self.numbers = columns
+        self.extents = extents
         self.is_shifted = centres is not None
         self.centres = np.zeros(len(columns)) if centres is None else np.array(centres)
         self.label = columns[0] if len(columns) == degree == 1 else f"polynomial({','.join(columns)})"
@@ -75,8 +81,15 @@ class Monomials(Basis):
     def components(self, scales: Scales | None) -> list[VarianceComponent]:
         """Each monomial about the mean has its own precision, so neither units nor origin matter."""
         means = scales.means[: len(self.numbers)] if scales else np.zeros(len(self.numbers))
-        pairs = zip(self.names(), self._expansion(-means), strict=True)
-        return [VarianceComponent(name, _matrix([column], 0, self.size)) for name, column in pairs]
+        return [
+            VarianceComponent(
+                name,
+                _matrix([column], 0, self.size),
+                is_plain=len(factors) <= 2,
+                extent=prod(self.extents[each] for each in factors),
+            )
+            for name, column, factors in zip(self.names(), self._expansion(-means), self.factors, strict=True)
+        ]
 
 
 def _matrix(columns: Sequence[dict[int, float]], first: int, stop: int) -> sparse.csc_array:
@@ -95,6 +108,11 @@ class _MonomialTerm(ColumnTerm):
         widths = [np.ptp(survey.range(name)) / 2 or np.inf for name in self.columns]
         return {"centres": centres, "offsets": np.maximum(np.abs(centres) / widths, 1.0).tolist()}
 
+    def extents(self, state: State) -> list[float]:
+        """Half of each column's range."""
+        quantiles = self.quantiles(state)
+        return [float(np.ptp(quantiles.get(name, 0.0))) / 2 or 1.0 for name in self.columns]
+
 
 class Linear(_MonomialTerm):
     """The columns as they are."""
@@ -103,8 +121,10 @@ class Linear(_MonomialTerm):
 
     def plain_bases(self, state: State, shifted: bool) -> list[Basis]:
         return [
-            Monomials((name,), 1, [centre] if shifted else None, offset)
-            for name, centre, offset in zip(self.columns, state["centres"], state["offsets"], strict=True)
+            Monomials((name,), 1, [centre] if shifted else None, offset, [extent])
+            for name, centre, offset, extent in zip(
+                self.columns, state["centres"], state["offsets"], self.extents(state), strict=True
+            )
         ]
 
 
@@ -121,4 +141,4 @@ class Polynomial(_MonomialTerm):
                 f"and the limit is {MOST_FEATURES:,}. Lower the degree, or use splines."
             )
         centres = state["centres"] if shifted else None
-        return [Monomials(self.columns, self.degree, centres, max(state["offsets"]))]
+        return [Monomials(self.columns, self.degree, centres, max(state["offsets"]), self.extents(state))]

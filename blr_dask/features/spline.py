@@ -116,11 +116,14 @@ class BSplines(Basis):
         differences = np.diff(np.vstack([identity, identity[:2]]) if is_cyclic else identity, 2, axis=0)
         _, values, vectors = np.linalg.svd(differences)
         rank = self.size - (1 if is_cyclic else 2)
-        components = [VarianceComponent(self.label, sparse.csc_array(vectors[:rank].T / values[:rank]))]
+        bends = sparse.csc_array(vectors[:rank].T / values[:rank])
+        components = [VarianceComponent(self.label, bends, is_curve=True)]
         if not is_cyclic:
             components.append(
                 VarianceComponent(
-                    f"{self.label} slope", sparse.csc_array(np.linspace(-1, 1, self.size)[:, None])
+                    f"{self.label} slope",
+                    sparse.csc_array(np.linspace(-1, 1, self.size)[:, None]),
+                    is_plain=True,
                 )
             )
         level = sparse.csc_array(np.ones((self.size, 1)))

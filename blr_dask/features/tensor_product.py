@@ -11,7 +11,7 @@ from scipy.linalg import helmert
 
 from blr_dask.arrays.block import Block, Flags, Floats, Integers
 from blr_dask.features.basis import Basis, Entries, Index, Labels, OtherBases
-from blr_dask.solvers.structure import Scales, VarianceComponent
+from blr_dask.solvers.structure import FEW_LEVELS, Scales, VarianceComponent
 
 # More levels stay independent, and so sparse. The evidence then resists a huge curve that they share.
 _MOST_TIED_LEVELS = 200
@@ -150,9 +150,18 @@ class TensorProduct(Basis):
             if len(curves) == len(superseded) == 1:
                 factor = _summing_to_zero(factor, [each.factor.shape[1] for each in choice], curves[0])
             if factor.shape[1]:
-                label = "*".join(each.label for each in choice)
-                components.append(VarianceComponent(label, factor, all(each.is_constant for each in choice)))
+                components.append(_product_of(choice, factor))
         return components
+
+
+def _product_of(parts: Sequence[VarianceComponent], factor: sparse.csc_array) -> VarianceComponent:
+    return VarianceComponent(
+        "*".join(each.label for each in parts),
+        factor,
+        is_constant=all(each.is_constant for each in parts),
+        is_plain=factor.shape[1] <= FEW_LEVELS and all(each.is_plain or each.is_constant for each in parts),
+        extent=prod(each.extent for each in parts),
+    )
 
 
 def _centred(component: VarianceComponent, means: Floats | None) -> sparse.sparray:

@@ -171,7 +171,7 @@ class CorrectionRounds(NoiseEstimate):
 def first_round(fitted: Fitted, training: TrainingRows) -> tuple[CorrectionRounds, Passes]:
     """The estimate of a model's correction, and the passes over its rows that it needs."""
     features, places = _regressors(fitted.features)
-    spec = fitted.spec.model_copy(update={"prior": Evidence().rough()})
+    spec = fitted.spec.model_copy(update={"prior": Evidence().rough().limited(0.0)})
     structure = chosen_structure(spec, features, fitted.qr_reason is not None)
     work = Accumulation(features, spec.target, np.zeros(len(spec.target)), training.rows.pipeline, structure)
     return CorrectionRounds.first(fitted, places), Passes(spec, work, training.rows)

@@ -26,6 +26,7 @@ from blr_dask.solvers.priors import Prior
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
+_WIDEST_LOG_EFFECT = 3.0  # a prior standard deviation. A level with no events needs some prior to have a mode
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ class Passes:
         A fit that follows another and sums no unwhitened rows is a round of the noise, so its search is rough.
         """
         prior = self.spec.prior if also_sum_unwhitened else self.spec.prior.rough()
+        if self.spec.likelihood.link != "identity":
+            prior = prior.limited(_WIDEST_LOG_EFFECT)
         while True:
             done, solution = self.fit_once(whitener, prior, variance, also_sum_unwhitened)
             if not self.switch_to_qr(solution.amplification):

@@ -38,7 +38,7 @@ class SampleFit:
     @staticmethod
     def of(spec: ModelSpec, rows: Block) -> "SampleFit":
         """The fit of rows whose targets are in their own units, under the evidence prior."""
-        spec = spec.model_copy(update={"prior": Evidence(), "solver": "gram"})
+        spec = spec.model_copy(update={"prior": Evidence().limited(0.0), "solver": "gram"})
         if transform := spec.target_transform:
             rows = transform.applied(rows)
         features = FeatureMap.learned(spec.features, rows, intercept=True, keeps_missing=True)

@@ -22,8 +22,8 @@ from blr_dask.spec import Fraction, Spec
 from blr_dask.statistics.tile import Tile
 
 _NOT_ESTIMABLE = (
-    "The rows cannot tell {} apart from other coefficients, so they are NaN. Remove a term that repeats another, or "
-    "choose a reference level that occurs with every level of the other factors."
+    "The rows cannot tell {} apart from other coefficients, so they are NaN. Remove a term that repeats another, "
+    "choose a reference level that occurs with every level of the other factors, or fit more rows."
 )
 _NO_SANDWICH = (
     "There is no standard error for {}. A level whose rows lie in one cluster has no clustered error, and the "

@@ -37,6 +37,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "notes": fitted.notes,
         "chosen_keys": fitted.chosen_keys,
         "chosen_terms": fitted.chosen_terms,
+        "has_student_intervals": fitted.has_student_intervals,
         "groups": fitted.groups and groups_tree(fitted.groups),
         "judged": fitted.model_without_holdout and as_tree(fitted.model_without_holdout),
     }
@@ -81,6 +82,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec, without: Fitted | None) -> Fi
         notes=tree["notes"],
         chosen_keys=tree["chosen_keys"],
         chosen_terms=tree["chosen_terms"],
+        has_student_intervals=tree["has_student_intervals"],
         groups=groups,
         model_without_holdout=without,
     )

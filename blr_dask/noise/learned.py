@@ -209,7 +209,7 @@ class _ScoringRounds(NoiseEstimate):
         """The regression of the working response, the step to take towards it, and that step's size."""
         features = self.current.features
         (problem,) = problems(statistic, True, None, np.zeros(1))
-        found = Evidence().solve(problem, features.structure, (), self.searches[target])
+        found = Evidence().limited(0.0).solve(problem, features.structure, (), self.searches[target])
         step = found.mean - self.current.weights[target]
         gram = statistic.matrix[:-1, :-1]
         size = np.sqrt(max(step @ gram @ step, 0.0) / statistic.rows)

@@ -63,7 +63,7 @@ def _scored(
     scorer: LossScorer, pipeline: RowPipeline, targets: list[int], part: PartitionInput
 ) -> _PartitionLosses:
     positions = [np.empty(0, int)]
-    clusters = [np.empty(0, np.int64)]
+    clusters: list[Integers] = [np.empty(0, np.int64)]
     losses = [np.empty((len(_COMPARED), len(targets), 0))]
     outcome = Outcome()
     chosen = np.ix_([LOSSES.index(name) for name in _COMPARED], targets)

@@ -1,6 +1,6 @@
 """A fitted model's predictive distributions: its family's, with the calibration applied."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -9,10 +9,14 @@ from blr_dask.arrays import sketch
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.families.base import Likelihood
 from blr_dask.families.distribution import LinearPrediction, Predictive, RowDistribution
-from blr_dask.families.lognormal import Lognormal, Smearing
+from blr_dask.families.lognormal import Lognormal, LognormalDistribution, Smearing
+from blr_dask.families.normal import NormalDistribution
+from blr_dask.families.student import StudentisedNormal
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.scoring import Scores, has_inputs, tiles
 
+_FEW_DOF = 30  # of the noise variance. With so many, a normal 95% interval covers 94%
+_NORMAL_DOF = 1e12
 _GOLDEN = (np.sqrt(5) - 1) / 2
 
 
@@ -50,6 +54,9 @@ class Distribution:
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
         sketches = [None] * len(spec.target) if fitted.sketches is None else list(fitted.sketches)
         self.calibrations = [Calibration(counts) for counts in sketches]
+        self._groups = fitted.groups
+        is_few = (fitted.residual_dof < _FEW_DOF) & spec.is_normal & fitted.has_student_intervals
+        self._dof = np.where(is_few, fitted.residual_dof, _NORMAL_DOF) if is_few.any() else None
         self.likelihoods: list[Likelihood] = [*fitted.families]
         if self._transform:
             errors = fitted.smearing_sketches
@@ -62,7 +69,7 @@ class Distribution:
         exposure = self.exposure(block)
         weight = block.numbers[self._weight] if self._weight else np.ones(block.rows)
         with np.errstate(all="ignore"):
-            return [
+            predictives = [
                 likelihood.predictive(
                     LinearPrediction(
                         mean=scores.mean[target],
@@ -77,6 +84,13 @@ class Distribution:
                 )
                 for target, likelihood in enumerate(self.likelihoods)
             ]
+        if self._dof is None:
+            return predictives
+        dofs = self._dof[:, self._groups.places(block)] if self._groups else self._dof
+        return [
+            replace(each, distribution=_studentised(each.distribution, dof))
+            for each, dof in zip(predictives, dofs, strict=True)
+        ]
 
     @np.errstate(all="ignore")
     def normal_scores(self, scores: Scores, kept: Block) -> Floats:
@@ -110,6 +124,15 @@ class Distribution:
             return values
         with np.errstate(over="ignore"):
             return np.expm1(values) if self._transform.offset else np.exp(values)
+
+
+def _studentised(distribution: RowDistribution, dof: Floats) -> RowDistribution:
+    if isinstance(distribution, LognormalDistribution):
+        return replace(
+            distribution, logs=StudentisedNormal(distribution.logs.mean, distribution.logs.variance, dof)
+        )
+    assert isinstance(distribution, NormalDistribution)
+    return StudentisedNormal(distribution.mean, distribution.variance, dof)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from blr_dask.solvers.matrices import (
 )
 from blr_dask.solvers.posterior import Shrunk, shrunk_from_root, under_normal_prior
 from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.surface import Point, Points, SingleSurface, Slopes, Surface, component_slopes
 
 _UNSHRUNK_IN_QR = 1e24
@@ -130,14 +131,14 @@ class DenseSurface(_PseudoRows, SingleSurface[DensePoint]):
             lapack.dpotri(point.upper)[0], self._gram, deviations, point.draws, self.sizes
         )
 
-    def shrunk(self, point: DensePoint, factor: sparse.csr_array) -> Shrunk:
+    def shrunk(self, point: DensePoint, factor: sparse.csr_array, unshrinking: Unshrinking) -> Shrunk:
         """The posterior at a point, where the prior is N(0, σ²·factor·factorᵀ)."""
         mean = np.zeros(factor.shape[0])
         variance = self.problem.noise_variance(point.misfit)
         if (np.repeat(point.ratios, self.sizes) * np.diag(self._gram)).max() > _CHOLESKY_TO_ANSWER:
-            return under_normal_prior(self.problem, mean, factor, variance)
+            return under_normal_prior(self.problem, mean, factor, variance, unshrinking)
         solved = (point.upper, point.draws, point.misfit - self._rest[0])
-        return shrunk_from_root(self.problem, mean, factor, variance, solved)
+        return shrunk_from_root(self.problem, mean, factor, variance, solved, unshrinking)
 
 
 class BatchSurface(_PseudoRows):

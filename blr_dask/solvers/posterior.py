@@ -15,6 +15,7 @@ from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.matrices import column_squares, log_det_of_root, regularised, times, triangular_inverse
 from blr_dask.solvers.problem import Figure, Problem
+from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.statistics.statistic import Statistic
 
@@ -141,23 +142,33 @@ class Shrunk:
     log_evidence: Figure | None
 
 
-def under_normal_prior(problem: Problem, mean: Floats, factor: Any, variance: Figure) -> Shrunk:
+def under_normal_prior(
+    problem: Problem, mean: Floats, factor: Any, variance: Figure, unshrinking: Unshrinking | None = None
+) -> Shrunk:
     """For w = mean + factor·u with u ~ N(0, σ²I). Σw is never inverted, so it may be singular.
 
     The mean is the BLUP of a mixed model whose only fixed effect is the intercept. The problem may be a batch.
     """
     solved = regularised(problem.design @ factor, problem.response - problem.design @ mean)
-    return shrunk_from_root(problem, mean, factor, variance, solved)
+    return shrunk_from_root(problem, mean, factor, variance, solved, unshrinking)
 
 
 def shrunk_from_root(
-    problem: Problem, mean: Floats, factor: Any, variance: Figure, solved: tuple[Floats, Floats, Figure]
+    problem: Problem,
+    mean: Floats,
+    factor: Any,
+    variance: Figure,
+    solved: tuple[Floats, Floats, Figure],
+    unshrinking: Unshrinking | None = None,
 ) -> Shrunk:
     """As `under_normal_prior`, given what `regularised` returns."""
     upper, draws, misfit = solved
     inverse = triangular_inverse(upper)
     evidence = problem.log_evidence(variance, misfit + problem.rest, log_det_of_root(upper))
     dof = upper.shape[-1] - column_squares(inverse).sum(axis=-1)
+    if unshrinking:
+        inverse, draws, gained = unshrinking(inverse, draws)
+        dof = dof + gained
     return Shrunk(mean + times(factor, draws), factor @ inverse, dof, evidence)
 
 

@@ -12,7 +12,7 @@ _HIGHEST_DEGREE = 8
 
 
 class PriorFactors:
-    """FeatureThe structure's components for many scales at once, side by side. The components have these `sizes`.
+    """The structure's components for many scales at once, side by side. The components have these `sizes`.
 
     Asking the structure takes a millisecond or so. But most factors are constant, and those of polynomials and
     products are polynomials in a few means: these are found once, by interpolation. Others are asked for each.
@@ -23,8 +23,8 @@ class PriorFactors:
         self._count = structure.shrunk_count
         random = np.random.default_rng(0)
         base = random.uniform(0.1, 0.9, self._count)
-        components = structure.components(Scales(base, base))
-        self.sizes = np.array([each.factor.shape[1] for each in components], int)
+        self.components = structure.components(Scales(base, base))
+        self.sizes = np.array([each.factor.shape[1] for each in self.components], int)
         self._monomials: list[tuple[int, ...]] = [()]
         self._coefficients: Floats | None = self._asked(base, base)[None]
         if not np.array_equal(self._asked(base / 2, base / 3), self._coefficients[0]):

@@ -8,6 +8,8 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Flags, Floats
 
+FEW_LEVELS = 8
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -25,11 +27,16 @@ class VarianceComponent:
     """Weights that share a precision: they are `factor` (weights, k) times k independent normal draws.
 
     A component that `is_constant` spans only a constant function, which an intercept makes redundant.
+    One that `is_plain` is a slope or a factor of few levels, and one that `is_curve` is a cubic spline's bends.
+    `extent` is how far its features lie from their middle.
     """
 
     label: str
     factor: sparse.csc_array
     is_constant: bool = False
+    is_plain: bool = False
+    is_curve: bool = False
+    extent: float = 1.0
     repeats: str | None = (
         None  # the label of an earlier component, if this is of a term that was listed again
     )

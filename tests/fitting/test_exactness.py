@@ -133,17 +133,33 @@ def evidence_covariance(precision, sigma):
 @pytest.mark.parametrize("noise", NOISES)
 def test_evidence_prior_reports_its_precisions_and_they_are_the_best(noise):
     noise, sigma, new_noise = NOISES[noise]
-    model = fitted("evidence", noise, chunk_rows=7)
+    unwidened = blr_dask.Evidence().limited(0.0)
+    model = fitted(unwidened, noise, chunk_rows=7)
     precision = model.summary()["targets"]["t"]["prior_precision"]
     expected = function_space(PHI, T, kept(sigma), evidence_covariance(precision, sigma), None, design(NEW))
     agrees(model, expected, new_noise)
-    close(fitted("evidence", noise, chunk_rows=50).posterior.weight_mean, model.posterior.weight_mean)
+    close(fitted(unwidened, noise, chunk_rows=50).posterior.weight_mean, model.posterior.weight_mean)
     for name in precision:
         for factor in (1e-6, 0.9, 1.1, 1e6):
             other = evidence_covariance(precision | {name: precision[name] * factor}, sigma)
             assert (
                 function_space(PHI, T, kept(sigma), other)["log_evidence"] < expected["log_evidence"] + 1e-7
             )
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_the_default_posterior_is_exact_under_a_prior_no_narrower_than_the_one_reported(noise):
+    noise, sigma, _ = NOISES[noise]
+    model = fitted("evidence", noise, chunk_rows=7)
+    found = model.summary()["targets"]["t"]
+    expected = function_space(PHI, T, kept(sigma), evidence_covariance(found["prior_precision"], sigma))
+    close(found["log_evidence"], expected["log_evidence"])
+    covariance = model.posterior.weight_covariance[0].values
+    phi = np.column_stack([np.ones(len(T)), PHI])
+    gain = covariance @ np.linalg.solve(kept(sigma), phi).T
+    close(found["mean"], gain @ T, 1e-6)
+    close(found["effective_dof"], np.trace(gain @ phi), 1e-6)
+    assert np.linalg.eigvalsh(covariance - expected["covariance"]).min() > -1e-8
 
 
 @pytest.mark.parametrize(

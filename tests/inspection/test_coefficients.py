@@ -199,6 +199,7 @@ def test_clusters_that_cannot_work_are_refused(rows, keys, message):
         blr_dask.fit(rows, **{"target": "t", "features": [X], "standard_errors": CLUSTERED, **keys})
 
 
+@pytest.mark.filterwarnings("ignore:Model A. It was fitted on these files")
 def test_a_nightly_job_with_clusters_that_span_files_is_shown_and_compared(tmp_path, monkeypatch):
     monkeypatch.setattr("blr_dask.cli.terminal.show_messages", lambda: None)
     (tmp_path / "rows").mkdir()

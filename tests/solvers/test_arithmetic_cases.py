@@ -99,7 +99,7 @@ def test_a_search_stopped_early_warns_and_reports_its_own_precisions(monkeypatch
     monkeypatch.setattr("blr_dask.solvers.search.MOST_STEPS", 1)
     terms = [{"kind": "linear", "columns": ["x", "z"]}, TERMS[2]]
     with pytest.warns(BlrWarning, match="stopped before it converged for [xzg]"):
-        early = blr_dask.fit(table(), target="t", features=terms)
+        early = blr_dask.fit(table(), target="t", features=terms, prior=blr_dask.Evidence().limited(0.0))
     found = early.summary()["targets"]["t"]
     prior = {"kind": "normal", "precision": [found["prior_precision"][name] for name in "xzggg"]}
     noise = {"kind": "constant", "variance": found["noise_variance"]}

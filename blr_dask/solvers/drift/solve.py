@@ -271,6 +271,7 @@ def solved(
     """
     if not (start or is_rough) and isinstance(prior, Evidence):
         prior = Evidence()  # a rough one would take the last round's answer as good enough
+    rough = prior.rough().limited(0.0)
     spaces = problem.spaces()
     if start and start.drift:
         processes = [space.nearest(each) for space, each in zip(spaces, start.drift.processes, strict=True)]
@@ -285,7 +286,7 @@ def solved(
     partial = _Elimination(problem, processes[0])
     common = processes[1] if len(processes) > 1 else None
     for breadth in [*breadths, *[0] * (rounds - len(breadths))]:
-        current = _Round(partial, common, prior.rough(), structure, start)
+        current = _Round(partial, common, rough, structure, start)
         start = current.posterior
         if current.is_exact:
             break
@@ -296,7 +297,7 @@ def solved(
             )
             if gained > tolerance:
                 common = process
-                current = _Round(partial, common, prior.rough(), structure, start)
+                current = _Round(partial, common, rough, structure, start)
         process, gain = search.least(
             current.chain_cost(effort.cells), spaces[0], partial.process, tolerance, breadth
         )
@@ -304,6 +305,7 @@ def solved(
             partial = _Elimination(problem, process)
         elif gained <= tolerance:
             break
-    if current.partial is not partial or prior != prior.rough():
-        current = _Round(partial, common, prior, structure, current.posterior)
+    final = rough if is_rough else prior
+    if current.partial is not partial or final != rough:
+        current = _Round(partial, common, final, structure, current.posterior)
     return current.finished(labels)

@@ -198,7 +198,7 @@ class _Weights(NamedTuple):
 def _weights(batch: Problem, tuned: Tuned) -> _Weights:
     """The posteriors under a tuned prior."""
     if tuned.mean is not None:
-        shrunk = under_normal_prior(batch, tuned.mean, tuned.factor, tuned.noise_variance)
+        shrunk = under_normal_prior(batch, tuned.mean, tuned.factor, tuned.noise_variance, tuned.unshrinking)
         return _Weights(*with_intercept(batch, shrunk), shrunk.dof + batch.first)
     upper, response = batch.pseudo_rows()
     inverse = triangular_inverse(upper)

@@ -1,7 +1,7 @@
 """The evidence as a function of the components' variances with a huge factor eliminated, and the posterior there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from blr_dask.solvers.levels.covariance import LevelCovariance
 from blr_dask.solvers.levels.problem import ComponentPart, LevelProblem
 from blr_dask.solvers.matrices import triangular_inverse
 from blr_dask.solvers.posterior import Posterior, fit_figures
+from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.solvers.surface import LARGEST_IN_GRAM, Point, Points, SingleSurface, Slopes, component_slopes
 
@@ -135,10 +136,6 @@ class LevelSurface(SingleSurface[LevelPoint]):
             draws = cho_solve((upper, False), moment, check_finite=False)
         lift = sparse.csr_array(lift @ sparse.diags_array(deviations, shape=(len(gram),) * 2))
         weights += lift @ draws
-        residual = np.zeros(len(reduced))
-        residual[:size] = -weights
-        residual[target] = 1.0
-        moments = (self._links @ residual).reshape(-1, len(levels.roots)).T
         return LevelPoint(
             ratios=ratios,
             misfit=max(float(reduced[target, target] - moment @ draws), problem.totals.resolution),
@@ -151,7 +148,27 @@ class LevelSurface(SingleSurface[LevelPoint]):
             upper=upper,
             draws=draws,
             weights=weights,
-            own_draws=applied(levels.inverse_roots, applied(transposed(levels.roots), moments)),
+            own_draws=self._own_draws(levels, weights),
+        )
+
+    def _own_draws(self, levels: _Levels, weights: Floats) -> Floats:
+        """The mean of the levels' u, given the rest's weights."""
+        residual = np.zeros(self._links.shape[1])
+        residual[: len(weights)] = -weights
+        residual[self._by_level.target] = 1.0
+        moments = (self._links @ residual).reshape(-1, len(levels.roots)).T
+        return applied(levels.inverse_roots, applied(transposed(levels.roots), moments))
+
+    def _moved(self, point: LevelPoint, draws: Floats) -> LevelPoint:
+        """With another mean of the rest's u."""
+        weights = point.weights + point.lift @ (draws - point.draws)
+        misfit = point.misfit + float(np.sum((point.upper @ (draws - point.draws)) ** 2))
+        return replace(
+            point,
+            misfit=misfit,
+            draws=draws,
+            weights=weights,
+            own_draws=self._own_draws(point.levels, weights),
         )
 
     def required(self, ratios: Floats) -> LevelPoint:
@@ -213,14 +230,21 @@ class LevelSurface(SingleSurface[LevelPoint]):
         found.products[among] -= np.array(pulls) @ covariance @ np.array(pulls).T
         return found
 
-    def _root(self, point: LevelPoint) -> tuple[Floats, float]:
-        """A factor of the rest's covariance over σ², and the effective dof of all the shrunk weights."""
+    def _root(
+        self, point: LevelPoint, unshrinking: Unshrinking | None = None
+    ) -> tuple[Floats, float, Floats]:
+        """A factor of the rest's covariance over σ², the effective dof of all shrunk weights, and the rest's u."""
         inverse = triangular_inverse(point.upper)
+        dof = len(inverse) - float(squares(inverse).sum())
+        draws = point.draws
+        if unshrinking and len(draws):
+            inverse, draws, gained = unshrinking(inverse, draws)
+            dof += float(gained)
         factor = np.hstack(
             [np.eye(self._by_level.size, self._by_level.first) / point.pivot**0.5, point.lift @ inverse]
         )
         alone, lost, _ = self._own_leverages(point, factor @ factor.T)
-        return factor, len(inverse) - float(squares(inverse).sum() - np.einsum("iil->", alone - lost))
+        return factor, dof + float(np.einsum("iil->", alone - lost)), draws
 
     def dof_and_explained(self, point: LevelPoint) -> tuple[float, float]:
         """The effective dof of the shrunk weights, and the penalty's part in the misfit."""
@@ -232,16 +256,18 @@ class LevelSurface(SingleSurface[LevelPoint]):
         structure: FeatureStructure,
         variance: float,
         figures: Mapping[str, Any] | None = None,
+        unshrinking: Unshrinking | None = None,
     ) -> Posterior:
         """The posterior at a point, without a prior for unseen levels."""
         problem = self._by_level
         totals = self._by_level.totals
         layout = self._by_level.statistic.layout
+        factor, dof, draws = self._root(point, unshrinking)
+        point = self._moved(point, draws)
         mean = np.empty(len(structure.dense))
         mean[problem.rest] = point.weights
         mean[layout.owned()] = (point.levels.template @ point.own_draws).T
         mean[: problem.first] += totals.target_shift
-        factor, dof = self._root(point)
         rss = max(point.misfit - _penalty(point), 0.0)
         evidence = totals.log_evidence(variance, point.misfit, point.log_det)
         return Posterior(

@@ -10,6 +10,7 @@ from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.prior_factors import PriorFactors
 from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Spec
 
@@ -32,6 +33,7 @@ class Tuned:
     variances: Floats | None = None
     doubts: dict[Doubt, Flags] = field(default_factory=dict)
     undetermined: Flags | None = None
+    unshrinking: Unshrinking | None = None
 
 
 class Prior(Spec):
@@ -72,6 +74,10 @@ class Prior(Spec):
 
     def rough(self) -> "Prior":
         """A stand-in that may end its search early, for a fit whose mean serves only to learn the noise."""
+        return self
+
+    def limited(self, deviation: float) -> "Prior":
+        """A stand-in that widens no estimated prior past this standard deviation of an effect. At 0 it widens none."""
         return self
 
     def check(self, count: int) -> None:

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+from pydantic import PrivateAttr
 from scipy import sparse
 
 from blr_dask.arrays.block import Flags, Floats, Integers
@@ -19,6 +20,7 @@ from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_n
 from blr_dask.solvers.prior_factors import PriorFactors
 from blr_dask.solvers.priors.base import Folds, Prior, Tuned
 from blr_dask.solvers.problem import Figure, Problem
+from blr_dask.solvers.relaxation import Unshrinking, relaxed
 from blr_dask.solvers.search import search
 from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import LARGEST_IN_GRAM, SingleSurface
@@ -27,13 +29,23 @@ _FEWEST_SPARE_ROWS = 1e-3
 
 
 class Evidence(Prior):
-    """The default prior: the data decides how far each term is shrunk or smoothed."""
+    """The default prior: the data decides how far each term is shrunk or smoothed.
+
+    The figures that it reports are those of the greatest evidence. The posterior is under a prior that is wider
+    where those would overstate what is known: see `relaxation.py`.
+    """
 
     kind: Literal["evidence"] = "evidence"
     _is_rough: ClassVar[bool] = False
+    _widest: float = PrivateAttr(np.inf)
 
     def rough(self) -> Prior:
-        return _RoughEvidence()
+        return _RoughEvidence().limited(self._widest)
+
+    def limited(self, deviation: float) -> Prior:
+        other = self.model_copy()
+        other._widest = min(deviation, self._widest)
+        return other
 
     def solve(
         self,
@@ -46,8 +58,9 @@ class Evidence(Prior):
         if not components:
             return _without_components(problem, structure)
         surface = DenseSurface(problem, design, _sizes(components))
-        point, found = _searched(surface, components, earlier, self._is_rough)
-        shrunk = surface.shrunk(point, _joined(components, found.variances / found.noise_variance))
+        point, found = self._searched(surface, components, earlier)
+        unshrinking = found.unshrinking(np.ones(len(components), bool))
+        shrunk = surface.shrunk(point, _joined(components, point.ratios / surface.units), unshrinking)
         is_capped = point.ratios.max() >= surface.largest
         del surface, design, point
         variance = found.noise_variance if _has_spare_rows(problem, shrunk.dof) else np.nan
@@ -73,17 +86,21 @@ class Evidence(Prior):
             return Tuned(noise_variance, evidence, variances=variances)
         is_like_noise = np.asarray(found.absorbed.any(axis=1))
         has_spare = _has_spare_rows(batch, optimum.slopes.dof.sum(axis=1)) | is_like_noise
-        is_spanned = (factor != 0) & np.repeat(is_informed & ~found.absorbed, sizes, axis=1)[:, None]
+        wider = relaxed(surface, found, factors.components, self._widest)
+        is_known = is_informed & ~found.absorbed & ~wider.unresolved
+        is_spanned = (factor != 0) & np.repeat(is_known, sizes, axis=1)[:, None]
         return Tuned(
             noise_variance=np.where(has_spare, noise_variance, np.nan),
             log_evidence=evidence,
             mean=np.zeros(factor.shape[1]),
-            factor=factor * np.repeat(np.sqrt(variances) * is_informed, sizes, axis=1)[:, None],
+            factor=factor
+            * np.repeat(np.sqrt(wider.points.ratios / surface.units) * is_informed, sizes, axis=1)[:, None],
             doubts={
                 Doubt.UNSETTLED: optimum.unsettled.any(axis=1) & ~batch.is_exact(batch.rest),
                 Doubt.LIKE_THE_NOISE: is_like_noise,
             },
             undetermined=np.pad(~is_spanned.any(axis=2), ((0, 0), (batch.first, 0))),
+            unshrinking=Unshrinking(np.repeat(wider.room, sizes, axis=1), wider.rounding),
         )
 
     @property
@@ -98,13 +115,39 @@ class Evidence(Prior):
         for component in structure.components(problem.scales()):
             for part in problem.parts(component.factor):
                 if part.has_evidence:
-                    components.append(component)
+                    components.append(
+                        replace(component, is_plain=component.is_plain and not part.is_by_level)
+                    )
                     parts.append(part)
         if not any(part.is_by_level for part in parts):
             raise BlrError("The largest factor's features are zero in every row. Leave its terms out.")
         surface = LevelSurface(problem, parts)
-        point, found = _searched(surface, components, earlier, self._is_rough)
-        return found.added_to(surface.posterior(point, structure, found.noise_variance))
+        point, found = self._searched(surface, components, earlier)
+        unshrinking = found.unshrinking(np.array([not part.is_by_level for part in parts]))
+        return found.added_to(surface.posterior(point, structure, found.noise_variance, None, unshrinking))
+
+    def _searched(
+        self, surface: SingleSurface[Any], components: Sequence[VarianceComponent], earlier: Posterior | None
+    ) -> tuple[Any, "_Variances"]:
+        """The point of one model's surface at which to solve it, and the variances at the best one."""
+        optimum = search(surface, _start(components, earlier), is_rough=self._is_rough)
+        found = identified(surface, optimum)
+        (best,) = found.points.factors
+        variance = float(surface.problem.noise_variance(best.misfit))
+        wider = relaxed(surface, found, components, self._widest)
+        return wider.points.factors[0], _Variances(
+            components=components,
+            sizes=surface.sizes,
+            variances=best.ratios / surface.units * variance,
+            noise_variance=variance,
+            log_evidence=surface.problem.log_evidence(variance, best.misfit, best.log_det),
+            unsettled=optimum.unsettled[0],
+            undetermined=found.undetermined[0],
+            absorbed=found.absorbed[0],
+            unresolved=wider.unresolved[0],
+            room=wider.room[0],
+            rounding=wider.rounding[0],
+        )
 
 
 class _RoughEvidence(Evidence):
@@ -113,26 +156,37 @@ class _RoughEvidence(Evidence):
 
 @dataclass(frozen=True)
 class _Variances:
-    """What one model's search found. The flags are those of `Optimum` and `Identified`, for each component."""
+    """What one model's search found. The last fields are those of `Optimum`, `Identified` and `Relaxed`."""
 
     components: Sequence[VarianceComponent]
+    sizes: Integers
     variances: Floats
     noise_variance: float
+    log_evidence: float
     unsettled: Flags
     undetermined: Flags
     absorbed: Flags
+    unresolved: Flags
+    room: Floats
+    rounding: Floats
+
+    def unshrinking(self, chosen: Flags) -> Unshrinking:
+        """For the weights of some of the components."""
+        return Unshrinking(np.repeat(self.room[chosen], self.sizes[chosen]), self.rounding)
 
     def added_to(self, posterior: Posterior) -> Posterior:
         """With the prior's figures, its warnings, and the prior for unseen levels."""
         precisions = np.where(self.undetermined, None, 1 / self.variances)  # type: ignore[call-overload]
         labels = [component.label for component in self.components]
         figures: dict[str, Any] = {"prior_precision": dict(zip(labels, precisions.tolist(), strict=True))}
+        if posterior.figures["log_evidence"] is not None:
+            figures["log_evidence"] = self.log_evidence
         if self.absorbed.any():
             figures["noise_variance"] = None
         if self.undetermined.any():
             figures["why_undefined"] = self._why_undefined
         factor = _joined(self.components, self.variances)
-        is_spanned = abs(factor) @ np.repeat(~self.absorbed, _sizes(self.components)) > 0
+        is_spanned = abs(factor) @ np.repeat(~self.absorbed & ~self.unresolved, _sizes(self.components)) > 0
         first = len(posterior.mean) - len(is_spanned)
         return replace(
             posterior,
@@ -167,21 +221,6 @@ class _Variances:
 def _has_spare_rows(problem: Problem, dof: Figure) -> Figure:
     """With more features than rows, the evidence may peak where the weights use up every row, and σ² is zero."""
     return (problem.free_rows - dof > _FEWEST_SPARE_ROWS) | (problem.variance is not None)
-
-
-def _searched(
-    surface: SingleSurface[Any],
-    components: Sequence[VarianceComponent],
-    earlier: Posterior | None,
-    is_rough: bool,
-) -> tuple[Any, _Variances]:
-    """The best point of one model's surface, and the variances there."""
-    optimum = search(surface, _start(components, earlier), is_rough=is_rough)
-    found = identified(surface, optimum)
-    (point,) = found.points.factors
-    variance = float(surface.problem.noise_variance(point.misfit))
-    flags = (optimum.unsettled[0], found.undetermined[0], found.absorbed[0])
-    return point, _Variances(components, point.ratios / surface.units * variance, variance, *flags)
 
 
 def _informed(problem: Problem, structure: FeatureStructure) -> tuple[list[VarianceComponent], Floats]:
