@@ -40,7 +40,7 @@ def test_terms_go_by_importance_with_one_plot_each_and_none_for_no_effect(mixed,
     assert np.ptp(0.05 * data.skewed) > 0.5 * np.ptp(3 * data.main)
     model.report(tmp_path / "r.html")
     found = Page((tmp_path / "r.html").read_text())
-    assert f"features main {3 * data.main.std():.1f}" in found.text
+    assert f"p-value main {3 * data.main.std():.1f}" in found.text
     assert "junk no effect" in found.text
     assert "No effect, and so not drawn: junk." in found.text
     assert "The intervals were not checked" in found.text
