@@ -224,12 +224,12 @@ def choose_drift(
     columns: tuple[str, ...],
     may_take_log: bool,
     most_levels: int,
-    needs_a_sign: bool,
+    is_forecast: bool,
 ) -> DriftChoice | None:
     """The drift for these targets, which the first decides; None if nothing drifts. Written drifts are kept.
 
-    The series are named by some of `columns`. A factor can have `most_levels` beside a drift. If it `needs_a_sign`,
-    there is no drift unless the `search` finds a curve along time.
+    The series are named by some of `columns`. A factor can have `most_levels` beside a drift. Unless the job
+    `is_forecast`, there is a drift only if the `search` finds a curve along time.
     """
     first, target = next(iter(targets.items()))
     given = tuple(term for term in written if isinstance(term, Drift))
@@ -242,7 +242,7 @@ def choose_drift(
         return [*kept, *(term for term in found if not follows_time(term, sample.time))]
 
     found = search({first: np.log(target) if may_take_log else target})
-    if needs_a_sign and not given and not any(follows_time(term, sample.time) for term in found):
+    if not (is_forecast or given) and not any(follows_time(term, sample.time) for term in found):
         return None
     drifts = given or (Drift(columns=(sample.time,)),)
     best = _DriftFit(sample, lasting(found), drifts, target, is_log=may_take_log)
@@ -251,7 +251,7 @@ def choose_drift(
     if not given:
         candidates = series_candidates(sample.block, sample.time, periods, columns)
         common = best
-        if with_series := list(_with_series(best, candidates, periods, most_levels, not needs_a_sign)):
+        if with_series := list(_with_series(best, candidates, periods, most_levels, is_forecast)):
             best = min([best, *with_series], key=lambda each: each.loss(origins) - each.head_start(common))
     if steps:
         coarser = [
@@ -261,13 +261,12 @@ def choose_drift(
     if may_take_log:
         plain = _DriftFit(best.sample, lasting(search({first: target})), best.drifts, target, is_log=False)
         best = best if best.loss(origins) + _MARGIN < plain.loss(origins) else plain
-    if needs_a_sign and not (given or best.moves):
+    if not (is_forecast or given or best.moves):
         return None
     fits = {
         name: best if name == first else _DriftFit(best.sample, best.others, best.drifts, values, best.is_log)
         for name, values in targets.items()
     }
-    is_forecast = bool(given) or not needs_a_sign
     rows = best.independent_rows() if is_forecast else np.arange(len(target))
     targets = {name: each.without_levels()[rows] for name, each in fits.items()}
     return DriftChoice(best.drifts, targets, best.is_log, rows, is_forecast)

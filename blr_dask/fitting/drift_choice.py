@@ -77,7 +77,7 @@ def chosen_drift(
             ),
             may_take_log=is_held and may_take_log(),
             most_levels=term.max_features // 2,
-            needs_a_sign=not is_held,
+            is_forecast=is_held or bool(spec.drifts and not spec.held),
         )
     return choice and replace(choice, rows=kept[choice.rows])
 
