@@ -12,7 +12,7 @@ from blr_dask.fitting import staleness
 from blr_dask.fitting.automatic import Searched, searched
 from blr_dask.fitting.calibration import calibrated
 from blr_dask.fitting.drift_calibration import with_widened_drift
-from blr_dask.fitting.groups.layout import least_group_rows, shape_of
+from blr_dask.fitting.groups.layout import least_group_rows
 from blr_dask.fitting.loop import Fit, fit_rows
 from blr_dask.fitting.sandwich import with_sandwich
 from blr_dask.fitting.series_scan import with_live_series
@@ -94,7 +94,7 @@ def _fit_model(
     else:
         terms = searched(source, spec, cache, holds_out, like)
     opened = OpenedSource.opened(source, terms.spec, earlier)
-    if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, shape_of(opened.table)):
+    if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, opened.shape):
         log.info("The rows now form other series for the `ar1` noise than before, so this is a full fit.")
         return _fit_model(source, spec, cache, None, holds_out, like)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)

@@ -13,10 +13,11 @@ from blr_dask.execution.row_sets import by_fold
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import preparation, staleness
-from blr_dask.fitting.loop import Fit, assembled, fit_rows, reweighted, with_mean_correction
+from blr_dask.fitting.loop import Fit, assembled, fit_rows, with_mean_correction
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
+from blr_dask.fitting.reweighting import reweighted
 from blr_dask.fitting.solver import Solution
 from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.fitting.survey import Finder, Findings

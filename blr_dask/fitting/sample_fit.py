@@ -14,8 +14,8 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.fitting.accumulate import Accumulation
 from blr_dask.fitting.expansions import SavedExpansions
 from blr_dask.fitting.irls import IrlsRounds, linear_predictors
-from blr_dask.fitting.loop import irls
 from blr_dask.fitting.passes import Passes
+from blr_dask.fitting.reweighting import irls
 from blr_dask.fitting.structures.choice import chosen_structure
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise.base import MeanModel, Shape

@@ -16,6 +16,7 @@ from blr_dask.features.map import FeatureMap
 from blr_dask.fitted import Fitted, Inventory
 from blr_dask.fitting.time_scan import Extents, scanned
 from blr_dask.model_spec import ModelSpec
+from blr_dask.noise.base import Shape
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Folds, Periods, Split
 from blr_dask.rows.timeline import Timeline
@@ -47,6 +48,12 @@ class OpenedSource:
         spec.noise.check(table.sizes)
         Projection.of_reading(opened.read_bytes).refuse_beyond(Limits.here())
         return opened
+
+    @property
+    def shape(self) -> Shape:
+        """What a noise model may know of the source."""
+        table = self.table
+        return Shape(table.sizes, tuple(name for name in table.sizes if table.kinds.get(name) == "date"))
 
     @property
     def read_bytes(self) -> int:

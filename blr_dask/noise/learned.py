@@ -79,7 +79,7 @@ class LogVariance:
 
 
 class _TargetWhitener(Whitener):
-    """Each target has its own weights, and so its own statistic."""
+    """The whitener of learned noise. Each target has its own weights, and so its own statistic."""
 
     def __init__(self, current: LogVariance) -> None:
         self.current = current

@@ -123,9 +123,9 @@ def compare(
             f"{listing(second.spec.target)}. To compare a model of a logarithm, fit it with `transform`."
         )
     carried = Request(levels=(cluster,) if cluster else ())
-    judged = [evaluation_rows.whole_source(fitted, source, carried) for fitted in (first, second)]
-    clustered = replace(judged[0].rows, pipeline=replace(judged[0].rows.pipeline, carried=carried))
-    sides = [clustered, _cut_like(judged[1].rows, judged[0].rows)]
+    chosen = [evaluation_rows.whole_source(fitted, source, carried) for fitted in (first, second)]
+    clustered = replace(chosen[0].rows, pipeline=replace(chosen[0].rows.pipeline, carried=carried))
+    sides = [clustered, _cut_like(chosen[1].rows, chosen[0].rows)]
     with graph.metered("Comparing", sides[0].partitions) as topic:
         leaves = []
         for fitted, rows, own_topic in zip((first, second), sides, (topic, None), strict=True):
@@ -146,7 +146,7 @@ def compare(
         )
     by_cluster = paired.by_cluster.values.reshape(-1, 1 + len(_COMPARED), len(targets))
     warnings = []
-    for side, each, outcome in zip(_SIDES, judged, paired.outcomes, strict=True):
+    for side, each, outcome in zip(_SIDES, chosen, paired.outcomes, strict=True):
         found = [*outcome.notes, *outcome.doubts()]
         if each.on == "training rows":
             found.append(

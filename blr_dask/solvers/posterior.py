@@ -48,9 +48,8 @@ class Posterior:
     amplification: float = 1.0
     null_space: NullSpace | None = None
     unit_weight_covariance: Covariance | None = None  # of `weights`, where unshifting does not give it
-    drift: DriftPosterior | None = (
-        None  # of any levels that drift, which `mean` and `unit_covariance` leave out
-    )
+    # Of any levels that drift, which `mean` and `unit_covariance` leave out.
+    drift: DriftPosterior | None = None
     undetermined: Integers | None = None
     sandwich: Sandwich | None = None
 

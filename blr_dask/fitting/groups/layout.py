@@ -14,7 +14,6 @@ from blr_dask.fitting.training_rows import OpenedSource
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import Ar1Noise
 from blr_dask.noise.base import Shape
-from blr_dask.sources import Table
 
 _SHARD_CELLS = 2**17
 _ROWS_A_CELL = 64
@@ -117,11 +116,6 @@ class GroupLayout:
         return np.ravel_multi_index(steps, tuple(self.cells.values()))
 
 
-def shape_of(table: Table) -> Shape:
-    """What a noise model may know of a source."""
-    return Shape(table.sizes, tuple(name for name in table.sizes if table.kinds.get(name) == "date"))
-
-
 def least_group_rows(source: OpenedSource) -> int:
     """The fewest rows of a partition that `per` calls for; 0 without it."""
-    return GroupLayout.of(source.spec, shape_of(source.table)).least_rows if source.spec.per else 0
+    return GroupLayout.of(source.spec, source.shape).least_rows if source.spec.per else 0

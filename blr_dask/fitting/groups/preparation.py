@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from blr_dask.execution.memory import Limits
 from blr_dask.fitting.groups.accumulate import GroupAccumulation
 from blr_dask.fitting.groups.census import GroupCensus, census
-from blr_dask.fitting.groups.layout import GroupLayout, shape_of
+from blr_dask.fitting.groups.layout import GroupLayout
 from blr_dask.fitting.groups.noise import noise_by_group
 from blr_dask.fitting.groups.passes import GroupPasses
 from blr_dask.fitting.preparation import Prepared
@@ -49,7 +49,7 @@ class PreparedGroups(Prepared):
 def by_group(prepared: Prepared, training: TrainingRows, cache: StatisticsCache | None) -> PreparedGroups:
     """The same features, for a model of each group. On a table, a pass finds the groups."""
     spec = training.source.spec
-    layout = GroupLayout.of(spec, shape_of(training.source.table))
+    layout = GroupLayout.of(spec, training.source.shape)
     found = None if layout.cells else census(training.rows, spec.per, cache)
     noise = noise_by_group(prepared.noise, layout)
     prepared = replace(prepared, noise=noise, surveys=prepared.surveys + bool(found))

@@ -33,9 +33,8 @@ class _Effort(NamedTuple):
     tolerance: float
 
 
-_THOROUGH = _Effort(
-    12, (1, 4), 40_000, 400, 2e-5
-)  # its first round is misled by weights solved under a guess
+# Its first round is misled by weights solved under a guess.
+_THOROUGH = _Effort(12, (1, 4), 40_000, 400, 2e-5)
 _ROUGH = _Effort(3, (1, 1), 12_000, 200, 1e-3)
 _SOLVING = 2e10  # the weights cubed times the rounds, past which there are only the fewest
 _FEWEST_ROUNDS = 3
