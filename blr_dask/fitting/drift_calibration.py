@@ -10,7 +10,7 @@ from blr_dask.arrays.block import Floats
 from blr_dask.fitted import Fitted
 from blr_dask.model_spec import ModelSpec
 from blr_dask.solvers.drift.origins import origin_times
-from blr_dask.solvers.drift.widening import ForecastOrigins, cell_errors, widened
+from blr_dask.solvers.drift.widening import ForecastOrigins, cell_errors, widened, with_volatilities
 
 _USUAL_HORIZON = 0.05  # of the rows' time, where the job names none
 _FEWEST_ERRORS = 100
@@ -42,12 +42,13 @@ def with_widened_drift(fitted: Fitted) -> Fitted:
     if not fitted.features.drift or fitted.spec.intervals != "calibrated":
         return fitted
     origins = _origins(fitted)
-    posteriors = [
-        replace(each, drift=widened(each.drift, each.noise_variance, origins))
-        if each.drift and each.noise_variance > 0
-        else each
-        for each in fitted.posteriors
-    ]
+    posteriors = []
+    for posterior in fitted.posteriors:
+        if (drift := posterior.drift) and posterior.noise_variance > 0:
+            if fitted.spec.is_normal:  # another family's noise follows its mean
+                drift = with_volatilities(drift, posterior.noise_variance, origins.periods[0].min())
+            drift = widened(drift, posterior.noise_variance, origins)
+        posteriors.append(replace(posterior, drift=drift))
     return replace(fitted, posteriors=posteriors)
 
 

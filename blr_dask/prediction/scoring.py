@@ -60,7 +60,7 @@ class Scorer:
         self._predictors = [Predictor(each, features.slots > 0) for each in fitted.posteriors]
         self.level_priors: list[LevelPrior | None] = [each.level_prior for each in fitted.posteriors]
         self.level_priors = self.level_priors or [None] * len(self.targets)
-        self._cell_table = next((each.drift.table for each in fitted.posteriors if each.drift), None)
+        self._drifts = [each.drift for each in fitted.posteriors if each.drift]
         self._scales = np.array([[each.noise_variance] for each in fitted.posteriors])
         self._variances = spec.noise.variances(fitted.noise_state)
         self._noise_inputs = spec.pipeline(Request(spec.working_noise.numbers, spec.noise.levels)).required
@@ -148,8 +148,8 @@ class Scorer:
         """Add the prior mean of new weights in place. Returns their variance, and the rows with a new level."""
         variance = np.zeros(mean.shape)
         unseen = np.zeros(encoded.rows, bool)
-        if self._cell_table and encoded.cells is not None:
-            unseen = self._cell_table.numbers(encoded.cells[:, 0]) < 0
+        if self._drifts and encoded.cells is not None:
+            unseen = self._drifts[0].table.numbers(encoded.cells[:, 0]) < 0
         for novelty in novelties(self.features, encoded):
             unseen[novelty.rows] |= novelty.cells is None
             for target, prior in enumerate(self.level_priors):
@@ -174,6 +174,9 @@ class Scorer:
         noisy = self.is_complete(block)
         block = block.where(noisy)
         variances = self._noise_scales(block) * self._variances(block)
+        if self.features.drift:
+            series = self.features.drift.cells(block)[:, 0]
+            variances = variances * [each.volatility(series) for each in self._drifts]
         return _placed(np.broadcast_to(variances, (len(self.targets), noisy.sum())), noisy)
 
     def _respelled(self, block: Block) -> dict[str, int]:

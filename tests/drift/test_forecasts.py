@@ -120,6 +120,19 @@ def test_calibration_widens_the_steps_ahead_of_a_level_that_the_model_takes_for_
     assert (np.diff(calibrated) > 0).all()
 
 
+def test_calibration_gives_steady_and_restless_series_their_own_intervals(tmp_path):
+    frame = stores(count=30, days=210, rows=1, walk=0.3, luck=0.0)
+    own = frame.t - 2 * frame.x - (frame.t - 2 * frame.x).groupby(frame.day).transform("mean")
+    is_steady = frame.store < "s2"
+    past, future = split(frame.assign(t=own * np.where(is_steady, 0.25, 1.0)), 200)
+    blr_dask.fit(past, target="t", **STARTER | {"features": [EACH]}).save(tmp_path / "model")
+    found = blr_dask.load(tmp_path / "model").predict(future, interval=0.9)
+    is_covered = (found.t_lower.values < future.t) & (future.t < found.t_upper.values)
+    assert is_covered.groupby(is_steady).mean().between(0.82, 0.97).all()
+    widths = pd.Series((found.t_upper - found.t_lower).values, future.index).groupby(is_steady).mean()
+    assert widths[True] / widths[False] == pytest.approx(0.25, rel=0.2)
+
+
 def test_rows_and_daily_totals_are_covered_over_many_futures():
     rows = []
     totals = []

@@ -12,6 +12,7 @@ from blr_dask.solvers.drift.chains import Chains
 from blr_dask.solvers.drift.common import Knots
 from blr_dask.statistics.by_cell import CellStatistic
 
+SHARED_CELLS = 1.05  # rows a cell, below which what a cell's rows share cannot be told from their noise
 _AGE_BITS = 40  # a series' number and an age make one integer, which sorts as the pair does
 
 

@@ -42,7 +42,8 @@ class DriftPosterior:
     columns [Φ | t | E] times `residual` are the residual that the eliminated level smooths. `factor` is one of the
     covariance of the weights and knots, with a row for each of those columns. All variances here are over σ².
     `weight_dof` is each weight's share of the degrees of freedom. A calibrated model has `widenings`, one for each
-    level, which change the variances of rows and totals.
+    level, which change the variances of rows and totals. It may also have
+    `volatilities`: for each series, a factor on the variance of its own level and of its noise.
     """
 
     table: CellTable
@@ -51,17 +52,25 @@ class DriftPosterior:
     factor: Floats
     weight_dof: Floats
     widenings: tuple[Widening, ...] = ()
+    volatilities: Floats | None = None
 
     def as_tree(self) -> list[Any]:
         """As plain values and arrays, without what the statistic and the weights' covariance hold already."""
         processes = [list(astuple(each)) for each in self.processes]
         widenings = [[each.doublings, each.factors] for each in self.widenings]
-        return [processes, self.residual, self.factor[self.knot_rows], self.weight_dof, widenings]
+        return [
+            processes,
+            self.residual,
+            self.factor[self.knot_rows],
+            self.weight_dof,
+            widenings,
+            self.volatilities,
+        ]
 
     @staticmethod
     def from_tree(tree: list[Any], statistic: CellStatistic, weight_factor: Floats) -> "DriftPosterior":
         """The inverse of `as_tree`."""
-        processes, residual, of_knots, weight_dof, widenings = tree
+        processes, residual, of_knots, weight_dof, widenings, volatilities = tree
         factor = np.zeros((len(residual), of_knots.shape[1]))
         factor[: len(weight_factor), : weight_factor.shape[1]] = weight_factor
         factor[statistic.size :] = of_knots
@@ -73,6 +82,7 @@ class DriftPosterior:
             factor,
             weight_dof,
             tuple(Widening(*each) for each in widenings),
+            volatilities,
         )
 
     @property
@@ -109,6 +119,12 @@ class DriftPosterior:
     def last_period(self) -> int:
         """The latest period of any fitted cell."""
         return int(self.table.lasts.max())
+
+    def volatility(self, series: Integers) -> Floats:
+        """The factor for the series with each of these keys. It is one for a new series."""
+        if self.volatilities is None:
+            return np.ones(len(series))
+        return np.append(self.volatilities, 1.0)[self.table.numbers(series)]
 
     def means(self, cells: Integers) -> Floats:
         """(processes, rows): the mean of each level in the cells with these keys."""
@@ -170,13 +186,14 @@ class DriftPosterior:
         return result
 
     def _widened(self, sums: RowSums, level: int) -> sparse.csr_array:
-        """The sums' weights, times the root of the level's widening in each cell."""
+        """The sums' weights, times the root of the level's widening and volatility in each cell."""
         if not self.widenings:
             return sums.weights
         last = self.table.knots.starts[-1] if level and self.table.knots else self.last_period
-        return sums.weights @ sparse.diags_array(
-            np.sqrt(self.widenings[level](sums.cells[:, 1 + level] - last))
-        )
+        factors = self.widenings[level](sums.cells[:, 1 + level] - last)
+        if level == 0:
+            factors *= self.volatility(sums.cells[:, 0])
+        return sums.weights @ sparse.diags_array(np.sqrt(factors))
 
     def covariance(self, rows: RowSums) -> Floats:
         """The covariance between each two of some single rows."""

@@ -53,13 +53,14 @@ class Space:
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
         """The lowest and the highest point. Larger variances would leave only rounding of the statistic."""
-        lowest = Process(0.0, 0.0, _lasting(2), 0.0, _lasting(0.5), 0.0, 0.0)
+        briefest = 0.5 if self.has_shock else 1.2  # a briefer spell would take the place of the noise
+        lowest = Process(0.0, 0.0, _lasting(2), 0.0, _lasting(briefest), 0.0, 0.0)
         highest = Process(
             level=self.largest * self.row,
             slope=self.largest * self.row,
             damping=_lasting(min(30 * self.periods, 1e5)),
             fading=10 * self.largest * self.row,
-            persistence=_lasting(max(self.periods / 4, 1)),
+            persistence=_lasting(max(self.periods / 4, 2)),
             shock=1e6 * self.row * self.has_shock,
             start=min(1e10 * self.row, 1e12 * self.cell / self.periods) * self.has_start,
         )

@@ -10,7 +10,7 @@ from scipy.linalg import cholesky, eigh, solve_triangular
 
 from blr_dask.arrays.block import Floats
 from blr_dask.solvers.drift import search
-from blr_dask.solvers.drift.cells import CellTable
+from blr_dask.solvers.drift.cells import SHARED_CELLS, CellTable
 from blr_dask.solvers.drift.chains import Smoother
 from blr_dask.solvers.drift.common import CommonPrior
 from blr_dask.solvers.drift.posterior import DriftPosterior
@@ -39,7 +39,6 @@ _ROUGH = _Effort(3, (1, 1), 12_000, 200, 1e-3)
 _SOLVING = 2e10  # the weights cubed times the rounds, past which there are only the fewest
 _FEWEST_ROUNDS = 3
 _FEWEST_SAMPLED_SERIES = 8
-_SHARED_CELLS = 1.05  # rows a cell, below which a shock cannot be told from the noise
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ class DriftProblem:
     def space(self, cells: int, series: int, span: float) -> search.Space:
         """The processes to try for a level with so many cells and series, which last about `span` periods."""
         weight = float(self.table.chains.weights.sum())
-        has_shock = self.totals.rows > _SHARED_CELLS * cells
+        has_shock = self.totals.rows > SHARED_CELLS * cells
         return search.Space(
             periods=max(span, 2.0),
             row=self.totals.rows / weight,

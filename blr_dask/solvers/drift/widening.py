@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from blr_dask.arrays.block import Floats, Integers
+from blr_dask.solvers.drift.cells import SHARED_CELLS
+from blr_dask.solvers.drift.chains import Smoother
 from blr_dask.solvers.drift.origins import LevelHistory, histories
 from blr_dask.solvers.drift.posterior import DriftPosterior, Widening
 
@@ -50,12 +52,57 @@ def _sampled_histories(posterior: DriftPosterior) -> list[LevelHistory]:
 
 def widened(posterior: DriftPosterior, noise_variance: float, origins: ForecastOrigins) -> DriftPosterior:
     """The posterior, with each level's variance ahead scaled to the errors that it made from these origins."""
-    levels = zip(_sampled_histories(posterior), origins.periods, origins.horizons, strict=True)
-    return replace(posterior, widenings=tuple(_widening(*each, noise_variance) for each in levels))
+    pasts = _sampled_histories(posterior)
+    scales = [_volatilities(posterior, pasts[0]), *(np.ones(len(each.observed)) for each in pasts[1:])]
+    levels = zip(pasts, origins.periods, origins.horizons, scales, strict=True)
+    widenings = (
+        _widening(past, periods, horizon, noise_variance * scale) for past, periods, horizon, scale in levels
+    )
+    return replace(posterior, widenings=tuple(widenings))
 
 
-def _widening(history: LevelHistory, origins: Integers, horizon: int, noise_variance: float) -> Widening:
-    """A factor for each doubling of the steps ahead. Few errors leave it near one, and the variance never falls."""
+def _volatilities(posterior: DriftPosterior, history: LevelHistory) -> Floats:
+    """That of the series of each cell in the eliminated level's history."""
+    return posterior.volatility(posterior.table.series[history.chains.series])
+
+
+def with_volatilities(posterior: DriftPosterior, noise_variance: float, since: int) -> DriftPosterior:
+    """The posterior, with each series' mean squared one-step error since a period, shrunk by empirical Bayes.
+
+    The series share their variances, though some are far steadier than others. Where cells have several rows, their
+    means say little of the noise, and the posterior stays as it is.
+    """
+    table = posterior.table
+    chains = table.chains
+    used = np.flatnonzero((table.periods >= since) & (chains.ages > 0))
+    if len(table.series) < 2 or not len(used) or table.rows.mean() > SHARED_CELLS:
+        return posterior
+    observed = posterior.residual_sums / chains.weights
+    squares = (
+        Smoother(chains, posterior.processes[0]).innovations(observed[:, None])[used, 0] ** 2 / noise_variance
+    )
+    series = chains.series[used]
+    counts = np.bincount(series, minlength=len(table.series))
+
+    def means(values: Floats) -> Floats:
+        return np.bincount(series, values, len(counts)) / np.maximum(counts, 1)
+
+    squares = np.minimum(squares, _LARGEST_SQUARE * means(squares)[series])
+    own = means(squares)
+    pooled = float(squares.mean())
+    within = np.sum((squares - own[series]) ** 2) / max(len(used) - np.count_nonzero(counts), 1)
+    chance = within * np.count_nonzero(counts) / len(used)
+    between = max(np.mean((own[series] - pooled) ** 2) - chance, 1e-6 * within, 1e-300)
+    trust = counts / (counts + within / (between + pooled**2) * pooled**2 / between)
+    own = (counts * own + 0.5 * pooled) / (counts + 0.5)  # so that no series is taken for constant
+    return replace(posterior, volatilities=own**trust * pooled ** (1 - trust))
+
+
+def _widening(history: LevelHistory, origins: Integers, horizon: int, scales: Floats) -> Widening:
+    """A factor for each doubling of the steps ahead. Few errors leave it near one, and the variance never falls.
+
+    `scales` are σ² for each cell, times any volatility.
+    """
     origins = np.unique(origins)
     furthest = _HORIZONS * horizon
     sums = np.zeros((5, int(np.log2(furthest)) + 1))
@@ -64,7 +111,7 @@ def _widening(history: LevelHistory, origins: Integers, horizon: int, noise_vari
         cells = np.flatnonzero((forecast.steps > 0) & (forecast.steps <= furthest))
         variances = forecast.variances[cells]
         whole = variances + 1 / history.chains.weights[cells]
-        squares = (history.observed[cells] - forecast.means[cells]) ** 2 / (noise_variance * whole)
+        squares = (history.observed[cells] - forecast.means[cells]) ** 2 / (scales[cells] * whole)
         doublings = np.log2(forecast.steps[cells])
         figures = (
             np.ones(len(cells)),
@@ -93,6 +140,7 @@ def cell_errors(posterior: DriftPosterior, noise_variance: float, origins: Forec
     table = posterior.table
     cells = len(own.observed)
     weights = own.chains.weights
+    volatilities = _volatilities(posterior, own)
     rows = table.rows[:cells]
     knot_weights = table.links[:cells, table.links.shape[1] - len(posterior.knot_means) :]
     found = []
@@ -100,7 +148,7 @@ def cell_errors(posterior: DriftPosterior, noise_variance: float, origins: Forec
         forecast = own.forecast(first)
         ahead = np.flatnonzero((forecast.steps > 0) & (forecast.steps <= origins.horizons[0]))
         errors = (own.observed - forecast.means)[ahead]
-        variances = forecast.variances[ahead] * posterior.widenings[0](forecast.steps[ahead])
+        variances = (volatilities * forecast.variances)[ahead] * posterior.widenings[0](forecast.steps[ahead])
         shared = variances / min(len(table.series), _MOST_INDEPENDENT_SERIES)
         for history, origin in zip(common, second, strict=True):
             forecast = history.forecast(origin)
@@ -109,7 +157,7 @@ def cell_errors(posterior: DriftPosterior, noise_variance: float, origins: Forec
             errors += both[:, 0] / weights[ahead]
             variances += both[:, 1] / weights[ahead]
             shared += both[:, 1] / weights[ahead]
-        variances += 1 / weights[ahead]
+        variances += volatilities[ahead] / weights[ahead]
         within = (rows[ahead] - 1) / weights[ahead]
         found.append(
             [errors / np.sqrt(noise_variance), variances, within, rows[ahead], shared / (variances + within)]
