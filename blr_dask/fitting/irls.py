@@ -143,7 +143,8 @@ class IrlsRounds(NoiseEstimate):
         saved = self.saved.moved_to(self.mean.features, fit.posteriors)
         if saved.are_outdated:
             log.info(
-                "Reading every row again, since the weights have moved far from where they were expanded."
+                "Reading every row again, since the weights have moved too far for the saved statistics to "
+                "hold."
             )
             return replace(self._following(fit, steps), saved=saved.emptied())
         return Settled(self._state(fit, saved))
@@ -255,8 +256,9 @@ class IrlsRounds(NoiseEstimate):
             moving = _moving(self.mean.features, posteriors[target].mean - self.latest[target])
             if is_separated:
                 raise BlrError(
-                    f"The target {name!r} is separated: {moving} can fit {step.far:,.0f} rows ever better, so no "
-                    "weights are best. Use the `evidence` prior or a `normal` one, or leave out that term."
+                    f"The target {name!r} is separated: {moving} can fit {step.far:,.0f} rows perfectly, so "
+                    "its weights would grow without limit. Use the `evidence` prior or a `normal` one, or "
+                    "leave out that term."
                 )
             raise BlrError(
                 f"The fit of {name!r} had not converged after {MOST_ROUNDS} rounds of IRLS. The weights of {moving} "

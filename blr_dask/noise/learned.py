@@ -278,9 +278,10 @@ class LearnedNoise(Noise):
         if (ratio := posterior.figures["noise_variance_ml"]) < _HEAVY_TAILED:
             return ()
         return (
-            f"Squared residuals average {ratio:.3g} times the learned variance, which discounts outliers and "
-            "heavy tails, and which an update keeps. Remove the outliers, use `intervals: calibrated`, or "
-            "after an update run `blr fit`.",
+            f"Squared residuals average {ratio:.3g} times the learned variance, so the intervals may be too "
+            "narrow. If the target has outliers or heavy tails, remove the outliers or use `intervals: "
+            "calibrated`. If the noise has grown since the last full fit, run `blr fit`, because an update "
+            "keeps the learned variance.",
         )
 
     def whitener(self, state: State) -> Whitener:

@@ -64,7 +64,7 @@ def test_outliers_rare_levels_and_far_inputs_leave_the_noise_sane():
     data = made(lambda d: 0.2 + d.x)
     data.loc[:9, "t"] += 30
     data.loc[10:29, "g"] = np.arange(100, 120)
-    with pytest.warns(BlrWarning, match="discounts outliers"):
+    with pytest.warns(BlrWarning, match="times the learned variance"):
         model = learned(data)
     np.testing.assert_allclose(deviations(model), 0.2 + GRID.x, rtol=0.25)
     with pytest.warns(BlrWarning, match="far outside"):

@@ -90,7 +90,7 @@ class GroupRounds(IrlsRounds):
         found = models.posteriors
         advice = "Their target may have one outcome only, or be separated by a term. Make `per` coarser"
         if not (found.is_fitted & ~unsettled).any():
-            raise BlrError(f"None of the {len(models):,} groups has weights that are best. {advice}.")
+            raise BlrError(f"None of the {len(models):,} groups converged. {advice}.")
         for values in (
             found.mean,
             found.weights,
@@ -103,8 +103,8 @@ class GroupRounds(IrlsRounds):
         warnings = []
         if len(places := np.flatnonzero(unsettled)):
             warnings.append(
-                f"{len(places):,} of {len(models):,} groups, such as {models.name(places[0])}, have no weights that "
-                f"are best, so their weights and predictions are NaN. {advice}, or use products with a "
+                f"{len(places):,} of {len(models):,} groups, such as {models.name(places[0])}, did not "
+                f"converge, so their weights and predictions are NaN. {advice}, or use products with a "
                 "`categorical` term."
             )
         return {"shapes": list(self.shapes), "expansions": [], "warnings": warnings}
