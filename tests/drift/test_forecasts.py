@@ -121,10 +121,10 @@ def test_calibration_widens_the_steps_ahead_of_a_level_that_the_model_takes_for_
 
 
 def test_calibration_gives_steady_and_restless_series_their_own_intervals(tmp_path):
-    frame = stores(count=30, days=210, rows=1, walk=0.3, luck=0.0)
+    frame = stores(count=120, days=110, rows=1, walk=0.3, luck=0.0)
     own = frame.t - 2 * frame.x - (frame.t - 2 * frame.x).groupby(frame.day).transform("mean")
-    is_steady = frame.store < "s2"
-    past, future = split(frame.assign(t=own * np.where(is_steady, 0.25, 1.0)), 200)
+    is_steady = frame.store < "s5"
+    past, future = split(frame.assign(t=own * np.where(is_steady, 0.25, 1.0)), 100)
     blr_dask.fit(past, target="t", **STARTER | {"features": [EACH]}).save(tmp_path / "model")
     found = blr_dask.load(tmp_path / "model").predict(future, interval=0.9)
     is_covered = (found.t_lower.values < future.t) & (future.t < found.t_upper.values)
