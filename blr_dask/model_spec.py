@@ -11,6 +11,7 @@ from blr_dask.families import AnyFamily, Binomial, Family, NormalFamily
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
 from blr_dask.features.drift import Drift, check_drifts
+from blr_dask.features.monotone import check_monotone, monotone_columns
 from blr_dask.features.registry import Terms
 from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise, Noise, PerRowNoise
 from blr_dask.noise.working import WorkingNoise
@@ -166,6 +167,27 @@ class ModelSpec(Spec):
         return self.standard_errors.cluster if isinstance(self.standard_errors, Clustered) else None
 
     @model_validator(mode="after")
+    def _can_be_monotone(self) -> Self:
+        if monotone_columns(self.noise.terms):
+            raise ValueError(
+                "Only a spline of the mean can be `monotone`. Drop it from the terms of the noise."
+            )
+        if not monotone_columns(self.features):
+            return self
+        check_monotone(self.features)
+        if self.per:
+            raise ValueError(
+                "A spline cannot be `monotone` with `per`, whose groups are solved in batches without bounds. Drop "
+                "one of the two."
+            )
+        if isinstance(self.prior, Penalty) and self.prior.q != 2:
+            raise ValueError(
+                "A `monotone` spline is fitted by bounded least squares, which a `penalty` allows only with q = 2. "
+                "Use that, or another prior."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _can_drift(self) -> Self:
         if any(isinstance(term, Drift) for term in self.noise.terms):
             raise ValueError(
@@ -195,6 +217,8 @@ class ModelSpec(Spec):
             return "with cross-validation, since it ties the folds together. Give `prior.strength` a number"
         if self.standard_errors != "model":
             return "with robust or clustered errors, since it ties the rows together. Use `standard_errors: model`"
+        if monotone_columns(self.features):
+            return "beside a `monotone` spline, since its variances are estimated without bounds. Drop one of the two"
         if self.solver == "qr":
             return "in the square-root form. Drop `solver: qr`"
         if not self.intercept and len(self.drifts) == len(self.features):

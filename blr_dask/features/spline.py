@@ -180,6 +180,7 @@ class Spline(ColumnTerm):
     degree: Literal[0, 1, 3] = 3
     knots: Literal["even", "quantile"] = "even"
     cautious: bool = False
+    monotone: Literal["increasing", "decreasing"] | None = None
 
     @model_validator(mode="after")
     def _can_be_placed(self) -> Self:
@@ -195,6 +196,10 @@ class Spline(ColumnTerm):
             raise ValueError("quantile knots follow the rows, so they take no `range` or `period`. Drop one.")
         if self.cautious and self.degree == 3:
             raise ValueError("only a spline of degree 0 or 1 can be `cautious`. Set degree: 1, or drop it.")
+        if self.monotone and self.period:
+            raise ValueError(
+                "a spline with a `period` returns to its start, so it cannot be `monotone`. Drop one."
+            )
         if self.timezone and not self.period:
             raise ValueError("`timezone` is the clock of a cycle. Give a `period`, or drop it.")
         if self.range:

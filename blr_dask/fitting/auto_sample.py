@@ -11,6 +11,7 @@ from blr_dask.execution.memory import Limits
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
+from blr_dask.features.monotone import monotone_columns
 from blr_dask.fitting import preparation
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.training_rows import OpenedSource, all_rows, without_holdout
@@ -105,13 +106,14 @@ def _kinds(table: Table, spec: ModelSpec) -> dict[str, str]:
 
 
 def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
-    """The targets, the columns of `per` and the noise and, unless listed, those derived from or into a target."""
+    """The columns of targets, `per`, noise and monotone splines and, unless listed, those related to a target."""
     derivation = spec.derivation
     barred = {
         *spec.target,
         *spec.per,
         *spec.noise.ordering,
         *(() if spec.noise.terms else spec.working_noise.numbers),
+        *(monotone_columns(spec.features) if term is auto_of(spec.features) else ()),
     }
     related = {*spec.target, *(name for step in derivation.of(spec.target).steps for name in step.columns)}
     related = set(map(table.own_name, related))

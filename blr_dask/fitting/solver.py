@@ -1,6 +1,6 @@
 """From the merged statistics to each target's posterior, on the client."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -8,14 +8,17 @@ from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from blr_dask.arrays.block import Floats
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.errors import BlrError
 from blr_dask.features.map import FeatureMap
+from blr_dask.features.monotone import increments
 from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.per import GroupModels
+from blr_dask.solvers.bounds import within_bounds
 from blr_dask.solvers.conditioning import worst_amplification
 from blr_dask.solvers.covariance import squares
 from blr_dask.solvers.posterior import Posterior
@@ -90,7 +93,10 @@ class Solver:
             targets = [target for target, own in enumerate(keys) if own == key]
             whole = statistics[key] = self.structure.completed(reduce(add, folds))
             with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
-                fits = self._fits(self.prior, whole, variance, targets, self._splits(folds, variance), starts)
+                splits = self._splits(folds, variance)
+                fits = self._fits(
+                    self.prior, whole, variance, targets, splits, starts, increments(self.features)
+                )
                 for target, (found, amplification) in zip(targets, fits, strict=True):
                     posteriors[target] = _sharing_covariance(
                         _marked_if_ill_conditioned(found, whole), posteriors.get(target - 1)
@@ -125,6 +131,7 @@ class Solver:
         targets: Sequence[int],
         splits: Sequence[tuple[Sequence[Any], Sequence[Any]]] = (),
         starts: Sequence[Posterior] = (),
+        bounds: Mapping[str, sparse.csr_array] | None = None,
     ) -> Iterator[tuple[Posterior, RoundingAmplification]]:
         """Each of these targets' posterior, and what the Gram form lost of it."""
         problems = self._problems(statistic, variance)
@@ -132,16 +139,12 @@ class Solver:
             folds = [(others[target], own[target]) for others, own in splits]
             start = starts[target] if starts else None
             found = self.structure.solve(problems[target], prior, self.features, folds, start)
-            if statistic.uses_qr:
-                yield found, RoundingAmplification()
-            else:
-                totals = problems[target].totals
-                yield (
-                    found,
-                    RoundingAmplification(
-                        *worst_amplification(statistic, totals, self.features.structure, found)
-                    ),
-                )
+            totals = problems[target].totals
+            structure = self.features.structure
+            lost = () if statistic.uses_qr else worst_amplification(statistic, totals, structure, found)
+            if bounds:
+                found = within_bounds(found, bounds, structure, statistic, totals, target)
+            yield found, RoundingAmplification(*lost)
 
     def _problems(self, statistic: Statistic, variance: float | None) -> Sequence[Any]:
         return self.structure.problems(statistic, self.features.intercept, variance, self.target_shifts)

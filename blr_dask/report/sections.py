@@ -50,7 +50,8 @@ def effects(fitted: Fitted, target: int, terms: Sequence[Figures]) -> Section | 
     guide += ". Bands are 95% ranges for the effect itself, and grey bars show where the training rows lie."
     guide += " Terms of inputs that move together can offset each other, so read them together."
     if fitted.posteriors[target].figures.get("variance_is_approximate"):
-        guide += f" Under this {'penalty' if fitted.spec.is_normal else 'family'} the bands are approximate."
+        cause = "penalty or constraint" if fitted.spec.is_normal else "family"
+        guide += f" Under this {cause} the bands are approximate."
     notes = [*fitted.notes, *_not_drawn(ranking)]
     if ranking.effects:
         notes.append(guide)

@@ -1,0 +1,89 @@
+"""The mode of a normal posterior under linear bounds D·w ≥ 0, which is bounded least squares on the statistic.
+
+With w = m + F·z for the posterior's factor F, the penalised RSS rises by ‖z‖². So the mode is the shortest z that
+meets the bounds. The covariance stays that of the unbounded fit, since holding a bound fixed would claim to know
+that the curve is exactly flat there.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import nnls
+
+from blr_dask.arrays.block import Floats
+from blr_dask.errors import BlrError
+from blr_dask.solvers.posterior import Posterior, fit_figures
+from blr_dask.solvers.problem import Problem
+from blr_dask.solvers.structure import FeatureStructure
+from blr_dask.statistics.statistic import Statistic
+
+_ROUNDING = 1e-6  # of the largest increment
+
+
+def within_bounds(
+    posterior: Posterior,
+    bounds: Mapping[str, sparse.csr_array],
+    structure: FeatureStructure,
+    statistic: Statistic,
+    problem: Problem,
+    target: int,
+) -> Posterior:
+    """One target's posterior about its bounded mode. `bounds` has a D for each term, and `problem` the totals."""
+    for label, rows in bounds.items():
+        if not posterior.estimable(rows).all():
+            raise BlrError(
+                f"The rows do not determine every weight of the monotone {label}. Lower its `size`, give it "
+                "`knots: quantile`, or use the `evidence` prior."
+            )
+    if all((rows @ posterior.mean >= 0).all() for rows in bounds.values()):
+        return posterior
+    covariance = posterior.unit_covariance
+    stacked = sparse.vstack(list(bounds.values()), format="csr")
+    covered = np.delete(np.arange(len(posterior.mean)), covariance.eliminated)
+    slack = stacked @ posterior.mean
+    shortest = _shortest(stacked[:, covered] @ covariance.factor, slack)
+    change = replace(covariance, factor=covariance.factor @ shortest[:, None]).joint_factor()[:, 0]
+    for label, rows in bounds.items():
+        if (rows @ (posterior.mean + change)).min() < -_ROUNDING * np.abs(slack).max():
+            raise BlrError(
+                f"The weights of {label} cannot be made monotone, since the prior or an exact fit holds them fixed. "
+                "Widen the prior, lower the spline's `size`, or drop `monotone`."
+            )
+    of_weights = posterior.unit_weight_covariance
+    return replace(
+        _with_noise_at(posterior, change, statistic, problem, target),
+        mean=posterior.mean + change,
+        weights=posterior.weights
+        + (of_weights.factor @ shortest if of_weights else structure.unshift @ change),
+    )
+
+
+def _shortest(matrix: Floats, slack: Floats) -> Floats:
+    """The shortest z with slack + matrix·z ≥ 0.
+
+    By duality it is the projection, on the cone that the rows span, of a z that leaves no slack.
+    """
+    norms = np.linalg.norm(matrix, axis=1)
+    norms[norms == 0] = 1.0
+    rows = matrix / norms[:, None]
+    tight = np.linalg.lstsq(rows, -slack / norms)[0]
+    return nnls(rows.T, tight, maxiter=30 * len(rows))[0] @ rows
+
+
+def _with_noise_at(
+    posterior: Posterior, change: Floats, statistic: Statistic, problem: Problem, target: int
+) -> Posterior:
+    """With the figures of the residuals once the mean has changed. What the bounds keep it from fitting is noise."""
+    size = len(change)
+    midway = np.zeros(statistic.size)
+    midway[:size] = posterior.mean + change / 2
+    midway[: problem.first] -= problem.target_shift
+    midway[size + target] = -1.0
+    rise = 2 * float(change @ statistic.times(midway)[:size])
+    rss = max(posterior.figures["noise_variance_ml"] * problem.rows + rise, 0.0)
+    dof = posterior.figures["effective_dof"]
+    figures = {**posterior.figures, **fit_figures(problem, rss, dof, None), "variance_is_approximate": True}
+    added = 0.0 if problem.variance else max(rise, 0.0) / max(problem.rows - dof, 1.0)
+    return replace(posterior, noise_variance=posterior.noise_variance + added, figures=figures)
