@@ -217,8 +217,9 @@ class FeatureMap:
             reach = self._reach(position) - first
             for component in basis.own_components(Scales(scales.means[reach], scales.spreads[reach]), others):
                 if not (component.is_constant and self.intercept):
+                    factor = _with_rows_at(component.factor, reach, self.size - first)
                     components.append(
-                        replace(component, factor=_with_rows_at(component.factor, reach, self.size - first))
+                        replace(component, factor=factor, by_levels_of=_by_levels_of(basis, component))
                     )
         labels = distinct(component.label for component in components)
         return [
@@ -231,6 +232,14 @@ def _is_by_level(basis: Basis, column: str) -> bool:
     """Whether it has the same number of features for each level of this column, and reads no other factor."""
     factors = [name for part in basis.parts for name in part.levels]
     return factors == [column] and not isinstance(basis, SeenCells)
+
+
+def _by_levels_of(basis: Basis, component: VarianceComponent) -> str | None:
+    """The factor for each of whose levels the component has an intercept, or a slope on plain numbers."""
+    others = [part for part in basis.parts if not np.any(part.unbounded)]
+    if len(others) != 1 or not isinstance(others[0], Indicators) or isinstance(basis, SeenCells):
+        return None
+    return others[0].label if component.factor.shape[1] == others[0].size else None
 
 
 def _with_rows_at(matrix: sparse.csc_array, rows: Integers, height: int) -> sparse.csc_array:

@@ -20,7 +20,17 @@ from blr_dask.solvers.matrices import (
 from blr_dask.solvers.posterior import Shrunk, shrunk_from_root, under_normal_prior
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.relaxation import Unshrinking
-from blr_dask.solvers.surface import Point, Points, SingleSurface, Slopes, Surface, component_slopes
+from blr_dask.solvers.surface import (
+    Point,
+    Points,
+    SingleSurface,
+    Slopes,
+    Surface,
+    columns_of,
+    component_slopes,
+    leverage_blocks,
+    mixing,
+)
 
 _UNSHRUNK_IN_QR = 1e24
 _CHOLESKY_TO_SEARCH = 1e11  # past this ratio, forming I + DAᵀAD would round the prior away
@@ -130,6 +140,17 @@ class DenseSurface(_PseudoRows, SingleSurface[DensePoint]):
         return component_slopes(
             lapack.dpotri(point.upper)[0], self._gram, deviations, point.draws, self.sizes
         )
+
+    def level_moments(self, point: DensePoint, members: Integers) -> tuple[Floats, Floats]:
+        columns = columns_of(members, self.sizes)
+        deviations = np.repeat(np.sqrt(point.ratios), self.sizes)
+        return leverage_blocks(point.upper, self._gram, deviations, columns), point.draws[columns]
+
+    def rotate(self, members: Integers, axes: Floats) -> None:
+        mixer = mixing(len(self._gram), columns_of(members, self.sizes), axes)
+        self._design = self._design @ mixer
+        self._gram = np.asfortranarray(mixer.T @ self._gram @ mixer)
+        self._moment = self._moment @ mixer
 
     def shrunk(self, point: DensePoint, factor: sparse.csr_array, unshrinking: Unshrinking) -> Shrunk:
         """The posterior at a point, where the prior is N(0, σ²·factor·factorᵀ)."""

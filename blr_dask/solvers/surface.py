@@ -10,7 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import blas
+from scipy import sparse
+from scipy.linalg import blas, lapack
 
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.problem import Problem
@@ -134,6 +135,14 @@ class SingleSurface(Surface, Generic[P]):
     def slopes_at(self, point: P) -> Slopes:
         """The slopes there, as if σ² were 1."""
 
+    @abstractmethod
+    def level_moments(self, point: P, members: Integers) -> tuple[Floats, Floats]:
+        """For k components with a weight for each level: its block of I − H⁻¹ (k, k, levels), and u (k, levels)."""
+
+    @abstractmethod
+    def rotate(self, members: Integers, axes: Floats) -> None:
+        """Replace such components by their combinations in the columns of the orthogonal `axes`."""
+
     def at(self, chosen: Integers, ratios: Floats) -> Points:
         ratios = self.bounded(ratios)
         point = self.point(ratios[0].copy())
@@ -171,3 +180,27 @@ def component_slopes(
         squares=squares + squares.T + np.diag(np.add.reduceat(leverage**2, starts)),
         products=products + products.T + np.diag(np.add.reduceat(leverage * draws**2, starts)),
     )
+
+
+def columns_of(members: Integers, sizes: Integers) -> Integers:
+    """The columns (members, size) of some components of one size, among those of all."""
+    return (np.cumsum(sizes) - sizes)[members, None] + np.arange(sizes[members[0]])
+
+
+def mixing(size: int, columns: Integers, axes: Floats) -> sparse.csc_array:
+    """The identity matrix, but for `axes` among each level's `columns` (k, levels)."""
+    order = np.append(columns, np.delete(np.arange(size), columns.ravel()))
+    blocks = [sparse.kron(axes, sparse.eye_array(columns.shape[1])), sparse.eye_array(size - columns.size)]
+    entries = sparse.block_diag(blocks, format="coo")
+    return sparse.csc_array((entries.data, (order[entries.row], order[entries.col])), (size, size))
+
+
+def leverage_blocks(upper: Floats, gram: Floats, deviations: Floats, columns: Integers) -> Floats:
+    """The blocks (k, k, levels) of I − H⁻¹ among each level's `columns`, from the R of H = RᵀR."""
+    inverse = lapack.dpotri(upper)[0]
+    inverse += np.triu(inverse, 1).T
+    blocks = -inverse[columns[:, None], columns]
+    leverage = 1.0 - np.diag(inverse)
+    faint = np.einsum("ij,ij,j->i", inverse, gram, deviations) * deviations  # as in `component_slopes`
+    blocks[np.diag_indices(len(columns))] = np.where(leverage < 1e-5, faint, leverage)[columns]
+    return blocks

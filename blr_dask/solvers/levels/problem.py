@@ -1,6 +1,6 @@
 """A statistic by level as one target's problem, and a prior's factor as parts of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -72,13 +72,22 @@ class LevelProblem:
             touched[entries.col[is_own]] = True
             if touched.sum() != layout.count * template.shape[1] or touched[entries.col[~is_own]].any():
                 raise BlrError("The prior ties the largest factor's levels together. Simplify its products.")
-            parts.append(_part(template, self.statistic.blocks.sum(axis=0), is_by_level=True))
+            parts.append(self._centred(_part(template, self.statistic.blocks.sum(axis=0), is_by_level=True)))
         if not is_own.all():
             rest = _compact(entries, ~is_own, places, self.size)
             parts.append(
                 _part(rest, self.statistic.matrix, is_by_level=False, has_intercept=bool(self.first))
             )
         return parts
+
+    def _centred(self, part: ComponentPart) -> ComponentPart:
+        """With its squares about the intercept, as a dense solve has them, unless one level holds most of them."""
+        if not self.first:
+            return part
+        statistic = self.statistic
+        sums = (statistic.links @ np.eye(1, len(statistic.matrix))[0]).reshape(-1, statistic.layout.width)
+        shared = float(np.sum((sums @ part.factor) ** 2) / statistic.matrix[0, 0])
+        return replace(part, squares=part.squares - min(shared, part.squares / 2))
 
 
 def _compact(entries: sparse.coo_array, chosen: np.ndarray, rows: Integers, height: int) -> sparse.csc_array:

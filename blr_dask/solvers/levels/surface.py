@@ -26,7 +26,17 @@ from blr_dask.solvers.matrices import triangular_inverse
 from blr_dask.solvers.posterior import Posterior, fit_figures
 from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.structure import FeatureStructure
-from blr_dask.solvers.surface import LARGEST_IN_GRAM, Point, Points, SingleSurface, Slopes, component_slopes
+from blr_dask.solvers.surface import (
+    LARGEST_IN_GRAM,
+    Point,
+    Points,
+    SingleSurface,
+    Slopes,
+    columns_of,
+    component_slopes,
+    leverage_blocks,
+    mixing,
+)
 
 
 @dataclass(frozen=True)
@@ -229,6 +239,30 @@ class LevelSurface(SingleSurface[LevelPoint]):
         ]
         found.products[among] -= np.array(pulls) @ covariance @ np.array(pulls).T
         return found
+
+    def _columns(self, members: Integers) -> Integers:
+        """Those of some components in the template if they are by level, and else in the rest's factor."""
+        among = self._own if members[0] in self._own else self._others
+        return columns_of(np.searchsorted(among, members), self._widths[among])
+
+    def level_moments(self, point: LevelPoint, members: Integers) -> tuple[Floats, Floats]:
+        columns = self._columns(members)
+        if members[0] in self._others:
+            return leverage_blocks(point.upper, point.gram, point.deviations, columns), point.draws[columns]
+        factor = point.lift @ triangular_inverse(point.upper)
+        covariance = factor @ factor.T
+        covariance[:1, :1] += 1 / point.pivot
+        alone, lost, _ = self._own_leverages(point, covariance)
+        return (alone - lost)[columns, columns.T], point.own_draws[columns.ravel()]
+
+    def rotate(self, members: Integers, axes: Floats) -> None:
+        columns = self._columns(members)
+        if members[0] in self._others:
+            self._factor = sparse.csc_array(self._factor @ mixing(self._factor.shape[1], columns, axes))
+            return
+        mixer = mixing(len(self._own_gram), columns, axes).toarray()
+        self._template = self._template @ mixer
+        self._own_gram = mixer.T @ np.tensordot(mixer.T, self._own_gram, 1)
 
     def _root(
         self, point: LevelPoint, unshrinking: Unshrinking | None = None

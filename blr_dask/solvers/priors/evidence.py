@@ -11,6 +11,7 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.errors import BlrError, listing
+from blr_dask.solvers.correlation import CorrelatedSearch
 from blr_dask.solvers.dense_surface import BatchSurface, DenseSurface, has_evidence
 from blr_dask.solvers.doubts import Doubt
 from blr_dask.solvers.identifiability import identified
@@ -58,9 +59,9 @@ class Evidence(Prior):
         if not components:
             return _without_components(problem, structure)
         surface = DenseSurface(problem, design, _sizes(components))
-        point, found = self._searched(surface, components, earlier)
+        point, found = self._searched(surface, components, structure, earlier)
         unshrinking = found.unshrinking(np.ones(len(components), bool))
-        shrunk = surface.shrunk(point, _joined(components, point.ratios / surface.units), unshrinking)
+        shrunk = surface.shrunk(point, _joined(found.components, point.ratios / surface.units), unshrinking)
         is_capped = point.ratios.max() >= surface.largest
         del surface, design, point
         variance = found.noise_variance if _has_spare_rows(problem, shrunk.dof) else np.nan
@@ -122,23 +123,34 @@ class Evidence(Prior):
         if not any(part.is_by_level for part in parts):
             raise BlrError("The largest factor's features are zero in every row. Leave its terms out.")
         surface = LevelSurface(problem, parts)
-        point, found = self._searched(surface, components, earlier)
+        point, found = self._searched(surface, components, structure, earlier)
         unshrinking = found.unshrinking(np.array([not part.is_by_level for part in parts]))
         return found.added_to(surface.posterior(point, structure, found.noise_variance, None, unshrinking))
 
     def _searched(
-        self, surface: SingleSurface[Any], components: Sequence[VarianceComponent], earlier: Posterior | None
+        self,
+        surface: SingleSurface[Any],
+        components: Sequence[VarianceComponent],
+        structure: FeatureStructure,
+        earlier: Posterior | None,
     ) -> tuple[Any, "_Variances"]:
         """The point of one model's surface at which to solve it, and the variances at the best one."""
-        optimum = search(surface, _start(components, earlier), is_rough=self._is_rough)
+        correlated = CorrelatedSearch(surface, components)
+        optimum = correlated.run(
+            _start(components, earlier), earlier.figures if earlier else {}, self._is_rough
+        )
         found = identified(surface, optimum)
         (best,) = found.points.factors
         variance = float(surface.problem.noise_variance(best.misfit))
         wider = relaxed(surface, found, components, self._widest)
+        variances = best.ratios / surface.units * variance
+        marginal, covariances = correlated.figures(variances, structure)
         return wider.points.factors[0], _Variances(
-            components=components,
+            components=correlated.rotated_components(),
             sizes=surface.sizes,
-            variances=best.ratios / surface.units * variance,
+            variances=variances,
+            marginal=marginal,
+            covariances=covariances,
             noise_variance=variance,
             log_evidence=surface.problem.log_evidence(variance, best.misfit, best.log_det),
             unsettled=optimum.unsettled[0],
@@ -161,6 +173,8 @@ class _Variances:
     components: Sequence[VarianceComponent]
     sizes: Integers
     variances: Floats
+    marginal: Floats  # the variances of the components before any was rotated
+    covariances: dict[str, Any]
     noise_variance: float
     log_evidence: float
     unsettled: Flags
@@ -176,11 +190,13 @@ class _Variances:
 
     def added_to(self, posterior: Posterior) -> Posterior:
         """With the prior's figures, its warnings, and the prior for unseen levels."""
-        precisions = np.where(self.undetermined, None, 1 / self.variances)  # type: ignore[call-overload]
+        precisions = np.where(self.undetermined, None, 1 / self.marginal)  # type: ignore[call-overload]
         labels = [component.label for component in self.components]
         figures: dict[str, Any] = {"prior_precision": dict(zip(labels, precisions.tolist(), strict=True))}
         if posterior.figures["log_evidence"] is not None:
             figures["log_evidence"] = self.log_evidence
+        if self.covariances:
+            figures["level_covariance"] = self.covariances
         if self.absorbed.any():
             figures["noise_variance"] = None
         if self.undetermined.any():
