@@ -14,6 +14,7 @@ from blr_dask.execution.row_sets import RowSet
 from blr_dask.fitted import Fitted, with_given
 from blr_dask.fitting.time_scan import breaks
 from blr_dask.model_spec import ModelSpec
+from blr_dask.prediction.ahead import timeline_of
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
@@ -96,10 +97,19 @@ class _SeriesScan:
 
 def with_live_series(fitted: Fitted, source: Any, cache: StatisticsCache | None) -> Fitted:
     """The model with its `live_series`, if it has a clock. No row is read if it plainly needs other inputs."""
+    tried = []
+    for time in _clocks(fitted):
+        fitted = _along(time, replace(fitted, live_series=None), source, cache)
+        series = fitted.live_series
+        if series and not series.needs and timeline_of(series, None).spacing(series.times) is not None:
+            return fitted
+        tried.append(series)
+    return replace(fitted, live_series=tried[0]) if tried else fitted
+
+
+def _along(time: str, fitted: Fitted, source: Any, cache: StatisticsCache | None) -> Fitted:
+    """The model with its series along this clock."""
     spec = fitted.spec
-    time = _clock(fitted)
-    if time is None:
-        return fitted
     columns = tuple(name for name in _source_inputs(with_given(spec, time)) if name != time)
     given = {*spec.per, *(name for term in spec.drifts for name in term.levels)}
     if needs := _measurements(fitted, [name for name in columns if name not in given]):
@@ -138,7 +148,9 @@ def with_live_series(fitted: Fitted, source: Any, cache: StatisticsCache | None)
     means = (ends.sums["sum"] / ends.sums["size"]).to_numpy()
     sizes = ends.sums["size"].to_numpy()
     is_stray = bool(breaks(times)[-1] and sizes[-1] <= max(np.median(sizes) / 2, 1))
-    return replace(fitted, live_series=LiveSeries(time, (), times, means, labels, serialised, is_stray))
+    shares_steps = _rows_a_time(live) > _ONE_ROW
+    found = LiveSeries(time, (), times, means, labels, serialised, is_stray, shares_steps)
+    return replace(fitted, live_series=found)
 
 
 def _in_steps(table: pd.DataFrame, times: Floats) -> pd.DataFrame:
@@ -160,8 +172,11 @@ def _calendar(fitted: Fitted, name: str) -> dict[str, str] | None:
     return traits.attributes if traits and traits.calendar else None
 
 
-def _clock(fitted: Fitted) -> str | None:
-    """The column of a drift or of a holdout by time, or else the model's one column of dates in the source."""
+def _clocks(fitted: Fitted) -> list[str]:
+    """The column of a drift or of a holdout by time, or else the model's one column of dates in the source.
+
+    If that first column is derived, it comes after those dates, to stand in where they are not evenly spaced.
+    """
     spec = fitted.spec
     named = [term.numbers[0] for term in spec.drifts]
     named += [spec.held.time] if spec.held and spec.held.time else []
@@ -169,7 +184,7 @@ def _clock(fitted: Fitted) -> str | None:
     dates = [
         name for name in _source_inputs(spec) if name in fitted.traits and fitted.traits[name].kind == "date"
     ]
-    return next(iter([*stored, *(dates if len(dates) == 1 else ()), *named]), None)
+    return stored[:1] or [*(dates if len(dates) == 1 else ()), *named[:1]]
 
 
 def _measurements(fitted: Fitted, columns: Sequence[str]) -> list[str]:

@@ -24,7 +24,7 @@ from blr_dask.model.group_views import storable
 from blr_dask.model.summary import summary
 from blr_dask.model_spec import ModelSpec
 from blr_dask.prediction import functions
-from blr_dask.prediction.ahead import source_or_ahead
+from blr_dask.prediction.ahead import rows_to_total, source_or_ahead
 from blr_dask.prediction.evaluation import evaluate
 from blr_dask.prediction.explanation import Explainer
 from blr_dask.prediction.prediction import Prediction
@@ -137,7 +137,7 @@ class Model:
                 by=by, weight=weight, average=average, interval=interval, quantiles=quantiles, exceed=exceed
             )
         )
-        rows = source_or_ahead(self._fitted, source, ahead)
+        rows = rows_to_total(self._fitted, source, ahead)
         dataset, warnings = total(self._fitted, rows, settings, self._source)
         warn(*warnings)
         return dataset.assign_attrs(model_version=self.version or "unsaved")

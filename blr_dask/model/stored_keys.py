@@ -45,7 +45,9 @@ COUNTS = StoredKeys(
     "gaps",
     "notes",
 )
-LIVE_SERIES = StoredKeys(LiveSeries, "time", "needs", "times", "means", "labels", "schema", "ends_in_stray")
+LIVE_SERIES = StoredKeys(
+    LiveSeries, "time", "needs", "times", "means", "labels", "schema", "ends_in_stray", "shares_steps"
+)
 SPLIT = StoredKeys(Split, "share", "groups", "time", "cut")
 TRAITS = StoredKeys(Traits, "kind", "units", "calendar", "whole_days", "is_integer", "is_vague", "convention")
 INVENTORY = StoredKeys(Inventory, "files", "cuts", "spans", "generation", "cache_keys")

@@ -59,6 +59,18 @@ def source_or_ahead(fitted: Fitted, source: Any, ahead: Any) -> Any:
     return source if ahead is None else rows_ahead(fitted, _Ahead.parse({"ahead": ahead}).ahead)
 
 
+def rows_to_total(fitted: Fitted, source: Any, ahead: Any) -> Any:
+    """As `source_or_ahead`, but a total also depends on how many rows there will be."""
+    rows = source_or_ahead(fitted, source, ahead)
+    if ahead is not None and (series := _known_series(fitted)).shares_steps:
+        raise BlrError(
+            f"`ahead` makes one row for each {listing(map(repr, [series.time, *series.labels]))}, and the table "
+            "has several, so their total would not be the table's. Give a source of the future rows, or add a "
+            "term for the column that tells them apart."
+        )
+    return rows
+
+
 def _known_series(fitted: Fitted) -> LiveSeries:
     series = fitted.live_series
     if series is None:

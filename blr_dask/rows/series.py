@@ -19,6 +19,7 @@ class LiveSeries:
     each column that names a series, its value in each series. `schema` is the serialised Arrow schema of `time`
     and those columns. `needs` names the model's other inputs; if there are any, the rest is empty.
     `ends_in_stray` says that the last time has only a few rows, and lies far beyond the others.
+    `shares_steps` says that a series has several rows at one time, so that the number of future rows is unknown.
     """
 
     time: str
@@ -28,6 +29,7 @@ class LiveSeries:
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     schema: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
     ends_in_stray: bool = False
+    shares_steps: bool = False
 
     @property
     def count(self) -> int:

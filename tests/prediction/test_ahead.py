@@ -73,6 +73,23 @@ def test_a_derived_clock_and_columns_derived_from_it():
     close(model.predict(ahead="1D").t_mean, model.predict(data[:3].assign(key="2024-03-01")).t_mean)
 
 
+def test_uneven_times_are_forecast_by_the_days_derived_from_them():
+    seconds = pd.to_timedelta(np.random.default_rng(0).integers(86_400, size=len(DAYS)), unit="s")
+    data = DAYS.assign(sold=DAYS["at"] + seconds).drop(columns="at")
+    keys = {"derive": {"at": "sold::DATE"}, "holdout": {"by": "at", "last": "7D"}}
+    model = blr_dask.fit(data, target="t", features=TERMS, **keys)
+    expected = model.predict(data[:3].assign(sold=pd.Timestamp("2024-03-01 09:30")))
+    close(model.predict(ahead="1D").t_mean, expected.t_mean)
+
+
+def test_a_total_is_refused_where_the_number_of_future_rows_is_unknown(tmp_path):
+    blr_dask.fit(DAYS, target="t", features=TERMS[:1]).save(tmp_path / "model")
+    model = blr_dask.load(tmp_path / "model")
+    assert model.predict(ahead="2D").t_mean.size == 2
+    with pytest.raises(BlrError, match="one row for each 'at', and the table has several"):
+        model.total(ahead="2D")
+
+
 def test_a_calendar_of_360_days():
     attributes = {"units": "days since 2000-01-01", "calendar": "360_day"}
     data = xr.Dataset(

@@ -15,7 +15,7 @@ from blr_dask.jobs.steps.places import refuse_places
 from blr_dask.locations import redact
 from blr_dask.model import Model, fitted_of
 from blr_dask.prediction import totals as engine
-from blr_dask.prediction.ahead import source_or_ahead
+from blr_dask.prediction.ahead import rows_to_total
 from blr_dask.prediction.totals.groups import open_for_totals, total_request
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request
@@ -36,7 +36,7 @@ class WrittenTotals:
 
 def _rows(job: Job, fitted: Fitted) -> Any:
     assert job.totals
-    return source_or_ahead(fitted, *job.rows_of(job.totals))
+    return rows_to_total(fitted, *job.rows_of(job.totals))
 
 
 def _key(job: Job, model: Model, settings: Totals) -> str:
