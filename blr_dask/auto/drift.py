@@ -248,16 +248,17 @@ def choose_drift(
     best = _DriftFit(sample, lasting(found), drifts, target, is_log=may_take_log)
     steps = [] if given else _coarser_steps(sample)
     origins = _origins(sample, steps)
-    if not given:
-        candidates = series_candidates(sample.block, sample.time, periods, columns)
-        common = best
-        if with_series := list(_with_series(best, candidates, periods, most_levels, is_forecast)):
-            best = min([best, *with_series], key=lambda each: each.loss(origins) - each.head_start(common))
     if steps:
         coarser = [
             best.having([each.model_copy(update={"step": step}) for each in best.drifts]) for step in steps
         ]
         best = min([best, *coarser], key=lambda each: each.loss(origins))
+    if not given:  # after the step, since series cost far more beside a fine one
+        periods = sample.grid(best.drifts[0].step).periods(sample.times)
+        candidates = series_candidates(sample.block, sample.time, periods, columns)
+        common = best
+        if with_series := list(_with_series(best, candidates, periods, most_levels, is_forecast)):
+            best = min([best, *with_series], key=lambda each: each.loss(origins) - each.head_start(common))
     if may_take_log:
         plain = _DriftFit(best.sample, lasting(search({first: target})), best.drifts, target, is_log=False)
         best = best if best.loss(origins) + _MARGIN < plain.loss(origins) else plain
@@ -290,7 +291,7 @@ def _with_series(
     levels = {**sample.block.levels, **{name: candidates[name] for name in best}}
     sample = replace(sample, block=replace(sample.block, levels=levels))
     for by in dict.fromkeys([best[:1], best] if best else []):
-        drifts = [*common.drifts, Drift(columns=(sample.time,), by=by)]
+        drifts = [*common.drifts, common.drifts[0].model_copy(update={"by": by})]
         yield _DriftFit(sample, common.others, drifts, common.target, common.is_log)
 
 

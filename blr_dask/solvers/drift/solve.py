@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, eigh, solve_triangular
+from scipy.linalg import cholesky, eigh, lapack, solve_triangular
 
 from blr_dask.arrays.block import Floats
 from blr_dask.solvers.drift import search
@@ -34,8 +34,8 @@ class _Effort(NamedTuple):
 
 
 # Its first round is misled by weights solved under a guess.
-_THOROUGH = _Effort(12, (1, 4), 40_000, 400, 2e-5)
-_ROUGH = _Effort(3, (1, 1), 12_000, 200, 1e-3)
+_THOROUGH = _Effort(12, (1, 4), 40_000, 300, 1e-4)
+_ROUGH = _Effort(3, (1, 1), 12_000, 150, 2e-3)
 _SOLVING = 2e10  # the weights cubed times the rounds, past which there are only the fewest
 _FEWEST_ROUNDS = 3
 _FEWEST_SAMPLED_SERIES = 8
@@ -98,6 +98,17 @@ def drift_problems(
     return [DriftProblem(statistic, table, gram, size, size + at, each) for at, each in enumerate(totals)]
 
 
+def _root_beside_identity(gram: Floats) -> Floats:
+    """The lower Cholesky factor of I + gram. If rounding has left that indefinite, gram is made semidefinite."""
+    identity = np.eye(len(gram))
+    lower, failed = lapack.dpotrf(gram + identity, lower=True)
+    if not failed:
+        return lower
+    values, vectors = eigh(gram, check_finite=False)
+    floor = 1e-14 * len(gram) * values[-1]
+    return cholesky(vectors * np.maximum(values, floor) @ vectors.T + identity, lower=True)
+
+
 class _Elimination:
     """The problem with its banded level eliminated under one process: `gram` is G − CᵀWC."""
 
@@ -132,10 +143,9 @@ class _Round:
         self._root = np.zeros((0, 0))
         if common and problem.table.knots:
             lower = CommonPrior(problem.table.knots, common).root
-            values, vectors = eigh(lower.T @ partial.gram[knots, knots] @ lower, check_finite=False)
-            values = np.maximum(values, 0.0)
-            self._root = lower @ vectors / np.sqrt(1 + values)
-            log_det += float(np.log1p(values).sum())
+            inner = _root_beside_identity(lower.T @ partial.gram[knots, knots] @ lower)
+            self._root = solve_triangular(inner, lower.T, lower=True, check_finite=False).T
+            log_det += 2 * float(np.log(np.diag(inner)).sum())
         whitened = self._root.T @ partial.gram[knots, kept]
         self._carried = self._root @ whitened
         matrix = matrix - whitened.T @ whitened
@@ -199,9 +209,8 @@ class _Round:
         gram = self.partial.gram[self._knots]
         links = gram[:, : self.problem.size] @ self.posterior.unit_covariance.factor
         whitened = self._root.T @ links
-        precision = whitened.T @ whitened  # of the weights given the knots, less the identity
-        precision[np.diag_indices_from(precision)] += 1 + 1e-12 * np.diag(precision)
-        taken = solve_triangular(cholesky(precision, lower=True, check_finite=False), links.T, lower=True).T
+        inner = _root_beside_identity(whitened.T @ whitened)  # of the weights' precision given the knots
+        taken = solve_triangular(inner, links.T, lower=True).T
         return search.CommonCost(
             knots=self.problem.table.knots,
             information=gram[:, self._knots] - taken @ taken.T,
@@ -280,7 +289,7 @@ def solved(
     rounds = min(effort.rounds, max(int(_SOLVING / (problem.size + 1) ** 3), _FEWEST_ROUNDS))
     if start and prior == prior.rough():  # a round of the noise, which other rounds will follow
         rounds = min(rounds, _FEWEST_ROUNDS - 1)
-    tolerance = effort.tolerance * max(len(problem.table.chains.ages), 500)
+    tolerance = effort.tolerance * np.clip(len(problem.table.chains.ages), 100, 2 * effort.cells)
     partial = _Elimination(problem, processes[0])
     common = processes[1] if len(processes) > 1 else None
     for breadth in [*breadths, *[0] * (rounds - len(breadths))]:
