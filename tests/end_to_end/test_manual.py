@@ -131,6 +131,16 @@ def test_pricing_claims():
     assert names["model"].total(people).cost_mean.item() == pytest.approx(people.cost.sum(), rel=0.03)
 
 
+def test_the_union_wage_premium():
+    names = follow("docs/recipes/union-wages.md")
+    men = names["men"]
+    theirs = sm.formula.ols("lwage ~ union + married + C(year) + C(man)", men)
+    theirs = theirs.fit(cov_type="cluster", cov_kwds={"groups": men.man})
+    np.testing.assert_allclose(
+        names["within"][["estimate", "std"]], [theirs.params.union, theirs.bse.union], 1e-6
+    )
+
+
 def test_a_nightly_job():
     follow("docs/recipes/nightly.md")
     model, written = blr_dask.load("out/model"), pd.read_parquet("out/air-time.parquet")
