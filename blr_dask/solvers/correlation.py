@@ -110,8 +110,8 @@ class CorrelatedSearch:
         """The ratios after a step on one factor's covariance; None if no step lowers the cost."""
         surface = self._surface
         points = optimum.points
-        leverages, draws = surface.level_moments(points.factors[0], self._members[name])
-        step, gain = _scoring_step(leverages, draws / np.sqrt(surface.noise_variance(_ONLY, points)))
+        leverages, modes = surface.level_moments(points.factors[0], self._members[name])
+        step, gain = _scoring_step(leverages, modes / np.sqrt(surface.noise_variance(_ONLY, points)))
         settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
         rounding = surface.rounding(_ONLY, points)[0]
         if gain < settled or self._gains.get(name, np.inf) <= gain < _NEAR + rounding:
@@ -165,13 +165,13 @@ def _correlation(root: Floats) -> Floats:
     return unit @ unit.T
 
 
-def _scoring_step(leverages: Floats, draws: Floats) -> tuple[Floats, float]:
+def _scoring_step(leverages: Floats, modes: Floats) -> tuple[Floats, float]:
     """The change Δ of a level's standardised covariance, which is I, and the fall in cost that it promises.
 
     With each level's block P of I − H⁻¹ and its mean u, the cost changes by about Σ tr(PΔ) − uᵀΔu + ½·tr(PΔPΔ).
     Projected gradient descent keeps I + Δ positive semidefinite, on a scale on which the P sum to I.
     """
-    count = len(draws)
+    count = len(modes)
     total = leverages.sum(axis=2)
     norms = np.sqrt(np.maximum(np.diag(total), 1e-300))
     values, vectors = np.linalg.eigh(total / np.outer(norms, norms))
@@ -181,7 +181,7 @@ def _scoring_step(leverages: Floats, draws: Floats) -> tuple[Floats, float]:
     root = norms[:, None] * vectors * np.sqrt(values)
     blocks = np.kron(whitener, whitener) @ leverages.reshape(count**2, -1)
     information = (blocks @ blocks.T).reshape((count,) * 4).swapaxes(1, 2).reshape(count**2, -1)
-    slope = np.eye(count) - whitener @ (draws @ draws.T) @ whitener.T
+    slope = np.eye(count) - whitener @ (modes @ modes.T) @ whitener.T
     rate = 1 / np.linalg.eigvalsh(information)[-1]
     current = root.T @ root
     change = np.zeros((count, count))

@@ -64,7 +64,7 @@ class _PseudoRows(Surface):
         self._total = np.atleast_1d(problem.total)
         self._rank = np.atleast_1d(problem.rank - problem.first)
 
-    def _draws(self, chosen: Integers, ratios: Floats) -> Floats:
+    def _modes(self, chosen: Integers, ratios: Floats) -> Floats:
         """The mean of the standardised weights."""
         raise NotImplementedError
 
@@ -92,8 +92,8 @@ class _PseudoRows(Surface):
         if not len(chosen := np.flatnonzero((found.misfit - self._rest) / noise >= chance)):
             return super().second_guess(found)
         unshrunk = _UNSHRUNK_IN_QR if self.problem.uses_qr else _CHOLESKY_TO_SEARCH
-        draws = self._draws(chosen, np.full((len(chosen), len(self.sizes)), unshrunk))
-        squares = _by_component(draws**2, self.sizes) / self.sizes * unshrunk
+        modes = self._modes(chosen, np.full((len(chosen), len(self.sizes)), unshrunk))
+        squares = _by_component(modes**2, self.sizes) / self.sizes * unshrunk
         return chosen, np.maximum(squares / noise[chosen, None], 1.0)
 
     def rounding(self, chosen: Integers, points: Points) -> Floats:
@@ -103,10 +103,10 @@ class _PseudoRows(Surface):
 
 @dataclass(frozen=True)
 class DensePoint(Point):
-    """With the R of H = RᵀR, and the mean of the standardised weights."""
+    """A point of a dense surface, with the R of H = RᵀR and the mean of the standardised weights."""
 
     upper: Floats
-    draws: Floats
+    modes: Floats
 
 
 class DenseSurface(_PseudoRows, SingleSurface[DensePoint]):
@@ -117,34 +117,34 @@ class DenseSurface(_PseudoRows, SingleSurface[DensePoint]):
         self._gram = (design.T @ design).T  # LAPACK's order, without a copy
         self._moment = problem.response @ design
 
-    def _draws(self, chosen: Integers, ratios: Floats) -> Floats:
-        return self.point(ratios[0]).draws[None]
+    def _modes(self, chosen: Integers, ratios: Floats) -> Floats:
+        return self.point(ratios[0]).modes[None]
 
     def point(self, ratios: Floats) -> DensePoint:
         deviations = np.repeat(np.sqrt(ratios), self.sizes)
         response = self.problem.response
         if ratios.max() > _CHOLESKY_TO_SEARCH:
-            upper, draws, misfit = regularised(self._design * deviations, response)
+            upper, modes, misfit = regularised(self._design * deviations, response)
         else:
             matrix = self._gram * deviations
             matrix *= deviations[:, None]
             matrix[np.diag_indices_from(matrix)] += 1.0
             upper = lapack.dpotrf(matrix, overwrite_a=True)[0]
-            draws = cho_solve((upper, False), deviations * self._moment, check_finite=False)
-            residual = response - self._design @ (deviations * draws)
-            misfit = residual @ residual + draws @ draws
-        return DensePoint(ratios, float(misfit + self._rest[0]), log_det_of_root(upper), upper, draws)
+            modes = cho_solve((upper, False), deviations * self._moment, check_finite=False)
+            residual = response - self._design @ (deviations * modes)
+            misfit = residual @ residual + modes @ modes
+        return DensePoint(ratios, float(misfit + self._rest[0]), log_det_of_root(upper), upper, modes)
 
     def slopes_at(self, point: DensePoint) -> Slopes:
         deviations = np.repeat(np.sqrt(point.ratios), self.sizes)
         return component_slopes(
-            lapack.dpotri(point.upper)[0], self._gram, deviations, point.draws, self.sizes
+            lapack.dpotri(point.upper)[0], self._gram, deviations, point.modes, self.sizes
         )
 
     def level_moments(self, point: DensePoint, members: Integers) -> tuple[Floats, Floats]:
         columns = columns_of(members, self.sizes)
         deviations = np.repeat(np.sqrt(point.ratios), self.sizes)
-        return leverage_blocks(point.upper, self._gram, deviations, columns), point.draws[columns]
+        return leverage_blocks(point.upper, self._gram, deviations, columns), point.modes[columns]
 
     def rotate(self, members: Integers, axes: Floats) -> None:
         mixer = mixing(len(self._gram), columns_of(members, self.sizes), axes)
@@ -158,7 +158,7 @@ class DenseSurface(_PseudoRows, SingleSurface[DensePoint]):
         variance = self.problem.noise_variance(point.misfit)
         if (np.repeat(point.ratios, self.sizes) * np.diag(self._gram)).max() > _CHOLESKY_TO_ANSWER:
             return under_normal_prior(self.problem, mean, factor, variance, unshrinking)
-        solved = (point.upper, point.draws, point.misfit - self._rest[0])
+        solved = (point.upper, point.modes, point.misfit - self._rest[0])
         return shrunk_from_root(self.problem, mean, factor, variance, solved, unshrinking)
 
 
@@ -172,7 +172,7 @@ class BatchSurface(_PseudoRows):
     def _scaled(self, chosen: Integers, ratios: Floats) -> Floats:
         return self._design[chosen] * (np.sqrt(ratios) @ self._members.T)[:, None]
 
-    def _draws(self, chosen: Integers, ratios: Floats) -> Floats:
+    def _modes(self, chosen: Integers, ratios: Floats) -> Floats:
         return regularised(self._scaled(chosen, ratios), self.problem.response[chosen])[1]
 
     def at(self, chosen: Integers, ratios: Floats) -> Points:
@@ -184,8 +184,8 @@ class BatchSurface(_PseudoRows):
     def slopes(self, chosen: Integers, points: Points) -> Slopes:
         members = self._members
         inverse = triangular_inverse(points.factors[:, :-1, :-1])
-        draws = times(inverse, points.factors[:, :-1, -1])
-        draws /= np.sqrt(self.noise_variance(chosen, points))[:, None]
+        modes = times(inverse, points.factors[:, :-1, -1])
+        modes /= np.sqrt(self.noise_variance(chosen, points))[:, None]
         spread = inverse @ inverse.mT
         design = self._scaled(chosen, points.ratios)
         leverage = 1 - diagonals(spread)
@@ -195,7 +195,7 @@ class BatchSurface(_PseudoRows):
         hat[:, own, own] = np.where(leverage < 1e-5, faint, leverage)
         return Slopes(
             dof=diagonals(hat) @ members,
-            explained=draws**2 @ members,
+            explained=modes**2 @ members,
             squares=members.T @ hat**2 @ members,
-            products=members.T @ (hat * outers(draws)) @ members,
+            products=members.T @ (hat * outers(modes)) @ members,
         )

@@ -124,9 +124,9 @@ def regularised(design: Floats, response: Floats) -> tuple[Floats, Floats, Any]:
     upper = root[..., :-1, :-1]
     if design.ndim == 2:
         upper = np.asfortranarray(upper)
-        draws = solve_triangular(upper, root[:-1, -1])
+        modes = solve_triangular(upper, root[:-1, -1])
     else:
-        draws = times(triangular_inverse(upper), root[:, :-1, -1])
+        modes = times(triangular_inverse(upper), root[:, :-1, -1])
     # The root's last entry is the minimum too, but has an error of the first order in a huge response's rounding.
-    residual = response - times(design, draws)
-    return upper, draws, dots(residual, residual) + dots(draws, draws)
+    residual = response - times(design, modes)
+    return upper, modes, dots(residual, residual) + dots(modes, modes)

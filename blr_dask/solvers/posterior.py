@@ -161,14 +161,14 @@ def shrunk_from_root(
     unshrinking: Unshrinking | None = None,
 ) -> Shrunk:
     """As `under_normal_prior`, given what `regularised` returns."""
-    upper, draws, misfit = solved
+    upper, modes, misfit = solved
     inverse = triangular_inverse(upper)
     evidence = problem.log_evidence(variance, misfit + problem.rest, log_det_of_root(upper))
     dof = upper.shape[-1] - column_squares(inverse).sum(axis=-1)
     if unshrinking:
-        inverse, draws, gained = unshrinking(inverse, draws)
+        inverse, modes, gained = unshrinking(inverse, modes)
         dof = dof + gained
-    return Shrunk(mean + times(factor, draws), factor @ inverse, dof, evidence)
+    return Shrunk(mean + times(factor, modes), factor @ inverse, dof, evidence)
 
 
 def with_intercept(problem: Problem, shrunk: Shrunk) -> tuple[Floats, Floats]:

@@ -38,9 +38,8 @@ class VarianceComponent:
     is_curve: bool = False
     extent: float = 1.0
     by_levels_of: str | None = None  # the factor, if its draws are the levels' intercepts or their slopes
-    repeats: str | None = (
-        None  # the label of an earlier component, if this is of a term that was listed again
-    )
+    # The label of an earlier component, if this is of a term that was listed again.
+    repeats: str | None = None
 
 
 @dataclass(frozen=True)

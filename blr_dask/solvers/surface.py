@@ -156,7 +156,7 @@ class SingleSurface(Surface, Generic[P]):
 
 
 def component_slopes(
-    upper: Floats, gram: Floats, deviations: Floats, draws: Floats, sizes: Integers
+    upper: Floats, gram: Floats, deviations: Floats, modes: Floats, sizes: Integers
 ) -> Slopes:
     """From AᵀA, D's diagonal, and the upper triangle of H⁻¹ in Fortran order, which is overwritten."""
     starts = np.cumsum(sizes) - sizes
@@ -172,13 +172,13 @@ def component_slopes(
         before = starts[: component + 1]
         squares[: component + 1, component] = np.add.reduceat(np.einsum("ij,ij->i", band, band), before)
         products[: component + 1, component] = -np.add.reduceat(
-            draws[:stop] * (band @ draws[start:stop]), before
+            modes[:stop] * (band @ modes[start:stop]), before
         )
     return Slopes(
         dof=np.add.reduceat(leverage, starts),
-        explained=np.add.reduceat(draws**2, starts),
+        explained=np.add.reduceat(modes**2, starts),
         squares=squares + squares.T + np.diag(np.add.reduceat(leverage**2, starts)),
-        products=products + products.T + np.diag(np.add.reduceat(leverage * draws**2, starts)),
+        products=products + products.T + np.diag(np.add.reduceat(leverage * modes**2, starts)),
     )
 
 

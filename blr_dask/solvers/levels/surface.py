@@ -40,7 +40,7 @@ from blr_dask.solvers.surface import (
 
 
 @dataclass(frozen=True)
-class _Levels:
+class _LevelFactors:
     """Each level's weights are T·u for standard u. `template` is T, `gram` is TᵀDT, and XXᵀ = (I + TᵀDT)⁻¹."""
 
     template: Floats
@@ -52,25 +52,26 @@ class _Levels:
 
 @dataclass(frozen=True)
 class LevelPoint(Point):
-    """The rest's weights are `lift`·u for standard u, plus the intercept's own noise of variance 1/`pivot`.
+    """A point of that surface, with the solve that was made there.
 
-    `gram` and `deviations` make the H = RᵀR of u, whose R is `upper` and whose mean is `draws`.
-    `weights` are the rest's mean, and `own_draws` (columns, levels) the mean of the levels' u.
+    The rest's weights are `lift`·u for standard u, plus the intercept's own noise of variance 1/`pivot`. `gram` and
+    `deviations` make the H = RᵀR of u, whose R is `upper` and whose mean is `modes`. `weights` are the rest's mean,
+    and `own_modes` (columns, levels) the mean of the levels' u.
     """
 
-    levels: _Levels
+    levels: _LevelFactors
     lift: sparse.csr_array
     pivot: float
     gram: Floats
     deviations: Floats
     upper: Floats
-    draws: Floats
+    modes: Floats
     weights: Floats
-    own_draws: Floats
+    own_modes: Floats
 
 
 class LevelSurface(SingleSurface[LevelPoint]):
-    """Each of the `parts` is a component, and at least one is by level."""
+    """The REML cost of a model with a huge factor. Each of the `parts` is a component, and at least one is by level."""
 
     def __init__(self, problem: LevelProblem, parts: Sequence[ComponentPart]) -> None:
         self._by_level = problem
@@ -102,13 +103,13 @@ class LevelSurface(SingleSurface[LevelPoint]):
     def rounding(self, chosen: Integers, points: Points) -> Floats:
         return 1e-10 + 1e-13 * self.rows * np.maximum(self.problem.accumulated / points.misfit, 1.0)
 
-    def _levels(self, ratios: Floats) -> _Levels | None:
+    def _levels(self, ratios: Floats) -> _LevelFactors | None:
         deviations = np.sqrt(ratios[self._own]) @ self._members
         template = self._template * deviations
         gram = self._own_gram * np.outer(deviations, deviations)[..., None]
         if (found := inverse_roots(gram + np.eye(len(gram))[..., None])) is None:
             return None
-        return _Levels(template, gram, found[0], np.tensordot(template, found[0], 1), found[1])
+        return _LevelFactors(template, gram, found[0], np.tensordot(template, found[0], 1), found[1])
 
     def point(self, ratios: Floats) -> LevelPoint | None:
         problem = self._by_level
@@ -136,19 +137,19 @@ class LevelSurface(SingleSurface[LevelPoint]):
         gram = (self._factor.T @ (self._factor.T @ reduced[:size, :size]).T).T
         moment = deviations * (reduced[target, :size] @ self._factor)
         upper = np.zeros((0, 0))
-        draws = np.zeros(0)
+        modes = np.zeros(0)
         if len(gram):
             matrix = gram * deviations * deviations[:, None]
             matrix[np.diag_indices_from(matrix)] += 1.0
             upper, failed = lapack.dpotrf(matrix, overwrite_a=True)
             if failed:
                 return None
-            draws = cho_solve((upper, False), moment, check_finite=False)
+            modes = cho_solve((upper, False), moment, check_finite=False)
         lift = sparse.csr_array(lift @ sparse.diags_array(deviations, shape=(len(gram),) * 2))
-        weights += lift @ draws
+        weights += lift @ modes
         return LevelPoint(
             ratios=ratios,
-            misfit=max(float(reduced[target, target] - moment @ draws), problem.totals.resolution),
+            misfit=max(float(reduced[target, target] - moment @ modes), problem.totals.resolution),
             log_det=float(log_det + 2 * np.log(np.diag(upper)).sum()),
             levels=levels,
             lift=lift,
@@ -156,12 +157,12 @@ class LevelSurface(SingleSurface[LevelPoint]):
             gram=gram,
             deviations=deviations,
             upper=upper,
-            draws=draws,
+            modes=modes,
             weights=weights,
-            own_draws=self._own_draws(levels, weights),
+            own_modes=self._own_modes(levels, weights),
         )
 
-    def _own_draws(self, levels: _Levels, weights: Floats) -> Floats:
+    def _own_modes(self, levels: _LevelFactors, weights: Floats) -> Floats:
         """The mean of the levels' u, given the rest's weights."""
         residual = np.zeros(self._links.shape[1])
         residual[: len(weights)] = -weights
@@ -169,16 +170,16 @@ class LevelSurface(SingleSurface[LevelPoint]):
         moments = (self._links @ residual).reshape(-1, len(levels.roots)).T
         return applied(levels.inverse_roots, applied(transposed(levels.roots), moments))
 
-    def _moved(self, point: LevelPoint, draws: Floats) -> LevelPoint:
+    def _moved(self, point: LevelPoint, modes: Floats) -> LevelPoint:
         """With another mean of the rest's u."""
-        weights = point.weights + point.lift @ (draws - point.draws)
-        misfit = point.misfit + float(np.sum((point.upper @ (draws - point.draws)) ** 2))
+        weights = point.weights + point.lift @ (modes - point.modes)
+        misfit = point.misfit + float(np.sum((point.upper @ (modes - point.modes)) ** 2))
         return replace(
             point,
             misfit=misfit,
-            draws=draws,
+            modes=modes,
             weights=weights,
-            own_draws=self._own_draws(point.levels, weights),
+            own_modes=self._own_modes(point.levels, weights),
         )
 
     def required(self, ratios: Floats) -> LevelPoint:
@@ -208,30 +209,30 @@ class LevelSurface(SingleSurface[LevelPoint]):
         covariance = point.lift @ joint.T
         covariance[:1, :1] += 1 / point.pivot
         if len(others):
-            of_rest = component_slopes(inverse, point.gram, point.deviations, point.draws, widths)
+            of_rest = component_slopes(inverse, point.gram, point.deviations, point.modes, widths)
             among = np.ix_(others, others)
             found.dof[others], found.explained[others], found.squares[among], found.products[among] = of_rest
 
         alone, lost, carriers = self._own_leverages(point, covariance)
-        draws = point.own_draws
+        modes = point.own_modes
         among = np.ix_(own, own)
         found.dof[own] = members @ np.einsum("iil->i", alone - lost)
-        found.explained[own] = members @ squares(draws)
+        found.explained[own] = members @ squares(modes)
         found.squares[among] = members @ np.einsum("ijl,ijl->ij", alone, alone - 2 * lost) @ members.T
-        found.products[among] = members @ np.einsum("il,ijl,jl->ij", draws, alone, draws) @ members.T
+        found.products[among] = members @ np.einsum("il,ijl,jl->ij", modes, alone, modes) @ members.T
         owners = np.repeat(np.arange(len(others)), widths)
         pulls = []
         couplings = []
         for component, chosen in zip(own, members > 0, strict=True):
             carrier = carriers[:, chosen]
-            pulls.append((self._links.T @ applied(carrier, draws[chosen]).T.ravel())[:size])
+            pulls.append((self._links.T @ applied(carrier, modes[chosen]).T.ravel())[:size])
             spread = sandwich(self._links, product(carrier, transposed(carrier)))[:size, :size]
             met = spread @ joint
             couplings.append(point.lift @ met.T)  # covariance·spread, without a second dense product
             couplings[-1][:1] += spread[:1] / point.pivot
             for sums, values in (
                 (found.squares, np.einsum("ij,ij->j", joint, met)),
-                (found.products, (pulls[-1] @ joint) * point.draws),
+                (found.products, (pulls[-1] @ joint) * point.modes),
             ):
                 sums[component, others] = sums[others, component] = np.bincount(owners, values, len(others))
         found.squares[among] += [
@@ -248,12 +249,12 @@ class LevelSurface(SingleSurface[LevelPoint]):
     def level_moments(self, point: LevelPoint, members: Integers) -> tuple[Floats, Floats]:
         columns = self._columns(members)
         if members[0] in self._others:
-            return leverage_blocks(point.upper, point.gram, point.deviations, columns), point.draws[columns]
+            return leverage_blocks(point.upper, point.gram, point.deviations, columns), point.modes[columns]
         factor = point.lift @ triangular_inverse(point.upper)
         covariance = factor @ factor.T
         covariance[:1, :1] += 1 / point.pivot
         alone, lost, _ = self._own_leverages(point, covariance)
-        return (alone - lost)[columns, columns.T], point.own_draws[columns.ravel()]
+        return (alone - lost)[columns, columns.T], point.own_modes[columns.ravel()]
 
     def rotate(self, members: Integers, axes: Floats) -> None:
         columns = self._columns(members)
@@ -270,15 +271,15 @@ class LevelSurface(SingleSurface[LevelPoint]):
         """A factor of the rest's covariance over σ², the effective dof of all shrunk weights, and the rest's u."""
         inverse = triangular_inverse(point.upper)
         dof = len(inverse) - float(squares(inverse).sum())
-        draws = point.draws
-        if unshrinking and len(draws):
-            inverse, draws, gained = unshrinking(inverse, draws)
+        modes = point.modes
+        if unshrinking and len(modes):
+            inverse, modes, gained = unshrinking(inverse, modes)
             dof += float(gained)
         factor = np.hstack(
             [np.eye(self._by_level.size, self._by_level.first) / point.pivot**0.5, point.lift @ inverse]
         )
         alone, lost, _ = self._own_leverages(point, factor @ factor.T)
-        return factor, dof + float(np.einsum("iil->", alone - lost)), draws
+        return factor, dof + float(np.einsum("iil->", alone - lost)), modes
 
     def dof_and_explained(self, point: LevelPoint) -> tuple[float, float]:
         """The effective dof of the shrunk weights, and the penalty's part in the misfit."""
@@ -296,11 +297,11 @@ class LevelSurface(SingleSurface[LevelPoint]):
         problem = self._by_level
         totals = self._by_level.totals
         layout = self._by_level.statistic.layout
-        factor, dof, draws = self._root(point, unshrinking)
-        point = self._moved(point, draws)
+        factor, dof, modes = self._root(point, unshrinking)
+        point = self._moved(point, modes)
         mean = np.empty(len(structure.dense))
         mean[problem.rest] = point.weights
-        mean[layout.owned()] = (point.levels.template @ point.own_draws).T
+        mean[layout.owned()] = (point.levels.template @ point.own_modes).T
         mean[: problem.first] += totals.target_shift
         rss = max(point.misfit - _penalty(point), 0.0)
         evidence = totals.log_evidence(variance, point.misfit, point.log_det)
@@ -318,4 +319,4 @@ class LevelSurface(SingleSurface[LevelPoint]):
 
 
 def _penalty(point: LevelPoint) -> float:
-    return float(point.draws @ point.draws + squares(point.own_draws).sum())
+    return float(point.modes @ point.modes + squares(point.own_modes).sum())

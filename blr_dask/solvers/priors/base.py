@@ -14,7 +14,7 @@ from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Spec
 
-Folds = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, and its own
+FoldProblems = Sequence[tuple[Problem, Problem]]  # for each fold: all the other rows, and its own
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Prior(Spec):
         self,
         problem: Problem,
         structure: FeatureStructure,
-        folds: Folds = (),
+        folds: FoldProblems = (),
         earlier: Posterior | None = None,
     ) -> Posterior:
         """`earlier` is the answer to a similar problem on the same features, where a search may start."""

@@ -19,7 +19,7 @@ from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.levels.surface import LevelSurface
 from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_normal_prior
 from blr_dask.solvers.prior_factors import PriorFactors
-from blr_dask.solvers.priors.base import Folds, Prior, Tuned
+from blr_dask.solvers.priors.base import FoldProblems, Prior, Tuned
 from blr_dask.solvers.problem import Figure, Problem
 from blr_dask.solvers.relaxation import Unshrinking, relaxed
 from blr_dask.solvers.search import search
@@ -52,7 +52,7 @@ class Evidence(Prior):
         self,
         problem: Problem,
         structure: FeatureStructure,
-        folds: Folds = (),
+        folds: FoldProblems = (),
         earlier: Posterior | None = None,
     ) -> Posterior:
         components, design = _informed(problem, structure)
@@ -133,7 +133,7 @@ class Evidence(Prior):
         components: Sequence[VarianceComponent],
         structure: FeatureStructure,
         earlier: Posterior | None,
-    ) -> tuple[Any, "_Variances"]:
+    ) -> tuple[Any, "_VarianceEstimates"]:
         """The point of one model's surface at which to solve it, and the variances at the best one."""
         correlated = CorrelatedSearch(surface, components)
         optimum = correlated.run(
@@ -145,7 +145,7 @@ class Evidence(Prior):
         wider = relaxed(surface, found, components, self._widest)
         variances = best.ratios / surface.units * variance
         marginal, covariances = correlated.figures(variances, structure)
-        return wider.points.factors[0], _Variances(
+        return wider.points.factors[0], _VarianceEstimates(
             components=correlated.rotated_components(),
             sizes=surface.sizes,
             variances=variances,
@@ -167,7 +167,7 @@ class _RoughEvidence(Evidence):
 
 
 @dataclass(frozen=True)
-class _Variances:
+class _VarianceEstimates:
     """What one model's search found. The last fields are those of `Optimum`, `Identified` and `Relaxed`."""
 
     components: Sequence[VarianceComponent]

@@ -13,7 +13,7 @@ from blr_dask.solvers.estimable import NullSpace
 from blr_dask.solvers.matrices import diagonals, triangular_inverse
 from blr_dask.solvers.posterior import Posterior, fit_figures
 from blr_dask.solvers.prior_factors import PriorFactors
-from blr_dask.solvers.priors.base import Folds, Prior, Tuned
+from blr_dask.solvers.priors.base import FoldProblems, Prior, Tuned
 from blr_dask.solvers.problem import EPSILON, Figure, Problem
 from blr_dask.solvers.structure import FeatureStructure
 
@@ -36,7 +36,7 @@ class Flat(Prior):
         self,
         problem: Problem,
         structure: FeatureStructure,
-        folds: Folds = (),
+        folds: FoldProblems = (),
         earlier: Posterior | None = None,
     ) -> Posterior:
         size = len(structure.names)

@@ -17,7 +17,7 @@ from blr_dask.solvers.levels.surface import LevelSurface
 from blr_dask.solvers.matrices import dots, times
 from blr_dask.solvers.posterior import LevelPrior, Posterior, completed, under_normal_prior
 from blr_dask.solvers.prior_factors import PriorFactors
-from blr_dask.solvers.priors.base import Folds, Prior, Tuned
+from blr_dask.solvers.priors.base import FoldProblems, Prior, Tuned
 from blr_dask.solvers.problem import Figure, Problem
 from blr_dask.solvers.structure import FeatureStructure
 from blr_dask.spec import Array
@@ -88,7 +88,7 @@ class Normal(Prior):
         self,
         problem: Problem,
         structure: FeatureStructure,
-        folds: Folds = (),
+        folds: FoldProblems = (),
         earlier: Posterior | None = None,
     ) -> Posterior:
         mean, factor = self.shifted(structure)

@@ -13,7 +13,7 @@ from blr_dask.solvers.levels.problem import LevelProblem
 from blr_dask.solvers.levels.surface import LevelSurface
 from blr_dask.solvers.matrices import regularised
 from blr_dask.solvers.posterior import LevelPrior, Posterior, Shrunk, completed, under_normal_prior
-from blr_dask.solvers.priors.base import Folds, Prior
+from blr_dask.solvers.priors.base import FoldProblems, Prior
 from blr_dask.solvers.priors.flat import Flat
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.structure import FeatureStructure
@@ -57,7 +57,7 @@ class Penalty(Prior):
         self,
         problem: Problem,
         structure: FeatureStructure,
-        folds: Folds = (),
+        folds: FoldProblems = (),
         earlier: Posterior | None = None,
     ) -> Posterior:
         if self.strength == 0:
@@ -171,7 +171,9 @@ class Penalty(Prior):
         decades = np.log10(highest / lowest)
         return np.geomspace(highest, lowest, int(np.clip(3 * decades, _FEWEST_STRENGTHS, _MOST_STRENGTHS)))
 
-    def _cross_validated(self, problem: Problem, structure: FeatureStructure, folds: Folds) -> dict[str, Any]:
+    def _cross_validated(
+        self, problem: Problem, structure: FeatureStructure, folds: FoldProblems
+    ) -> dict[str, Any]:
         strengths = self._strengths(problem, structure)
         errors = np.zeros(len(strengths))
         for others, own in folds:
