@@ -84,11 +84,8 @@ def test_the_calls_beside_those_of_other_libraries():
     ours = names["ols"].coefficients().loc["age"]
     np.testing.assert_allclose([ours["estimate"], ours["std"]], [theirs.params["age"], theirs.bse["age"]])
 
-    sleep = names["sleep"].assign(centred=names["sleep"].Days - 4.5)
-    slopes = {"slope": "0 + centred"}
-    theirs = smf.mixedlm("Reaction ~ Days", sleep, groups="Subject", re_formula="1", vc_formula=slopes).fit()
-    ours = [1 / names["precisions"][name] for name in ("Subject", "Subject*Days")]
-    np.testing.assert_allclose(ours, [theirs.cov_re.iloc[0, 0], theirs.vcomp[0]], rtol=0.02)
+    theirs = smf.mixedlm("Reaction ~ Days", names["sleep"], groups="Subject", re_formula="~ Days").fit()
+    np.testing.assert_allclose(names["covariance"]["std"], np.sqrt(np.diag(theirs.cov_re)), rtol=1e-3)
 
     assert names["forecast"].day.tolist() == list(pd.date_range("2015-08-01", periods=6, freq="MS"))
     assert np.std(names["predictions"].wage_mean.values - names["test"].wage) < 0.9 * names["test"].wage.std()
