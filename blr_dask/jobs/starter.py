@@ -238,7 +238,7 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
     is_plain_panel = series is not None and all(_is_attribute(name, series, rows) for name in others)
     if time and is_plain_panel and len(table.sizes) == 1 and count >= _FEWEST_ROWS_TO_HOLD_OUT:
         ahead = _ahead(time, "date" if time.is_date else "number")
-    if time and time.expression and (ahead or len(time.columns) == 1):
+    if time and time.expression:
         excluded |= dict.fromkeys(time.columns, f"the derived column {time_name} takes its place")
     reasons = unsearched | excluded
     keys = [name for name in kinds if name in of_time or reasons.get(name) in (IDENTIFIER, _ROW_NUMBER)]

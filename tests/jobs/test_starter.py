@@ -149,6 +149,12 @@ def test_a_date_in_disguise_is_derived(tmp_path, columns, held_out):
     assert job["predict"].get("ahead") == (None if "month" in columns else "14D")
 
 
+def test_the_parts_of_a_derived_date_are_not_searched_beside_it(tmp_path):
+    parts = {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day}
+    job, _ = job_for(pd.DataFrame({**parts, "x": FRAME["007"], "y": FRAME["size"]}), tmp_path)
+    assert job["features"]["exclude"] == job["predict"]["keep"] == list(parts)
+
+
 def test_the_output_keeps_the_columns_that_identify_a_row(tmp_path):
     frame = pd.MultiIndex.from_product([DAYS[:50], range(4), list("abc")], names=["day", "store", "item"])
     job, _ = job_for(frame.to_frame(index=False).assign(promoted=FRAME["no"], y=FRAME["size"]), tmp_path)
