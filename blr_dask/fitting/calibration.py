@@ -39,6 +39,8 @@ def calibrated(fitted: Fitted, training: TrainingRows) -> Fitted:
     if fitted.split.time and fitted.features.drift:
         held_out = errors if count >= FEWEST_TO_CALIBRATE else None
         if (from_origins := errors_from_origins(fitted, held_out)) is not None:
+            if count:
+                from_origins = np.array([*_no_narrower_than_noise(from_origins, noise_errors)])
             return with_unbiased_errors(fitted, from_origins)
     if count < FEWEST_TO_CALIBRATE:
         warning = HoldoutCaveat(

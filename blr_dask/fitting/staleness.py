@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from blr_dask.features.base import Term
+from blr_dask.features.calendar import DayTerm
 from blr_dask.features.drift import Drift
 from blr_dask.fitted import Fitted
 from blr_dask.rows.counts import Ranges
@@ -22,7 +23,7 @@ def placed_columns(terms: Sequence[Term]) -> Iterator[str]:
     for term in terms:
         if parts := getattr(term, "of", ()):
             yield from placed_columns(parts)
-        elif term.needs_survey and not (isinstance(term, Drift) or getattr(term, "period", None)):
+        elif term.needs_survey and not (isinstance(term, Drift | DayTerm) or getattr(term, "period", None)):
             yield from term.numbers
 
 

@@ -49,6 +49,23 @@ def test_a_job_that_is_only_updated_follows_stores_that_began_to_wander_after_it
     assert np.sqrt(1 + np.mean(errors**2)) < 1.12
 
 
+@pytest.mark.parametrize("term", [{"kind": "calendar", "days": [1]}, {"kind": "holidays", "country": "US"}])
+def test_special_days_are_no_reason_to_read_the_past_again(job, tmp_path, term):
+    nightly = job(source="*.parquet", features=[EACH, term | {"columns": ["day"]}])
+    for place, rows in enumerate(split(stores(count=3, days=60, rows=1), 40)):
+        rows.to_parquet(tmp_path / f"{place}.parquet")
+        night = steps.train(nightly, refit=False)
+    assert night.rows_read == len(rows)
+
+
+def test_a_long_holdout_leaves_tomorrows_interval_as_wide_as_the_noise():
+    rise = np.random.default_rng(2).normal(0.3 * np.arange(1095), 3)
+    frame = pd.DataFrame({"day": pd.date_range(START, periods=1095), "t": rise})
+    keys = {"features": [ALL], "holdout": STARTER["holdout"] | {"last": "219D"}}
+    found = blr_dask.fit(frame, target="t", **STARTER | keys).predict(ahead="1D", interval=0.9)
+    assert (found.t_upper - found.t_lower).values[0] > 0.95 * 2 * 1.645 * 3
+
+
 def test_a_row_dated_1970_costs_auto_neither_the_series_nor_their_accuracy():
     past, future = split(stores(count=6, days=101, rows=1, walk=0.7, luck=0.0), 100)
     errors = []
