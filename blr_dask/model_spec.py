@@ -283,7 +283,8 @@ class ModelSpec(Spec):
     @property
     def may_have_classes(self) -> bool:
         """Whether the targets may be text, whose two values a fit has yet to find."""
-        is_open = "family" in self.open_keys and not self.exposure
+        is_searched = any(isinstance(term, Auto) for term in self.features)
+        is_open = is_searched and not (self.family or self.exposure or self.obstacle_to_families)
         return is_open or (isinstance(self.family, Binomial) and not self.family.classes)
 
     @property

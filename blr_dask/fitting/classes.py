@@ -35,8 +35,9 @@ def with_classes(source: Any, spec: ModelSpec) -> ModelSpec:
         return spec
     if len(values) != 2:
         raise BlrError(
-            f"The target {spec.target[0]!r} is text, so it must have two values, and it has "
-            f"{listing(map(repr, values), most=_SHOWN - 1)}. Derive a yes or no from it, or keep two with `where`."
+            f"The target {spec.target[0]!r} must hold numbers. As text it must have two values, and it has "
+            f"{listing(map(repr, values), most=_SHOWN - 1)}. Derive a yes or no from it, or keep two with `where`. "
+            "For numbers in another spelling, set `read.decimal`, or convert them with `derive`."
         )
     return spec.model_copy(update={"family": Binomial(classes=values)})
 

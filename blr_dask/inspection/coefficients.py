@@ -18,6 +18,7 @@ from blr_dask.fitted import Fitted
 from blr_dask.inspection.term_tests import is_selected
 from blr_dask.prediction.term_effects import row_moments
 from blr_dask.solvers.groups.posteriors import GroupPredictor
+from blr_dask.sources.values import label
 from blr_dask.spec import Fraction, Spec
 from blr_dask.statistics.tile import Tile
 
@@ -76,9 +77,9 @@ def _references(fitted: Fitted, given: Mapping[str, Any]) -> dict[str, int]:
         if column not in references:
             remedy = suggestion(column, references) if references else "The model has none."
             raise BlrError(f"`reference` names {column!r}, which is no categorical input. {remedy}")
-        (references[column],) = features.known_levels[column].codes(Levels(np.zeros(1, int), (str(level),)))
+        (references[column],) = features.known_levels[column].codes(Levels(np.zeros(1, int), (label(level),)))
         if references[column] < 0:
-            remedy = suggestion(str(level), features.levels[column])
+            remedy = suggestion(label(level), features.levels[column])
             raise BlrError(f"The reference {level!r} is no level of {column!r} in the fitted rows. {remedy}")
     return references
 

@@ -15,7 +15,9 @@ from blr_dask.arrays.block import Block, Floats, Levels
 from blr_dask.auto.clock import TimeColumn, find_time_column, free_date_name, is_named_for_time
 from blr_dask.auto.columns import IDENTIFIER, Inputs, are_bounds, unfit
 from blr_dask.errors import BlrError
+from blr_dask.fitting.classes import with_classes
 from blr_dask.locations import absolute, redact
+from blr_dask.model_spec import ModelSpec
 from blr_dask.rows.timeline import Timeline
 from blr_dask.sources.grid.file import GridFile
 from blr_dask.sources.opening import open_table
@@ -96,7 +98,7 @@ def _transform(targets: Sequence[Floats]) -> Iterator[str]:
     lowest = min(np.nanmin(values, initial=np.inf) for values in targets)
     if lowest >= 0 and all(pd.Series(values).skew() > _SKEWED for values in targets):
         name = "log" if lowest > 0 else "log1p"
-        yield f"# transform: {name}  # the target is skewed: use this if its errors grow with its size"
+        yield f"# transform: {name}  # the target is skewed: this sets its scale, which `auto` otherwise chooses"
 
 
 def _misread(levels: Levels) -> str | None:
@@ -208,9 +210,9 @@ def _predict(where: str, ahead: str | None, keep: Sequence[str], is_gridded: boo
 def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions = DEFAULTS) -> str:
     """The text of a commented job file. Its source is absolute, so it can be saved anywhere."""
     targets = [target] if isinstance(target, str) else list(target)
-    table = open_table(source, Request(tuple(targets)), options, targets, every_row=False)
-    if not table.rows:
-        raise BlrError(f"{table.files[0].location} has no rows. Give a table that has some.")
+    spec = with_classes(source, ModelSpec.parse({"target": targets, "features": "auto", "read": options}))
+    request = Request(levels=spec.target) if spec.has_classes else Request(spec.target)
+    table = open_table(source, request, options, targets, every_row=False)
     outputs = tuple(name for each in targets for name in table.matrices.get(each, [each]))
     own = set(map(table.own_name, outputs))
     kinds = {
@@ -219,9 +221,13 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
         if table.own_name(name) not in own and not are_bounds(name)
     }
     inputs = Inputs(kinds)
-    rows = sample(table, Request((*outputs, *inputs.numbers), inputs.levels))
     # Rows without a target are neither searched nor held out.
-    known = np.all([~np.isnan(rows.numbers[name]) for name in outputs], axis=0)
+    if spec.has_classes:
+        rows = sample(table, Request(inputs.numbers, (*outputs, *inputs.levels)))
+        known = np.all([rows.levels[name].codes >= 0 for name in outputs], axis=0)
+    else:
+        rows = sample(table, Request((*outputs, *inputs.numbers), inputs.levels))
+        known = np.all([~np.isnan(rows.numbers[name]) for name in outputs], axis=0)
     if not known.any():
         raise BlrError(f"No sampled row has a value of {', '.join(targets)}. Name a target that has some.")
     count = round(table.rows * known.mean())
@@ -255,7 +261,7 @@ def starter_job(source: Any, target: str | Sequence[str], options: ReadOptions =
         *(["read:"] if settings else []),
         *(f"  {key}: {_scalar(value)}" for key, value in settings.items()),
         f"target: {_scalar(targets[0] if len(targets) == 1 else targets)}",
-        *_transform([rows.numbers[name] for name in outputs]),
+        *(() if spec.has_classes else _transform([rows.numbers[name] for name in outputs])),
         "",
         *_features(excluded, unsearched),
         *_holidays(time, time_name),

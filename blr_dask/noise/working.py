@@ -210,7 +210,7 @@ class WorkingNoise(Noise):
             return ()
         return (
             f"The target varies {ratio:.3g} times as much as `family: {self.family.name}` allows, so intervals and "
-            f"standard errors are too narrow. {remedies[self.family.name]}.",
+            f"`model` standard errors are too narrow. {remedies[self.family.name]}.",
         )
 
     def whitener(self, state: State) -> Whitener:

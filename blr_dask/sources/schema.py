@@ -178,5 +178,6 @@ class ColumnSelection:
         """The error for text where a number must be."""
         return BlrError(
             f"The column {name!r} of {self.place} must hold numbers, but row {row:,} (counted from 0) has "
-            f"{text[:80]!r}. Correct the value, or use the column in a categorical term. {hint}".strip()
+            f"{text[:80]!r}. Correct the value, or use the column in a categorical term. A target of two "
+            f"texts needs `family: binomial`. {hint}".strip()
         )

@@ -125,3 +125,12 @@ def test_a_first_refund_makes_an_update_choose_again(kind, job, tmp_path):
         model = steps.train(job, refit=False).model
     assert any("chose again" in str(each.message) for each in warned)
     assert chosen(model)[0] in ("normal", "student_t") and model.summary()["transform"] is None
+
+
+@pytest.mark.filterwarnings("ignore:The features are linearly")
+@pytest.mark.parametrize("keys", [{"prior": "flat"}, {"per": "half"}])
+def test_two_texts_are_binomial_where_no_other_family_is_searched_for(keys):
+    rows = table("yes or no", 400).assign(half=lambda rows: rows.index % 2).drop(columns="item")
+    model = blr_dask.fit(rows, target="t", features="auto", **keys)
+    assert chosen(model)[0] == "binomial"
+    close(model.predict(rows).t_mean.mean(), np.mean(rows.t == "yes"), 1e-3)

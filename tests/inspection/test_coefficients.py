@@ -169,6 +169,13 @@ def test_what_a_search_or_a_lasso_picked_has_no_p_value(tmp_path):
     assert lasso.terms().p_value.isna().all()
 
 
+def test_a_reference_may_be_given_as_its_column_holds_it():
+    rows = DATA.assign(g=DATA.g.map({"a": 1.0, "b": 2.0, "c": 2.5}))
+    table = blr_dask.fit(rows, target="t", features=[G], prior="flat").coefficients(reference={"g": 1.0})
+    means = rows.groupby("g").t.mean()
+    close(table.estimate[["g[2]", "g[2.5]"]], means[[2.0, 2.5]] - means[1.0], 1e-8)
+
+
 def test_bad_references_and_contrasts_that_are_not_estimable():
     rows = DATA.assign(twice=2 * DATA.z)
     model = blr_dask.fit(rows, target="t", features=[X, Linear(columns="twice"), G], prior="flat")

@@ -171,6 +171,15 @@ def test_a_skewed_positive_target_is_offered_a_transform(tmp_path, floor, line):
     assert line in text if line else "transform" not in text
 
 
+def test_a_target_of_two_texts_gets_a_job_that_fits(tmp_path):
+    rows = pd.DataFrame(
+        {"x": FRAME["007"], "y": np.where(FRAME["size"] > FRAME["size"].median(), "yes", "no")}
+    )
+    job, _ = job_for(rows.assign(y=rows.y.mask(rows.index == 3)), tmp_path)
+    summary = blr_dask.fit(job["source"], target=job["target"], features=job["features"]).summary()
+    assert (summary["family"]["positive"], summary["rows"]) == ("yes", len(rows) - 1)
+
+
 def test_cell_bounds_are_neither_an_input_nor_the_time(tmp_path):
     days = pd.date_range("2020-01-01", periods=ROWS + 1).to_numpy()
     edges = np.column_stack([days[:-1], days[1:]])
