@@ -193,7 +193,10 @@ class Spline(ColumnTerm):
                 f"size is {self.size}, but a cubic spline needs 4 or more. Raise it, or set degree: 1."
             )
         if self.knots == "quantile" and (self.range or self.period):
-            raise ValueError("quantile knots follow the rows, so they take no `range` or `period`. Drop one.")
+            raise ValueError(
+                "quantile knots follow the rows, so they take no `range` or `period`. Remove that key, or "
+                "use `knots: even`."
+            )
         if self.cautious and self.degree == 3:
             raise ValueError("only a spline of degree 0 or 1 can be `cautious`. Set degree: 1, or drop it.")
         if self.monotone and self.period:
@@ -201,13 +204,18 @@ class Spline(ColumnTerm):
                 "a spline with a `period` returns to its start, so it cannot be `monotone`. Drop one."
             )
         if self.timezone and not self.period:
-            raise ValueError("`timezone` is the clock of a cycle. Give a `period`, or drop it.")
+            raise ValueError(
+                "`timezone` applies only to a cyclic spline. Give a `period`, or remove `timezone`."
+            )
         if self.range:
             low, high = map(point, self.range)
             if low >= high:
                 raise ValueError(f"range must rise, but it is {list(self.range)}.")
             if self.period and not np.isclose(high - low, span(self.period)):
-                raise ValueError(f"range {list(self.range)} is not one period of {self.period}. Drop it.")
+                raise ValueError(
+                    f"range {list(self.range)} is not one period of {self.period}. Remove `range`, or make "
+                    "it one period long."
+                )
         return self
 
     @property

@@ -48,8 +48,9 @@ class RoundingAmplification(NamedTuple):
         if solver == "gram":
             return [f"With `solver: gram` the answer is in doubt: {self.describe()}. Use `solver: auto`."]
         return [
-            f"The answer is in doubt: {self.describe()}, and a drift or a huge factor rules out the square-root "
-            "form. Centre the inputs, and remove those that repeat others."
+            f"The answer is in doubt: {self.describe()}, and the more accurate square-root form (QR) cannot "
+            "be used beside a drift or a huge factor. Centre the inputs, and remove those that repeat "
+            "others."
         ]
 
 

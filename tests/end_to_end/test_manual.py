@@ -101,12 +101,10 @@ def test_the_tutorial():
 
 
 def test_forecasting_demand():
-    names = follow("docs/recipes/demand.md")
-    future = names["future"]
-    means = pd.Series(names["model"].predict(future).demand_mean.values, future.time)
-    np.testing.assert_allclose(names["days"].demand_mean, means.resample("D").sum())
-    at_random = blr_dask.fit(names["table"], holdout=0.25, **names["keys"])
-    assert at_random.evaluate()["targets"]["demand"]["coverage"] > 0.89
+    days = follow("docs/recipes/demand.md")["days"]
+    stations = pd.read_parquet("out/stations.parquet").groupby("day")
+    np.testing.assert_allclose(days.riders_mean, stations.riders_mean.sum())
+    assert (days.riders_variance > 1.5 * stations.riders_variance.sum()).all()
 
 
 def test_prices_on_a_log_scale():

@@ -185,7 +185,10 @@ class LevelSurface(SingleSurface[LevelPoint]):
     def required(self, ratios: Floats) -> LevelPoint:
         """The point at ratios that the user's prior fixes."""
         if (point := self.point(ratios)) is None:
-            raise BlrError("The prior is too weak to tell the levels from the other features. Strengthen it.")
+            raise BlrError(
+                "The prior is too weak to tell the levels from the other features. Raise its precision or "
+                "strength, or use the `evidence` prior."
+            )
         return point
 
     def _own_leverages(self, point: LevelPoint, covariance: Floats) -> tuple[Floats, Floats, Floats]:

@@ -126,9 +126,9 @@ def test_a_level_leaves_with_its_last_rows_unless_the_prior_names_it(job, tmp_pa
 
 
 def test_the_holdout_stays_the_same_rows_when_files_are_named_otherwise(job, tmp_path):
-    for name in ("a", "b"):
+    for seed, name in enumerate("ab"):
         (tmp_path / name).mkdir()
-        table(300).to_parquet(tmp_path / name / "rows.parquet")
+        table(300, seed).to_parquet(tmp_path / name / "rows.parquet")
     keys = {"features": TERMS, "holdout": 0.3}
     model = update(both := job(source=["a/rows.parquet", "b/rows.parquet"], **keys)).model
     parts = [steps.evaluate(job(source=f"{name}/rows.parquet", **keys), model) for name in "ab"]
