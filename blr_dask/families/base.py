@@ -104,6 +104,13 @@ class Family(Spec):
         """A distribution with these moments, on the values that such a sum can take."""
         raise NotImplementedError
 
+    def step_to_mean(self, linear: Floats, exposure: Floats, known: Floats, novel: Floats) -> Floats:
+        """What η at the mode lacks, given the posterior variance of a row's `known` levels.
+
+        `novel` is the variance that a typical fitted level has, for each of the row's levels that is new.
+        """
+        raise NotImplementedError
+
     def guessed_shapes(self, target: Floats, mean: Floats) -> Shapes:
         """Where the search for the shapes begins."""
         return {}
@@ -133,11 +140,17 @@ class LogLinkFamily(Family):
         ratio = self.variance_over_mean(mean)
         return (target - mean) / ratio, mean / ratio
 
+    def step_to_mean(self, linear: Floats, exposure: Floats, known: Floats, novel: Floats) -> Floats:
+        """The skew follows the power of μ in V(μ)/μ, which is 0 for the Poisson and 1 for the gamma."""
+        mean = np.maximum(self.mean(linear, exposure), 1e-100)
+        power = np.log(self.variance_over_mean(1.01 * mean) / self.variance_over_mean(mean)) / np.log(1.01)
+        return power * known + (power - 0.5) * novel
+
     def predictive_mean(self, linear: LinearPrediction) -> Floats:
         """The mean of new rows.
 
         Only weights that the fit never met lift it by half their variance. The true posterior of the others is
-        skewed downwards, by about what would cancel their lift, so that fitted rows add up to their total.
+        skewed, which cancels their lift under the Poisson. `step_to_mean` has what is left under the others.
         """
         return self.mean(linear.mean + linear.level_variance / 2, linear.exposure)
 

@@ -117,6 +117,9 @@ class Binomial(Family):
         failures = exposure - target
         return 2 * (xlogy(target, target / mean) + xlogy(failures, failures / (exposure - mean)))
 
+    def step_to_mean(self, linear: Floats, exposure: Floats, known: Floats, novel: Floats) -> Floats:
+        return (expit(linear) - 0.5) * novel
+
     def predictive(self, linear: LinearPrediction) -> Predictive:
         """Only weights that the fit never met pull the mean towards a half, as under the log link."""
         trials = linear.exposure

@@ -13,6 +13,7 @@ from blr_dask.families.lognormal import Lognormal, LognormalDistribution, Smeari
 from blr_dask.families.normal import NormalDistribution
 from blr_dask.families.student import StudentisedNormal
 from blr_dask.fitted import Fitted
+from blr_dask.prediction.mode_bias import ModeBias
 from blr_dask.prediction.scoring import Scores, has_inputs, tiles
 
 _FEW_DOF = 30  # of the noise variance. With so many, a normal 95% interval covers 94%
@@ -51,6 +52,7 @@ class Distribution:
         self._transform = spec.target_transform
         self._correction = fitted.mean_correction
         self._features = fitted.features
+        self._biases = [ModeBias.of(fitted, target) for target in range(len(spec.target))]
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
         sketches = [None] * len(spec.target) if fitted.sketches is None else list(fitted.sketches)
         self.calibrations = [Calibration(counts) for counts in sketches]
@@ -69,10 +71,14 @@ class Distribution:
         exposure = self.exposure(block)
         weight = block.numbers[self._weight] if self._weight else np.ones(block.rows)
         with np.errstate(all="ignore"):
+            means = [
+                bias.removed(scores, block, exposure) if bias else mode
+                for bias, mode in zip(self._biases, scores.mean, strict=True)
+            ]
             predictives = [
                 likelihood.predictive(
                     LinearPrediction(
-                        mean=scores.mean[target],
+                        mean=means[target],
                         model_variance=scores.model_variance[target],
                         level_variance=scores.level_variance[target],
                         extrapolation_variance=scores.extrapolation_variance[target],

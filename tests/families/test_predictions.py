@@ -121,6 +121,28 @@ def test_a_new_level_has_the_mean_and_the_spread_of_all_levels():
     assert 0.87 < np.mean((found.t_lower <= rows.t) & (rows.t <= found.t_upper)) < 0.95
 
 
+@pytest.mark.filterwarnings("ignore::blr_dask.BlrWarning")
+@pytest.mark.parametrize("kind", ["poisson", "binomial", "gamma"])
+def test_levels_with_little_information_add_up_whether_fitted_or_new(kind):
+    random = np.random.default_rng(0)
+    shop = np.arange(6000) % 2000
+    mean = 0.15 * np.exp(random.normal(0, 1, 2000))[shop]
+    targets = {
+        "poisson": random.poisson(mean),
+        "binomial": random.binomial(1, mean / (1 + mean)),
+        "gamma": random.exponential(mean),
+    }
+    rows = pd.DataFrame({"shop": shop.astype(str), "t": targets[kind]})
+    model = blr_dask.fit(
+        rows, target="t", features=[{"kind": "categorical", "columns": ["shop"]}], family=kind
+    )
+    assert model.predict(rows).t_mean.values.mean() == pytest.approx(rows.t.mean(), rel=0.06)
+    new = pd.DataFrame({"shop": ["new", None, "other"]})
+    found = model.predict(new).t_mean.values
+    assert found[0] == pytest.approx(rows.t.mean(), rel=0.08)
+    close(model.total(new.dropna()).t_mean, np.nansum(found))
+
+
 def test_deviance_and_the_binomials_figures_are_scikit_learns():
     rows = drawn("poisson", 500, seed=4)
     deviance = metrics.mean_poisson_deviance(rows.t, model_of("poisson").predict(rows).t_mean)
