@@ -328,21 +328,21 @@ class ModelSpec(Spec):
 
     @property
     def open_keys(self) -> tuple[str, ...]:
-        """Those of `family`, `transform` and `noise` that the job leaves to `auto`.
-
-        Its trials use the evidence prior and an intercept, so they speak for no other model.
-        """
+        """Those of `family`, `transform` and `noise` that the job leaves to `auto`."""
         if not any(isinstance(term, Auto) for term in self.features):
             return ()
         if self.exposure or not self.is_normal:
             return () if self.family else ("family",)
-        if (
-            "noise" in self.model_fields_set
-            or self.per
-            or not (self.intercept and isinstance(self.prior, Evidence))
-        ):
+        if "noise" in self.model_fields_set:
             return ()
+        if not self.suits_trials:
+            return () if self.family or self.obstacle_to_families else ("family",)
         return ("noise",) if self.family or self.transform else ("family", "transform", "noise")
+
+    @property
+    def suits_trials(self) -> bool:
+        """Whether the trials of `auto` speak for this model. They have the evidence prior and an intercept."""
+        return self.intercept and isinstance(self.prior, Evidence) and not self.per
 
     def written(self) -> dict[str, Any]:
         """Beside `auto`, a `noise` that is given is no default, even if it is constant."""

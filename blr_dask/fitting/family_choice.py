@@ -33,6 +33,7 @@ _QUICK_EFFORT = 0.1
 _BOUNDED = (Binomial(), Poisson(), NegativeBinomial(), Gamma(), Tweedie())  # the simplest first
 _LEAD = "Auto chose `"
 _FEWEST_ROWS = 150
+_MISSING_ROWS = 2.0  # so many expected beyond a bound, and none there, show that the bound is real
 _LARGE_COUNT = 100
 _MOST_FITTED = 16_384
 _MOST_SCORED = 32_768
@@ -118,9 +119,11 @@ class FamilySearch:
                 {"family": Binomial()}, f"{_LEAD}family: binomial`, since the target is a yes or no."
             )
         varies = all(np.ptp(each) for each in self._targets(self.sample))
-        can_compare = varies and self.sample.rows >= _FEWEST_ROWS and (families or not self.spec.exposure)
-        if not (self.open_keys and can_compare):
+        can_try = families if self.spec.exposure else self.spec.suits_trials
+        if not (self.open_keys and varies and can_try):
             return self._on_scale_of({})
+        if self.sample.rows < _FEWEST_ROWS:
+            return self._by_values(families)
         first, *others = self._trials(families)
         best = first
         for trial in others:
@@ -141,6 +144,24 @@ class FamilySearch:
         if best.fit.spec.is_normal:
             return FamilyChoice(best.keys, notes)
         return FamilyChoice(best.keys, notes, *best.fit.working_response(self.sample))
+
+    def _by_values(self, families: Sequence[Family]) -> FamilyChoice:
+        """For too few rows to score a trial: a family with a shape for the spread, if the normal plainly fails."""
+        family = next((each for each in families if not isinstance(each, Poisson | Binomial)), None)
+        if not (family and (self.spec.exposure or self._normal_goes_below_zero())):
+            return self._on_scale_of({})
+        note = (
+            f"{_LEAD}family: {family.name}` by the target's values, since the rows are too few for a trial."
+        )
+        return self._on_scale_of({"family": family}, note)
+
+    def _normal_goes_below_zero(self) -> bool:
+        """Whether a normal model of the sample expects several negative values of every target."""
+        rows = self.sample
+        responses = {name: rows.numbers[name] for name in self.spec.target}
+        fit = SampleFit.of(self._with({}, self._search(rows, responses, np.ones(rows.rows)).terms), rows)
+        distributions = (fit.predictive(target, rows).distribution for target in range(len(responses)))
+        return all(np.sum(1 - each.above(np.zeros(rows.rows))) >= _MISSING_ROWS for each in distributions)
 
     def _on_scale_of(self, keys: Mapping[str, Any], *notes: str) -> FamilyChoice:
         """The choice of these keys. Under a family it has the working response of a small model."""
@@ -226,6 +247,8 @@ class FamilySearch:
     def _possible(self, rows: RowSet) -> list[Family]:
         """The families of bounded targets that no row rules out. The rows are read only if the sample leaves some."""
         families = [each for each in _BOUNDED if not (self.spec.exposure and isinstance(each, Binomial))]
+        if not (self.spec.exposure or self.spec.suits_trials):
+            families = [Binomial()]
         is_ruled_out = _ruled_out(families, self.spec, self.sample)
         is_ruled_out |= not all(np.ptp(each) for each in self._targets(self.sample))
         if not is_ruled_out.all():

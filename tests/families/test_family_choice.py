@@ -129,8 +129,28 @@ def test_a_first_refund_makes_an_update_choose_again(kind, job, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:The features are linearly")
 @pytest.mark.parametrize("keys", [{"prior": "flat"}, {"per": "half"}])
-def test_two_texts_are_binomial_where_no_other_family_is_searched_for(keys):
+@pytest.mark.parametrize("is_text", [True, False])
+def test_a_yes_or_no_is_binomial_where_no_other_family_is_searched_for(keys, is_text):
     rows = table("yes or no", 400).assign(half=lambda rows: rows.index % 2).drop(columns="item")
-    model = blr_dask.fit(rows, target="t", features="auto", **keys)
+    given = rows if is_text else rows.assign(t=(rows.t == "yes").astype(int))
+    model = blr_dask.fit(given, target="t", features="auto", **keys)
     assert chosen(model)[0] == "binomial"
     close(model.predict(rows).t_mean.mean(), np.mean(rows.t == "yes"), 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "family"),
+    [("spread counts", "negative_binomial"), ("costs", "tweedie"), ("prices", "gamma"), ("normal", "normal")],
+)
+def test_few_rows_get_bounds_that_the_target_can_take(kind, family):
+    model = blr_dask.fit(table(kind, 100), target="t", features="auto")
+    assert chosen(model)[0] == family
+    rows = table(kind, 1000, seed=1)
+    assert model.predict(rows, interval=0.9).t_lower.min() >= 0
+    assert 0.8 < model.evaluate(rows)["targets"]["t"]["coverage"] < 0.97
+
+
+def test_few_rows_on_a_line_from_zero_stay_normal():
+    x = np.linspace(0.2, 10, 100)
+    rows = pd.DataFrame({"x": x, "t": np.random.default_rng(0).normal(3 * x, 0.3)})
+    assert chosen(blr_dask.fit(rows, target="t", features="auto"))[0] == "normal"
