@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy.special import pdtrc
 
 from blr_dask import auto
 from blr_dask.arrays.block import Block, Floats
@@ -30,7 +31,7 @@ from blr_dask.rows.pipeline import RowPipeline
 
 _QUICK = {"max_features": 300, "max_order": 2}
 _QUICK_EFFORT = 0.1
-_BOUNDED = (Binomial(), Poisson(), NegativeBinomial(), Gamma(), Tweedie())  # the simplest first
+_BOUNDED = (Poisson(), Binomial(), NegativeBinomial(), Gamma(), Tweedie())  # the simplest first
 _LEAD = "Auto chose `"
 _FEWEST_ROWS = 150
 _MISSING_ROWS = 2.0  # so many expected beyond a bound, and none there, show that the bound is real
@@ -114,7 +115,7 @@ class FamilySearch:
     def chosen(self, rows: RowSet) -> FamilyChoice:
         """The best of the choices that are open, and that suit all these rows."""
         families = self._possible(rows) if "family" in self.open_keys else []
-        if any(isinstance(each, Binomial) for each in families):
+        if Binomial() in families and not self.spec.exposure:
             return self._on_scale_of(
                 {"family": Binomial()}, f"{_LEAD}family: binomial`, since the target is a yes or no."
             )
@@ -148,12 +149,21 @@ class FamilySearch:
     def _by_values(self, families: Sequence[Family]) -> FamilyChoice:
         """For too few rows to score a trial: a family with a shape for the spread, if the normal plainly fails."""
         family = next((each for each in families if not isinstance(each, Poisson | Binomial)), None)
+        if Binomial() in families and self._poisson_exceeds_exposure():
+            family = Binomial()
         if not (family and (self.spec.exposure or self._normal_goes_below_zero())):
             return self._on_scale_of({})
         note = (
             f"{_LEAD}family: {family.name}` by the target's values, since the rows are too few for a trial."
         )
         return self._on_scale_of({"family": family}, note)
+
+    def _poisson_exceeds_exposure(self) -> bool:
+        """Whether a Poisson at each target's overall rate expects several counts above their exposure."""
+        assert self.spec.exposure
+        trials = self.sample.numbers[self.spec.exposure]
+        rates = (each.sum() / trials.sum() for each in self._targets(self.sample))
+        return all(pdtrc(trials, rate * trials).sum() >= _MISSING_ROWS for rate in rates)
 
     def _normal_goes_below_zero(self) -> bool:
         """Whether a normal model of the sample expects several negative values of every target."""
@@ -182,7 +192,7 @@ class FamilySearch:
         return bool(self.spec.held and self.spec.held.time)
 
     def _least_gain(self, trial: _FamilyTrial) -> float:
-        if isinstance(trial.keys.get("family"), Poisson | NegativeBinomial) and not self._is_large:
+        if isinstance(trial.keys.get("family"), Poisson | Binomial | NegativeBinomial) and not self._is_large:
             return _LEAST_GAIN_FOR_COUNTS
         return _LEAST_GAIN_IN_A_FORECAST if self._is_forecast and not trial.fit.spec.scale else _LEAST_GAIN
 
@@ -246,9 +256,7 @@ class FamilySearch:
 
     def _possible(self, rows: RowSet) -> list[Family]:
         """The families of bounded targets that no row rules out. The rows are read only if the sample leaves some."""
-        families = [each for each in _BOUNDED if not (self.spec.exposure and isinstance(each, Binomial))]
-        if not (self.spec.exposure or self.spec.suits_trials):
-            families = [Binomial()]
+        families = list(_BOUNDED) if self.spec.exposure or self.spec.suits_trials else [Binomial()]
         is_ruled_out = _ruled_out(families, self.spec, self.sample)
         is_ruled_out |= not all(np.ptp(each) for each in self._targets(self.sample))
         if not is_ruled_out.all():

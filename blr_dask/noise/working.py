@@ -193,6 +193,9 @@ class WorkingNoise(Noise):
                 yield name, block.numbers[name] < 0, f"{what} must not be negative"
         for name in self.targets:
             if name in block.numbers:  # rows to predict have none
+                if self.exposure and self.family.link == "log":  # which may only stand in for `auto`'s choice
+                    remedy = "Correct it, leave it out with `where`, or drop `exposure`"
+                    yield name, block.numbers[name] < 0, f"an `exposure` allows no target below 0. {remedy}"
                 for rows, reason in self.family.faults(block.numbers[name], self.exposures(block)):
                     yield name, rows, reason
 

@@ -154,3 +154,18 @@ def test_few_rows_on_a_line_from_zero_stay_normal():
     x = np.linspace(0.2, 10, 100)
     rows = pd.DataFrame({"x": x, "t": np.random.default_rng(0).normal(3 * x, 0.3)})
     assert chosen(blr_dask.fit(rows, target="t", features="auto"))[0] == "normal"
+
+
+@pytest.mark.parametrize("count", [100, 2000])
+def test_successes_out_of_trials_are_binomial(count):
+    rows = drawn("binomial", count).drop(columns=["w", "mean"])
+    model = blr_dask.fit(rows, target="t", features="auto", exposure="n")
+    assert chosen(model)[0] == "binomial"
+    assert (model.predict(rows, interval=0.99).t_upper.values <= rows.n).all()
+
+
+def test_a_negative_target_beside_an_exposure_blames_no_family():
+    rows = drawn("poisson", 200)
+    rows.loc[7, "t"] = -1
+    with pytest.raises(blr_dask.BlrError, match="an `exposure` allows no target below 0"):
+        blr_dask.fit(rows, target="t", features="auto", exposure="n")
