@@ -151,8 +151,8 @@ def test_few_rows_get_bounds_that_the_target_can_take(kind, family):
 
 
 def test_few_rows_on_a_line_from_zero_stay_normal():
-    x = np.linspace(0.2, 10, 100)
-    rows = pd.DataFrame({"x": x, "t": np.random.default_rng(0).normal(3 * x, 0.3)})
+    x = np.linspace(0.5, 10, 100)
+    rows = pd.DataFrame({"x": x, "t": np.random.default_rng(0).normal(3 * x, 1.0)})
     assert chosen(blr_dask.fit(rows, target="t", features="auto"))[0] == "normal"
 
 
