@@ -88,6 +88,7 @@ class Fitted:
     chosen_keys: Sequence[str] = ()  # those of `family` and `transform` that a search gave a value
     chosen_terms: Sequence[int] = ()
     has_student_intervals: bool = True  # where the noise variance has few degrees of freedom
+    has_floors: bool = True  # for the predictions of a transformed target
     model_without_holdout: "Fitted | None" = None
     groups: GroupModels | None = None
 
@@ -105,6 +106,11 @@ class Fitted:
     def has_median(self) -> bool:
         """Whether predictions have a median. The job alone decides it, so an output keeps its variables."""
         return bool(self.spec.transform) and "transform" not in self.chosen_keys
+
+    def floor(self, target: str) -> float:
+        """The least prediction of a transformed target: 0 under `log1p`, if no fitted row was negative."""
+        has_floor = self.has_floors and self.spec.transform == "log1p" and self.counts.ranges[target][0] >= 0
+        return 0.0 if has_floor else -np.inf
 
     @property
     def families(self) -> list[Family]:

@@ -22,6 +22,10 @@ class RowDistribution:
 
     mean: Floats
 
+    def cannot_reach(self, value: float) -> bool:
+        """Whether the value lies under a floor, which no calibration moves."""
+        return False
+
     def above(self, values: Floats) -> Floats:
         """The chance of exceeding the values."""
         raise NotImplementedError

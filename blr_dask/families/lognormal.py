@@ -17,19 +17,23 @@ _DEVIATIONS = np.geomspace(1e-3, 30, 200)  # at which a histogram's moments are 
 
 @dataclass(frozen=True)
 class LognormalDistribution(RowDistribution):
-    """The distribution of t, where log(t + `offset`) follows `logs`."""
+    """The distribution of t, where log(t + `offset`) follows `logs`. Lower values count as the `floor`."""
 
     logs: NormalDistribution
     offset: Floats | float
+    floor: float = -np.inf
+
+    def cannot_reach(self, value: float) -> bool:
+        return value < self.floor
 
     def _logged(self, values: Floats) -> Floats:
         return np.log(np.maximum(values + self.offset, 0.0))
 
     def above(self, values: Floats) -> Floats:
-        return self.logs.above(self._logged(values))
+        return self.logs.above(np.where(values < self.floor, -np.inf, self._logged(values)))
 
     def at_score(self, score: float) -> Floats:
-        return np.exp(self.logs.at_score(score)) - self.offset
+        return np.maximum(np.exp(self.logs.at_score(score)) - self.offset, self.floor)
 
     def score(self, values: Floats) -> Floats:
         return self.logs.score(self._logged(values))
@@ -74,10 +78,14 @@ class Smearing:
 
 @dataclass(frozen=True)
 class Lognormal:
-    """The `Likelihood` of a target whose log(t + `offset`) was fitted. Calibration gives it a `smearing`."""
+    """The `Likelihood` of a target whose log(t + `offset`) was fitted. Calibration gives it a `smearing`.
+
+    No mean or quantile lies under the `floor`.
+    """
 
     offset: float
     smearing: Smearing | None = None
+    floor: float = -np.inf
 
     def faults(self, target: Floats, exposure: Floats) -> Iterator[tuple[Flags, str]]:
         yield target <= -self.offset, "it has no logarithm"
@@ -93,15 +101,20 @@ class Lognormal:
         mean = np.exp(linear.mean + lift)
         model_variance = mean**2 * np.expm1(np.minimum(linear.model_variance, spread))
         noise_variance = mean**2 * np.expm1(spread) - model_variance
-        shifted = under_log_link(LognormalDistribution(logs, self.offset), linear, mean, noise_variance)
-        return replace(shifted, mean=mean - self.offset, model_variance=model_variance)
+        distribution = LognormalDistribution(logs, self.offset, self.floor)
+        shifted = under_log_link(distribution, linear, mean, noise_variance)
+        return replace(
+            shifted, mean=np.maximum(mean - self.offset, self.floor), model_variance=model_variance
+        )
 
     def total(self, moments: TotalMoments) -> RowDistribution:
         """The lognormal with these two moments (Fenton and Wilkinson)."""
         offset = self.offset * moments.weights
         mean = moments.mean + offset
         spread = np.log1p(moments.variance / mean**2)
-        return LognormalDistribution(NormalDistribution(np.log(mean) - spread / 2, spread), offset)
+        return LognormalDistribution(
+            NormalDistribution(np.log(mean) - spread / 2, spread), offset, self.floor
+        )
 
     def deviance(self, target: Floats, mean: Floats, exposure: Floats) -> Floats:
         """The normal family's, in the target's own units."""

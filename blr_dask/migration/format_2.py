@@ -12,6 +12,7 @@ def upgrade_fit(fit: Tree) -> None:
     fit["smearing_sketches"] = fit["sketches"]
     fit["chosen_keys"] = []
     fit["has_student_intervals"] = False
+    fit["has_floors"] = False
     fit["chosen_terms"] = list(range(len(fit["terms"]))) if fit["notes"] else []  # only a search left notes
     _name_structures(fit)
     for posterior in fit["posteriors"]:

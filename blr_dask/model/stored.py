@@ -38,6 +38,7 @@ def as_tree(fitted: Fitted) -> dict[str, Any]:
         "chosen_keys": fitted.chosen_keys,
         "chosen_terms": fitted.chosen_terms,
         "has_student_intervals": fitted.has_student_intervals,
+        "has_floors": fitted.has_floors,
         "groups": fitted.groups and groups_tree(fitted.groups),
         "judged": fitted.model_without_holdout and as_tree(fitted.model_without_holdout),
     }
@@ -83,6 +84,7 @@ def _fitted(tree: dict[str, Any], spec: ModelSpec, without: Fitted | None) -> Fi
         chosen_keys=tree["chosen_keys"],
         chosen_terms=tree["chosen_terms"],
         has_student_intervals=tree["has_student_intervals"],
+        has_floors=tree["has_floors"],
         groups=groups,
         model_without_holdout=without,
     )

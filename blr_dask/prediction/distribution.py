@@ -35,7 +35,7 @@ class Calibration:
         """Each row's chance of a value above the threshold."""
         values = np.array(threshold)
         chances = distribution.above(values)
-        if self.counts is None:
+        if self.counts is None or distribution.cannot_reach(threshold):
             return chances
         scores = distribution.score(values)
         return np.where(np.isinf(scores), chances, sketch.chance_above(self.counts, scores))
@@ -63,7 +63,10 @@ class Distribution:
         if self._transform:
             errors = fitted.smearing_sketches
             smearings = [None] * len(spec.target) if errors is None else [Smearing(each) for each in errors]
-            self.likelihoods = [Lognormal(self._transform.offset, each) for each in smearings]
+            self.likelihoods = [
+                Lognormal(self._transform.offset, each, fitted.floor(name))
+                for each, name in zip(smearings, spec.target, strict=True)
+            ]
 
     def __call__(self, scores: Scores, block: Block) -> list[Predictive]:
         """Each target's predictive distribution at the block's rows."""

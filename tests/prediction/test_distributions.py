@@ -120,3 +120,17 @@ def test_a_total_has_quantiles_and_chances_to_exceed(lognormal):
     contrast = model.total(rows.assign(c=[1, -1] * 15), weight="c", quantiles=[0.2], exceed=[0])
     normal = stats.norm(contrast.t_mean, contrast.t_variance**0.5)
     close([contrast.t_quantile[0], contrast.t_exceedance[0]], [normal.ppf(0.2), normal.sf(0)])
+
+
+@pytest.mark.parametrize("keys", [{}, {"holdout": 0.5, "intervals": "calibrated"}])
+def test_log1p_predicts_nothing_below_zero_unless_a_row_was(keys):
+    x = np.linspace(0, 1, 2000)
+    rows = pd.DataFrame({"x": x, "t": np.random.default_rng(0).poisson(4 * x**3).astype(float)})
+    keys = {"target": "t", "features": LINE, "transform": "log1p", **keys}
+    model = blr_dask.fit(rows, **keys)
+    found = model.predict(rows, interval=0.9, quantiles=[0.01], exceed=[-0.1, 0]).compute()
+    assert [found[name].min() for name in ("t_mean", "t_median", "t_lower", "t_quantile")] == [0] * 4
+    assert (found.t_exceedance[0] == 1).all() and found.t_exceedance[1, 0] < 0.5
+    assert model.total(rows[:3], interval=0.9).t_lower == 0
+    rows.loc[:9, "t"] = -0.5
+    assert blr_dask.fit(rows, **keys).predict(rows, interval=0.9).t_lower.min() < -0.3
