@@ -218,9 +218,8 @@ class FeatureMap:
             for component in basis.own_components(Scales(scales.means[reach], scales.spreads[reach]), others):
                 if not (component.is_constant and self.intercept):
                     factor = _with_rows_at(component.factor, reach, self.size - first)
-                    components.append(
-                        replace(component, factor=factor, by_levels_of=_by_levels_of(basis, component))
-                    )
+                    column = _by_levels_of(basis, component)
+                    components.append(replace(component, factor=factor, by_levels_of=column, basis=position))
         labels = distinct(component.label for component in components)
         return [
             replace(component, label=label, repeats=None if label == component.label else component.label)

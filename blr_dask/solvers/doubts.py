@@ -26,7 +26,8 @@ class Doubt(Enum):
     )
     ALIKE_TERMS = (
         "the prior variances are undefined{}, because the rows cannot tell those terms apart. Predictions for "
-        "rows like these are not affected, but how the terms share their effect is arbitrary. Remove one."
+        "rows like these are not affected, but how the terms share their effect is arbitrary. Remove one, "
+        "unless they are parts of one term."
     )
     LIKE_THE_NOISE = (
         "the noise variance is undefined, and so is the prior variance{}, because the rows cannot tell a term "

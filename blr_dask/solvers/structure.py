@@ -40,6 +40,7 @@ class VarianceComponent:
     by_levels_of: str | None = None  # the factor, if its draws are the levels' intercepts or their slopes
     # The label of an earlier component, if this is of a term that was listed again.
     repeats: str | None = None
+    basis: int | None = None  # the position of the basis of which it is a part
 
 
 @dataclass(frozen=True)

@@ -100,3 +100,14 @@ def test_a_starter_job_offers_the_term_for_daily_rows(tmp_path):
     ]
     assert yaml.safe_load(offer.removeprefix("# ")) == HOLIDAYS
     assert "holidays" not in starter_job(tmp_path / "monthly.parquet", "t")
+
+
+def test_one_holiday_with_a_window_is_no_rival_of_itself():
+    rows = ROWS[ROWS.day.between("2021-06-25", "2021-08-25")].assign(
+        t=lambda rows: rows.t - 30 * (rows.day == "2021-07-04")
+    )
+    rows = rows.assign(day=rows.day + pd.DateOffset(years=2))  # when the Fourth of July is a weekday
+    model = blr_dask.fit(rows, target="t", features=[HOLIDAYS])
+    assert "holidays(day) shared" in model.summary()["targets"]["t"]["why_undefined"]
+    assert not model.summary()["warnings"]
+    close(model.predict(rows[rows.day == "2023-07-04"]).t_mean, rows.t.min(), 0.1)

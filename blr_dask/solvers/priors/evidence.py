@@ -1,5 +1,6 @@
 """A variance for each term and column, by maximum marginal likelihood (empirical Bayes, or REML)."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
@@ -224,10 +225,12 @@ class _VarianceEstimates:
         """Terms often share a slope or a flag for missing values, and a job may repeat a term, to no harm.
 
         So undetermined variances are worth a warning only if they are of the noise, or of different terms with
-        several weights each, such as two columns that code the same factor.
+        several weights each, such as two columns that code the same factor. Parts of one term are no rivals.
         """
         warnings = [Doubt.UNSETTLED.warning(self._named(self.unsettled))] if self.unsettled.any() else []
         alike = list(compress(self.components, self.undetermined & (_sizes(self.components) > 1)))
+        parts = Counter(each.basis for each in compress(self.components, self.undetermined))
+        alike = [each for each in alike if parts[each.basis] == 1]
         repeated = {each.repeats for each in alike}
         if self.absorbed.any() or any(not each.repeats and each.label not in repeated for each in alike):
             warnings.append(self._why_undefined)
