@@ -215,10 +215,6 @@ class ModelSpec(Spec):
             )
         if self.prior.fold_count > 1:
             return "with cross-validation, since it ties the folds together. Give `prior.strength` a number"
-        if self.standard_errors != "model":
-            return "with robust or clustered errors, since it ties the rows together. Use `standard_errors: model`"
-        if monotone_columns(self.features):
-            return "beside a `monotone` spline, since its variances are estimated without bounds. Drop one of the two"
         if self.solver == "qr":
             return "in the square-root form. Drop `solver: qr`"
         if not self.intercept and len(self.drifts) == len(self.features):

@@ -3,13 +3,15 @@
 A row's score is its whitened features times its whitened residual. With s the sum of a cluster's scores, the
 covariance of the weights is S(c·Σssᵀ + Σw⁻¹)S. A cluster may span partitions, so its score is squared only after the
 merge. Clusters are divided among shards by their keys, and the client receives only each shard's Σssᵀ.
+
+Beside a drift, the features have its levels partialled out, and the levels' prior is a part of Σw⁻¹.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from dask.delayed import delayed
@@ -32,7 +34,9 @@ from blr_dask.noise.working import IrlsStep, WorkingNoise, WorkingWhitener
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import Partition, PartitionInput
 from blr_dask.rows.pipeline import cluster_keys
-from blr_dask.solvers.covariance import Sandwich, batches
+from blr_dask.solvers.covariance import Covariance, Sandwich, batches
+from blr_dask.solvers.drift.partialling import Partialling
+from blr_dask.solvers.drift.posterior import DriftPosterior
 from blr_dask.solvers.predictor import Predictor
 from blr_dask.solvers.priors import Flat
 from blr_dask.sources import Request
@@ -42,6 +46,7 @@ from blr_dask.statistics.tile import Tile
 _LABEL = "Summing the scores"
 _SHARD_ENTRIES = 2**24  # of the scores, if every row were a cluster
 _MOST_SHARDS = 16
+_Bread: TypeAlias = Covariance | Partialling  # which has F, and carries scores to it
 
 
 @dataclass(frozen=True)
@@ -58,39 +63,49 @@ class _Meat:
 
 @dataclass(frozen=True)
 class _ScoreWhitener(Whitener):
-    """Each target's scores. A row of the fit's own `whitener`, times one of the `residuals`, is its residual."""
+    """Each target's scores. A row of the fit's own `whitener`, times one of the `residuals`, is its residual.
+
+    The levels of any `drifts` are then taken from that.
+    """
 
     whitener: Whitener
     residuals: Floats
+    drifts: Sequence[DriftPosterior]
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
         for piece in self.whitener.whitened(tile, block):
             for target, vector in enumerate(self.residuals):
                 if self.whitener.key_for(target) == piece.key:
-                    yield Whitened(piece.tile.scaled(piece.tile.times(vector)), block.folds, key=str(target))
+                    residual = piece.tile.times(vector)
+                    if tile.cells is not None:
+                        residual -= piece.tile.scale * self.drifts[target].means(tile.cells).sum(axis=0)
+                    yield Whitened(piece.tile.scaled(residual), block.folds, key=str(target))
 
 
 @dataclass(frozen=True)
 class _ClusterScores:
     """The work of the pass: for each shard and target, the scores summed by cluster. It saves nothing.
 
-    A row's cluster travels with it as its fold.
+    A row's cluster travels with it as its fold. A score has `width` entries.
     """
 
     work: Accumulation
     column: str
     shards: int
+    width: int
+    partialling: Partialling | None
 
     def __call__(self, part: PartitionInput) -> dict[int, list[KeyedSums]]:
-        size = self.work.features.size
         found = [
-            [KeyedSums(np.empty((0, 1), np.int64), sparse.csr_array((0, size)))] for _ in self.work.targets
+            [KeyedSums(np.empty((0, 1), np.int64), sparse.csr_array((0, self.width)))]
+            for _ in self.work.targets
         ]
         kept = self.work.pipeline.kept(part, RowCounts())
         blocks = (replace(block, folds=cluster_keys(part.spans, block, self.column)) for block in kept)
         for piece in self.work.pieces(blocks, self.work.whitener):
             assert piece.folds is not None
-            found[int(piece.key)].append(KeyedSums.of(piece.folds, piece.tile.matrix(size)))
+            scores = self.partialling.rows(piece.tile) if self.partialling else piece.tile.matrix(self.width)
+            found[int(piece.key)].append(KeyedSums.of(piece.folds, scores))
         sums = list(map(KeyedSums.joined, found))
         return {shard: [self._part(each, shard) for each in sums] for shard in range(self.shards)}
 
@@ -113,20 +128,39 @@ class _ClusterScores:
 
 def with_sandwich(fitted: Fitted, training: TrainingRows) -> Fitted:
     """The model of these rows, with the standard errors that its job asks for."""
-    factors = [each.unit_covariance.joint_factor() for each in fitted.posteriors]
     passes = preparation.carried_over(fitted, fitted.spec).passes(training, None)
     whitener = _score_whitener(fitted)
     if column := fitted.spec.cluster_column:
-        meats = _by_cluster(passes.work(whitener, False), training.rows, column, factors)
+        by_cluster = partial(_by_cluster, passes.work(whitener, False), training.rows, column)
+        breads = _breads(fitted, is_nested=any(drift.by for drift in fitted.spec.drifts))
+        meats = by_cluster(breads)
+        if _splits_a_series(breads[0], meats[0]):
+            breads = _breads(fitted, is_nested=False)
+            meats = by_cluster(breads)
     else:
-        meats = _by_row(passes, whitener, factors)
+        breads = _breads(fitted, is_nested=False)
+        meats = _by_row(passes, whitener, breads)
     posteriors = [
-        replace(posterior, sandwich=_sandwich(fitted, target, factor, meat))
-        for target, (posterior, factor, meat) in enumerate(
-            zip(fitted.posteriors, factors, meats, strict=True)
-        )
+        replace(posterior, sandwich=_sandwich(fitted, target, breads[target], meats[target]))
+        for target, posterior in enumerate(fitted.posteriors)
     ]
     return replace(fitted, posteriors=posteriors)
+
+
+def _breads(fitted: Fitted, is_nested: bool) -> list[_Bread]:
+    return [
+        Partialling(each.drift, each.unit_covariance.factor.shape[1], is_nested)
+        if each.drift
+        else each.unit_covariance
+        for each in fitted.posteriors
+    ]
+
+
+def _splits_a_series(bread: _Bread, meat: _Meat) -> bool:
+    """Whether the series of a drift were taken to nest in the clusters, and one of them turned out to meet several."""
+    if not (isinstance(bread, Partialling) and bread.is_nested):
+        return False
+    return bool(meat.reach[-len(bread.drift.table.series) :].max() > 1)
 
 
 def _score_whitener(fitted: Fitted) -> _ScoreWhitener:
@@ -139,24 +173,28 @@ def _score_whitener(fitted: Fitted) -> _ScoreWhitener:
         whitener = WorkingWhitener(noise, fitted.families, fitted.target_shifts.tolist(), steps=[step])
     residuals = np.hstack([[-each.mean for each in fitted.posteriors], np.eye(count)])
     residuals[:, 0] += fitted.target_shifts
-    return _ScoreWhitener(whitener, residuals)
+    return _ScoreWhitener(whitener, residuals, [each.drift for each in fitted.posteriors if each.drift])
 
 
-def _by_row(passes: Passes, whitener: Whitener, factors: Sequence[Floats]) -> list[_Meat]:
+def _by_row(passes: Passes, whitener: Whitener, breads: Sequence[_Bread]) -> list[_Meat]:
     """With each row its own cluster, Σssᵀ is an ordinary statistic."""
     sums = passes.accumulate(_LABEL, whitener).sums
     meats = []
-    for target, factor in enumerate(factors):
+    for target, bread in enumerate(breads):
         statistic = passes.structure.completed(reduce(add, sums.folds(str(target))))
-        meats.append(_Meat(_between(factor, statistic), statistic.rows, np.full(len(factor), statistic.rows)))
+        meats.append(
+            _Meat(_between(bread, statistic), statistic.rows, np.full(statistic.size, statistic.rows))
+        )
     return meats
 
 
-def _by_cluster(work: Accumulation, rows: RowSet, column: str, factors: Sequence[Floats]) -> list[_Meat]:
+def _by_cluster(work: Accumulation, rows: RowSet, column: str, breads: Sequence[_Bread]) -> list[_Meat]:
+    factors = [each.joint_factor() for each in breads]
+    partialling = breads[0] if isinstance(breads[0], Partialling) else None  # the targets share their cells
     pipeline = replace(work.pipeline, carried=Request(levels=(column,)))
     width = work.features.slots + int(work.features.dense.sum())
     shards = int(np.clip(rows.rows * width // _SHARD_ENTRIES, 1, _MOST_SHARDS))
-    scores = _ClusterScores(replace(work, pipeline=pipeline), column, shards)
+    scores = _ClusterScores(replace(work, pipeline=pipeline), column, shards, len(factors[0]), partialling)
     squaring = Shards(range(shards), partial(delayed(_squared), graph.shared(factors)))
     found = reduced_with_cache(_LABEL, scores, rows.table, pipeline.request, rows.partitions, None, squaring)
     meats = [reduce(add, each) for each in zip(*found.result, strict=True)]
@@ -180,28 +218,34 @@ def _squared(factors: Sequence[Floats], shard: Sequence[KeyedSums]) -> list[_Mea
     return meats
 
 
-def _between(factor: Floats, statistic: Statistic) -> Floats:
+def _between(bread: _Bread, statistic: Statistic) -> Floats:
     """FᵀZᵀZF."""
-    padded = np.pad(factor, ((0, statistic.size - len(factor)), (0, 0)))
     with single_threaded():
+        if isinstance(bread, Partialling):
+            return bread.between(statistic)
+        factor = bread.joint_factor()
+        padded = np.pad(factor, ((0, statistic.size - len(factor)), (0, 0)))
         return padded.T @ statistic.times(padded)
 
 
-def _sandwich(fitted: Fitted, target: int, factor: Floats, meat: _Meat) -> Sandwich | None:
+def _sandwich(fitted: Fitted, target: int, bread: _Bread, meat: _Meat) -> Sandwich | None:
     """None where the fit leaves no residuals. The prior's part follows from S⁻¹ = ΦᵀΣe⁻¹Φ + Σw⁻¹."""
     posterior = fitted.posteriors[target]
     rows = fitted.counts.rows
     spare = rows - posterior.figures["effective_dof"]
     if not (posterior.noise_variance > 0 and spare > 0):
         return None
+    if isinstance(bread, Partialling) and bread.is_nested:  # the series' levels are errors, and not weights
+        spare += next(iter(posterior.figures["drift"].values()))["effective_dof"]
     correction = meat.clusters / (meat.clusters - 1) * (rows - 1) / spare
     middle = correction * meat.matrix / posterior.noise_variance
-    if not isinstance(fitted.spec.prior, Flat):
-        middle += np.eye(len(middle)) - _between(factor, fitted.statistics[target])
+    if posterior.drift or not isinstance(fitted.spec.prior, Flat):
+        middle += np.eye(len(middle)) - _between(bread, fitted.statistics[target])
     with single_threaded():
         values, vectors = np.linalg.eigh(middle)
+    in_one_cluster = np.flatnonzero(meat.reach[: len(posterior.mean)] == 1)
     return Sandwich(
         root=vectors * np.sqrt(np.maximum(values, 0.0)),
         dof=meat.clusters - 1 if fitted.spec.cluster_column else spare,
-        lacking=np.union1d(np.flatnonzero(meat.reach == 1), posterior.unit_covariance.eliminated),
+        lacking=np.union1d(in_one_cluster, posterior.unit_covariance.eliminated),
     )

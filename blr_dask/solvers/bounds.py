@@ -2,7 +2,8 @@
 
 With w = m + F·z for the posterior's factor F, the penalised RSS rises by ‖z‖². So the mode is the shortest z that
 meets the bounds. The covariance stays that of the unbounded fit, since holding a bound fixed would claim to know
-that the curve is exactly flat there.
+that the curve is exactly flat there. Levels that drift are integrated out of that posterior, and then take their
+mean given the bounded weights.
 """
 
 from collections.abc import Mapping
@@ -14,9 +15,11 @@ from scipy.optimize import nnls
 
 from blr_dask.arrays.block import Floats
 from blr_dask.errors import BlrError
+from blr_dask.solvers.drift.solve import process_figures
 from blr_dask.solvers.posterior import Posterior, fit_figures
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.structure import FeatureStructure
+from blr_dask.statistics.by_cell import CellStatistic
 from blr_dask.statistics.statistic import Statistic
 
 _ROUNDING = 1e-6  # of the largest increment
@@ -52,8 +55,12 @@ def within_bounds(
                 "Widen the prior, lower the spline's `size`, or drop `monotone`."
             )
     of_weights = posterior.unit_weight_covariance
+    if isinstance(statistic, CellStatistic):
+        moved = _with_levels_moved(posterior, shortest, statistic, problem)
+    else:
+        moved = _with_rss_raised(posterior, _rise(posterior, change, statistic, problem, target), problem)
     return replace(
-        _with_noise_at(posterior, change, statistic, problem, target),
+        moved,
         mean=posterior.mean + change,
         weights=posterior.weights
         + (of_weights.factor @ shortest if of_weights else structure.unshift @ change),
@@ -72,16 +79,34 @@ def _shortest(matrix: Floats, slack: Floats) -> Floats:
     return nnls(rows.T, tight, maxiter=30 * len(rows))[0] @ rows
 
 
-def _with_noise_at(
-    posterior: Posterior, change: Floats, statistic: Statistic, problem: Problem, target: int
+def _with_levels_moved(
+    posterior: Posterior, step: Floats, statistic: CellStatistic, problem: Problem
 ) -> Posterior:
-    """With the figures of the residuals once the mean has changed. What the bounds keep it from fitting is noise."""
+    """With the levels given weights that have moved by F·step. Their variances keep their ratios to the noise's."""
+    assert posterior.drift
+    free = posterior.drift
+    drift = replace(free, residual=free.residual - free.factor[:, : len(step)] @ step)
+    gram = drift.table.gram(statistic)
+    raised = _with_rss_raised(posterior, drift.rss(gram) - free.rss(gram), problem)
+    levels = {
+        label: figures | process_figures(process, raised.noise_variance)
+        for (label, figures), process in zip(posterior.figures["drift"].items(), drift.processes, strict=True)
+    }
+    return replace(raised, drift=drift, figures={**raised.figures, "drift": levels, "log_likelihood": None})
+
+
+def _rise(posterior: Posterior, change: Floats, statistic: Statistic, problem: Problem, target: int) -> float:
+    """How far the RSS rises with this change of the mean."""
     size = len(change)
     midway = np.zeros(statistic.size)
     midway[:size] = posterior.mean + change / 2
     midway[: problem.first] -= problem.target_shift
     midway[size + target] = -1.0
-    rise = 2 * float(change @ statistic.times(midway)[:size])
+    return 2 * float(change @ statistic.times(midway)[:size])
+
+
+def _with_rss_raised(posterior: Posterior, rise: float, problem: Problem) -> Posterior:
+    """With the figures of the residuals once the mean has changed. What the bounds keep it from fitting is noise."""
     rss = max(posterior.figures["noise_variance_ml"] * problem.rows + rise, 0.0)
     dof = posterior.figures["effective_dof"]
     figures = {**posterior.figures, **fit_figures(problem, rss, dof, None), "variance_is_approximate": True}

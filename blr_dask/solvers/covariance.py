@@ -11,6 +11,7 @@ from blr_dask.arrays.block import Floats, Integers
 from blr_dask.statistics.statistic import Statistic
 
 Rows: TypeAlias = Floats | sparse.csr_array  # (rows, weights): features of rows, or sums of them
+MOST_JOINT_ENTRIES = 2**27  # of a factor with a row for each eliminated weight
 _BATCH_ENTRIES = 2**22
 
 

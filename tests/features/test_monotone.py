@@ -139,7 +139,7 @@ def test_auto_leaves_the_column_alone():
         ({"features": [{**RISING, "period": 1}]}, "returns to its start"),
         ({"features": [{"kind": "product", "of": [G, RISING]}]}, "in a product"),
         ({"features": [RISING, {"kind": "product", "of": [G, FREE]}]}, "could undo"),
-        ({"features": [RISING, {"kind": "drift", "columns": ["z"]}]}, "beside a `monotone`"),
+        ({"features": [RISING, {"kind": "drift", "columns": ["x"]}]}, "could undo"),
         ({"per": ["g"]}, "with `per`"),
         ({"prior": {"kind": "penalty", "strength": 1, "q": 1}}, "only with q = 2"),
         ({"features": [Z], "noise": {"kind": "learned", "features": [RISING]}}, "of the mean"),

@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from typer.testing import CliRunner
 
 import blr_dask
-from blr_dask import BlrError, BlrWarning, Categorical, Drift, Linear, Product, Spline
+from blr_dask import BlrError, BlrWarning, Categorical, Linear, Product, Spline
 from blr_dask.cli.commands import app
 from blr_dask.jobs import Job, steps
 from tests.oracles import close
@@ -197,7 +197,6 @@ def test_bad_references_and_contrasts_that_are_not_estimable():
         (DATA.drop(columns="firm"), {}, "firm"),
         (DATA, {"per": "g"}, "must be `model` with `per`"),
         (DATA, {"noise": "ar1"}, "must be `model` with correlated noise"),
-        (DATA, {"features": [Drift(columns="x")]}, "drift cannot be fitted with robust"),
         (DATA, {"standard_errors": "hc3"}, "give `model`, `robust` or"),
     ],
 )

@@ -16,4 +16,6 @@ by dense algebra over its periods.
     solve      the rounds of elimination, solve and search
     posterior  means and variances at any cells; `sums` has its parts for each level, and `draws` its draws
     origins    forecasts of the past from many origins, by which `widening` calibrates the variances ahead
+
+`partialling` takes the levels out of the features, for robust and clustered standard errors.
 """

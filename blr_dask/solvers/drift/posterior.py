@@ -110,6 +110,11 @@ class DriftPosterior:
         """The mean of the eliminated level in each fitted cell."""
         return Smoother(self.table.chains, self.processes[0]).times(self.residual_sums[:, None])[:, 0]
 
+    def rss(self, gram: Floats) -> float:
+        """The weighted sum of the squared residuals of the rows, given ZᵀZ for the table's columns."""
+        explained = self.levels @ (2 * self.residual_sums - self.table.chains.weights * self.levels)
+        return max(float(self.residual @ gram @ self.residual - explained), 0.0)
+
     @property
     def sizes(self) -> list[int]:
         """How many values each level has in the fit."""

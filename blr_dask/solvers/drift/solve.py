@@ -235,24 +235,22 @@ class _Round:
             factor=self.factor,
             weight_dof=self.posterior.dof(self.reduced),
         )
-        sums = problem.table.links @ self.residual
-        rss = self.residual @ problem.gram @ self.residual - drift.levels @ (
-            2 * sums - weights * drift.levels
-        )
+        rss = drift.rss(problem.gram)
         variance = self.posterior.noise_variance
         figures = dict(self.posterior.figures)
         figures["effective_dof"] += sum(dof)
-        figures["noise_variance_ml"] = max(float(rss), 0.0) / problem.totals.rows
+        figures["noise_variance_ml"] = rss / problem.totals.rows
         has_spread = problem.totals.total > problem.totals.resolution
-        figures["r_squared"] = 1 - max(float(rss), 0.0) / problem.totals.total if has_spread else None
+        figures["r_squared"] = 1 - rss / problem.totals.total if has_spread else None
         figures["drift"] = {
-            label: _process_figures(process, variance) | {"effective_dof": each}
+            label: process_figures(process, variance) | {"effective_dof": each}
             for label, process, each in zip(labels, drift.processes, dof, strict=True)
         }
         return replace(self.posterior, drift=drift, figures=figures)
 
 
-def _process_figures(process: Process, variance: float) -> dict[str, Any]:
+def process_figures(process: Process, variance: float) -> dict[str, Any]:
+    """A level's variances for the summary, given that of the noise."""
     return {
         "level_variance": variance * process.level,
         "slope_variance": variance * process.slope * (1 - process.damping**2),

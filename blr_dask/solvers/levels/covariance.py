@@ -8,7 +8,7 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.errors import BlrError
-from blr_dask.solvers.covariance import Covariance, Rows, batches, squares
+from blr_dask.solvers.covariance import MOST_JOINT_ENTRIES, Covariance, Rows, batches, squares
 from blr_dask.solvers.levels.algebra import applied, product, quadratics, sandwich, transposed
 from blr_dask.statistics.by_level import LevelStatistic, block_diagonal
 from blr_dask.statistics.layout import LevelLayout
@@ -17,7 +17,6 @@ from blr_dask.statistics.statistic import Statistic
 _FEWEST_DRAWS = 32
 _MOST_DRAWS = 128
 _ROOT_ENTRIES = 2**24
-_MOST_JOINT_ENTRIES = 2**27
 _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
 
 
@@ -62,10 +61,10 @@ class LevelCovariance(Covariance):
 
     def joint_factor(self) -> Floats:
         size = len(self.factor)
-        if self._size * self.factor.shape[1] > _MOST_JOINT_ENTRIES:
+        if self._size * self.factor.shape[1] > MOST_JOINT_ENTRIES:
             raise BlrError(
                 f"`standard_errors` relates each of {self._size - size:,} eliminated weights to {size:,} others, which "
-                f"is over the limit of {_MOST_JOINT_ENTRIES:,} pairs. Use fewer other features, or `model` errors."
+                f"is over the limit of {MOST_JOINT_ENTRIES:,} pairs. Use fewer other features, or `model` errors."
             )
         roots = block_diagonal(self.roots.transpose(2, 0, 1))
         joint = np.empty((self._size, self.factor.shape[1]))
