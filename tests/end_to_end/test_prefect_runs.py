@@ -181,7 +181,7 @@ def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkey
     assert result.fit["version"] == predictions(job).attrs["model_version"]
     assert result.evaluation["targets"]["y"]["rmse"] == pytest.approx(0.3, abs=0.03)
     assert result.report.endswith("report.html") and result.totals.endswith("totals.zarr")
-    assert server.latest_page("sales-backtest").count("data:image/png") == 2
+    assert server.latest_page("sales-backtest").count("data:image/png") == 4
     assert f"<td>{html.escape(MARKUP)}</td>" in server.latest_page("sales-totals")
     assert {"Evaluating", "Predicting"} <= {each.label for each in seen}
     assert capfd.readouterr() == ("", "")
