@@ -30,6 +30,7 @@ _LEAST_GAIN = 2.0  # in log evidence, over a level that stays still
 _LONGEST_SPELL = 500  # rows, over which the residuals' autocorrelations are summed
 _ROWS_OF_A_SPELL = 2.0
 _FEWEST_SEARCHED = 1000
+_SINGLE_ROWS = 0.95  # cells for each row, at least, in a table of series
 _MARGIN = 0.01  # by which the log must lower the loss, and series may raise it
 
 QuickSearch = Callable[[Mapping[str, Floats]], Sequence[Term]]  # from targets to quickly chosen terms
@@ -137,6 +138,11 @@ class _DriftFit:
     def moves(self) -> bool:
         """Whether the levels take up more than a constant would."""
         return sum(each["effective_dof"] for each in self.posterior.figures["drift"].values()) > _LEAST_GAIN
+
+    @property
+    def has_one_row_a_cell(self) -> bool:
+        """Whether the rows are a table of series, each with one row in a period, but for a few repeats."""
+        return len(np.unique(self._cells[:, :2], axis=0)) > _SINGLE_ROWS * len(self._cells)
 
     @property
     def residuals(self) -> Floats:
@@ -258,7 +264,10 @@ def choose_drift(
         candidates = series_candidates(sample.block, sample.time, periods, columns)
         common = best
         if with_series := list(_with_series(best, candidates, periods, most_levels, is_forecast)):
-            best = min([best, *with_series], key=lambda each: each.loss(origins) - each.head_start(common))
+            # A factor's levels have seen the rows after the origins. Where series drift apart, that flatters
+            # the fit without them by more than any head start, so a table of series always keeps its own.
+            rivals = [each for each in with_series if each.has_one_row_a_cell] or [common, *with_series]
+            best = min(rivals, key=lambda each: each.loss(origins) - each.head_start(common))
     if may_take_log:
         plain = _DriftFit(best.sample, lasting(search({first: target})), best.drifts, target, is_log=False)
         best = best if best.loss(origins) + _MARGIN < plain.loss(origins) else plain

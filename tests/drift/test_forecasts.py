@@ -163,3 +163,14 @@ def test_rows_and_daily_totals_are_covered_over_many_futures():
         totals.append(np.mean((found.t_lower.values < actual) & (actual < found.t_upper.values)))
     assert 0.86 < np.mean(rows) < 0.95
     assert 0.8 < np.mean(totals) < 0.99
+
+
+def test_series_that_grow_apart_keep_their_drift_under_a_long_holdout():
+    random = np.random.default_rng(0)
+    day, store = np.divmod(np.arange(300 * 8), 8)
+    levels = random.normal(0, 0.25, (300, 8)).cumsum(axis=0)[day, store]
+    data = pd.DataFrame({"day": day, "store": store.astype(str), "t": levels + random.normal(0, 1, len(day))})
+    model = blr_dask.fit(
+        data, target="t", features="auto", noise="constant", holdout={"by": "day", "last": 90}
+    )
+    assert {"kind": "drift", "columns": ["day"], "by": ["store"]} in model.summary()["chosen"]
