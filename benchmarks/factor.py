@@ -22,7 +22,7 @@ SLOPES = [
     CUSTOMER,
     Product(of=[CUSTOMER, Linear(columns=["x0"])]),
 ]
-FORMULA = f"t ~ {' + '.join(NUMBERS)} + (1 | region) + (1 + x0 || customer)"
+FORMULA = f"t ~ {' + '.join(NUMBERS)} + (1 | region) + (1 + x0 | customer)"
 
 
 def customers(levels: int, rows: int) -> pd.DataFrame:

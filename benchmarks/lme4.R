@@ -10,5 +10,5 @@ for (name in strsplit(arguments[3], ",")[[1]]) table[[name]] <- factor(as.intege
 # The check of the derivatives after the fit is no part of fitting, so it is left out of the time.
 control <- lmerControl(calc.derivs = FALSE, check.nobs.vs.nRE = "ignore")
 fit <- system.time(model <- lmer(as.formula(arguments[4]), data = table, control = control))
-variances <- paste(format(as.data.frame(VarCorr(model))$vcov, digits = 10), collapse = ",")
+variances <- paste(format(subset(as.data.frame(VarCorr(model)), is.na(var2))$vcov, digits = 10), collapse = ",")
 cat(sprintf('{"fit": %f, "variances": [%s]}\n', fit[["elapsed"]], variances))
