@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME ...]: the three speed workloads, or the named ones."""
+"""python -m benchmarks [NAME ...]: the four speed workloads, or the named ones."""
 
 import argparse
 import subprocess
@@ -6,12 +6,13 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import nights, scale, speed, workloads
+from benchmarks import nights, poisson, scale, speed, workloads
 
 SPEED = {
     "linear": (speed.linear, workloads.LINEAR),
     "basis": (speed.basis, workloads.BASIS),
     "additive": (speed.additive, workloads.ADDITIVE),
+    "poisson": (poisson.poisson, workloads.COUNTS),
 }
 SCALE = {
     "billion": scale.billion,

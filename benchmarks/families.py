@@ -1,16 +1,13 @@
-"""Families beside their peers: the test deviance of `features: auto`, and the speed of a Poisson fit.
+"""Families beside LightGBM: the test deviance of `features: auto`.
 
 python -m benchmarks.families [TABLE ...]
-python -m benchmarks.families --speed FOLDER
 """
 
 import argparse
-import importlib
 import time
 import warnings
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import dask
 import lightgbm
@@ -20,11 +17,7 @@ from numpy.typing import ArrayLike
 from sklearn import metrics
 
 import blr_dask
-from benchmarks import peers
-from benchmarks.measure import ratio, timed
 from benchmarks.tables import Problem, r_table
-from benchmarks.workloads import ADDITIVE, LEVELS, Columns, Workload, inputs
-from blr_dask.execution.cluster.client import connected
 
 _OTHER_OUTCOMES = "outpdol drugdol suppdol mentdol inpdol totadm inpmis mentvis notmdvis lnmeddol binexp zper"
 
@@ -96,51 +89,14 @@ def deviances(names: Sequence[str]) -> None:
     print(f"| Geometric mean | | | {np.exp(np.mean(np.log(ratios))):.3f} | | |")
 
 
-def _counts(random: np.random.Generator, rows: int) -> Columns:
-    """The additive workload, with a Poisson target that averages about 2."""
-    columns = ADDITIVE.make(random, rows)
-    del columns["u"]
-    return {**columns, "t": random.poisson(np.exp(0.25 * columns["t"])).astype(float)}
-
-
-def speed(folder: Path, rows: int) -> None:
-    """Time a Poisson fit of the additive workload beside our normal fit and `bam`, and a linear one beside glum."""
-    workload = Workload("counts", rows, _counts, ADDITIVE.features)
-    fit = partial(blr_dask.fit, str(workload.store(folder)), target="t")
-    factors = {"kind": "categorical", "columns": list(LEVELS)}
-    linear = [{"kind": "linear", "columns": inputs(8)}, factors]
-    with connected(workers=2):
-        normal = timed("blr-dask, normal", rows, partial(fit, features=workload.features), 3)
-        poisson = timed(
-            "blr-dask, Poisson", rows, partial(fit, features=workload.features, family="poisson"), 3
-        )
-        ours = timed("blr-dask, Poisson, linear", rows, partial(fit, features=linear, family="poisson"), 3)
-    print(f"  => a Poisson fit costs {poisson.seconds / normal.seconds:.1f} normal fits (target: at most 5)")
-    frame = workload.frame(folder, 0, rows)
-    ratio(poisson, peers.bam(frame, folder, 1000, family="poisson")[0], 8)
-    try:
-        glum = importlib.import_module("glum")
-    except ImportError:
-        print("  glum is not installed")
-        return
-    x = frame.drop(columns="t").astype(dict.fromkeys(LEVELS, "category"))
-    peer = glum.GeneralizedLinearRegressor(family="poisson", alpha=1e-6, l1_ratio=0)
-    ratio(ours, timed("glum, in memory", rows, partial(peer.fit, x, frame.t), 3), 2)
-
-
 def main() -> None:
-    """Measure the tables named on the command line, or all of them, or else the speed."""
+    """Measure the tables named on the command line, or all of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=[*TABLES])
-    parser.add_argument("--speed", type=Path, metavar="FOLDER", help="where the workload's store is kept")
-    parser.add_argument("--rows", type=int, default=ADDITIVE.rows)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.tables if name not in TABLES]:
         parser.error(f"{unknown[0]} is not a table. Choose from: {', '.join(TABLES)}.")
     warnings.simplefilter("ignore", blr_dask.BlrWarning)
-    if arguments.speed:
-        speed(arguments.speed, arguments.rows)
-        return
     with dask.config.set(scheduler="synchronous"):
         deviances(arguments.tables)
 

@@ -43,6 +43,13 @@ def _additive(random: np.random.Generator, rows: int) -> Columns:
     return {**dict(zip(inputs(8), x, strict=True)), **levels, **targets}
 
 
+def _counts(random: np.random.Generator, rows: int) -> Columns:
+    """The additive workload, with a Poisson target that averages about 2."""
+    columns = _additive(random, rows)
+    del columns["u"]
+    return {**columns, "t": random.poisson(np.exp(0.25 * columns["t"])).astype(float)}
+
+
 def _narrow(random: np.random.Generator, rows: int) -> Columns:
     x = random.standard_normal((2, rows))
     return {"x0": x[0], "x1": x[1], "t": random.normal(1 + 2 * x[0] - x[1])}
@@ -104,4 +111,5 @@ ADDITIVE = Workload(
     _additive,
     [{"kind": "spline", "columns": inputs(8), "size": 20}, {"kind": "categorical", "columns": list(LEVELS)}],
 )
+COUNTS = Workload("counts", ADDITIVE.rows, _counts, ADDITIVE.features)
 NARROW = Workload("narrow", 1_000_000_000, _narrow, [{"kind": "linear", "columns": inputs(2)}])
