@@ -17,6 +17,7 @@ from blr_dask.fitting.drift_calibration import horizon
 from blr_dask.fitting.survey import Finder, Surveyor
 from blr_dask.fitting.time_scan import breaks
 from blr_dask.model_spec import ModelSpec
+from blr_dask.model_spec.pairings import drift_obstacle
 from blr_dask.sources import Table
 
 _QUICK = {"max_features": 400, "max_order": 2}
@@ -43,7 +44,7 @@ def chosen_drift(
     if not (term.drift or spec.drifts):
         return None
     time = _clock(spec, inputs, sample)
-    if not time or spec.drift_obstacle or len(spec.target) > _MOST_TARGETS:
+    if not time or drift_obstacle(spec) or len(spec.target) > _MOST_TARGETS:
         return None
     is_held = bool(spec.held and spec.held.time == time)
     kept = _without_strays(sample.numbers[time])

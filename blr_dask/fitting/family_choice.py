@@ -24,6 +24,7 @@ from blr_dask.features import Auto
 from blr_dask.features.base import Term
 from blr_dask.fitting.sample_fit import SampleFit
 from blr_dask.model_spec import ModelSpec
+from blr_dask.model_spec.pairings import drift_obstacle
 from blr_dask.noise import LearnedNoise
 from blr_dask.rows.counts import RowCounts
 from blr_dask.rows.partition import PartitionInput
@@ -204,7 +205,7 @@ class FamilySearch:
             or isinstance(best.keys.get("family"), Gamma)
             or (is_count and self._is_large)
         )
-        return takes_log and self._is_forecast and not (self.spec.exposure or self.spec.drift_obstacle)
+        return takes_log and self._is_forecast and not (self.spec.exposure or drift_obstacle(self.spec))
 
     @property
     def _written(self) -> tuple[Term, ...]:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from blr_dask.fitted import Fitted
-from blr_dask.model_spec import GROUP_FIGURES
+from blr_dask.model_spec.pairings import GROUP_FIGURES
 
 
 def group_posterior(fitted: Fitted) -> xr.Dataset:

@@ -10,10 +10,10 @@ from blr_dask.errors import BlrError
 from blr_dask.families import AnyFamily, Binomial, Family, NormalFamily
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
-from blr_dask.features.drift import Drift, check_drifts
-from blr_dask.features.monotone import check_monotone, monotone_columns
+from blr_dask.features.drift import Drift
 from blr_dask.features.registry import Terms
-from blr_dask.noise import AnyNoise, BlockNoise, ConstantNoise, LearnedNoise, Noise, PerRowNoise
+from blr_dask.model_spec.pairings import check_pairings, family_obstacle
+from blr_dask.noise import AnyNoise, ConstantNoise, Noise, PerRowNoise
 from blr_dask.noise.working import WorkingNoise
 from blr_dask.rows.derivation import Derivation, Step
 from blr_dask.rows.dimensions import with_dimensions
@@ -21,14 +21,12 @@ from blr_dask.rows.expressions import columns_of
 from blr_dask.rows.holdout import Holdout
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.transform import Transform, TransformName
-from blr_dask.solvers.priors import AnyPrior, Evidence, Penalty
+from blr_dask.solvers.priors import AnyPrior, Evidence
 from blr_dask.sources import ReadOptions, Request, Table, Traits, open_table
-from blr_dask.sources.schema import folded
 from blr_dask.spec import Fraction, Names, SomeNames, Spec
 from blr_dask.times import Timezone
 
 MOST_CHUNK_ROWS = 10**12
-GROUP_FIGURES = ("weight_std", "noise_variance", "rho", "rows", "effective_dof", "r_squared")
 
 
 def _expression(text: str) -> str:
@@ -115,50 +113,8 @@ class ModelSpec(Spec):
         return self
 
     @model_validator(mode="after")
-    def _can_fit_each_group(self) -> Self:
-        if not self.per:
-            return self
-        if len(set(map(folded, self.per))) < len(self.per):
-            raise ValueError("per: a column is listed twice. Remove one.")
-        if shared := set(map(folded, self.per)).intersection(map(folded, self.target)):
-            raise ValueError(
-                f"{min(shared)!r} is both a target and in `per`. Group the rows by another column."
-            )
-        if taken := {"target", "feature", "weight_mean", *GROUP_FIGURES}.intersection(self.per):
-            raise ValueError(
-                f"per: the posterior uses the name {min(taken)!r}. Rename the column with `derive`."
-            )
-        if isinstance(self.prior, Penalty):
-            raise ValueError(
-                "The `penalty` prior cannot be used with `per`, which solves the groups in batches. Use "
-                "`evidence`, `flat` or `normal`."
-            )
-        if isinstance(self.noise, BlockNoise | LearnedNoise):
-            raise ValueError(
-                f"`per` gives each group its own noise, and `{self.noise.kind}` noise spans the groups. Use "
-                "`constant`, `per_row` or `ar1`."
-            )
-        if self.held and self.held.groups in self.per:
-            raise ValueError(
-                f"holdout.by keeps whole values of {self.held.groups!r} back, and with `per` those would "
-                "have no model to evaluate. Hold out a share of the rows, or the latest ones."
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _can_have_its_standard_errors(self) -> Self:
-        if self.standard_errors == "model":
-            return self
-        if self.per:
-            raise ValueError(
-                "`standard_errors` must be `model` with `per`, whose groups are each fitted from their sums alone. "
-                "Fit one model, with products of a `categorical` term in place of `per`."
-            )
-        if self.noise.is_correlated:
-            raise ValueError(
-                "`standard_errors` must be `model` with correlated noise, which mixes each row's residual with its "
-                "neighbours'. Drop `noise`, and name the series or the block as the `cluster`."
-            )
+    def _has_keys_that_agree(self) -> Self:
+        check_pairings(self)
         return self
 
     @property
@@ -166,95 +122,10 @@ class ModelSpec(Spec):
         """The column whose values are the clusters of the standard errors."""
         return self.standard_errors.cluster if isinstance(self.standard_errors, Clustered) else None
 
-    @model_validator(mode="after")
-    def _can_be_monotone(self) -> Self:
-        if monotone_columns(self.noise.terms):
-            raise ValueError(
-                "Only a spline of the mean can be `monotone`. Drop it from the terms of the noise."
-            )
-        if not monotone_columns(self.features):
-            return self
-        check_monotone(self.features)
-        if self.per:
-            raise ValueError(
-                "A spline cannot be `monotone` with `per`, whose groups are solved in batches without bounds. Drop "
-                "one of the two."
-            )
-        if isinstance(self.prior, Penalty) and self.prior.q != 2:
-            raise ValueError(
-                "A `monotone` spline is fitted by bounded least squares, which a `penalty` allows only with q = 2. "
-                "Use that, or another prior."
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _can_drift(self) -> Self:
-        if any(isinstance(term, Drift) for term in self.noise.terms):
-            raise ValueError(
-                "A drift belongs among the `features` of the mean, and not among those of the noise."
-            )
-        check_drifts(self.features)
-        if self.drifts and self.drift_obstacle:
-            raise ValueError(f"A drift cannot be fitted {self.drift_obstacle}.")
-        return self
-
     @property
     def drifts(self) -> tuple[Drift, ...]:
         """The terms for levels that drift."""
         return tuple(term for term in self.features if isinstance(term, Drift))
-
-    @property
-    def drift_obstacle(self) -> str | None:
-        """Which of the keys would rule a drift out, and the remedy."""
-        if self.per:
-            return "with `per`. Drop that, and name the same columns in the drift's `by`"
-        if self.noise.is_correlated:
-            return (
-                "with correlated noise, since it models the correlation over time itself. Use `constant`, "
-                "`per_row` or `learned` noise"
-            )
-        if self.prior.fold_count > 1:
-            return "with cross-validation, since it ties the folds together. Give `prior.strength` a number"
-        if self.solver == "qr":
-            return "in the square-root form. Drop `solver: qr`"
-        if not self.intercept and len(self.drifts) == len(self.features):
-            return "with no other term and no intercept. Keep the intercept"
-        return None
-
-    @model_validator(mode="after")
-    def _suits_its_family(self) -> Self:
-        if self.exposure and folded(self.exposure) in map(folded, self.target):
-            raise ValueError(f"{self.exposure!r} is both a target and the `exposure`. Name another column.")
-        is_to_be_chosen = self.family is None and any(isinstance(term, Auto) for term in self.features)
-        if self.exposure and is_to_be_chosen and (obstacle := self.obstacle_to_families):
-            raise ValueError(f"`exposure` needs a family with a link, and such a family {obstacle}")
-        if self.exposure and not is_to_be_chosen and self.likelihood.link == "identity":
-            raise ValueError(
-                "`exposure` multiplies the mean under a log link, or counts a binomial's trials. Give `family` as "
-                "`poisson`, `negative_binomial`, `gamma`, `tweedie` or `binomial`."
-            )
-        if not self.is_normal and (obstacle := self.obstacle_to_families):
-            raise ValueError(f"`family: {self.likelihood.name}` {obstacle}")
-        return self
-
-    @property
-    def obstacle_to_families(self) -> str | None:
-        """Why the job's other keys allow only the normal family, if they do."""
-        if self.transform:
-            return "has a link of its own, and cannot have a `transform` too. Remove one of the two."
-        if self.noise.written() != ConstantNoise().written() and not self._row_weight:
-            return (
-                "sets the variance of each row itself, and takes the rows as independent, so `noise` can only "
-                "weigh them. Use `noise: {kind: per_row, weight: COLUMN}`, or `family: normal`."
-            )
-        if self.per and len(self.target) > 1:
-            return "weighs each target's rows differently, so with `per` it takes one target. Fit each by itself."
-        if self.prior.fold_count > 1:
-            return (
-                "cannot choose a penalty by cross-validation, which compares squared errors. Give `prior.strength` "
-                "a number, or use the `evidence` prior."
-            )
-        return None
 
     @property
     def likelihood(self) -> Family:
@@ -280,7 +151,7 @@ class ModelSpec(Spec):
     def may_have_classes(self) -> bool:
         """Whether the targets may be text, whose two values a fit has yet to find."""
         is_searched = any(isinstance(term, Auto) for term in self.features)
-        is_open = is_searched and not (self.family or self.exposure or self.obstacle_to_families)
+        is_open = is_searched and not (self.family or self.exposure or family_obstacle(self))
         return is_open or (isinstance(self.family, Binomial) and not self.family.classes)
 
     @property
@@ -291,7 +162,8 @@ class ModelSpec(Spec):
         )
 
     @property
-    def _row_weight(self) -> str | None:
+    def row_weight(self) -> str | None:
+        """The column that weighs the rows, if there is one."""
         return self.noise.weight if isinstance(self.noise, PerRowNoise) else None
 
     @property
@@ -300,7 +172,7 @@ class ModelSpec(Spec):
         if self.is_normal:
             return self.noise
         return WorkingNoise(
-            family=self.likelihood, targets=self.target, exposure=self.exposure, weight=self._row_weight
+            family=self.likelihood, targets=self.target, exposure=self.exposure, weight=self.row_weight
         )
 
     def refuse_per(self, what: str) -> None:
@@ -332,7 +204,7 @@ class ModelSpec(Spec):
         if "noise" in self.model_fields_set:
             return ()
         if not self.suits_trials:
-            return () if self.family or self.obstacle_to_families else ("family",)
+            return () if self.family or family_obstacle(self) else ("family",)
         return ("noise",) if self.family or self.transform else ("family", "transform", "noise")
 
     @property
