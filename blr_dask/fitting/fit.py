@@ -1,7 +1,9 @@
 """A fit or an update of a job's model: its terms, its holdout, its calibration and, under `rejoin`, all rows."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 from blr_dask.changes.difference import Difference
@@ -34,7 +36,7 @@ def fit(
 
     `changes` says how the source differs from the rows that the earlier model was fitted on.
 
-    Under `rejoin` there are two models, each with terms and knots from its own rows. The one without the
+    Under `rejoin` there are two models, each with knots and levels from its own rows. The one without the
     holdout is calibrated and evaluated. The one of all rows is published, with the other's calibration.
     """
     if earlier and changes and _is_up_to_date(earlier, changes):
@@ -60,13 +62,20 @@ def fit(
 
 
 def _fit_models(source: Any, spec: ModelSpec, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
-    """The model without the holdout and, under `rejoin`, that of all rows."""
+    """The model without the holdout and, under `rejoin`, that of all rows.
+
+    Rows that were held out at random are like the others, so one search serves both models. The latest rows, or whole
+    groups, may call for other terms.
+    """
     before = earlier and (earlier.model_without_holdout or earlier)
-    done = _fit_model(source, spec, cache, before, holds_out=True)
-    if spec.held and spec.held.rejoin:
-        whole = _fit_model(source, spec, cache, earlier, holds_out=False, like=done.fitted)
-        done = replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
-    return done
+    search = lru_cache(partial(searched, source, spec, cache))
+    done = _fit_model(source, spec, cache, before, search)
+    if not (spec.held and spec.held.rejoin):
+        return done
+    shares_terms = spec.held.by is None and search.cache_info().currsize > 0
+    again = search if shares_terms else partial(searched, source, spec, cache, False, done.fitted)
+    whole = _fit_model(source, spec, cache, earlier, again, like=done.fitted)
+    return replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
 
 
 def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:
@@ -83,20 +92,21 @@ def _fit_model(
     spec: ModelSpec,
     cache: StatisticsCache | None,
     earlier: Fitted | None,
-    holds_out: bool,
+    search: Callable[[], Searched],
     like: Fitted | None = None,
 ) -> Fit:
-    """One model. An update that finds its terms, knots or noise outdated becomes a full fit."""
+    """One model: without the holdout, or else of all rows and `like` the one without.
+
+    An update that finds its terms, knots or noise outdated becomes a full fit.
+    """
+    holds_out = like is None
     if earlier and like and _distribution_of(earlier) != _distribution_of(like):
         earlier = None  # the two models of a rejoin share their calibration
-    if earlier and spec.is_open:
-        terms = Searched(earlier.spec, tuple(earlier.notes))
-    else:
-        terms = searched(source, spec, cache, holds_out, like)
+    terms = Searched(earlier.spec, tuple(earlier.notes)) if earlier and spec.is_open else search()
     opened = OpenedSource.opened(source, terms.spec, earlier)
     if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, opened.shape):
         log.info("The rows now form other series for the `ar1` noise than before, so this is a full fit.")
-        return _fit_model(source, spec, cache, None, holds_out, like)
+        return _fit_model(source, spec, cache, None, search, like)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
     training = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
     if holds_out:
@@ -108,7 +118,7 @@ def _fit_model(
         fitted = replace(fitted, placement=earlier.placement)
         if reason := staleness.why_outdated(fitted, spec.is_automatic):
             log.info("Reading every row again to place the knots and estimate the noise afresh: %s.", reason)
-            return _fit_model(source, spec, cache, None, holds_out, like)
+            return _fit_model(source, spec, cache, None, search, like)
         warnings += staleness.warnings(fitted)
     chosen = [key for key in ("family", "transform") if key in spec.open_keys and getattr(fitted.spec, key)]
     if fitted.spec.has_classes:  # which leave no other choice

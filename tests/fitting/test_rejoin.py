@@ -55,3 +55,17 @@ def test_both_models_keep_their_own_terms_when_stored(tmp_path):
     loaded = blr_dask.load(tmp_path / "model")
     assert loaded.predict(future, interval=0.9).equals(model.predict(future, interval=0.9))
     assert model.evaluate()["targets"]["t"]["rmse"] == pytest.approx(np.hypot(20, 3), rel=0.1)
+
+
+def test_after_a_random_holdout_the_published_model_has_the_evaluated_terms_and_every_level():
+    random = np.random.default_rng(0)
+    shop = np.append(np.arange(600) % 5, np.arange(5, 45))
+    data = pd.DataFrame({"shop": shop.astype(str), "x": random.normal(size=len(shop))})
+    data["t"] = random.normal(size=45)[shop] + np.sin(2 * data.x) + random.normal(0, 0.2, len(shop))
+    keys = {"target": "t", "family": "normal", "noise": "constant"}
+    evaluated = blr_dask.fit(data, features="auto", holdout=0.5, **keys)
+    published = blr_dask.fit(data, features="auto", holdout={"share": 0.5, "rejoin": True}, **keys)
+    assert published.summary()["chosen"] == evaluated.summary()["chosen"]
+    plain = blr_dask.fit(data, features=evaluated.summary()["chosen"], missing="keep", **keys)
+    assert published.posterior.sizes["feature"] > evaluated.posterior.sizes["feature"]
+    np.testing.assert_allclose(published.predict(data).t_mean, plain.predict(data).t_mean, atol=1e-5)
