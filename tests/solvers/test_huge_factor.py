@@ -57,6 +57,8 @@ def same(ours, theirs, tolerance=1e-8):
         {"features": [G], "intercept": False},
         {"features": [G], "noise": {"kind": "constant", "variance": 2.0}},
         {"features": [X, Product(of=[G, Spline(columns=["z"], size=4)])]},
+        {"features": [X, G, H, Product(of=[G, X]), Product(of=[G, H], cells="seen")]},
+        {"features": [X, Product(of=[G, Spline(columns=["z"], size=3, degree=0)], cells="seen")]},
         {"noise": {"kind": "per_row", "weight": "w"}},
         {"noise": {"kind": "ar1", "rho": 0.4, "series": "g"}},
         {
@@ -144,7 +146,7 @@ def test_past_the_dense_limit_only_the_whole_matrices_are_refused(tmp_path):
         ({"noise": {"kind": "ar1", "rho": 0.5}}, "`ar1` noise joins"),
         ({"solver": "qr"}, "is dense"),
         ({"features": [Product(of=[G, H])]}, "product with another factor"),
-        ({"features": [G, H]}, "'h'.*does not count, but 'g' counts"),
+        ({"features": [G, H]}, "'h'.*does not count, but column 'g'.* counts"),
     ],
 )
 def test_what_cannot_be_eliminated_is_refused_with_the_reason(keys, reason):
