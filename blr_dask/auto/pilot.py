@@ -17,10 +17,10 @@ _MOST_LEVELS = 30_000
 _ITERATIONS = 40
 
 
-def ridge_effects(
+def ridge_weights(
     designs: Sequence[sparse.csr_array], response: Floats, weights: Floats, iterations: int
-) -> Floats:
-    """(designs, rows): what each design contributes to a light ridge regression on them all, solved by LSQR."""
+) -> list[Floats]:
+    """Each design's weights in a light ridge regression on them all, solved by LSQR."""
     whole = sparse.diags_array(np.sqrt(weights)) @ sparse.hstack(designs, format="csr")
     norms = np.sqrt(whole.power(2).sum(axis=0))
     norms[norms == 0] = 1.0
@@ -28,7 +28,14 @@ def ridge_effects(
     scaled = lsqr(
         whole @ sparse.diags_array(1 / norms), response * np.sqrt(weights), damping, iter_lim=iterations
     )
-    solution = np.split(scaled[0] / norms, np.cumsum([each.shape[1] for each in designs])[:-1])
+    return np.split(scaled[0] / norms, np.cumsum([each.shape[1] for each in designs])[:-1])
+
+
+def ridge_effects(
+    designs: Sequence[sparse.csr_array], response: Floats, weights: Floats, iterations: int
+) -> Floats:
+    """(designs, rows): what each design contributes to that regression."""
+    solution = ridge_weights(designs, response, weights, iterations)
     return np.array([design @ own for design, own in zip(designs, solution, strict=True)])
 
 

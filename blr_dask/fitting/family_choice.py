@@ -49,13 +49,15 @@ _LEAST_GAIN_IN_A_FORECAST = 0.25  # for the shape of the noise, which is mixed h
 @dataclass(frozen=True)
 class FamilyChoice:
     """The job's `keys` as chosen, and a sentence on why. If the terms are to be searched on another scale than the
-    targets' own, it has the sample's `responses` on that scale, and their `weights`.
+    targets' own, it has the sample's `responses` on that scale, and their `weights`. Under a family those
+    are the working response of `fit`.
     """
 
     keys: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     responses: Mapping[str, Floats] | None = None
     weights: Floats | None = None
+    fit: SampleFit | None = None
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class FamilySearch:
             return FamilyChoice(best.keys, notes, {name: logs[name] for name in self.spec.target})
         if best.fit.spec.is_normal:
             return FamilyChoice(best.keys, notes)
-        return FamilyChoice(best.keys, notes, *best.fit.working_response(self.sample))
+        return FamilyChoice(best.keys, notes, *best.fit.working_response(self.sample), best.fit)
 
     def _by_values(self, families: Sequence[Family]) -> FamilyChoice:
         """For too few rows to score a trial: a family with a shape for the spread, if the normal plainly fails."""
@@ -186,7 +188,7 @@ class FamilySearch:
         except BlrError:
             # These rows may have no success. The fit of all rows will say if it has none either.
             return FamilyChoice(keys, notes)
-        return FamilyChoice(keys, notes, *fit.working_response(self.sample))
+        return FamilyChoice(keys, notes, *fit.working_response(self.sample), fit)
 
     @property
     def _is_forecast(self) -> bool:

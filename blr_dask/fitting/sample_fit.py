@@ -78,15 +78,18 @@ class SampleFit:
         return self._likelihood(target).predictive(linear)
 
     def working_response(self, rows: Block) -> tuple[dict[str, Floats], Floats]:
-        """Under a family, each target's working response of IRLS at these rows, and weights for them all."""
+        """Under a family, each target's working response of IRLS at these rows, and weights for them all.
+
+        A row's weight is the geometric mean of its information on each target, whatever the other rows are.
+        """
         noise = self.spec.working_noise
         assert isinstance(noise, WorkingNoise)
         linear = linear_predictors(self.features, self.posteriors, rows)
         responses = {}
-        weights = np.zeros(rows.rows)
+        weights = np.ones(rows.rows)
         for name, own, shapes in zip(self.spec.target, linear, self.noise_state["shapes"], strict=True):
             family = self.spec.likelihood.having(shapes)
             score, information = family.scoring(rows.numbers[name], own, noise.exposures(rows))
             responses[name] = own + score / information
-            weights += information / information.mean()
+            weights *= information ** (1 / len(linear))
         return responses, weights * noise.weights(rows)
