@@ -14,6 +14,10 @@ from blr_dask.report.text import ROWS, Figures, counted, level, number, percent
 from blr_dask.report.verdict import verdict
 
 _MOST_TARGETS = 4
+CORRECTED = (
+    "Corrected rows took the place of rows that the version before had seen. Their RMSE is that version's, on the "
+    "new values, and is no part of the forward figures."
+)
 
 
 def fit(summary: Figures) -> list[Section]:
@@ -100,7 +104,7 @@ def comparison(result: Figures) -> Iterator[Section]:
 
 def history_targets(runs: Sequence[Figures]) -> list[str]:
     """The first targets of the latest run that has figures."""
-    latest = (run[kind] for run in reversed(runs) for kind in ("evaluation", "forward") if run[kind])
+    latest = (run[kind] for run in reversed(runs) for kind in tables.RUN_FIGURES if run.get(kind))
     return list(next(latest, {"targets": ()})["targets"])[:_MOST_TARGETS]
 
 
@@ -113,6 +117,8 @@ def history(runs: Sequence[Figures], newest_first: bool = False) -> Iterator[Sec
         yield Section(
             text="A rejected run's rows and figures are those of its candidate, which was not published."
         )
+    if any(run.get("corrected") for run in runs):
+        yield Section(text=CORRECTED)
 
 
 def check(figures: Figures) -> list[Section]:

@@ -166,11 +166,13 @@ def backtest(result: Figures) -> Section:
 
 
 def history(rows: Sequence[Figures]) -> Section | None:
-    """The first target's error and coverage in the latest runs, once two have figures."""
+    """The first target's error and coverage in the latest runs, and a row for each, once two have figures."""
     if not (plots := trend_plots.history_plots(rows)):
         return None
     text = (
         "The evaluation is of each published version. The forward figures are of the version before it, on "
         "rows that arrived after that one was fitted. A cross marks a run that failed its gate."
     )
-    return Section(title="From run to run", text=text, plots=plots)
+    notes = [results.CORRECTED] if any(row.get("corrected") for row in rows) else []
+    runs = replace(tables.runs(rows[::-1], results.history_targets(rows)[0]), title="Runs, from the latest")
+    return Section(title="From run to run", text=text, notes=notes, plots=plots, tables=[runs])

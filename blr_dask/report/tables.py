@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_ROWS = 200
+RUN_FIGURES = ("evaluation", "forward", "corrected")  # the keys under which a history's row has figures
 # Each evaluation figure's name and meaning. A family that has no such figure leaves it out.
 _SCORES = {
     "rmse": ("RMSE", "the typical error, in the units of {target}; large errors count most"),
@@ -43,7 +44,7 @@ _FIT = {
 
 def score(key: str, value: float | None) -> str:
     """An evaluation figure, in the one format that it has everywhere."""
-    return percent(value) if key == "coverage" else number(value)
+    return {"coverage": percent, "rows": plain}.get(key, number)(value)
 
 
 def headline(target: str, figures: Figures, interval: float) -> TextTable:
@@ -110,8 +111,8 @@ def differences(figures: Figures) -> TextTable:
 
 
 def run_figure(run: Figures, kind: str, target: str, key: str) -> float | None:
-    """A figure of a history's row, from its `evaluation` or its `forward` figures."""
-    return (run[kind] or {}).get("targets", {}).get(target, {}).get(key)
+    """A figure of a history's row, from one of the `RUN_FIGURES`."""
+    return (run.get(kind) or {}).get("targets", {}).get(target, {}).get(key)
 
 
 def _run_columns() -> Iterator[tuple[str, str, str]]:
@@ -122,19 +123,20 @@ def _run_columns() -> Iterator[tuple[str, str, str]]:
 
 def runs(history: Sequence[Figures], target: str) -> TextTable:
     """A row for each run, with the figures of one target."""
+    columns = list(_run_columns())
+    if any(run.get("corrected") for run in history):
+        columns += [("corrected rows", "corrected", "rows"), ("corrected RMSE", "corrected", "rmse")]
     rows = [
         [
             run["time"].replace("T", " ")[:16],
             run["verdict"],
             (run["version"] or "none").partition("-")[0],
             plain(run["rows"]),
-            *(score(key, run_figure(run, kind, target, key)) for _, kind, key in _run_columns()),
+            *(score(key, run_figure(run, kind, target, key)) for _, kind, key in columns),
         ]
         for run in history
     ]
-    return TextTable(
-        ["time (UTC)", "verdict", "in use", "rows", *(name for name, _, _ in _run_columns())], rows
-    )
+    return TextTable(["time (UTC)", "verdict", "in use", "rows", *(name for name, _, _ in columns)], rows)
 
 
 def changes(published: Sequence[Figures], target: str) -> TextTable:

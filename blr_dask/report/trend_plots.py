@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from blr_dask.report.canvas import BLUE, GREY, ORANGE, RED, Plot
-from blr_dask.report.tables import run_figure
+from blr_dask.report.tables import RUN_FIGURES, run_figure
 from blr_dask.report.text import Figures
 from blr_dask.report.ticks import date_ticks
 
@@ -59,11 +59,11 @@ def history_plots(runs: Sequence[Figures]) -> list[Plot]:
 
     A run that failed its gate is only marked, since its figures may be so large as to flatten all the others.
     """
-    scored = [run for run in runs if run["evaluation"] or run["forward"]]
+    scored = [run for run in runs if any(map(run.get, RUN_FIGURES))]
     passed = [run for run in scored if run["verdict"] not in _FAILED_GATE]
     if len(scored) < 2 or not passed:
         return []
-    latest = passed[-1]["evaluation"] or passed[-1]["forward"]
+    latest = next(filter(None, map(passed[-1].get, RUN_FIGURES)))
     target = next(iter(latest["targets"]))
     times = _instants([run["time"] for run in passed])
     marks = _instants([run["time"] for run in runs if run["verdict"] in _FAILED_GATE])

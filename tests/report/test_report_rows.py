@@ -67,7 +67,8 @@ def test_the_backtest_and_the_runs_are_plotted():
     keys = {"target": "t", "features": [LINE]}
     model, found = blr_dask.fit(data, **keys), blr_dask.backtest(data, by="day", horizon=10, folds=3, **keys)
     history = [
-        {"time": f"2024-01-0{n}T02:00:00Z", "verdict": "published", "evaluation": found, "forward": None}
+        {"time": f"2024-01-0{n}T02:00:00Z", "verdict": "published", "evaluation": found}
+        | dict.fromkeys(("forward", "version", "rows"))
         for n in (1, 2)
     ]
     shown = Page(page(model, None, {"backtest": found, "history": history}))

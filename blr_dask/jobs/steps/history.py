@@ -32,7 +32,7 @@ def _overall(evaluation: Figures | None) -> dict[str, Any] | None:
 
 
 def _row(time: datetime, version: str | None, verdict: Verdict, **known: Any) -> dict[str, Any]:
-    unknown = dict.fromkeys(("rows", "rows_read", "evaluation", "forward", "message"))
+    unknown = dict.fromkeys(("rows", "rows_read", "evaluation", "forward", "corrected", "message"))
     return (
         {"time": f"{time:%Y-%m-%dT%H:%M:%SZ}", "version": version, "verdict": verdict.value} | unknown | known
     )
@@ -46,6 +46,7 @@ def record(
     rows_read: int | None = None,
     evaluation: Figures | None = None,
     forward: Figures | None = None,
+    corrected: Figures | None = None,
     message: str | None = None,
 ) -> None:
     """Add a row. Its version is the one that is current afterwards, and its figures lose their segments."""
@@ -57,6 +58,7 @@ def record(
         rows_read=rows_read,
         evaluation=_overall(evaluation),
         forward=_overall(forward),
+        corrected=_overall(corrected),
         message=message and redact(message),
     )
     History(store.location).add(row)
@@ -67,7 +69,7 @@ def history(store: ModelStore, most: int | None = None) -> list[dict[str, Any]]:
 
     A kept version that no run recorded, such as one from `model.save`, gets a row of its own.
     """
-    rows = History(store.location).rows(most)
+    rows = [row | {"corrected": row.get("corrected")} for row in History(store.location).rows(most)]
     recorded = {row["version"] for row in rows if row["verdict"] == Verdict.PUBLISHED}
     earliest = rows[0]["time"] if len(rows) == most else ""
     for version in reversed(store.history()):

@@ -203,6 +203,7 @@ def publish(job: Job, store: ModelStore, found: Candidate, evaluation: KeyedEval
         rows_read=found.rows_read,
         evaluation=evaluation.figures if evaluation else None,
         forward=found.forward,
+        corrected=found.corrected,
         message=str(error) if error else None,
     )
     if error:

@@ -11,6 +11,8 @@ import xarray as xr
 from blr_dask import BlrWarning, GateError
 from blr_dask.execution.progress import watching
 from blr_dask.jobs import steps
+from blr_dask.jobs.steps.history import history
+from blr_dask.report import sections
 from blr_dask.storage.models import ModelStore
 from tests.oracles import TERMS, close, store, table
 
@@ -157,6 +159,10 @@ def test_a_correction_is_not_scored_as_forward_but_a_bad_one_fails(job, days):
     found, predicted = nightly.run()
     assert (found.action, found.forward, found.corrected["targets"]["t"]["rows"]) == ("update", None, 100)
     assert predicted == 0
+    runs = history(ModelStore(nightly.job.model))
+    assert (runs[0]["corrected"], runs[-1]["forward"]) == (None, None)
+    table = sections.history(runs).tables[0]
+    assert [row[table.head.index("corrected rows")] for row in table.rows] == ["100", "–", "100", "–"]
     day(1).assign(t=lambda rows: rows.t.where(rows.index > 2)).to_parquet(days / "1.parquet")
     assert nightly.run()[0].model.summary()["rows"] == 197
 
