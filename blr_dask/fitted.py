@@ -144,6 +144,10 @@ class Fitted:
         """What was taken from each target before it was accumulated."""
         return self.centres * self.features.intercept
 
+    def calendar(self, column: str) -> str | None:
+        """The calendar of a column of dates, unless that is the Gregorian one."""
+        return self.traits[column].calendar if column in self.traits else None
+
     @property
     def cache_keys(self) -> list[str]:
         """The saved statistics that an update of this model can use."""

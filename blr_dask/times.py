@@ -26,6 +26,8 @@ _SECONDS = {name: seconds for seconds, names in _UNIT_NAMES.items() for name in 
 _MONTHS = dict.fromkeys(("M", "mo", "month", "months"), 1) | dict.fromkeys(("y", "year", "years"), 12)
 MEAN_MONTH = 365.2425 / 12  # days
 _SPAN = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Z]+)\s*")
+GREGORIAN = ("standard", "proleptic_gregorian")  # of the CF conventions' calendars
+_JULIAN_LAG = 13  # days from the Gregorian 1970-01-01 to the Julian one
 _ERA = 1024  # days, for which a zone's changes are found at once
 _ZONED_DAYS = (-100_000, 100_000)  # the years 1696 to 2243; beyond them a zone keeps its last offset
 
@@ -64,10 +66,65 @@ def point(value: Any, timezone: str | None = None) -> float:
     return float(moment.to_datetime64().astype("datetime64[us]").astype(np.int64) / (_SECONDS_A_DAY * 1e6))
 
 
-def date_text(days: float) -> str:
-    """Days since 1970 as ISO text in UTC, to the microsecond, which `point` reads back."""
+def day_number(year: int, month: int, day: int, calendar: str) -> int | None:
+    """Days since 1970-01-01 of a CF calendar. None for a day that the calendar lacks."""
+    if calendar == "standard" and (year, month, day) < (1582, 10, 15):
+        julian = day_number(year, month, day, "julian")
+        return None if julian is None else julian + _JULIAN_LAG
+    before = _days_before(year, calendar)
+    length = _days_before(year + 1, calendar) - before
+    months = [30] * 12 if length == 360 else [31, length - 337, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+    if not (1 <= month <= 12 and 1 <= day <= months[month - 1]):
+        return None
+    return before + sum(months[: month - 1]) + day - 1
+
+
+def _days_before(year: int, calendar: str) -> int:
+    if calendar in GREGORIAN:
+        return int(np.datetime64(year - 1970, "Y").astype("M8[D]").astype(int))
+    if calendar == "julian":
+        return 365 * (year - 1970) + (year - 1969) // 4
+    return {"360_day": 360, "noleap": 365, "all_leap": 366}[calendar] * (year - 1970)
+
+
+def month_start(month: int, calendar: str | None) -> int:
+    """The first day of a month, where January 1970 is month 0. No `calendar` means the Gregorian one."""
+    day = day_number(1970 + month // 12, month % 12 + 1, 1, calendar or "proleptic_gregorian")
+    assert day is not None
+    return day
+
+
+def month_of(day: int, calendar: str | None) -> int:
+    """The month in which a day lies, where January 1970 is month 0."""
+    month = math.floor(day * 4800 / month_start(4800, calendar)) + 1
+    while month_start(month, calendar) > day:
+        month -= 1
+    return month
+
+
+def same_date(days: float, calendar: str | None, wanted: str | None) -> float:
+    """The point of the `wanted` calendar with this date and time. A day that it lacks runs into the next month."""
+    month = month_of(math.floor(days), calendar)
+    return days + (month_start(month, wanted) - month_start(month, calendar))
+
+
+def as_gregorian(days: NDArray[np.float64], calendar: str) -> NDArray[np.float64]:
+    """The Gregorian points that lie equally far through the same months. Unlike dates, they keep their order."""
+    months = range(month_of(math.floor(days.min()), calendar), month_of(math.floor(days.max()), calendar) + 2)
+    starts = [[month_start(month, each) for month in months] for each in (calendar, None)]
+    return np.interp(days, starts[0], starts[1])
+
+
+def date_text(days: float, calendar: str | None = None) -> str:
+    """Days since 1970 as ISO text in UTC, to the microsecond. `point` reads a Gregorian one back."""
     moment = np.datetime64(round(days * _SECONDS_A_DAY * 1e6), "us")
-    return str(np.datetime_as_string(moment, unit="auto"))
+    text = str(np.datetime_as_string(moment, unit="auto"))
+    if not calendar:
+        return text
+    day = int(moment.astype("datetime64[D]").astype(int))
+    month = month_of(day, calendar)
+    date = f"{1970 + month // 12:04d}-{month % 12 + 1:02d}-{day - month_start(month, calendar) + 1:02d}"
+    return date + "".join(text.partition("T")[1:])
 
 
 def span(value: Any) -> float:

@@ -12,7 +12,7 @@ from blr_dask.errors import BlrError
 from blr_dask.features.basis import Basis, Value
 from blr_dask.features.missing import TypicalValues, WithMissingIndicators
 from blr_dask.spec import SomeNames, Spec, as_sequence
-from blr_dask.times import WrittenSpan, date_text, months
+from blr_dask.times import WrittenSpan, date_text, months, point, same_date
 
 MOST_FEATURES = 30_000  # LAPACK's 32-bit indices end near 46,000, and a solve at this size takes hours
 Size = Annotated[int, Field(ge=1, le=MOST_FEATURES)]
@@ -126,9 +126,17 @@ class Survey:
         return [low, *inner.tolist(), high]
 
     def shown(self, column: str, value: float) -> str:
-        """A column's value for a message, as a date if it is one of the usual calendar."""
-        is_date = column in self.clocks and self.clocks[column][1] is None
-        return date_text(value) if is_date else f"{value:g}"
+        """A column's value for a message, as a date if it is one."""
+        return date_text(value, self.calendar(column)) if column in self.clocks else f"{value:g}"
+
+    def calendar(self, column: str) -> str | None:
+        """The calendar of a column of dates, unless that is the Gregorian one."""
+        return self.clocks.get(column, (None, None))[1]
+
+    def point(self, column: str, written: float | str) -> float:
+        """A value as a job writes it. A date is one of the column's calendar."""
+        calendar = self.calendar(column) if isinstance(written, str) else None
+        return same_date(point(written), None, calendar) if calendar else point(written)
 
     def typical(self, column: str) -> TypicalValues:
         """The middle, and the values in the range that lie a standard deviation to either side."""

@@ -1,6 +1,7 @@
 """A set of basis functions that are evaluated together. Terms make bases, and a feature map sets them side by side."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -155,6 +156,18 @@ class Basis:
     def stand_in_beyond(self, block: Block, part: int, values: Floats) -> Entries:
         """Entries on weights with a like prior, for rows in which one of its `parts` has these values on a new one."""
         return np.zeros((1, block.rows), np.uint32), values[None]
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """A name that two terms share becomes `x`, then `x (2)`."""
+    result = list(names)
+    if len(set(result)) < len(result):
+        seen: Counter[str] = Counter()
+        for place, name in enumerate(result):
+            seen[name] += 1
+            if seen[name] > 1:
+                result[place] = f"{name} ({seen[name]})"
+    return result
 
 
 def as_matrix(entries: Entries, size: int) -> sparse.csr_array:

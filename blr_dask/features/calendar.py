@@ -98,7 +98,7 @@ class DayTerm(ColumnTerm):
 
     def placed(self, survey: Survey) -> State:
         for name in self.columns:
-            if calendar := survey.clocks.get(name, (None, None))[1]:
+            if calendar := survey.calendar(name):
                 raise BlrError(
                     f"A {self.written()['kind']} term needs the usual calendar, but column {name!r} has the "
                     f"calendar {calendar}. Use a spline with a `period`."

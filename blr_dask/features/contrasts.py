@@ -8,9 +8,8 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from blr_dask.features.basis import Basis
+from blr_dask.features.basis import Basis, distinct
 from blr_dask.features.cells import SeenCells
-from blr_dask.features.map import FeatureMap, distinct
 
 Reference = Callable[[Basis], int]  # the feature of a basis with which its others are compared
 _NamedContrasts = tuple[list[str], sparse.csr_array]  # some coefficients' names, and each as a sum of weights
@@ -24,14 +23,14 @@ class Contrasts:
     matrix: sparse.csr_array
 
     @staticmethod
-    def of(features: FeatureMap, reference: Reference) -> "Contrasts":
+    def of(bases: Sequence[Basis], places: Sequence[slice], reference: Reference) -> "Contrasts":
         """A basis that sums to one loses its reference, whose weight goes to the term of next lower order.
 
         So a factor's goes to the intercept, and that of a slope for each level goes to the common slope.
         """
         blocks: dict[Hashable, _NamedContrasts] = {}
-        identity = sparse.eye_array(features.size, format="csr")
-        for basis, place in zip(features.bases, features.places, strict=True):
+        identity = sparse.eye_array(places[-1].stop, format="csr")
+        for basis, place in zip(bases, places, strict=True):
             parts = [basis] if isinstance(basis, SeenCells) else basis.parts
             for key, (names, matrix) in _blocks(parts, reference):
                 matrix = matrix @ identity[place]

@@ -13,8 +13,8 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from blr_dask.arrays.block import Block, Floats, Integers
-from blr_dask.features.basis import Basis
-from blr_dask.features.map import FeatureMap, distinct
+from blr_dask.features.basis import Basis, distinct
+from blr_dask.features.map import FeatureMap
 
 Gram = Callable[[Integers, Integers], Floats | sparse.sparray]  # the mean over the rows of φ[these]·φ[those]ᵀ
 

@@ -1,7 +1,6 @@
 """The fitted feature map φ: every term's bases, side by side."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
@@ -12,28 +11,17 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Flags, Integers
 from blr_dask.features.base import Cells, State, Survey, Term
-from blr_dask.features.basis import Basis, Labels, OtherBases
+from blr_dask.features.basis import Basis, Labels, OtherBases, distinct
 from blr_dask.features.categorical import Indicators
 from blr_dask.features.cells import SeenCells
 from blr_dask.features.constant import Ones
+from blr_dask.features.contrasts import Contrasts
 from blr_dask.features.drift import DriftMap
 from blr_dask.features.overlap import implied_bases, superseded_curves
 from blr_dask.solvers.structure import FeatureStructure, Scales, VarianceComponent
 
 # For each basis that has some of the features: its position, and theirs.
 MapLabels = Sequence[tuple[int, Labels]]
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """A name that two terms share becomes `x`, then `x (2)`."""
-    result = list(names)
-    if len(set(result)) < len(result):
-        seen: Counter[str] = Counter()
-        for place, name in enumerate(result):
-            seen[name] += 1
-            if seen[name] > 1:
-                result[place] = f"{name} ({seen[name]})"
-    return result
 
 
 def cells_of(terms: Sequence[Term], states: Sequence[State], block: Block) -> Cells:
@@ -188,7 +176,12 @@ class FeatureMap:
             self._components,
             self.dense,
             unbounded,
+            self._contrasts,
         )
+
+    def _contrasts(self) -> tuple[list[str], sparse.csr_array]:
+        found = Contrasts.of(self.bases, self.places, lambda _: 0)
+        return found.names, found.matrix
 
     def _reach(self, position: int) -> Integers:
         """The features of a basis's margins, and then its own."""

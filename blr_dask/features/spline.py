@@ -11,6 +11,7 @@ from scipy import sparse
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.features.base import ColumnTerm, Period, State, Survey
 from blr_dask.features.basis import Basis, Index
+from blr_dask.features.knots import line_weights, second_differences, taylor_coefficients, uneven_knots
 from blr_dask.features.ranks import rank_map
 from blr_dask.solvers.structure import Scales, VarianceComponent
 from blr_dask.times import Timezone, WrittenPoint, local, point, span
@@ -20,7 +21,7 @@ _RANK_SAMPLE_ROWS = 32_768  # the sample's error in a rank is an error in the cu
 
 @dataclass(frozen=True)
 class KnotScale:
-    """The scale on which a spline's knots are evenly spaced.
+    """The scale on which a spline's knots lie.
 
     It is the column from `low` to `high`, a cycle of it, or its `ranks`. A cautious spline has the range
     that its rows had in `seen`.
@@ -111,23 +112,41 @@ class BSplines(Basis):
         """For cubics, independent second differences, and apart from them the functions that have none."""
         if self.is_local:
             return super().components(scales)
-        identity = np.eye(self.size)
         is_cyclic = self.knot_scale.is_cyclic
-        differences = np.diff(np.vstack([identity, identity[:2]]) if is_cyclic else identity, 2, axis=0)
+        differences, line = self._differences_and_line()
         _, values, vectors = np.linalg.svd(differences)
         rank = self.size - (1 if is_cyclic else 2)
         bends = sparse.csc_array(vectors[:rank].T / values[:rank])
         components = [VarianceComponent(self.label, bends, is_curve=True)]
         if not is_cyclic:
-            components.append(
-                VarianceComponent(
-                    f"{self.label} slope",
-                    sparse.csc_array(np.linspace(-1, 1, self.size)[:, None]),
-                    is_plain=True,
-                )
-            )
+            slope = sparse.csc_array(line[:, None])
+            components.append(VarianceComponent(f"{self.label} slope", slope, is_plain=True))
         level = sparse.csc_array(np.ones((self.size, 1)))
         return [*components, VarianceComponent(f"{self.label} level", level, is_constant=True)]
+
+    def _differences_and_line(self) -> tuple[Floats, Floats]:
+        """The matrix of the weights' second differences, and the weights of a line from −1 to 1."""
+        identity = np.eye(self.size)
+        rows = np.vstack([identity, identity[:2]]) if self.knot_scale.is_cyclic else identity
+        return np.diff(rows, 2, axis=0), np.linspace(-1, 1, self.size)
+
+
+class UnevenCubics(BSplines):
+    """Cubic B-splines on `knots`, which are distances from the start of the scale."""
+
+    def __init__(self, column: str, knot_scale: KnotScale, knots: Sequence[float]) -> None:
+        super().__init__(column, len(knots) + 2, 3, knot_scale)
+        self.knots = np.array(knots)
+        self._taylor = taylor_coefficients(self.knots)
+
+    def fill(self, block: Block, value: Floats, index: Index) -> None:
+        from blr_dask.features.spline_loop import fill_uneven_cubics
+
+        distances = self.knot_scale.distances(block.numbers[self.numbers[0]])
+        fill_uneven_cubics(distances, np.array(self.knots), np.array(self._taylor), value, index)
+
+    def _differences_and_line(self) -> tuple[Floats, Floats]:
+        return second_differences(self.knots), 2 * line_weights(self.knots) / self.knots[-1] - 1
 
 
 class Line(Basis):
@@ -165,8 +184,9 @@ class Line(Basis):
 class Spline(ColumnTerm):
     """`size` B-splines per column, over `range` or repeating every `period`.
 
-    Beyond the range a cubic on even knots goes on in a straight line, and the others are flat. Of degree 1 and
-    size 1, it is a line through the column's mean.
+    If `knots` is left out they are even, except that a cubic with no `range` moves them toward the rows of a
+    skewed column. Beyond the range a cubic goes on in a straight line unless it has quantile knots, and the
+    others are flat. Of degree 1 and size 1, it is a line through the column's mean.
 
     A `cautious` one widens a prediction's interval beyond the range, as if the slope there were a new weight, and
     treats the first missing value as a new level.
@@ -178,7 +198,7 @@ class Spline(ColumnTerm):
     period: Period | None = None
     timezone: Timezone | None = None
     degree: Literal[0, 1, 3] = 3
-    knots: Literal["even", "quantile"] = "even"
+    knots: Literal["even", "quantile"] | None = None
     cautious: bool = False
     monotone: Literal["increasing", "decreasing"] | None = None
 
@@ -227,14 +247,21 @@ class Spline(ColumnTerm):
         return _RANK_SAMPLE_ROWS if self.knots == "quantile" else 0
 
     def placed(self, survey: Survey) -> State:
-        given = self.range and (point(self.range[0]), point(self.range[1]))
-        ranges = [given or survey.span(name, self.kind) for name in self.columns]
+        ranges = [
+            tuple(survey.point(name, end) for end in self.range)
+            if self.range
+            else survey.span(name, self.kind)
+            for name in self.columns
+        ]
         if self.period and not self.range:
             ranges = [(0.0, span(self.period))] * len(ranges)
         state: State = {"ranges": [list(each) for each in ranges]}
         if self.knots == "quantile":
             pairs = zip(self.columns, ranges, strict=True)
             state["ranks"] = [rank_map(survey.values(name), *ends, self.size) for name, ends in pairs]
+        if self.degree == 3 and not (self.knots or self.range or self.period):
+            pairs = zip(self.columns, ranges, strict=True)
+            state["knots"] = [uneven_knots(survey.values(name), *ends, self.size) for name, ends in pairs]
         if self.cautious:
             state["seen"] = [list(survey.range(name)) for name in self.columns]
         if self.size == 1:
@@ -260,9 +287,10 @@ class Spline(ColumnTerm):
             return [
                 Line(*each) for each in zip(self.columns, knot_scales, state["centres"], gaps, strict=True)
             ]
+        uneven = state.get("knots", [None] * len(self.columns))
         return [
-            BSplines(name, self.size, self.degree, each)
-            for name, each in zip(self.columns, knot_scales, strict=True)
+            UnevenCubics(name, scale, knots) if knots else BSplines(name, self.size, self.degree, scale)
+            for name, scale, knots in zip(self.columns, knot_scales, uneven, strict=True)
         ]
 
 

@@ -35,6 +35,19 @@ def fill_cubics(inputs: Floats, span: float, size: int, cyclic: bool, value: Flo
 
 
 @compiled
+def fill_uneven_cubics(inputs: Floats, knots: Floats, taylor: Floats, value: Floats, index: Index) -> None:
+    """As `fill_cubics`, from the splines' `taylor` coefficients about each of the `knots`, which start at 0."""
+    for row in range(len(inputs)):
+        knot = max(np.searchsorted(knots, inputs[row], side="right") - 1, 0)
+        step = inputs[row] - knots[knot]
+        bend = step if 0.0 <= inputs[row] < knots[-1] else 0.0  # beyond the range, only the line is left
+        for slot in range(4):
+            own = taylor[knot, slot]
+            value[slot, row] = own[0] + step * (own[1] + bend * (own[2] + bend * own[3]))
+            index[slot, row] = min(knot, len(knots) - 2) + slot
+
+
+@compiled
 def fill_hats(inputs: Floats, span: float, size: int, cyclic: bool, value: Floats, index: Index) -> None:
     """The two non-zero linear splines at each input, which are flat beyond the range."""
     pieces = size if cyclic else size - 1

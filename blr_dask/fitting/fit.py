@@ -58,7 +58,11 @@ def fit(
     done = replace(done, fitted=with_live_series(done.fitted, source, cache))
     if (counts := done.fitted.counts).dropped:
         log.info("Dropped %s rows that lack a value: %s.", f"{counts.dropped:,}", counts.drops())
-    return replace(done, fitted=replace(done.fitted, warnings=[*map(str, done.fitted.warnings)]))
+    warnings = [
+        *map(str, done.fitted.warnings),
+        *(staleness.warnings(earlier, done.fitted) if earlier else ()),
+    ]
+    return replace(done, fitted=replace(done.fitted, warnings=warnings))
 
 
 def _fit_models(source: Any, spec: ModelSpec, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
@@ -119,7 +123,6 @@ def _fit_model(
         if reason := staleness.why_outdated(fitted, spec.is_automatic):
             log.info("Reading every row again to place the knots and estimate the noise afresh: %s.", reason)
             return _fit_model(source, spec, cache, None, search, like)
-        warnings += staleness.warnings(fitted)
     chosen = [key for key in ("family", "transform") if key in spec.open_keys and getattr(fitted.spec, key)]
     if fitted.spec.has_classes:  # which leave no other choice
         chosen = []

@@ -9,6 +9,7 @@ from blr_dask.features.base import Term
 from blr_dask.features.calendar import DayTerm
 from blr_dask.features.drift import Drift
 from blr_dask.fitted import Fitted
+from blr_dask.prediction.range_gate import RangeGate
 from blr_dask.rows.counts import Ranges
 from blr_dask.rows.timeline import Timeline
 from blr_dask.solvers.posterior import Posterior
@@ -27,8 +28,8 @@ def placed_columns(terms: Sequence[Term]) -> Iterator[str]:
             yield from term.numbers
 
 
-def _has_spread(placed: Sequence[float], now: Sequence[float]) -> bool:
-    return max(placed[0] - now[0], now[1] - placed[1]) > _MOVED * (placed[1] - placed[0])
+def _has_spread(placed: Sequence[float], now: Sequence[float], widths: float = _MOVED) -> bool:
+    return max(placed[0] - now[0], now[1] - placed[1]) > widths * (placed[1] - placed[0])
 
 
 def outgrown(terms: Sequence[Term], placed: Ranges, now: Ranges) -> bool:
@@ -40,14 +41,17 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
     """The reason to fit afresh after an update, if there is one. `is_automatic` says that a search chose the terms."""
     spec = fitted.spec
     placed = set(placed_columns(spec.all_terms))
-    clocks = {*fitted.dates, spec.held.time if spec.held else None}
-    for name, then, now in _ranges(fitted, spec.target):
+    for name, then, now in _ranges(fitted):
         vacated = max(now[0] - then[0], 0) + max(then[1] - now[1], 0)
         tolerated = _MOVED * (then[1] - then[0]) if name in placed else _FAR * (now[1] - now[0])
-        if vacated > tolerated or (name in placed & clocks and _has_spread(then, now)):
+        if vacated > tolerated or (name in placed and _has_spread(then, now)):
             return f"{name!r} spans {_shown(fitted, name, now)} now, and spanned {_shown(fitted, name, then)} then"
     # Each group's noise is estimated again at every update.
-    if fitted.groups or not fitted.placement.has_lost_rows:
+    if fitted.groups:
+        return None
+    if spec.noise.passes and (ratio := _noise_change(fitted)):
+        return f"the squared residuals are {ratio:.3g} times what they were when the noise was estimated"
+    if not fitted.placement.has_lost_rows:
         return None
     if spec.noise.passes or spec.likelihood.free_shapes or fitted.mean_correction is not None:
         return "some of the rows from which the noise was estimated have changed or left"
@@ -59,13 +63,11 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
     return None
 
 
-def _ranges(
-    fitted: Fitted, more: Sequence[str] = ()
-) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
-    """Each numeric input and each of `more`, with its range when the features were placed and its range now."""
+def _ranges(fitted: Fitted) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
+    """Each target and numeric input, with its range when the features were placed and its range now."""
     # A drift follows its column.
     terms = [term for term in fitted.spec.all_terms if not isinstance(term, Drift)]
-    for name in dict.fromkeys([*more, *(name for term in terms for name in term.numbers)]):
+    for name in dict.fromkeys([*fitted.spec.target, *(name for term in terms for name in term.numbers)]):
         if name in fitted.placement.ranges and name in fitted.counts.ranges:
             yield name, fitted.placement.ranges[name], fitted.counts.ranges[name]
 
@@ -73,25 +75,21 @@ def _ranges(
 def _shown(fitted: Fitted, name: str, ends: Sequence[float]) -> str:
     if name not in fitted.dates:
         return f"{ends[0]:g} to {ends[1]:g}"
-    traits = fitted.traits.get(name)
-    timeline = Timeline("", name, "date", traits.calendar if traits else None, None)
+    timeline = Timeline("", name, "date", fitted.calendar(name), None)
     return " to ".join(str(timeline.shown(end)).removesuffix("T00:00:00") for end in ends)
 
 
-def warnings(fitted: Fitted) -> list[str]:
-    """Warnings for an update whose new rows lie far from where the features were placed, or are quieter."""
-    warnings = [
-        f"Column {name!r} now spans {_shown(fitted, name, now)}, far outside the {_shown(fitted, name, then)} "
-        "that its features were placed on. Run `blr fit` to place them again."
-        for name, then, now in _ranges(fitted)
-        if _has_spread(then, now) and name not in fitted.dates
-    ]
-    if fitted.spec.noise.passes and (ratio := _noise_change(fitted)) and ratio < 1:
-        warnings.append(
-            f"The squared residuals are {ratio:.3g} times what they were when the noise was estimated, and an "
-            "update keeps that estimate. Run `blr fit` to make it again."
-        )
-    return warnings
+def warnings(earlier: Fitted, fitted: Fitted) -> list[str]:
+    """One for each input, other than a time, in which an update's rows lie far outside the earlier range."""
+    found = []
+    for name, then in RangeGate.of(earlier, 0.0).ranges.items():
+        now = fitted.counts.ranges.get(name, then)
+        if _has_spread(then, now, 1.0):
+            found.append(
+                f"Column {name!r} now spans {_shown(fitted, name, now)}, and it spanned "
+                f"{_shown(fitted, name, then)} before this update. Check the units of the new rows."
+            )
+    return found
 
 
 def noise_levels(posteriors: Sequence[Posterior]) -> list[float]:
@@ -101,8 +99,6 @@ def noise_levels(posteriors: Sequence[Posterior]) -> list[float]:
 
 def _noise_change(fitted: Fitted) -> float | None:
     """By what factor the whitened residuals have changed since the placement, if by more than chance."""
-    if fitted.groups:
-        return None
     with np.errstate(divide="ignore", invalid="ignore"):
         logs = np.nan_to_num(
             np.log(np.divide(noise_levels(fitted.posteriors), fitted.placement.noise_levels))

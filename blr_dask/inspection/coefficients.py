@@ -45,7 +45,9 @@ def coefficients(fitted: Fitted, settings: CoefficientSettings, targets: Sequenc
     Its `attrs` have the `reference` levels, and `warnings` that say why a figure is NaN.
     """
     references = _references(fitted, settings.reference or {})
-    contrasts = Contrasts.of(fitted.features, partial(_reference_of, references))
+    contrasts = Contrasts.of(
+        fitted.features.bases, fitted.features.places, partial(_reference_of, references)
+    )
     frames = {}
     warnings = []
     for name in targets or fitted.spec.target:

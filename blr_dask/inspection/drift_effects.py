@@ -7,8 +7,8 @@ import xarray as xr
 from scipy import sparse
 
 from blr_dask.arrays.block import Floats, Integers
+from blr_dask.features.basis import distinct
 from blr_dask.features.drift import DriftLevel
-from blr_dask.features.map import distinct
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.grids import EffectAxis
 from blr_dask.solvers.drift.sums import RowSums
@@ -52,7 +52,9 @@ def _dataset(fitted: Fitted, place: int, level: DriftLevel, most_series: int | N
     if level.term.by:
         names = np.array([", ".join(each) for each in zip(*level.series, strict=True)], object)
         coordinates[series] = xr.Variable(series, names[chosen])
-    axis = EffectAxis(column, level.grid.middles(periods), is_date=column in fitted.dates)
+    axis = EffectAxis(
+        column, level.grid.middles(periods), is_date=column in fitted.dates, calendar=fitted.calendar(column)
+    )
     coordinates[time] = axis.coordinate(time)
     shape = [each.size for each in coordinates.values()]
     variables = {

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Block, Floats
 from blr_dask.errors import BlrError
+from blr_dask.features.basis import distinct
 from blr_dask.features.decomposition import Effect, EffectWeights, by_basis, by_term, by_view, decomposed
-from blr_dask.features.map import distinct
 from blr_dask.fitted import Fitted
 from blr_dask.inspection.drift_effects import drift_effects
 from blr_dask.inspection.grids import EffectAxis, even_axes, grid_block, grids, plot_axes

@@ -14,7 +14,7 @@ from blr_dask.features.decomposition import Effect, views_of
 from blr_dask.features.tensor_product import common_periods
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.term_effects import Moments
-from blr_dask.times import local
+from blr_dask.times import as_gregorian, local
 
 _CURVE_POINTS = 201
 _MOST_CURVE_POINTS = 2001
@@ -40,6 +40,7 @@ class EffectAxis:
     timezone: str | None = None
     held: bool = False
     rows: Floats | None = None
+    calendar: str | None = None  # of dates that are not Gregorian
 
     def fixed(self) -> "EffectAxis":
         """At a typical row; or else at the middle of the range, or at the first level."""
@@ -57,6 +58,7 @@ class EffectAxis:
                 [*self.labels, "missing (2)" if "missing" in self.labels else "missing"], object
             )[values]
         elif self.is_date:
+            values = as_gregorian(values, self.calendar) if self.calendar else values
             values = np.round(values * 86_400e6).astype("datetime64[us]")
         attributes = {"period": self.period, "timezone": self.timezone}
         variable = xr.Variable(name, values, {key: value for key, value in attributes.items() if value})
@@ -88,7 +90,9 @@ def _number_axis(fitted: Fitted, column: str, period: float | None, count: int) 
     # A grid over many cycles would alias them into a wave that is not there.
     period = period if period and high - low > period else None
     points = np.unique(np.linspace(low, low + period if period else high, count))
-    return EffectAxis(column, points, is_date=column in fitted.dates, period=period)
+    return EffectAxis(
+        column, points, is_date=column in fitted.dates, period=period, calendar=fitted.calendar(column)
+    )
 
 
 def _by_day(axis: EffectAxis, effect: Effect, levels: Sequence[EffectAxis]) -> EffectAxis:

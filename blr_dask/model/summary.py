@@ -1,6 +1,6 @@
 """A fit's figures, as plain values."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 from blr_dask.features.base import Term
@@ -11,16 +11,22 @@ from blr_dask.model_spec import ModelSpec
 from blr_dask.storage.packing import jsonable
 from blr_dask.times import date_text
 
+Calendars = Mapping[str, str | None]  # of the columns of dates
 
-def _as_written(node: Any, dates: Collection[str]) -> Any:
+
+def _as_date(end: float | str, calendar: str | None) -> float | str:
+    """An end of a range. A job cannot write a day such as 30 February, so that stays a number."""
+    text = end if isinstance(end, str) else date_text(end, calendar)
+    return end if calendar and text[5:10] in ("02-29", "02-30") else text
+
+
+def _as_written(node: Any, dates: Calendars) -> Any:
     """Terms as a job file would write them: a function by its name, and a range of `dates` as dates."""
     if isinstance(node, Term):
         node = node.written()
     if isinstance(node, dict):
         if node.get("range") and all(column in dates for column in node["columns"]):
-            node = node | {
-                "range": [end if isinstance(end, str) else date_text(end) for end in node["range"]]
-            }
+            node = node | {"range": [_as_date(end, dates[node["columns"][0]]) for end in node["range"]]}
         return {key: _as_written(value, dates) for key, value in node.items()}
     if isinstance(node, list | tuple):
         return [_as_written(each, dates) for each in node]
@@ -40,7 +46,7 @@ def _families(fitted: Fitted) -> dict[str, dict[str, Any]]:
     return dict(zip(fitted.spec.target, families, strict=True))
 
 
-def _pinned(spec: ModelSpec, dates: Collection[str]) -> dict[str, Any]:
+def _pinned(spec: ModelSpec, dates: Calendars) -> dict[str, Any]:
     """The keys of `fit` that give this model with no search."""
     chosen = {"features": spec.features, "family": spec.likelihood.written(), "noise": spec.noise.written()}
     return _as_written(spec.written() | chosen, dates)
@@ -49,7 +55,7 @@ def _pinned(spec: ModelSpec, dates: Collection[str]) -> dict[str, Any]:
 def summary(fitted: Fitted) -> dict[str, Any]:
     """What `blr show --json` prints."""
     counts = fitted.counts
-    dates = [name for name in fitted.dates if not (name in fitted.traits and fitted.traits[name].calendar)]
+    dates = {name: fitted.calendar(name) for name in fitted.dates}
     terms = {} if fitted.groups else tested_terms(fitted)
     families = _families(fitted)
     targets = {}

@@ -280,8 +280,7 @@ class LearnedNoise(Noise):
         return (
             f"Squared residuals average {ratio:.3g} times the learned variance, so the intervals may be too "
             "narrow. If the target has outliers or heavy tails, remove the outliers or use `intervals: "
-            "calibrated`. If the noise has grown since the last full fit, run `blr fit`, because an update "
-            "keeps the learned variance.",
+            "calibrated`.",
         )
 
     def whitener(self, state: State) -> Whitener:

@@ -19,12 +19,13 @@ from blr_dask.rows.partition import EVERY_ROW, PartitionInput
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.timeline import Timeline
 from blr_dask.sources import Request, Table
-from blr_dask.times import local
+from blr_dask.times import date_text, local
 
 MOST_SEGMENTS = 1000
 MISSING = "(missing)"
 _FEW_VALUES = 12
 _BINS = 5
+_SAMPLE_BY_TIME = 64 * SAMPLE_ROWS  # of which a short holdout has only a few
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Segmenter:
     column: str
     edges: Floats | None = None
     names: Sequence[str] = ()
+    calendar: str | None = None  # if the levels are days since 1970 of one that is not Gregorian
 
     def request(self) -> Request:
         """The column, in the form that it needs."""
@@ -47,6 +49,8 @@ class Segmenter:
         if self.edges is None:
             codes = block.levels[self.column].codes
             labels = block.levels[self.column].labels
+            if self.calendar:
+                labels = tuple(date_text(float(each), self.calendar) for each in labels)
         else:
             values = block.numbers[self.column]
             codes = np.where(np.isnan(values), -1, np.searchsorted(self.edges, values))
@@ -82,6 +86,16 @@ def _sampled(pipeline: RowPipeline, positions: Integers, part: PartitionInput) -
     return [sampled(block, positions) for block in pipeline.kept(part, RowCounts())]
 
 
+def _sample(rows: RowSet, columns: Request) -> list[Block]:
+    """A seeded sample of the partitions' rows, or only of those held out if they are the latest."""
+    pipeline = RowPipeline(Request(), where=rows.pipeline.where, split=rows.pipeline.split)
+    is_by_time = bool(pipeline.split.time)
+    partitions = rows.partitions if is_by_time else plan.within(rows.partitions, EVERY_ROW)
+    positions = rows.sample_positions(_SAMPLE_BY_TIME if is_by_time else SAMPLE_ROWS)
+    sampling = partial(_sampled, pipeline, positions)
+    return list(RowSet(rows.table, partitions, pipeline).reduced("Sampling", sampling, list.__add__, columns))
+
+
 def _quintiles(columns: Sequence[str], blocks: list[Block]) -> dict[str, tuple[float, ...]]:
     """Rounded edges for each of the columns that has more than a few values."""
     edges = {}
@@ -103,11 +117,9 @@ def _binned(column: str, points: Sequence[float | str], table: Table, timezone: 
         edges = np.unique(np.array(points, float))
         return Segmenter(column, edges, [f"{each:.15g}" for each in edges])
     timeline = Timeline.of(table, column, "bins", timezone)
-    edges, firsts = np.unique([timeline.after(each) for each in points], return_index=True)
-    if timeline.calendar:
-        return Segmenter(column, edges, [str(points[each]) for each in firsts])
-    moments = np.round(local(edges, timeline.timezone) * 86400).astype("datetime64[s]")
-    return Segmenter(column, edges, np.datetime_as_string(moments, unit="auto").tolist())
+    edges = np.unique([timeline.after(each) for each in points])
+    moments = np.round(local(edges, None if timeline.calendar else timeline.timezone) * 86400) / 86400
+    return Segmenter(column, edges, [date_text(each, timeline.calendar) for each in moments])
 
 
 def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> list[Segmenter]:
@@ -120,12 +132,11 @@ def segmenters(settings: EvaluateSettings, spec: ModelSpec, rows: RowSet) -> lis
         if name not in settled and rows.table.kinds[name] not in ("text", "boolean")
     )
     if open_columns and rows.partitions:
-        pipeline = RowPipeline(Request(), where=rows.pipeline.where)
-        sampling = partial(_sampled, pipeline, rows.sample_positions(SAMPLE_ROWS))
-        every_row = RowSet(rows.table, plan.within(rows.partitions, EVERY_ROW), pipeline)
-        blocks = every_row.reduced("Sampling", sampling, list.__add__, Request(open_columns))
-        points |= _quintiles(open_columns, blocks)
+        points |= _quintiles(open_columns, _sample(rows, Request(open_columns)))
+    calendars = {name: each.calendar for name, each in rows.table.traits.items()}
     return [
-        _binned(name, points[name], rows.table, spec.timezone) if name in points else Segmenter(name)
+        _binned(name, points[name], rows.table, spec.timezone)
+        if name in points
+        else Segmenter(name, calendar=calendars.get(name))
         for name in settings.columns
     ]

@@ -103,7 +103,7 @@ def date_ticks(axis: Axis, period: float | None) -> None:
     elif period == 7:
         locator = dates.DayLocator()
         pattern = "%a"
-    elif period and round(period) == 365:
+    elif period and round(period) in (360, 365, 366):
         locator = dates.MonthLocator(range(1, 13, 2))
         pattern = "%b"
     else:

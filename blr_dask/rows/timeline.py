@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -95,26 +96,13 @@ class Timeline:
 
     def _months_later(self, point: float, months: int) -> float:
         """The same day of another month. A month's last day stays the last, and so does a day that it lacks."""
-        month = self._month_of(point)
+        start = partial(times.month_start, calendar=self.calendar)
         midnight = math.floor(point + _DATE_ROUNDING)
-        last_day = self._month_start(month + months + 1) - 1
-        same_day = self._month_start(month + months) + midnight - self._month_start(month)
-        is_last = midnight == self._month_start(month + 1) - 1
+        month = times.month_of(midnight, self.calendar)
+        last_day = start(month + months + 1) - 1
+        same_day = start(month + months) + midnight - start(month)
+        is_last = midnight == start(month + 1) - 1
         return (last_day if is_last else min(same_day, last_day)) + point - midnight
-
-    def _month_start(self, month: int) -> int:
-        """The first day of a month, where January 1970 is month 0."""
-        if self.calendar:
-            return round(days_of(f"{1970 + month // 12:04d}-{month % 12 + 1}-1", self.calendar))
-        return int(np.datetime64(month, "M").astype("datetime64[D]").astype(int))
-
-    def _month_of(self, point: float) -> int:
-        day = math.floor(point + _DATE_ROUNDING)
-        mean_month = (self._month_start(4800) - self._month_start(0)) / 4800
-        month = math.floor(day / mean_month) + 1
-        while self._month_start(month) > day:
-            month -= 1
-        return month
 
     def shown(self, cut: float) -> float | str:
         """A cut as people write it: a number, or an ISO date of the column's calendar."""
@@ -122,9 +110,5 @@ class Timeline:
             return cut if self.kind == "number" else round(cut, 9)
         moment = np.datetime64(round(cut * 86_400_000), "ms")
         text = str(np.datetime_as_string(moment, "ms" if moment.astype(int) % 1000 else "s"))
-        if not self.calendar:
-            return text
         midnight = int(moment.astype("datetime64[D]").astype(int))
-        month = self._month_of(midnight)
-        day = midnight - self._month_start(month) + 1
-        return f"{1970 + month // 12:04d}-{month % 12 + 1:02d}-{day:02d}T{text.partition('T')[2]}"
+        return f"{times.date_text(midnight, self.calendar)}T{text.partition('T')[2]}"

@@ -15,9 +15,8 @@ class Doubt(Enum):
         "are undefined. Give `noise.variance`, or use more rows or fewer features."
     )
     DEPENDENT = (
-        "the features are linearly dependent{}. The weights are the minimum-norm solution. That is usual "
-        "for a factor beside the intercept, and `coefficients` then gives its contrasts. Otherwise remove a "
-        "feature or choose another prior to make them unique."
+        "the features are linearly dependent{}. The rows cannot tell their effects apart, so the weights are the "
+        "minimum-norm solution. To make them unique, remove a feature or choose another prior."
     )
     UNSETTLED = (
         "the evidence search stopped before it converged{}. The posterior is exact for the precisions "

@@ -49,6 +49,8 @@ class FeatureStructure:
 
     `shift` and its inverse `unshift` are (M, M) and unit triangular. `components` gives factors over all the
     shifted weights but the intercept. `unbounded` marks the columns whose size follows the data's units.
+    `contrasts` gives the names of the treatment contrasts, and each as a sum of the weights. There are as many as
+    the rank of the features can be, since a factor's levels add up to the intercept whatever the rows are.
     """
 
     names: tuple[str, ...]
@@ -58,6 +60,7 @@ class FeatureStructure:
     components: Callable[[Scales], list[VarianceComponent]]
     dense: Flags
     unbounded: Flags
+    contrasts: Callable[[], tuple[list[str], sparse.csr_array]]
 
     @property
     def shrunk(self) -> slice:

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blr_dask.errors import BlrError
+from blr_dask.times import GREGORIAN, day_number
 
 DAY = 86_400  # seconds
 
 _SAME_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
-_GREGORIAN = ("standard", "proleptic_gregorian")
-_CALENDARS = (*_GREGORIAN, "360_day", "noleap", "all_leap", "julian")
-_JULIAN_LAG = 13  # days from the Gregorian 1970-01-01 to the Julian one
+_CALENDARS = (*GREGORIAN, "360_day", "noleap", "all_leap", "julian")
 _SECONDS = {
     "nanoseconds?|ns": 1e-9,
     "microseconds?|us": 1e-6,
@@ -45,33 +44,12 @@ def _seconds_of(text: str, calendar: str) -> float | None:
     if parts is None:
         return None
     year, month, day = (int(parts[name] or 1) for name in ("year", "month", "day"))
-    days = _day_number(year, month, day, calendar)
+    days = day_number(year, month, day, calendar)
     if days is None:
         return None
     clock = int(parts["hour"] or 0) * 3600 + int(parts["minute"] or 0) * 60 + float(parts["second"] or 0)
     zone = int(parts["zone_hours"] or 0) * 3600 + int(parts["zone_minutes"] or 0) * 60
     return days * DAY + clock + (zone if parts["sign"] == "-" else -zone)
-
-
-def _day_number(year: int, month: int, day: int, calendar: str) -> int | None:
-    """None for a day that the calendar lacks."""
-    if calendar == "standard" and (year, month, day) < (1582, 10, 15):
-        julian = _day_number(year, month, day, "julian")
-        return None if julian is None else julian + _JULIAN_LAG
-    before = _days_before(year, calendar)
-    length = _days_before(year + 1, calendar) - before
-    months = [30] * 12 if length == 360 else [31, length - 337, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
-    if not (1 <= month <= 12 and 1 <= day <= months[month - 1]):
-        return None
-    return before + sum(months[: month - 1]) + day - 1
-
-
-def _days_before(year: int, calendar: str) -> int:
-    if calendar in _GREGORIAN:
-        return int(np.datetime64(year - 1970, "Y").astype("M8[D]").astype(int))
-    if calendar == "julian":
-        return 365 * (year - 1970) + (year - 1969) // 4
-    return {"360_day": 360, "noleap": 365, "all_leap": 366}[calendar] * (year - 1970)
 
 
 @dataclass(frozen=True)
@@ -92,7 +70,7 @@ class Clock:
         unit = next((n for names, n in lengths.items() if re.fullmatch(names, step.strip().lower())), None)
         if unit is None or calendar not in _CALENDARS or (epoch := _seconds_of(start, calendar)) is None:
             return None
-        return Clock(unit, epoch, None if calendar in _GREGORIAN else calendar)
+        return Clock(unit, epoch, None if calendar in GREGORIAN else calendar)
 
     def plain_units(self, units: str) -> str:
         """The `units` with a start in UTC. xarray loses the time of day before a zone such as `0:00`."""

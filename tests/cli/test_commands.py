@@ -111,4 +111,4 @@ def test_dates_are_printed_as_dates(blr, job, rows, tmp_path):
         blr_dask.fit(rows[:60], target="t", features=[spline])
     rows.loc[0, "day"] = pd.Timestamp("2042-01-01")
     with pytest.warns(blr_dask.BlrWarning, match="even knots from 2024-01-01 to 2042-01-01"):
-        blr_dask.fit(rows, target="t", features=[spline | {"size": 10}])
+        blr_dask.fit(rows, target="t", features=[spline | {"size": 10, "knots": "even"}])

@@ -20,8 +20,7 @@ def fit(data, features, **keys):
 
 
 def test_each_term_gets_one_more_weight():
-    with pytest.warns(BlrWarning, match="linearly dependent"):
-        model = fit(DATA, [CURVE, G, Product(of=[G, Z])], prior="flat", chunk_rows=60)
+    model = fit(DATA, [CURVE, G, Product(of=[G, Z])], prior="flat", chunk_rows=60)
     levels = indicators(DATA.g.fillna("?"), list("abc?"))
     curve = splines(DATA.x.fillna(2).to_numpy(), 5, 2, 6) * DATA[["x"]].notna().to_numpy()
     slopes = [levels * each.to_numpy()[:, None] for each in (DATA.z.fillna(0), DATA.z.isna())]

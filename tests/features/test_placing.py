@@ -42,9 +42,9 @@ def test_quantile_knots_withstand_an_outlier_that_even_knots_warn_of():
     truth = np.sin(data.age[:-1] / 10)
     data["t"] = np.sin(data.age / 10) + random.normal(0, 0.3, len(data))
     with pytest.warns(BlrWarning) as caught:
-        blr_dask.fit(data, target="t", features=[Spline(columns="age")])
+        blr_dask.fit(data, target="t", features=[Spline(columns="age", knots="even")])
     assert re.search(
-        "'age' has even knots from .* to 9999, and 100% .* `knots: quantile`", str(caught[0].message)
+        "'age' has even knots from .* to 9999, and 100% .* Leave out its `knots`", str(caught[0].message)
     )
     model = blr_dask.fit(data, target="t", features=[Spline(columns="age", knots="quantile")], chunk_rows=700)
     assert np.sqrt(np.mean((model.predict(data[:-1]).t_mean.values - truth) ** 2)) < 0.04

@@ -44,7 +44,10 @@ def test_a_holdout_by_time_is_the_latest_rows(holdout, keys, rejoin, tmp_path):
 
 
 def test_what_both_fits_of_a_rejoin_warn_of_is_said_once():
-    features, holdout = [{"kind": "spline", "columns": ["y"]}], {"by": "n", "last": 100, "rejoin": True}
+    features, holdout = (
+        [{"kind": "spline", "columns": ["y"], "knots": "even"}],
+        {"by": "n", "last": 100, "rejoin": True},
+    )
     with pytest.warns(blr_dask.BlrWarning, match="even knots") as caught:
         blr_dask.fit(DATA.assign(y=np.exp(DATA.n / 30)), target="t", features=features, holdout=holdout)
     assert sum("even knots" in str(each.message) for each in caught) == 1

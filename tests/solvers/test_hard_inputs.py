@@ -55,7 +55,7 @@ def test_dependent_features_far_from_zero_predict_as_independent_ones_do(offset,
     )
     data["c"] = data.a + data.b
     curve = {"kind": "polynomial", "columns": ["a"], "degree": degree}
-    with pytest.warns(BlrWarning, match="linearly dependent"):
+    with pytest.warns(BlrWarning, match="linearly dependent|have few digits"):
         model = blr_dask.fit(data, target="t", features=[curve, linear("a", "b", "c")], prior="flat")
     basis = np.linalg.qr(np.column_stack([np.vander(a - 50.0, degree + 1), b]))[0]
     expected = basis @ (basis.T @ data.t)

@@ -1,5 +1,6 @@
 """Maximum likelihood."""
 
+from itertools import compress
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ _ABSENT_IN_QR = 1e-12
 _ABSENT_IN_GRAM = 3e-6
 _ROUNDING_IN_GRAM = 3e-7
 _CANCELLING = (
-    " The inputs lie so far from zero that these weights have few digits; predictions do not use them."
+    "The inputs lie so far from zero that the minimum-norm weights have few digits. Predictions do not use "
+    "them. Centre the inputs if you need the weights."
 )
 
 
@@ -44,7 +46,7 @@ class Flat(Prior):
         spectrum = _Spectrum.of(problem)
         left, values, right, norms, rank = spectrum
         shift = np.eye(1, size)[0] * problem.target_shift
-        warnings = []
+        warnings: list[str] = []
 
         if rank == size:
             root = qr(np.column_stack([design, response]), mode="r")[0]
@@ -69,9 +71,9 @@ class Flat(Prior):
                 mean = least[:, 0]
                 factor = least[:, 1:]
                 weight_factor = None
-            warnings.append(
-                _dependence(structure, null, rank) + ("" if weight_factor is None else _CANCELLING)
-            )
+            warnings += _dependence(structure, null, rank)
+            if weight_factor is not None:
+                warnings.append(_CANCELLING)
 
         spare = problem.rows - rank
         if problem.variance:
@@ -112,7 +114,8 @@ class Flat(Prior):
         if is_trial:
             return Tuned(variance, evidence)
         variance[batch.is_exact(batch.rest) & (spare > 0)] = 0.0
-        return Tuned(variance, evidence, doubts={Doubt.DEPENDENT: batch.rank < pivots.shape[1]})
+        names, _ = factors.structure.contrasts()
+        return Tuned(variance, evidence, doubts={Doubt.DEPENDENT: batch.rank < len(names)})
 
 
 def _log_evidence(problem: Problem, variance: Figure, rss: Figure, rank: Figure, log_det: Figure) -> Figure:
@@ -151,9 +154,13 @@ def _of_least_norm(shifted: Floats, null: Floats, structure: FeatureStructure) -
     return shifted - null @ solve_triangular(upper, basis.T @ (structure.unshift @ shifted))
 
 
-def _dependence(structure: FeatureStructure, null: Floats, rank: int) -> str:
-    directions = np.abs(structure.unshift @ null)
-    sizes = abs(structure.unshift) @ np.abs(null)
+def _dependence(structure: FeatureStructure, null: Floats, rank: int) -> list[str]:
+    """A warning that names the contrasts which the rows leave open, if there are any."""
+    names, matrix = structure.contrasts()
+    if rank >= len(names):
+        return []
+    directions = np.abs(matrix @ (structure.unshift @ null))
+    sizes = abs(matrix) @ (abs(structure.unshift) @ np.abs(null))
     involved = directions.max(axis=1) > 1e-7 * sizes.max(axis=1)
-    names = listing((name for name, flag in zip(structure.names, involved, strict=True) if flag), most=20)
-    return Doubt.DEPENDENT.warning(f" (rank {rank} of {len(structure.names)}): {names}")
+    named = listing(compress(names, involved), most=20)
+    return [Doubt.DEPENDENT.warning(f" (rank {rank} of {len(names)}): {named}")]

@@ -157,20 +157,31 @@ def test_predicting_reads_as_the_job_says_now_and_warns_of_other_changes(job, tm
         steps.current(job(features=TERMS[1:], **keys))
 
 
-def test_knots_and_rho_stay_fixed_and_drift_warns(job, tmp_path):
+def test_knots_and_rho_stay_fixed_until_a_column_outgrows_them(job, tmp_path):
     data = table(200)
     store(data, tmp_path / "rows.zarr")
     spline = {"kind": "spline", "columns": ["x"], "size": 6}
     job = job(features=[spline], noise="ar1")
     rho = update(job).model.summary()["noise"]["rho"]
-    store(table(50, seed=1).assign(x=lambda frame: frame.x + 5), job.source, append_dim="row")
-    with pytest.warns(BlrWarning, match="'x' now spans"):
-        found = update(job)
+    store(table(50, seed=1).assign(x=lambda frame: frame.x + 0.5), job.source, append_dim="row")
     fixed = [spline | {"range": [data.x.min(), data.x.max()]}]
-    equals_full_fit(job, found.model, features=fixed, noise={"kind": "ar1", "rho": rho})
+    equals_full_fit(job, update(job).model, features=fixed, noise={"kind": "ar1", "rho": rho})
+    store(table(50, seed=2).assign(x=lambda frame: frame.x + 3), job.source, append_dim="row")
+    equals_full_fit(job, update(job).model)
 
 
-def test_update_keeps_the_learned_noise_and_fit_renews_it(job, tmp_path):
+def test_an_update_warns_once_of_rows_far_outside_the_earlier_ones(job, tmp_path):
+    store(table(200), tmp_path / "rows.zarr")
+    job = job(features=[{"kind": "linear", "columns": ["x"]}])
+    update(job)
+    store(table(50, seed=1).assign(x=lambda frame: frame.x * 100), job.source, append_dim="row")
+    with pytest.warns(BlrWarning, match="'x' now spans .* Check the units"):
+        update(job)
+    store(table(50, seed=2), job.source, append_dim="row")
+    assert update(job).model.summary()["warnings"] == []
+
+
+def test_update_keeps_the_learned_noise_until_the_noise_changes(job, tmp_path):
     store(table(2000), tmp_path / "rows.zarr", 1000)
     job = job(features=TERMS, noise={"kind": "learned", "features": TERMS[2:]})
 
@@ -179,12 +190,14 @@ def test_update_keeps_the_learned_noise_and_fit_renews_it(job, tmp_path):
         return (predicted.t_variance - predicted.t_model_variance).values
 
     first = noise(update(job))
-    store(table(1000, seed=1).assign(t=lambda frame: frame.t + 5 * frame.v), job.source, append_dim="row")
-    with pytest.warns(BlrWarning, match="times the learned variance"):
-        updated = update(job)
+    store(table(1000, seed=1), job.source, append_dim="row")
+    updated = update(job)
     assert updated.rows_read == 1000
     close(noise(updated), first)
-    assert (noise(steps.train(job, refit=True)) > 3 * first).all()
+    store(table(1000, seed=2).assign(t=lambda frame: frame.t + 8 * frame.v), job.source, append_dim="row")
+    renewed = update(job)
+    assert (noise(renewed) > 3 * first).all()
+    equals_full_fit(job, renewed.model)
 
 
 def test_a_new_level_is_refused_under_a_prior_of_fixed_size(job, tmp_path):
