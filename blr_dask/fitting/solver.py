@@ -120,7 +120,7 @@ class Solver:
     def _trial_fits(
         self, statistic: Statistic, variance: float | None
     ) -> list[tuple[Posterior, RoundingAmplification]]:
-        prior = (self.prior if self.prior.has_evidence else Evidence()).limited(0.0)
+        prior = (self.prior if self.prior.has_evidence else Evidence()).thorough().limited(0.0)
         with single_threaded():
             return list(self._fits(prior, statistic, variance, range(len(self.target_shifts))))
 

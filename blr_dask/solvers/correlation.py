@@ -15,7 +15,7 @@ from scipy import sparse
 
 from blr_dask.arrays.block import Floats
 from blr_dask.solvers.identifiability import identified
-from blr_dask.solvers.search import Optimum, search
+from blr_dask.solvers.search import Effort, Optimum, negligible_fall, search
 from blr_dask.solvers.structure import FEW_LEVELS, FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import SMALLEST_RATIO, SingleSurface, mixing
 
@@ -54,7 +54,7 @@ class CorrelatedSearch:
         has_levels = levels > FEW_LEVELS and levels >= count * (count + 1)
         return 1 < count <= _MOST_CORRELATED and has_levels and self._surface.problem.rows > count * levels
 
-    def run(self, start: Floats | None, earlier: Mapping[str, Any], is_rough: bool) -> Optimum:
+    def run(self, start: Floats | None, earlier: Mapping[str, Any], effort: Effort) -> Optimum:
         """As `search`. `earlier` are the figures that gave the `start`."""
         surface = self._surface
         known = {} if start is None else self._known(start, earlier)
@@ -63,18 +63,19 @@ class CorrelatedSearch:
             for name, correlation in known.items():
                 self._diagonalise(name, ratios, correlation)
             start = ratios / surface.units
-        optimum = search(surface, start, is_rough=is_rough)
+        optimum = search(surface, start, effort)
         if new := [name for name in self._members if name not in known]:
             copy = optimum._replace(points=optimum.points.take(_ONLY))
             undetermined = identified(surface, copy).undetermined[0]
             for name in new:
                 if undetermined[self._members[name]].any():
                     del self._members[name]
+        negligible = negligible_fall(surface, effort)
         for _ in range(_MOST_ROUNDS):
             has_moved = False
             for name in self._members:
-                if (moved := self._stepped(name, optimum)) is not None:
-                    optimum = search(surface, moved / surface.units, is_rough=is_rough)
+                if (moved := self._stepped(name, optimum, negligible)) is not None:
+                    optimum = search(surface, moved / surface.units, effort)
                     has_moved = True
             if not has_moved:
                 break
@@ -106,7 +107,7 @@ class CorrelatedSearch:
         self._surface.rotate(self._members[name], axes)
         self._axes[name] = self._axes[name] @ axes
 
-    def _stepped(self, name: str, optimum: Optimum) -> Floats | None:
+    def _stepped(self, name: str, optimum: Optimum, negligible: float) -> Floats | None:
         """The ratios after a step on one factor's covariance; None if no step lowers the cost."""
         surface = self._surface
         points = optimum.points
@@ -114,7 +115,10 @@ class CorrelatedSearch:
         step, gain = _scoring_step(leverages, modes / np.sqrt(surface.noise_variance(_ONLY, points)))
         settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
         rounding = surface.rounding(_ONLY, points)[0]
-        if gain < settled or self._gains.get(name, np.inf) <= gain < _NEAR + rounding:
+        if (
+            gain < max(settled, negligible / len(self._members))
+            or self._gains.get(name, np.inf) <= gain < _NEAR + rounding
+        ):
             return None
         self._gains[name] = gain
         for length in 0.5 ** np.arange(6):

@@ -8,20 +8,25 @@ in one step, and a component can vanish or return at once; Newton's method takes
 Many models are searched side by side, along the first axis of every array. One model is a batch of one.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.matrices import bounded_minimum, diagonals, dots, outers, times
+from blr_dask.solvers.structure import FEW_LEVELS
 from blr_dask.solvers.surface import SMALLEST_RATIO, Points, Slopes, Surface
 
+Effort = Literal["rough", "usual", "thorough"]
 MOST_STEPS = 200
 _STEPS_TO_WIN = 4
 _SETTLED = 1e-9  # the fall in cost that a last step promises; taking it squares the error
 _SETTLED_IF_MANY = 1e-4
-_MANY_WEIGHTS = 1500
 _FEW_WEIGHTS = 500
+_MANY_WEIGHTS = 1000
+_MANY_COMPONENTS = 8  # of more than a few weights each
+_NEGLIGIBLE = 0.1  # for each component, whose sampling error alone is worth 2 in these units
+_FAINT = 0.5  # degrees of freedom
 
 
 class Optimum(NamedTuple):
@@ -35,29 +40,42 @@ class Optimum(NamedTuple):
     unsettled: Flags
 
 
-def search(surface: Surface, start: Floats | None = None, *, is_rough: bool = False) -> Optimum:
+def search(surface: Surface, start: Floats | None = None, effort: Effort = "usual") -> Optimum:
     """`start` (models, components) has an earlier search's variances over σ², with NaN where it had none.
 
-    A search that `is_rough` takes only one step from there, unless the weights are so few that steps are cheap.
+    A rough search takes only one step from there, unless the weights are so few that steps are cheap.
     """
+    negligible = negligible_fall(surface, effort)
     first = surface.first_guess()
     every = np.arange(len(first))
     is_near = np.zeros(len(first), bool)
     if start is not None:
         first = np.where(np.isnan(start), first, start * surface.units)
         is_near = np.asarray(~np.isnan(start).all(axis=1))
-        if is_rough and surface.sizes.sum() > _FEW_WEIGHTS:
-            found = _descend(surface, every, first, is_near, steps=1)
+        if effort == "rough" and surface.sizes.sum() > _FEW_WEIGHTS:
+            found = _descend(surface, every, first, is_near, negligible, steps=1)
             return found._replace(unsettled=np.zeros(first.shape, bool))
-    found = _descend(surface, every, first, is_near)
+    found = _descend(surface, every, first, is_near, negligible)
+    if negligible and (found.slopes.dof > _FAINT).all():
+        return found  # the second guess is for components that have vanished
     chosen, second = surface.second_guess(found.points)
     if len(chosen):
         rivals = found.points.take(chosen)
-        other = _descend(surface, chosen, second, np.zeros(len(chosen), bool), rivals)
+        other = _descend(surface, chosen, second, np.zeros(len(chosen), bool), negligible, rivals)
         is_better = surface.rise(chosen, rivals, other.points) < -0.01
         for own, theirs in zip(_arrays(found), _arrays(other), strict=True):
             own[chosen[is_better]] = theirs[is_better]
     return found
+
+
+def negligible_fall(surface: Surface, effort: Effort) -> float:
+    """A fall in cost that is not worth a step, since the variances are well within their standard errors of the best.
+
+    It is zero for a small model, and for one of few components, whose variances users compare with other programs'.
+    """
+    sizes = surface.sizes
+    is_large = sizes.sum() > _MANY_WEIGHTS and np.sum(sizes > FEW_LEVELS) >= _MANY_COMPONENTS
+    return _NEGLIGIBLE * len(sizes) if is_large and effort != "thorough" else 0.0
 
 
 def _arrays(optimum: Optimum) -> list[np.ndarray]:
@@ -69,16 +87,20 @@ def _descend(
     models: Integers,
     first: Floats,
     is_near: Flags,
+    negligible: float,
     rivals: Points | None = None,
     steps: int | None = None,
 ) -> Optimum:
-    """To each model's local optimum, or until a few steps have failed to beat its rival."""
+    """To each model's local optimum, or until a few steps have failed to beat its rival.
+
+    A step is not taken if the fall in cost that it promises is `negligible`.
+    """
     points = surface.at_or_below(models, first)
     slopes = surface.slopes(models, points)
     gains = np.zeros(first.shape)
     promised = np.where(is_near, 0.0, np.inf)
     polished = np.zeros(len(models))
-    settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
+    settled = _SETTLED if surface.sizes.sum() <= _FEW_WEIGHTS else _SETTLED_IF_MANY
     moving = np.arange(len(models))
     for count in range(1, (steps or MOST_STEPS) + 1):
         chosen = models[moving]
@@ -91,7 +113,7 @@ def _descend(
         rounding = surface.rounding(chosen, old)
         polished[moving] += gain < 1e-7 + rounding
         has_moved = np.zeros(len(moving), bool)
-        trying = np.flatnonzero((gain >= 1e-18) & (polished[moving] <= 2))
+        trying = np.flatnonzero((gain >= max(negligible, 1e-18)) & (polished[moving] <= 2))
         for length in 0.5 ** np.arange(12):
             if not len(trying):
                 break
@@ -106,7 +128,7 @@ def _descend(
             moving = moving[surface.rise(models[moving], rivals.take(moving), points.take(moving)) <= 0]
         if not len(moving):
             break
-    is_unsettled = (promised >= 1e-2) & (polished <= 2)
+    is_unsettled = (promised >= max(negligible, 1e-2)) & (polished <= 2)
     return Optimum(points, slopes, is_unsettled[:, None] & (gains >= 0.1 * gains.max(axis=1, keepdims=True)))
 
 

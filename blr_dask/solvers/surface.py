@@ -127,6 +127,8 @@ P = TypeVar("P", bound=Point)
 class SingleSurface(Surface, Generic[P]):
     """A batch of one model, whose subclasses need no batch axis. `factors` holds its one `Point`, uncopied."""
 
+    _latest: tuple[P, Slopes] | None = None  # the point whose slopes were last asked for, and those
+
     @abstractmethod
     def point(self, ratios: Floats) -> P | None:
         """The point, or None if rounding hides it."""
@@ -150,7 +152,10 @@ class SingleSurface(Surface, Generic[P]):
         return Points(ratios, np.array([misfit]), np.array([log_det]), np.array([point], object))
 
     def slopes(self, chosen: Integers, points: Points) -> Slopes:
-        dof, explained, squares, products = self.slopes_at(points.factors[0])
+        (point,) = points.factors
+        if not (self._latest and self._latest[0] is point):
+            self._latest = (point, self.slopes_at(point))
+        dof, explained, squares, products = map(np.copy, self._latest[1])
         (variance,) = self.noise_variance(chosen, points)
         return Slopes(dof[None], explained[None] / variance, squares[None], products[None] / variance)
 

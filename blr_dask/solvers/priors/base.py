@@ -76,6 +76,10 @@ class Prior(Spec):
         """A stand-in that may end its search early, for a fit whose mean serves only to learn the noise."""
         return self
 
+    def thorough(self) -> "Prior":
+        """A stand-in that never ends its search early, so that its evidence varies smoothly with the problem."""
+        return self
+
     def limited(self, deviation: float) -> "Prior":
         """A stand-in that widens no estimated prior past this standard deviation of an effect. At 0 it widens none."""
         return self

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -23,7 +23,7 @@ from blr_dask.solvers.prior_factors import PriorFactors
 from blr_dask.solvers.priors.base import FoldProblems, Prior, Tuned
 from blr_dask.solvers.problem import Figure, Problem
 from blr_dask.solvers.relaxation import Unshrinking, relaxed
-from blr_dask.solvers.search import search
+from blr_dask.solvers.search import Effort, search
 from blr_dask.solvers.structure import FeatureStructure, VarianceComponent
 from blr_dask.solvers.surface import LARGEST_IN_GRAM, SingleSurface
 
@@ -38,11 +38,19 @@ class Evidence(Prior):
     """
 
     kind: Literal["evidence"] = "evidence"
-    _is_rough: ClassVar[bool] = False
+    _effort: Effort = PrivateAttr("usual")
     _widest: float = PrivateAttr(np.inf)
 
     def rough(self) -> Prior:
-        return _RoughEvidence().limited(self._widest)
+        return self._with_effort("rough")
+
+    def thorough(self) -> Prior:
+        return self._with_effort("thorough")
+
+    def _with_effort(self, effort: Effort) -> Prior:
+        other = self.model_copy()
+        other._effort = effort
+        return other
 
     def limited(self, deviation: float) -> Prior:
         other = self.model_copy()
@@ -138,7 +146,7 @@ class Evidence(Prior):
         """The point of one model's surface at which to solve it, and the variances at the best one."""
         correlated = CorrelatedSearch(surface, components)
         optimum = correlated.run(
-            _start(components, earlier), earlier.figures if earlier else {}, self._is_rough
+            _start(components, earlier), earlier.figures if earlier else {}, self._effort
         )
         found = identified(surface, optimum)
         (best,) = found.points.factors
@@ -161,10 +169,6 @@ class Evidence(Prior):
             room=wider.room[0],
             rounding=wider.rounding[0],
         )
-
-
-class _RoughEvidence(Evidence):
-    _is_rough: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
