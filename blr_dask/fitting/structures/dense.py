@@ -59,7 +59,7 @@ def dense_block_tree(statistic: Statistic) -> tuple[Integers, dict[str, Any]]:
     matrix = statistic.matrix
     used = np.flatnonzero(matrix.any(axis=0))
     return used, {
-        "matrix": matrix if len(used) == len(matrix) else matrix[np.ix_(used, used)],
+        **_entries(matrix if len(used) == len(matrix) else matrix[np.ix_(used, used)]),
         "rows": statistic.rows,
         "log_det": statistic.log_det,
     }
@@ -67,7 +67,33 @@ def dense_block_tree(statistic: Statistic) -> tuple[Integers, dict[str, Any]]:
 
 def dense_block(tree: dict[str, Any], uses_qr: bool) -> Statistic:
     """The inverse of `dense_block_tree`, among the columns that were in use."""
-    return Statistic(tree["matrix"], uses_qr, tree["rows"], tree["log_det"])
+    return Statistic(_matrix(tree), uses_qr, tree["rows"], tree["log_det"])
+
+
+def _entries(matrix: Floats) -> dict[str, Any]:
+    """A square matrix whole or, if it is mostly zeros, its other entries. Every bit is kept, even that of −0."""
+    bits = matrix.view(np.uint64)
+    is_set = bits != 0
+    if 2 * np.count_nonzero(is_set) >= bits.size:
+        return {"matrix": matrix}
+    rows, columns = np.divmod(np.flatnonzero(is_set), len(matrix))
+    is_symmetric = np.array_equal(bits[rows, columns], bits[columns, rows])
+    places = np.array([rows, columns], np.min_scalar_type(len(matrix)))
+    if is_symmetric:
+        places = places[:, rows <= columns]
+    return {"size": len(matrix), "places": places, "values": matrix[*places], "is_symmetric": is_symmetric}
+
+
+def _matrix(tree: dict[str, Any]) -> Floats:
+    """The inverse of `_entries`."""
+    if "matrix" in tree:
+        return tree["matrix"]
+    matrix = np.zeros((tree["size"], tree["size"]))
+    rows, columns = tree["places"]
+    matrix[rows, columns] = tree["values"]
+    if tree["is_symmetric"]:
+        matrix[columns, rows] = tree["values"]
+    return matrix
 
 
 def columns_tree(features: FeatureMap, columns: Integers) -> Any:
