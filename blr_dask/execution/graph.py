@@ -103,6 +103,14 @@ def tasks(
     return results
 
 
+def here(
+    work: Callable[[PartitionInput], Any], table: Table, request: Request, partitions: Sequence[Partition]
+) -> list[Any]:
+    """The work on each partition of a table in memory, in this thread and without tasks."""
+    inputs = (partition_input(table, request, partitions, None, number) for number in range(len(partitions)))
+    return [_run(part, work) for part, _ in inputs]
+
+
 @contextmanager
 def metered(label: str, partitions: Sequence[Partition], reused: int = 0) -> Iterator[str | None]:
     """Show a pass's progress, and yield the topic on which its tasks report. `reused` rows get no task."""

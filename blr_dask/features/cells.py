@@ -43,6 +43,10 @@ class SeenCells(Basis):
         return self.whole.find(self.cells)
 
     @cached_property
+    def _has_every_cell(self) -> bool:
+        return np.count_nonzero(self._codes >= 0) == self.whole.size
+
+    @cached_property
     def _table(self) -> Integers:
         table = np.full(self.whole.size + 1, -1, np.int32)  # the last is for the code −1
         table[self._codes] = np.arange(self.size)
@@ -89,8 +93,13 @@ class SeenCells(Basis):
         A row may lie in several new cells. They are dealt by colour, which neighbouring hats never share, so
         that a row comes once in each lot and a cell always comes in the same lot.
         """
+        lacks = self.whole.lacks(block)
+        if self._has_every_cell and not lacks.any():
+            return
         codes, values = self.whole.stand_in(block)
-        slots, rows = np.nonzero((values != 0) & ((self._places(codes) < 0) | self.whole.lacks(block)))
+        slots, rows = np.nonzero((values != 0) & ((self._places(codes) < 0) | lacks))
+        if not len(rows):
+            return
         codes = codes[slots, rows]
         values = values[slots, rows]
         colours = np.zeros(len(rows), int)

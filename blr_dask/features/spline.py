@@ -51,7 +51,7 @@ class KnotScale:
 
     def shares(self, values: Floats) -> Floats:
         """How far along each value lies, from 0 to 1."""
-        return np.clip(self.distances(values) / self.length, 0.0, 1.0)
+        return (self.distances(values) / self.length).clip(0.0, 1.0)
 
     def overshoot(self, values: Floats) -> Floats | None:
         """How many times its own width each value lies beyond the knots and the rows seen; None if none does."""

@@ -1,9 +1,9 @@
 """The fitted model, as users hold it."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy, deepcopy
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -27,7 +27,9 @@ from blr_dask.prediction import functions
 from blr_dask.prediction.ahead import rows_to_total, source_or_ahead
 from blr_dask.prediction.evaluation import evaluate
 from blr_dask.prediction.explanation import Explainer
+from blr_dask.prediction.forecast import Forecaster
 from blr_dask.prediction.prediction import Prediction
+from blr_dask.prediction.scoring import Scorer
 from blr_dask.prediction.settings import EvaluateSettings, PredictSettings, TotalSettings
 from blr_dask.prediction.totals import total
 from blr_dask.spec import Spec
@@ -36,6 +38,8 @@ from blr_dask.storage.packing import pack
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_KEPT_SETTINGS = 16
 
 
 class _Draws(Spec):
@@ -72,7 +76,8 @@ class Model:
         """A pickle holds no rows, so it keeps the source only if that is a location."""
         entries = self._source if isinstance(self._source, list | tuple) else [self._source]
         is_stored = all(isinstance(each, str | os.PathLike) for each in entries)
-        return {**self.__dict__, "_source": self._source if is_stored else None}
+        state = {name: value for name, value in vars(self).items() if name != "_forecaster"}
+        return {**state, "_source": self._source if is_stored else None}
 
     def predict(
         self,
@@ -84,8 +89,9 @@ class Model:
         exceed: Sequence[float] = (),
         ahead: str | float | None = None,
     ) -> xr.Dataset:
-        """Lazy `T_mean`, `T_variance` and `T_model_variance` for each target T, on the source's own grid.
+        """`T_mean`, `T_variance` and `T_model_variance` for each target T, on the source's own grid.
 
+        They are lazy, unless the source is a dict, or a list of dicts, of at most 10,000 rows.
         `interval` adds `T_lower` and `T_upper`, `leverage` adds `T_leverage`, and `keep` copies columns.
         `quantiles` adds `T_quantile`, and `exceed` adds `T_exceedance`, the chance of a value above each
         threshold. A model with a `transform` adds `T_median`. `ahead="14D"` takes the place of a source.
@@ -94,8 +100,13 @@ class Model:
             _given(interval=interval, keep=keep, leverage=leverage, quantiles=quantiles, exceed=exceed)
         )
         rows = source_or_ahead(self._fitted, source, ahead)
-        dataset = Prediction(self._fitted, rows, settings).dataset()
-        return dataset.assign_attrs(model_version=self.version or "unsaved")
+        prediction = Prediction(self._fitted, rows, settings, self._forecaster(settings))
+        return prediction.dataset(self.version or "unsaved")
+
+    @cached_property
+    def _forecaster(self) -> Callable[[PredictSettings], Forecaster]:
+        """The forecaster for some settings. It is kept, since making it takes longer than predicting a row."""
+        return lru_cache(_KEPT_SETTINGS)(partial(Forecaster, self._fitted, scorer=Scorer(self._fitted)))
 
     def evaluate(
         self,
@@ -145,8 +156,8 @@ class Model:
     def explain(self, source: Any) -> xr.Dataset:
         """Lazy `T_effect` (term, …). With the intercept's row it sums to the mean, before any transform is undone."""
         self._fitted.spec.refuse_per("Each term's part in a prediction")
-        dataset = Prediction(self._fitted, source, PredictSettings(), Explainer(self._fitted)).dataset()
-        return dataset.assign_attrs(model_version=self.version or "unsaved")
+        prediction = Prediction(self._fitted, source, PredictSettings(), Explainer(self._fitted))
+        return prediction.dataset(self.version or "unsaved")
 
     def predictive_covariance(self, source: Any) -> xr.DataArray:
         """Of the function h, without the noise: (target, row, row_2)."""

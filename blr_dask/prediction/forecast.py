@@ -83,9 +83,9 @@ def leading_dimensions(settings: DistributionSettings) -> dict[str, xr.IndexVari
 class Forecaster:
     """The `RowWork` that predicts."""
 
-    def __init__(self, fitted: Fitted, settings: PredictSettings) -> None:
+    def __init__(self, fitted: Fitted, settings: PredictSettings, scorer: Scorer | None = None) -> None:
         refuse_target_clash(fitted.spec.target)
-        self._scorer = Scorer(fitted)
+        self._scorer = scorer or Scorer(fitted)
         self._distribution = Distribution(fitted)
         self.inputs = fitted.spec.inputs()
         self._pipeline = RowPipeline(self.inputs, noise=fitted.spec.working_noise)

@@ -23,11 +23,15 @@ from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.series import FutureRows
 from blr_dask.sources import Request, Table
 from blr_dask.sources.arrow import array_of_raw
+from blr_dask.sources.memory.records import is_records
 from blr_dask.sources.values import TEXT
 from blr_dask.storage.columns import Columns, join_rows
 from blr_dask.storage.outputs.layout import OutputLayout, RowVariable, decode_dates
 
 _LARGEST_SLAB = 2**21
+_FEW_ROWS = 10_000  # a dict of up to so many is predicted at once, which costs less than making its tasks
+
+_Work = Callable[[PartitionInput], Columns]
 
 
 class Prediction:
@@ -52,8 +56,10 @@ class Prediction:
         self.raw = Request(raw=tuple(dict.fromkeys(copied)))
         self.request = self.inputs | self.raw
         self.layout = self._lay_out()
-        read_bytes = max(file.read_bytes(self.request) for file in table.files)
-        Projection.of_reading(read_bytes).refuse_beyond(Limits.here())
+        self._is_small = table.rows <= _FEW_ROWS and is_records(source)
+        if not self._is_small:
+            read_bytes = max(file.read_bytes(self.request) for file in table.files)
+            Projection.of_reading(read_bytes).refuse_beyond(Limits.here())
 
     def _lay_out(self) -> OutputLayout:
         table = self.table
@@ -71,13 +77,15 @@ class Prediction:
             table.sizes, variables, {**table.grid_coordinates, **leading}, self.forecaster.attributes
         )
 
-    def dataset(self) -> xr.Dataset:
-        """The predictions, lazily. Copied columns have tasks of their own, so loading an index predicts nothing."""
-        variables = self._lazy(
-            "predict", partial(_predict, self.forecaster), self.inputs, self.forecaster.outputs
-        )
+    def dataset(self, version: str) -> xr.Dataset:
+        """The predictions of a model's version, which are lazy unless the source is a small dict.
+
+        Copied columns have tasks of their own, so loading an index predicts nothing.
+        """
+        variables_of = self._computed if self._is_small else self._lazy
+        variables = variables_of(partial(_predict, self.forecaster), self.inputs, self.forecaster.outputs)
         if self.raw.raw:
-            copied = self._lazy("copy", _copy, self.raw, self.raw.raw)
+            copied = variables_of(_copy, self.raw, self.raw.raw)
             variables |= {
                 name: _as_in_source(each, self.layout.variables[name]) for name, each in copied.items()
             }
@@ -87,17 +95,26 @@ class Prediction:
         coordinates |= {
             name: variables.pop(name) for name in self.raw.raw if name in self.table.row_coordinates
         }
-        return xr.Dataset(variables, coordinates, self.layout.attributes)
+        return xr.Dataset(variables, coordinates, {**self.layout.attributes, "model_version": version})
 
-    def _lazy(
-        self, label: str, work: Callable[[PartitionInput], Columns], request: Request, names: Iterable[str]
-    ) -> dict[str, xr.Variable]:
+    def _variable(self, name: str, values: Any) -> xr.Variable:
+        variable = self.layout.variables[name]
+        dims = [variable.leading, *self.table.sizes] if variable.leading else [*self.table.sizes]
+        return xr.Variable(dims, values, variable.attributes, fastpath=True)
+
+    def _computed(self, work: _Work, request: Request, names: Iterable[str]) -> dict[str, xr.Variable]:
+        partitions = plan.plan(self.table, self.request, self.fitted.spec.chunk_rows)
+        columns = join_rows(graph.here(work, self.table, request, partitions))
+        return {name: self._variable(name, columns[name]) for name in names}
+
+    def _lazy(self, work: _Work, request: Request, names: Iterable[str]) -> dict[str, xr.Variable]:
         import dask.array as da
 
         sizes = list(self.table.sizes.values())
         slabs = (math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
         pieces = plan.plan(self.table, self.request, self.fitted.spec.chunk_rows)
         partitions = plan.aligned(pieces, next(slab for slab in slabs if slab <= _LARGEST_SLAB))
+        label = "copy" if work is _copy else "predict"
         results: list[Any] = graph.tasks(label, work, self.table.snapshot(request), request, partitions)
         variables = {}
         for name in names:
@@ -108,9 +125,7 @@ class Prediction:
                 da.from_delayed(result[name], (*labels, rows_of(partition)), meta=meta)
                 for result, partition in zip(results, partitions, strict=True)
             ]
-            dims = [variable.leading, *self.table.sizes] if variable.leading else [*self.table.sizes]
-            values = da.concatenate(parts, axis=-1).reshape((*labels, *sizes))
-            variables[name] = xr.Variable(dims, values, variable.attributes)
+            variables[name] = self._variable(name, da.concatenate(parts, axis=-1).reshape((*labels, *sizes)))
         return variables
 
 
@@ -151,6 +166,8 @@ def _as_in_source(raw: xr.Variable, variable: RowVariable) -> xr.Variable:
     is_wide = pa.types.is_integer(kind) and variable.dtype == TEXT
     if not (is_wide or pa.types.is_decimal(kind) or getattr(kind, "tz", None)):
         return raw
+    if isinstance(raw.data, np.ndarray):
+        return raw.copy(data=_as_objects(kind, raw.data))
     meta = np.empty((0,) * raw.ndim, object)
     return raw.copy(data=raw.data.map_blocks(partial(_as_objects, kind), meta=meta))
 
@@ -165,9 +182,9 @@ def _copy(part: PartitionInput) -> Columns:
 
 
 def _predict(forecaster: RowWork, part: PartitionInput) -> Columns:
-    from distributed import warn  # it reaches the client from a worker too
-
     columns, outcomes = zip(*(forecaster(block) for block in forecaster.blocks(part)), strict=True)
     for message in sum(outcomes, Outcome()).warnings():
+        from distributed import warn  # it reaches the client from a worker too
+
         warn(message, BlrWarning)
     return join_rows(columns)

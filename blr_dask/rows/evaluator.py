@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,12 @@ class Evaluator:
 
     def result_types(self, raw_types: Mapping[str, np.dtype[Any]]) -> dict[str, pa.DataType]:
         """Each step's type, found on no rows. Refuses an expression that does not suit its inputs' types."""
+        inputs = tuple(
+            (name, traits, self.types[name], raw_types[name]) for name, traits in self.traits.items()
+        )
+        return _result_types(self.derivation, inputs)
+
+    def _types_found(self, raw_types: Mapping[str, np.dtype[Any]]) -> dict[str, pa.DataType]:
         request = self.request()
         levels = dict.fromkeys(request.levels, Levels(np.empty(0, int), ()))
         raw = {name: np.empty(0, raw_types[name]) for name in request.raw}
@@ -160,6 +167,12 @@ class Evaluator:
             relation = relation.project(f"* REPLACE ({casts})")
         guard = "try" if forgiving and not step.is_filter else ""
         return _result(relation.project(f"{guard}({expression}\n) AS result"))
+
+
+@lru_cache(maxsize=64)  # the queries take longer than the prediction of a few rows
+def _result_types(derivation: Derivation, inputs: tuple[tuple[Any, ...], ...]) -> dict[str, pa.DataType]:
+    traits, types, raw_types = ({each[0]: each[place] for each in inputs} for place in (1, 2, 3))
+    return Evaluator(derivation, traits, types)._types_found(raw_types)
 
 
 def _may_pass_int64(kind: pa.DataType) -> bool:

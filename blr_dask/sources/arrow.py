@@ -95,7 +95,7 @@ def values_of_array(array: pa.Array) -> Values:
     if is_text(kind):
         return values_of_array(array.dictionary_encode())
     if types.is_dictionary(kind):
-        codes = array.indices.cast(pa.int32())
+        codes = array.indices if kind.index_type == pa.int32() else array.indices.cast(pa.int32())
         distinct = array.dictionary
         plain = distinct.to_numpy(False) if is_text(distinct.type) else values_of_array(distinct)
         if not isinstance(plain, np.ndarray):

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -121,7 +121,11 @@ def _type_from_text(text: str) -> pa.DataType:
 
 def common(columns: Sequence[Column]) -> Column | None:
     """The column that holds these parts end to end; None when they cannot mean the same thing."""
-    columns = list(dict.fromkeys(columns))
+    return _common(*dict.fromkeys(columns))
+
+
+@lru_cache(maxsize=1024)
+def _common(*columns: Column) -> Column | None:
     filled = [column for column in columns if not column.empty]
     if not filled:
         return columns[0]

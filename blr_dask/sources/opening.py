@@ -17,7 +17,7 @@ from blr_dask.sources.grid.stored import open_group
 from blr_dask.sources.memory.arrow import open_arrow
 from blr_dask.sources.memory.dataset import open_dataset
 from blr_dask.sources.memory.frame import open_dask_frame, open_frame
-from blr_dask.sources.memory.records import frame_of_records, is_records, with_dates
+from blr_dask.sources.memory.records import is_records, open_records, with_dates
 from blr_dask.sources.netcdf.file import netcdf_group
 from blr_dask.sources.opened import OpenedFile, joined
 from blr_dask.sources.options import DEFAULTS, ReadOptions
@@ -73,7 +73,7 @@ class _Opener:
             names = NameMatcher(map(str, {*source.variables, *source.dims}), "the dataset")
             return open_dataset(source.rename(names.renamed(self.rename)), self.request, self.anchor)
         if is_records(source):
-            return self._renamed(open_frame(frame_of_records(source, self.known)))
+            return self._renamed(open_records(source, self.known))
         if isinstance(source, pd.DataFrame):
             return self._renamed(open_frame(with_dates(source, self.known)))
         if is_dask_collection(source) and hasattr(source, "columns"):

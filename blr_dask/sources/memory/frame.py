@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from blr_dask.sources.grid.layout import ROW
 from blr_dask.sources.memory.graphs import TaskGraph
 from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.schema import BLOCK_ROWS, ColumnSelection, Schema
-from blr_dask.sources.table import PiecedFile, Request, memory_location
+from blr_dask.sources.table import File, PiecedFile, Request, memory_location
 from blr_dask.sources.values import TEXT, Values
 
 _PLACE = "the data frame"
@@ -70,7 +70,7 @@ def _index_names(frame: pd.DataFrame) -> dict[str, int]:
     return {name: level for level, name in enumerate(names) if name not in taken}
 
 
-def _arrays(frame: pd.DataFrame, only: Sequence[str] | None = None) -> dict[str, Any]:
+def _arrays(frame: pd.DataFrame, only: Collection[str] | None = None) -> dict[str, Any]:
     arrays = {
         str(name): frame.iloc[:, position].array
         for position, name in enumerate(frame.columns)
@@ -107,18 +107,22 @@ def _schema(example: pd.DataFrame, profiles: Sequence[FrameProfile]) -> tuple[Sc
     starts = itertools.accumulate((profile.rows for profile in filled), initial=0)
     counts = all(profile.counts_from in (0, start) for profile, start in zip(filled, starts, strict=False))
     has_index = not counts or example.index.names != [None]
-    repeats = Counter(map(str, example.columns))
+    schema = _schema_of_parts([*map(str, example.columns), *(index if has_index else ())], filled)
+    return schema, tuple(name for name in index if name in schema.columns)
+
+
+def _schema_of_parts(names: Sequence[str], profiles: Sequence[FrameProfile]) -> Schema:
     columns = {}
     refused = {}
-    for name in [*repeats, *(index if has_index else ())]:
-        parts = [profile.columns.get(name, EMPTY) for profile in filled]
-        if repeats[name] > 1:
+    for name, count in Counter(names).items():
+        parts = [profile.columns.get(name, EMPTY) for profile in profiles]
+        if count > 1:
             refused[name] = REPEATED
         elif None in parts:
             refused[name] = UNREADABLE
         else:
             columns[name] = common([part for part in parts if part]) or Column("text", TEXT)
-    return Schema(_PLACE, columns, refused), tuple(name for name in index if name in columns)
+    return Schema(_PLACE, columns, refused)
 
 
 @dataclass(frozen=True)
@@ -151,44 +155,57 @@ def _reader(
 
 
 @dataclass(frozen=True)
-class FrameFile(PiecedFile):
-    """A `File` of a pandas `frame`, or of the keys of a Dask frame's partitions."""
+class ArraysFile:
+    """A `File` of NumPy or pandas `arrays` in memory, by their names."""
 
     location: str
     schema: Schema
-    frame: Any
-    graph: TaskGraph | None = None
-    partition_bytes: int = 0
+    rows: int
+    arrays: Mapping[str, Any]
     name: str = ""
     seekable: bool = True
 
     def cuts(self, request: Request) -> Integers:
-        """The ends of a Dask frame's partitions."""
-        return super().cuts(request) if self.graph else np.empty(0, np.int64)
+        return np.empty(0, np.int64)
+
+    def read_bytes(self, request: Request) -> int:
+        return self.schema.select(request).row_bytes * min(self.rows, BLOCK_ROWS)
+
+    def snapshot(self, request: Request) -> "ArraysFile":
+        """The file with its own copy of the requested columns."""
+        columns = self.schema.select(request).columns
+        return replace(self, arrays={name: self.arrays[name].copy() for name in columns})
+
+    def reader(self, request: Request, start: int, stop: int) -> FrameReader:
+        selection = self.schema.select(request)
+        arrays = {name: self.arrays[name][start:stop] for name in selection.columns}
+        return FrameReader(selection, start, [(stop - start, arrays)])
+
+
+@dataclass(frozen=True)
+class DaskFrameFile(PiecedFile):
+    """A `File` of a Dask frame, whose partitions have these `keys` in the `graph`."""
+
+    location: str
+    schema: Schema
+    keys: Sequence[Any]
+    graph: TaskGraph
+    partition_bytes: int
+    name: str = ""
+    seekable: bool = True
 
     def read_bytes(self, request: Request) -> int:
         return self.partition_bytes + self.schema.select(request).row_bytes * min(self.rows, BLOCK_ROWS)
 
-    def snapshot(self, request: Request) -> "FrameFile":
-        """The file with its own copy of the requested columns."""
-        if self.graph:
-            return self
-        arrays = _arrays(self.frame, self.schema.select(request).columns)
-        copies = {name: pd.Series(array, dtype=array.dtype, copy=True) for name, array in arrays.items()}
-        return replace(self, frame=pd.DataFrame(copies, pd.RangeIndex(self.rows), copy=False))
-
-    def reader(self, request: Request, start: int, stop: int) -> FrameReader | Delayed:
-        selection = self.schema.select(request)
-        if self.graph is None:
-            return _reader(selection, start, [slice(start, stop)], [self.frame])
+    def reader(self, request: Request, start: int, stop: int) -> Delayed:
         met = self.pieces_met(start, stop)
         origins = self.edges[met.start : met.stop].tolist()
         spans = [slice(max(0, start - origin), stop - origin) for origin in origins]
-        keys = [self.frame[part] for part in met]
-        return self.graph.apply(functools.partial(_reader, selection, start, spans), keys)
+        keys = [self.keys[part] for part in met]
+        return self.graph.apply(functools.partial(_reader, self.schema.select(request), start, spans), keys)
 
 
-def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]) -> OpenedFile:
+def _opened(file: File, example: pd.DataFrame, coordinates: tuple[str, ...]) -> OpenedFile:
     named_by_index = example.index.nlevels == 1 and coordinates and example.index.name is not None
     return OpenedFile(file, {coordinates[0] if named_by_index else ROW: file.rows}, coordinates)
 
@@ -196,8 +213,16 @@ def _opened(file: FrameFile, example: pd.DataFrame, coordinates: tuple[str, ...]
 def open_frame(frame: pd.DataFrame) -> OpenedFile:
     """A pandas frame, which is not copied."""
     schema, coordinates = _schema(frame, [FrameProfile.of(frame)])
-    file = FrameFile(np.array([0, len(frame)]), memory_location(), schema, frame)
+    file = ArraysFile(memory_location(), schema, len(frame), _arrays(frame, schema.columns))
     return _opened(file, frame, coordinates)
+
+
+def open_arrays(arrays: Mapping[str, Any], names: Sequence[str]) -> OpenedFile:
+    """Arrays of one length. `names` are those that they came with, which may repeat."""
+    rows = max(map(len, arrays.values()), default=0)
+    profile = FrameProfile(rows, {name: column_of(array) for name, array in arrays.items()}, 0)
+    schema = _schema_of_parts(names, [profile])
+    return OpenedFile(ArraysFile(memory_location(), schema, rows, arrays), {ROW: rows})
 
 
 def _profile_and_size(frame: pd.DataFrame) -> tuple[FrameProfile, int]:
@@ -211,5 +236,5 @@ def open_dask_frame(frame: Any) -> OpenedFile:
     schema, coordinates = _schema(frame._meta, profiles)
     edges = np.cumsum([0, *(profile.rows for profile in profiles)])
     keys = [partition.key for partition in partitions]
-    file = FrameFile(edges, memory_location(), schema, keys, TaskGraph(partitions[:1]), max(sizes))
+    file = DaskFrameFile(edges, memory_location(), schema, keys, TaskGraph(partitions[:1]), max(sizes))
     return _opened(file, frame._meta, coordinates)

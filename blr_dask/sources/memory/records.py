@@ -1,17 +1,21 @@
 """Rows given as plain Python values: a dict of columns or of single values, or a list of dicts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from blr_dask.errors import BlrError
+from blr_dask.sources.memory.frame import open_arrays
+from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.table import folded
 from blr_dask.sources.traits import Traits
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d.*)?)?")
+_DATE_LENGTH = len("2024-01-31")
 _OFFSET = re.compile(r"[ T].*[-+Z]")
 
 
@@ -21,15 +25,18 @@ def is_records(source: Any) -> bool:
     return all(isinstance(row, Mapping) for row in rows)
 
 
-def frame_of_records(source: Any, known: Mapping[str, Traits]) -> pd.DataFrame:
-    """The rows as a frame. A single value stands for every row, and ISO text for dates unless `known` as text."""
+def open_records(source: Any, known: Mapping[str, Traits]) -> OpenedFile:
+    """The rows as a table. A single value stands for every row, and ISO text for dates unless `known` as text."""
     if isinstance(source, Mapping):
         columns = _of_one_length(source)
     else:
         names = dict.fromkeys(name for row in source for name in row)
         columns = {name: [row.get(name) for row in source] for name in names}
-    frame = pd.DataFrame({name: _series(values) for name, values in columns.items()})
-    return with_dates(frame, {str(name): Traits("date") for name in frame.columns}, known)
+    arrays = {str(name): _array(values) for name, values in columns.items()}
+    for name in _date_columns(arrays, known, Traits("date")):
+        if (dates := _dates(arrays[name])) is not None:
+            arrays[name] = dates
+    return open_arrays(arrays, list(map(str, columns)))
 
 
 def _of_one_length(columns: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -50,40 +57,45 @@ def _of_one_length(columns: Mapping[Any, Any]) -> dict[Any, Any]:
     return {name: values if name in lengths else [values] * rows for name, values in columns.items()}
 
 
-def _series(values: Any) -> pd.Series:
+def _array(values: Any) -> Any:
     """The values by position. Python's own stay objects, since pandas would make floats of integers with gaps."""
     if isinstance(values, list | tuple):
-        return pd.Series(
-            [value[()] if isinstance(value, np.ndarray) else value for value in values], dtype=object
-        )
-    return pd.Series(values).reset_index(drop=True)
+        return np.fromiter((each[()] if isinstance(each, np.ndarray) else each for each in values), object)
+    return pd.Series(values).array
 
 
-def with_dates(frame: pd.DataFrame, *traits: Mapping[str, Traits]) -> pd.DataFrame:
-    """The frame with ISO text read as dates, in the columns that the last `traits` to know them call dates."""
-    alike = {folded(name): each for known in traits for name, each in known.items()}
+def with_dates(frame: pd.DataFrame, known: Mapping[str, Traits]) -> pd.DataFrame:
+    """The frame with ISO text read as dates, in the columns that are `known` as dates."""
+    names = list(map(str, frame.columns))
+    wanted = _date_columns(names, known)
     converted = frame
-    for position, name in enumerate(map(str, frame.columns)):
-        held = traits[-1].get(name) or alike.get(folded(name))
-        if held and held.kind == "date" and not held.calendar:
-            dates = _dates(frame.iloc[:, position])
-            if dates is not None:
-                converted = converted.copy(deep=False)
-                converted.isetitem(position, dates)
+    for position, name in enumerate(names):
+        if name in wanted and (dates := _dates(frame.iloc[:, position].array)) is not None:
+            converted = converted.copy(deep=False)
+            converted.isetitem(position, dates)
     return converted
 
 
-def _dates(values: pd.Series) -> pd.Series | None:
-    """The values as dates, or None unless all that are present are ISO text."""
+def _date_columns(names: Iterable[str], known: Mapping[str, Traits], other: Traits | None = None) -> set[str]:
+    """The columns that hold dates of the usual calendar. Those that are not `known` have the `other` traits."""
+    alike = {folded(name): each for name, each in known.items()}
+    traits = {name: known.get(name) or alike.get(folded(name), other) for name in names}
+    return {name for name, held in traits.items() if held and held.kind == "date" and not held.calendar}
+
+
+def _dates(values: Any) -> Any:
+    """An array's values as dates, or None unless all that are present are ISO text."""
     if pd.api.types.infer_dtype(values) != "string":
         return None
-    texts = [text for text in values.dropna().unique() if text]
+    values = np.asarray(values, object)
+    texts = [text for text in dict.fromkeys(values) if isinstance(text, str) and text]
     if not texts or not all(map(_ISO_DATE.fullmatch, texts)):
         return None
     try:
+        if max(map(len, texts)) <= _DATE_LENGTH:
+            days = {text: date.fromisoformat(f"{text}-01"[:_DATE_LENGTH]) for text in texts}
+            return np.fromiter(map(days.get, values), object)
         instants = pd.to_datetime(values, format="ISO8601", utc=True)
     except ValueError:
         return None
-    if max(map(len, texts)) <= len("2024-01-31"):
-        return instants.dt.date
-    return instants if any(map(_OFFSET.search, texts)) else instants.dt.tz_localize(None)
+    return (instants if any(map(_OFFSET.search, texts)) else instants.tz_localize(None)).array

@@ -1,8 +1,11 @@
 """Rows as dicts and lists, against the same rows in a frame."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import blr_dask
 from blr_dask import BlrError
@@ -34,6 +37,30 @@ def model():
 )
 def test_rows_in_plain_values_predict_as_a_frame_does(model, source, rows):
     close(model.predict(source).t_mean, model.predict(PLAN[:rows]).t_mean)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"features": [*KEYS["features"], {"kind": "spline", "columns": ["x"]}], "chunk_rows": 7},
+        {"derive": {"x": "x * 2", "t": "exp(t / 10)"}, "transform": "log"},
+    ],
+)
+def test_a_dict_is_predicted_at_once_with_the_bits_of_a_frame(keys):
+    model = blr_dask.fit(DATA, **KEYS | keys)
+    rows = DATA.assign(at=DATA.day.dt.tz_localize("Asia/Tokyo").dt.as_unit("us"))
+    for asked in {"interval": 0.9}, {"interval": 0.5, "quantiles": [0.1, 0.7], "keep": ["g", "at"]}:
+        found = model.predict(rows.to_dict("list"), **asked)
+        assert not found.chunks
+        xr.testing.assert_identical(found, model.predict(rows, **asked).compute())
+    copied = pickle.loads(pickle.dumps(model))
+    xr.testing.assert_identical(copied.explain(rows.to_dict("records")), model.explain(rows).compute())
+
+
+def test_a_small_dict_warns_at_once_and_a_large_one_stays_lazy(model):
+    with pytest.warns(blr_dask.BlrWarning, match="far outside the training range of 'x'"):
+        model.predict({"x": 1e6, "g": "a", "day": "2024-02-01"})
+    assert model.predict({"x": np.zeros(10_001), "g": "a", "day": "2024-02-01"}).chunks
 
 
 def test_a_value_that_a_row_lacks_is_missing(model):
