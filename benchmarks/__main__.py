@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import nights, poisson, scale, speed, workloads
+from benchmarks import nights, poisson, row, scale, serial, speed, workloads
 
 SPEED = {
     "linear": (speed.linear, workloads.LINEAR),
@@ -21,6 +21,8 @@ SCALE = {
     "features": scale.features,
     "nights": nights.nights,
     "backtest": nights.backtest,
+    "serial": serial.serial,
+    "row": row.row,
 }
 
 
