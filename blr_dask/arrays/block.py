@@ -1,6 +1,6 @@
 """A run of rows in memory: what sources yield and feature maps consume."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress, repeat
 from typing import Any
@@ -33,6 +33,12 @@ class Levels:
         used = np.zeros(len(self.labels) + 1, bool)
         used[self.codes] = True
         return set(compress(self.labels, used[:-1].tolist()))
+
+    @staticmethod
+    def of_numbers(values: Floats) -> "Levels":
+        """Whole numbers as labels."""
+        labels, codes = np.unique(np.round(values) + 0.0, return_inverse=True)  # which adds away −0
+        return Levels(np.where(np.isnan(values), -1, codes), tuple(f"{each:.0f}" for each in labels))
 
     @staticmethod
     def joined(parts: Sequence["Levels"]) -> "Levels":
@@ -83,6 +89,12 @@ class Block:
     def having(self, name: str, values: Floats) -> "Block":
         """With these values in a numeric column."""
         return replace(self, numbers={**self.numbers, name: values})
+
+    def with_levels(self, names: Iterable[str]) -> "Block":
+        """With these columns as levels, if it has them only as whole numbers, which `auto` may take for labels."""
+        lacking = [name for name in names if name in self.numbers and name not in self.levels]
+        levels = {name: Levels.of_numbers(self.numbers[name]) for name in lacking}
+        return replace(self, levels={**self.levels, **levels}) if levels else self
 
     def compacted(self) -> "Block":
         """Without the labels that no row uses, which for an identifier are most of the memory."""

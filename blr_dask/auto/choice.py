@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.arrays.threads import single_threaded
-from blr_dask.auto.candidates import Part, PartProduct
+from blr_dask.auto.candidates import PartProduct
 from blr_dask.auto.columns import Inputs, as_numbers, unfit
 from blr_dask.auto.copies import copy_warnings, first_occurrences
 from blr_dask.auto.encodings import Encoding
-from blr_dask.auto.large_factor import best_factor, large_places
+from blr_dask.auto.large_factor import AllRows, LargeFactor, LargeFactorScreen
 from blr_dask.auto.menu import Menu, SearchSample
 from blr_dask.auto.notes import on_chosen, on_left_out
 from blr_dask.auto.pilot import ridge_effects
@@ -25,6 +26,7 @@ _MOST_SEARCHES = 6
 _FEWEST_ROWS = 3
 _LARGE_LEVELS = 500
 _QUICK = 0.15  # of the usual effort
+_SECOND = 0.3  # the same, for a search beside a large factor
 _NOISE_LIMITS = {"max_features": 150, "max_order": 1}
 _NOISE_KNOTS = 12
 
@@ -50,15 +52,15 @@ def choose(
     written: Sequence[Term] = (),
     noise: Auto | None = None,
     noise_inputs: Inputs | None = None,
-    can_eliminate: bool = False,
+    all_rows: AllRows | None = None,
     drifts_along: str | None = None,
     effort: float = 1.0,
 ) -> Choice:
     """The terms that `term` and `noise` stand for, beside those `written`. The same sample gives the same.
 
-    The fit will have about `rows` rows. `weights` are in proportion to the rows' precisions. If the fit
-    `can_eliminate` a large factor, one may come beyond the default `max_features`. A column that the level
-    `drifts_along` gets no trend of its own. `effort` is a share of the usual effort.
+    The fit will have about `rows` rows. `weights` are in proportion to the rows' precisions. If `all_rows` are
+    given, they are screened for one large factor, which comes beyond the default `max_features`. A column that the
+    level `drifts_along` gets no trend of its own. `effort` is a share of the usual effort.
     """
     if sample.rows < _FEWEST_ROWS:
         return Choice(notes=(f"Auto chose nothing, since {sample.rows} rows are too few to search.",))
@@ -73,22 +75,34 @@ def choose(
         sample = sample[firsts]
         weights = weights[firsts]
         targets = {name: values[firsts] for name, values in targets.items()}
+        if all_rows:  # whose repeats would predict each other
+            all_rows = replace(all_rows, summed=None)
     searched = SearchSample(_canonical(sample), weights / weights.mean(), growth)
     with single_threaded():
-        responses = _responses(targets, written, searched)
+        components = _components(targets)
+        responses = _unexplained(components, written, searched)
         residuals = responses * np.sqrt(searched.weights)
         if term and inputs:
             menu = Menu.of(inputs, searched).revised(inputs, searched, responses, drifts_along)
-            has_room = (
-                can_eliminate and "max_features" not in term.written() and not _has_large(written, sample)
-            )
-            method = _search_with_large_factor if has_room else _search_all
-            products, residuals = method(searched, menu.encodings, responses, term, effort)
-            left_out = on_left_out(products, menu, searched.block, term.max_features, drifts_along)
+            products, residuals = _search_all(searched, menu.encodings, responses, term, effort)
+            large = []
+            if all_rows and "max_features" not in term.written() and not _has_large(written, sample):
+                screen = LargeFactorScreen(
+                    searched, menu.encodings, products, written, targets, components, residuals
+                )
+                best = screen.best(term.max_order, weights, all_rows)
+                if best and (found := _beside(best, screen, responses, term, all_rows)):
+                    products, residuals = found
+                    large = [best]
+            used = [*products, *(each.parts for each in large)]
+            left_out = on_left_out(used, menu, searched.block, term.max_features, drifts_along)
+            terms = _terms(products, menu.encodings)
+            terms += tuple(each for factor in large for each in factor.terms if each not in terms)
             choice = Choice(
-                terms=tuple(each for each in _terms(products, menu.encodings) if each not in written),
+                terms=tuple(each for each in terms if each not in written),
                 notes=(
-                    on_chosen("Auto", products, menu.encodings, bool(written or drifts_along)),
+                    on_chosen("Auto", products, menu.encodings, bool(written or drifts_along or large)),
+                    *(each.note for each in large),
                     *left_out,
                     *choice.notes,
                 ),
@@ -128,33 +142,30 @@ def _search_all(
     return list(products), np.array(residuals)
 
 
-def _search_with_large_factor(
-    sample: SearchSample, encodings: Sequence[Encoding], responses: Floats, term: Auto, effort: float
-) -> tuple[list[PartProduct], Floats]:
-    """One factor comes beside the limits if a quick additive model needs it. The rest then get half."""
-    half = term.max_features // 2
-    places = large_places(encodings, half)
-    if places and len(responses):
-        others = [
-            replace(each, resolutions=()) if at in places else each for at, each in enumerate(encodings)
-        ]
-        additive = Auto(max_features=half, max_order=1)
-        _, residuals = _search_all(sample, others, responses, additive, _QUICK * effort)
-        if large := best_factor(encodings, places, residuals, sample.weights):
-            rest = term.model_copy(update={"max_features": half})
-            left = responses - large.effects
-            products, residuals = _search_all(sample, others, left, rest, (1 - _QUICK) * effort)
-            encoding = encodings[large.place]
-            part = Part(large.place, 0, encoding.column, encoding.resolutions[0].size, slots=1, role="alone")
-            return [(part,), *products], residuals
-    return _search_all(sample, encodings, responses, term, effort)
+def _beside(
+    large: LargeFactor, screen: LargeFactorScreen, responses: Floats, term: Auto, table: AllRows
+) -> tuple[list[PartProduct], Floats] | None:
+    """A second search, of what a large factor leaves. None if it leaves too little room to do better than the first."""
+    sample = screen.sample
+    usual = large.room(term.max_features)
+    for room in (usual, usual // 3, usual // 9, usual // 27):
+        limited = term.model_copy(update={"max_features": room})
+        products, residuals = _search_all(
+            sample, screen.encodings, responses - large.effects, limited, _SECOND
+        )
+        if large.fits_beside(products, sample.block.rows * sample.growth, table.has_robust_errors):
+            is_better = room == usual or np.sum(residuals**2) < np.sum(screen.residuals**2)
+            return (products, residuals) if is_better else None
+    return None
 
 
 def _has_large(written: Sequence[Term], sample: Block) -> bool:
-    """Whether a written factor may be the one that the fit eliminates."""
-    return any(
-        len(sample.levels[name].present()) >= _LARGE_LEVELS for term in written for name in term.levels
-    )
+    """Whether a written factor, or a product of some, may be the one that the fit eliminates."""
+    for term in written:
+        counts = [len(sample.levels[name].present()) for name in term.levels]
+        if (prod(counts) if term.needs_cells else max(counts, default=0)) >= _LARGE_LEVELS:
+            return True
+    return False
 
 
 def _canonical(sample: Block) -> Block:
@@ -166,14 +177,19 @@ def _canonical(sample: Block) -> Block:
     return Block(sample.rows, sample.numbers, levels)
 
 
-def _responses(targets: Mapping[str, Floats], written: Sequence[Term], sample: SearchSample) -> Floats:
-    """(count, rows): what the written terms leave of each target, or of many targets' leading components."""
+def _components(targets: Mapping[str, Floats]) -> Floats:
+    """(count, rows): each target, standardised, or many targets' leading components."""
     values = np.array([each - np.median(each) for each in targets.values()])
     values = values[np.ptp(values, axis=1) > 0]
     values /= np.abs(values).max(axis=1, keepdims=True)
     values = (values - values.mean(axis=1, keepdims=True)) / values.std(axis=1, keepdims=True)
     if len(values) > _MOST_SEARCHES:
         values = np.linalg.svd(values, full_matrices=False)[2][:_MOST_SEARCHES]
+    return values
+
+
+def _unexplained(values: Floats, written: Sequence[Term], sample: SearchSample) -> Floats:
+    """What the written terms leave of each of the responses (count, rows)."""
     if not written or not len(values):
         return values
     features = FeatureMap.learned(written, sample.block, intercept=True, keeps_missing=True)

@@ -1,6 +1,6 @@
 """Rows that repeat other rows, and columns that copy another column or the target."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ _COPYING = 0.99  # the share of a column's variance that another explains
 _FEWEST_ROWS_TO_ACCUSE = 30
 _ROWS_TO_COMPARE = 4096
 _FEWEST_REPEATS = 0.2  # of the rows; a smaller share hardly misleads the search
+_FEWEST_COPIES = 20  # in a sample
 _BEYOND_CHANCE = 5  # times as many repeats as independent columns would give
 
 
@@ -25,6 +26,21 @@ def first_occurrences(columns: Sequence[Floats]) -> Integers | None:
     shuffled = pd.DataFrame(np.random.default_rng(0).permuted(frame.to_numpy(), axis=0))
     return (
         np.flatnonzero(~repeats) if repeats.mean() > _BEYOND_CHANCE * shuffled.duplicated().mean() else None
+    )
+
+
+def table_has_copies(inputs: Sequence[Floats], targets: Iterable[Floats], growth: float) -> bool:
+    """Whether many rows were delivered twice in a table of `growth` times these rows, where few copies meet.
+
+    Rows with the same inputs then have the same targets far more often than chance would give.
+    """
+    own = np.array([*targets])
+    repeats, by_chance = (
+        pd.DataFrame(dict(enumerate([*inputs, *each]))).duplicated().sum()
+        for each in (own, np.random.default_rng(0).permutation(own, axis=1))
+    )
+    return bool(
+        repeats > max(_FEWEST_REPEATS * own.shape[1] / growth, _FEWEST_COPIES, _BEYOND_CHANCE * by_chance)
     )
 
 

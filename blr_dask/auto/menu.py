@@ -111,9 +111,7 @@ def _revised_curve(encoding: Encoding, pilots: Sequence[PilotFit], growth: float
     values = encoding.rows.numbers[name]
     partials = [pilot.partial_residuals(name) for pilot in pilots]
     if any(holds_labels(values, each) for each in partials):
-        labels, codes = np.unique(values, return_inverse=True)
-        levels = Levels(np.where(np.isnan(values), -1, codes), tuple(f"{each:.0f}" for each in labels))
-        return as_levels(name, levels, growth)
+        return as_levels(name, Levels.of_numbers(values), growth)
     return (
         with_whole_line(encoding)
         if any(far_rows_follow_line(values, each) for each in partials)

@@ -26,12 +26,13 @@ class AutoSample:
     """A seeded `block` of the `count` rows to be fitted, and their `weights` if columns give them.
 
     `spec` has the `auto` terms, and `written` only the others. The search may use `mean_inputs` for the mean and
-    `noise_inputs` for the noise. `all_rows` includes the holdout.
+    `noise_inputs` for the noise. The sample is drawn from `rows`, and `all_rows` includes the holdout.
     """
 
     spec: ModelSpec
     written: ModelSpec
     table: Table
+    rows: RowSet
     all_rows: RowSet
     count: int
     block: Block
@@ -63,10 +64,11 @@ def drawn(source: Any, spec: ModelSpec, cache: StatisticsCache | None, holds_out
         spec=spec,
         written=opened.spec,
         table=table,
+        rows=rows,
         all_rows=training.rows,
         count=found.counts.rows,
         block=block,
-        weights=_weights(opened.spec, block),
+        weights=row_weights(opened.spec, block),
         mean_inputs=mean,
         noise_inputs=noise,
     )
@@ -125,7 +127,7 @@ def _reserved(table: Table, spec: ModelSpec, term: Auto) -> set[str]:
     return {name for name in table.kinds if table.own_name(name) in reserved}
 
 
-def _weights(spec: ModelSpec, sample: Block) -> Floats | None:
+def row_weights(spec: ModelSpec, sample: Block) -> Floats | None:
     """Each row's precision, where columns give it."""
     if spec.noise.terms or not spec.noise.numbers:
         return None

@@ -8,7 +8,7 @@ from blr_dask.auto.clock import free_date_name
 from blr_dask.families import Tweedie
 from blr_dask.features.auto import Auto
 from blr_dask.fitted import Fitted
-from blr_dask.fitting import drift_choice, family_choice
+from blr_dask.fitting import drift_choice, family_choice, screening
 from blr_dask.fitting.auto_sample import AutoSample, auto_of, drawn, with_terms
 from blr_dask.model_spec import ModelSpec
 from blr_dask.noise import LearnedNoise
@@ -46,6 +46,7 @@ def search(
     open_keys = () if like else job.open_keys
     reasons = family_choice.reasons_among(like.notes) if like else ()
     drift = None
+    family = family_choice.FamilyChoice()
     if term and inputs:
         family = family_choice.FamilySearch(sample.written, open_keys, block, term, inputs).chosen(
             sample.all_rows
@@ -81,7 +82,7 @@ def search(
         written=[each for each in sample.written.features if each not in spec.drifts],
         noise=auto_of(spec.noise.terms),
         noise_inputs=noise_inputs,
-        can_eliminate=_can_eliminate(spec),
+        all_rows=screening.all_rows(sample, spec, family),
         drifts_along=drift.terms[0].column if drift and drift.is_forecast else None,
     )
     dates = [f"Auto derived the column {name} as {sql}." for name, sql in _added_columns(job, spec).items()]
@@ -144,9 +145,3 @@ def _with_drift(spec: ModelSpec, drift: auto.DriftChoice) -> ModelSpec:
     drifts = () if spec.drifts else drift.terms
     spec = spec.model_copy(update={"features": (*drifts, *spec.features)})
     return spec.model_copy(update={"transform": "log"}) if drift.takes_log else spec
-
-
-def _can_eliminate(spec: ModelSpec) -> bool:
-    """Whether the fit could eliminate a huge factor."""
-    is_ruled_out = spec.solver == "qr" or spec.noise.is_correlated or spec.per or spec.drifts
-    return spec.prior.can_eliminate and not is_ruled_out

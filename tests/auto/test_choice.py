@@ -178,6 +178,6 @@ def test_one_large_factor_comes_beyond_the_limit_if_it_matters():
         ["a", "customer", "visit", "e"]
     ]
     target = frame.a + random.normal(size=4000)[customers] + frame.e
-    assert columns_of(choose(frame, target, can_eliminate=True).terms) == {"a", "customer"}
-    assert columns_of(choose(frame, frame.a + frame.e, can_eliminate=True).terms) == {"a"}
+    assert columns_of(choose(frame, target, all_rows=auto.AllRows()).terms) == {"a", "customer"}
+    assert columns_of(choose(frame, frame.a + frame.e, all_rows=auto.AllRows()).terms) == {"a"}
     assert "customer, visit (more levels than max_features)" in choose(frame, target).notes[1]

@@ -58,7 +58,7 @@ def quadratics(links: sparse.csr_array, matrix: Floats, width: int) -> Floats:
     from blr_dask.solvers.levels import loops
 
     half = np.zeros((width, width, links.shape[0] // width))
-    padded = np.zeros((links.shape[1],) * 2)
-    padded[: len(matrix), : len(matrix)] = matrix
-    loops.add_quadratics(_arrays(links), (0,) * width, padded, half)
+    if len(matrix) < links.shape[1]:
+        matrix = np.pad(matrix, (0, links.shape[1] - len(matrix)))
+    loops.add_quadratics(_arrays(links), (0,) * width, np.ascontiguousarray(matrix), half)
     return half + transposed(half)

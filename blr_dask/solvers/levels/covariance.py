@@ -1,6 +1,7 @@
 """The covariance of the weights with a huge factor eliminated."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,6 +19,7 @@ _FEWEST_DRAWS = 32
 _MOST_DRAWS = 128
 _ROOT_ENTRIES = 2**24
 _CROWDED = 0.05  # past this share of non-zeros, BLAS beats the sparse product
+_FULL = 0.2  # and past this one it beats the sum over pairs of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,11 @@ class LevelCovariance(Covariance):
     @property
     def _size(self) -> int:
         return len(self.factor) + self.links.shape[0]
+
+    @cached_property
+    def _of_rest(self) -> Floats:
+        """The covariance of the weights that were not eliminated."""
+        return self.factor @ self.factor.T
 
     def as_tree(self) -> list[Any]:
         return [*super().as_tree(), self.roots]
@@ -103,9 +110,14 @@ class LevelCovariance(Covariance):
         result = np.empty(rows.shape[0])
         for batch in batches(len(result), max(len(centre), 64)):
             reduced, local, levels = self._divided(rows[batch])
-            is_crowded = reduced.nnz > _CROWDED * np.prod(reduced.shape)
-            spread = (reduced.toarray() if is_crowded else reduced) @ self.factor
-            result[batch] = squares(spread - centre) + local.multiply(local).sum(axis=1)
+            share = reduced.nnz / max(np.prod(reduced.shape), 1)
+            if share < _FULL and about is None and not self.is_ill_conditioned:
+                result[batch] = quadratics(reduced, self._of_rest, 1)[0, 0]
+            else:
+                result[batch] = squares(
+                    (reduced.toarray() if share > _CROWDED else reduced) @ self.factor - centre
+                )
+            result[batch] += local.multiply(local).sum(axis=1)
             if own_centre is not None:
                 result[batch] += own_square - 2 * local @ own_centre[:, levels].T.ravel()
         return np.maximum(result, 0.0)
@@ -138,7 +150,7 @@ class LevelCovariance(Covariance):
     def dof(self, statistic: Statistic) -> Floats:
         assert isinstance(statistic, LevelStatistic)
         size = len(self.factor)
-        covariance = self.factor @ self.factor.T
+        covariance = self._of_rest
         blocks = statistic.on_levels(np.arange(self.layout.count)).blocks.transpose(1, 2, 0)
         inner = product(self.roots, transposed(self.roots))
         result = np.empty(self._size)
