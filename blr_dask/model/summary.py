@@ -80,6 +80,7 @@ def summary(fitted: Fitted) -> dict[str, Any]:
             "rows_dropped_by_column": counts.dropped_by,
             "rows_filtered": counts.filtered,
             "rows_held_out": (fitted.model_without_holdout or fitted).counts.set_aside,
+            **({"rejoined": True} if fitted.model_without_holdout else {}),
             "features": features.names,
             "terms": [{"term": basis.label, "size": basis.size} for basis in features.bases],
             "family": families[fitted.spec.target[0]],

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from blr_dask.locations import redact
 from blr_dask.report.layout import Section, TextTable
+from blr_dask.report.text import UNDEFINED
 
-_WIDEST = 5  # columns
+_PHONE_WIDTH = 46  # characters, where the padding of a cell counts as four
 _DATE = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d")
 
 
@@ -30,12 +31,31 @@ def _cell(value: str) -> str:
     return text(value)
 
 
+def _fits(cells: Sequence[Sequence[str]]) -> bool:
+    return sum(max(map(len, column)) + 4 for column in zip(*cells, strict=True)) <= _PHONE_WIDTH
+
+
+def _items(table: TextTable) -> Iterator[str]:
+    """An item for each row, with the name of each figure that it has."""
+    for key, *cells in table.rows:
+        named = [
+            f"{name} {cell}" for name, cell in zip(table.head[1:], cells, strict=True) if cell != UNDEFINED
+        ]
+        yield f"- **{_cell(key) or UNDEFINED}**: {text(', '.join(cells) if table.prose_columns else '; '.join(named))}"
+
+
 def _table(table: TextTable) -> str:
-    """A wide table of one row is turned on its side, or a phone would cut it off."""
-    cells = [table.head, *table.rows]
-    head, *rows = zip(*cells, strict=True) if len(table.rows) == 1 and len(table.head) > _WIDEST else cells
-    lines = [map(_cell, head), ["---"] * len(head), *(map(_cell, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\n{text(table.note)}"
+    """Prefect cuts off a table that is too wide for the screen. So that is turned on its side, or made a list."""
+    cells: Sequence[Sequence[str]] = [table.head, *table.rows]
+    if not _fits(cells) and len(table.rows) == 1:
+        cells = list(zip(*cells, strict=True))
+    if _fits(cells):
+        head, *rows = cells
+        lines = [map(_cell, head), ["---"] * len(head), *(map(_cell, row) for row in rows)]
+        body = [f"| {' | '.join(line)} |" for line in lines]
+    else:
+        body = [f"#### {text(table.head[0])}", *_items(table)]
+    return "\n".join([*body, "", text(table.note)])
 
 
 def _blocks(section: Section, heading: str) -> Iterator[str]:

@@ -55,7 +55,7 @@ def moment(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00")
 
 
-def short(name: object, most: int = 22) -> str:
+def short(name: object, most: int = 24) -> str:
     """On one line, and cut in the middle, since long names tend to differ at one end."""
     text = "".join(each if each.isprintable() else " " for each in str(name))
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"

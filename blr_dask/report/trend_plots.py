@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 
 from blr_dask.report.canvas import BLUE, GREY, ORANGE, RED, Plot
 from blr_dask.report.tables import RUN_FIGURES, run_figure
 from blr_dask.report.text import Figures
-from blr_dask.report.ticks import date_ticks
+from blr_dask.report.ticks import date_ticks, write_ticks
 
 _STYLES: list[dict[str, Any]] = [
     {"color": BLUE, "markersize": 5},
@@ -33,7 +32,7 @@ def _draw(
         if (known := np.isfinite(values)).any():
             axes.plot(times[known], values[known], marker="o", label=label, **style)
     if level:
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        write_ticks(axes.yaxis, lambda share: f"{100 * share:.6g}%")
         axes.axhline(level, color=GREY, linestyle="--", linewidth=1, label="promised")
     else:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
@@ -43,7 +42,7 @@ def _draw(
         along_the_top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False}
         axes.plot(marks, np.ones(len(marks)), "x", color=RED, label="failed its gate", **along_the_top)
     if axes.lines:
-        axes.legend()
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1.03), ncols=2, borderaxespad=0)
 
 
 def _instants(texts: Sequence[str]) -> Any:

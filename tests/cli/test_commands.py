@@ -71,7 +71,9 @@ def test_predict_writes_totals_and_leaves_them_until_their_rows_change(blr, job,
         predicted, totals = (xr.open_zarr(tmp_path / name, chunks=None) for name in ("p.zarr", "t.zarr"))
         close(totals.t_mean.sum(), predicted.t_mean.sum())
     assert totals.t_lower.dims == tuple(by) and predicted.t_quantile.shape == (1, 150)
-    assert f"| {totals.rows.values.flat[0]} |" in markdown.rendered(pages.totals(totals, "t.zarr", []))
+    assert f"rows {totals.rows.values.flat[0]}" in markdown.rendered(
+        pages.totals(totals, "t.zarr", [])
+    ).replace("| ", "")
     written = (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns
     assert "Totals:" in blr("predict", "job.yaml", "--set", "totals.interval=0.8")
     assert (tmp_path / "t.zarr" / "zarr.json").stat().st_mtime_ns == written

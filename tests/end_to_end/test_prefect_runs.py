@@ -141,7 +141,7 @@ def test_a_deployment_runs_on_a_pool_and_tells_the_operator_everything(server, j
         key: MarkdownIt().enable("table").render(shown[key])
         for key in ("fit", "evaluation", "model", "predictions")
     }
-    assert f"<td>{html.escape(MARKUP)}</td>" in pages["evaluation"]
+    assert f"<strong>{html.escape(MARKUP)}</strong>" in pages["evaluation"]
     assert not any(mark in page for page in pages.values() for mark in ("<b>", "<a ", "<em>"))
     assert not any("&#" in shown[key] for key in pages)
     assert f"In use: {version(job)}" in pages["model"]
@@ -182,21 +182,21 @@ def test_a_passing_fault_is_retried_and_credentials_stay_out(server, job, monkey
     assert result.evaluation["targets"]["y"]["rmse"] == pytest.approx(0.3, abs=0.03)
     assert result.report.endswith("report.html") and result.totals.endswith("totals.zarr")
     assert server.latest_page("sales-backtest").count("data:image/png") == 4
-    assert f"<td>{html.escape(MARKUP)}</td>" in server.latest_page("sales-totals")
+    assert f">{html.escape(MARKUP)}</" in server.latest_page("sales-totals")
     assert {"Evaluating", "Predicting"} <= {each.label for each in seen}
     assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.filterwarnings("always::blr_dask.BlrWarning")
 def test_a_failed_gate_fails_the_run_once_with_its_reason(server, job):
-    with pytest.raises(GateError, match="above the limit"), pytest.warns(match="depend"):
-        orchestration.run(str(job), ["gate.max_rmse=0.01", "prior.kind=flat"])
+    with pytest.raises(GateError, match="above the limit"), pytest.warns(match="not normal"):
+        orchestration.run(str(job), ["gate.max_rmse=0.01", "prior={kind: penalty, q: 1, strength: 1}"])
     run = server.latest()
     assert (run["state_type"], version(job)) == ("FAILED", None)
     assert "above the limit of 0.01" in run["state"]["message"]
     assert server.tasks(run)["gate and publish"] == ("FAILED", 1)
     assert "The gate failed" in server.artifacts(run)["model"]
-    assert "depend" in server.log(run)
+    assert "not normal" in server.log(run)
     assert "Traceback" not in server.log(run)
     assert run["state_name"] == "GateFailed" and "There is no current version" in run["state"]["message"]
     for key in ("sales-fit", "sales-evaluation"):
@@ -212,7 +212,7 @@ def test_the_artifacts_follow_the_model_through_nights_failures_and_a_rollback(s
     second = orchestration.run(str(job), named).fit["version"]
     history = server.latest_page("north-sales-history")
     assert server.latest()["name"].startswith("north-sales-")
-    assert history.count("<td>published</td>") == history.count("data:image/png") == 2
+    assert history.count("verdict published") == history.count("data:image/png") == 2
     assert "since the version before" in history and f"In use: {second}" in history
 
     for fault, cause in (("target=yy", "Did you mean 'y'?"), ("holdot=1", "Did you mean 'holdout'?")):
@@ -247,7 +247,7 @@ def test_the_next_run_marks_a_killed_one_as_crashed(server, job, pause):
         orchestration.run(str(job), ["target=yy"])
     assert server.state(killed)["type"] == "CRASHED" and "killed" in server.state(killed)["message"]
     assert server.tasks(killed) == {"fit or update": ("CRASHED", 1)}
-    assert "<td>cancelled</td>" in server.latest_page("sales-history")
+    assert "verdict cancelled" in server.latest_page("sales-history")
 
 
 def test_a_schedule_fires_and_one_that_was_switched_off_is_told(server, job):

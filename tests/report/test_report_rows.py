@@ -7,6 +7,7 @@ from blr_dask import BlrError
 from blr_dask.model import fitted_of
 from blr_dask.orchestration import markdown, pages
 from blr_dask.report import check_plots, sentences, trend_plots
+from blr_dask.report.layout import Section, TextTable
 from tests.report.test_report_page import LINE, Page, judged, page, table
 
 
@@ -92,3 +93,16 @@ def test_a_rejected_run_is_marked_beside_the_trend_and_is_no_base_for_a_change()
     assert list(marks.get_xdata()) == [np.datetime64("2024-01-02T02:00")]
     assert pages.history(runs)[0].tables[0].rows[0] == ["RMSE", "10.00", "11.00", "+10.0%"]
     assert "since the version before" not in markdown.rendered(pages.history(runs[:2]))
+
+
+def test_an_artifacts_table_becomes_a_list_if_a_phone_would_cut_it_off():
+    def shown(head, *rows):
+        return markdown.rendered([Section(lead=TextTable(head, rows))])
+
+    assert shown(["a", "b"], ["x", "1"], ["y", "2"]).endswith("| x | 1 |\n| y | 2 |")
+    head = ["store", "forward RMSE", "forward coverage", "rows"]
+    assert "| forward coverage | 2 |" in shown(head, ["x", "1", "2", "3"])
+    assert shown(head, ["x", "1", "–", "3"], ["y", "–", "–", "4"]).splitlines()[1:] == [
+        r"- **x**: forward RMSE 1\; rows 3",
+        "- **y**: rows 4",
+    ]

@@ -68,7 +68,7 @@ def test_least_norm_is_taken_in_the_users_units():
     with pytest.warns(BlrWarning) as caught:
         model = fit({"g": list("aabb"), "y": [1, 1, 3, 3]}, [{"kind": "categorical", "columns": ["g"]}])
     close(figures(model)["mean"], [4 / 3, -1 / 3, 5 / 3])
-    assert "intercept, g[a], g[b]" in str(caught[0].message)
+    assert ["exactly" in str(each.message) for each in caught] == [True]
 
 
 def test_a_constant_input_shares_the_intercept_and_is_named():
