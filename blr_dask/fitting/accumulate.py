@@ -90,16 +90,31 @@ class Accumulation:
         tiler = Tiler(self.features, len(self.targets))
         stride = whitener.stride
         step = tile_rows(tiler.size if self.structure.uses_qr or stride > 1 else tiler.width)
+        whitener.begin(self.features)
         for block in blocks:
             block = self.encoded(block)
+            is_thinned = self.also_sum_unwhitened and block.rows >= 2 * _UNWHITENED_ROWS
+            if is_thinned:
+                yield from self._unwhitened_sample(tiler, block, step)
             for start, stop in pairwise(_tile_bounds(block, step, stride)):
                 rows = block[start:stop]
-                shifted = zip(self.targets, self.target_shifts, strict=True)
-                tile = tiler(rows, [rows.numbers[name] - shift for name, shift in shifted])
-                if self.also_sum_unwhitened:
-                    yield Whitened(_thinned(tile, block.rows // _UNWHITENED_ROWS), None, key=UNWHITENED)
+                tile = self._tiled(tiler, rows)
+                if self.also_sum_unwhitened and not is_thinned:
+                    yield Whitened(tile, None, key=UNWHITENED)
                 yield from whitener.whitened(tile, rows)
             del block, rows  # before the next one is read
+
+    def _tiled(self, tiler: Tiler, rows: Block) -> Tile:
+        shifted = zip(self.targets, self.target_shifts, strict=True)
+        return tiler(rows, [rows.numbers[name] - shift for name, shift in shifted])
+
+    def _unwhitened_sample(self, tiler: Tiler, block: Block, step: int) -> Iterator[Whitened]:
+        """A seeded sample of a block's rows, weighted to stand for all."""
+        chosen = np.sort(np.random.default_rng(0).choice(block.rows, _UNWHITENED_ROWS, replace=False))
+        scale = np.array(np.sqrt(block.rows / len(chosen)))
+        for start in range(0, len(chosen), step):
+            tile = self._tiled(tiler, block[chosen[start : start + step]])
+            yield Whitened(tile.scaled(scale), None, key=UNWHITENED)
 
     def encoded(self, block: Block) -> Block:
         """The block with its levels numbered as the features number them."""
@@ -182,14 +197,6 @@ class Accumulation:
             if boundary is None:
                 return None
         return Accumulated(sums, Findings.from_tree(tree["findings"]), boundary) if sums else None
-
-
-def _thinned(tile: Tile, one_in: int) -> Tile:
-    """A seeded sample of the tile's rows, weighted to stand for all."""
-    if one_in < 2:
-        return tile
-    chosen = np.random.default_rng(0).choice(tile.rows, -(-tile.rows // one_in), replace=False)
-    return tile[chosen].scaled(np.array(np.sqrt(tile.rows / len(chosen))))
 
 
 def _tile_bounds(block: Block, step: int, stride: int) -> list[int]:

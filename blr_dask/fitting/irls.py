@@ -97,6 +97,10 @@ class IrlsRounds(NoiseEstimate):
         return False
 
     @property
+    def may_be_last(self) -> bool:
+        return not self.is_large or (not self.is_on_sample and len(self.steps) > 1)
+
+    @property
     def _families(self) -> list[Family]:
         return [self.spec.likelihood.having(each) for each in self.shapes]
 

@@ -103,9 +103,12 @@ class Passes:
         """One pass and one solve, and both again if that shows the need for the square-root form.
 
         A fit that follows another and sums no unwhitened rows is a round of the noise, so its search is rough.
+        A fit of a sample is only a start, so its prior is not widened.
         """
         prior = self.spec.prior if also_sum_unwhitened else self.spec.prior.rough()
-        if self.spec.likelihood.link != "identity":
+        if isinstance(self.rows, Block):
+            prior = prior.limited(0.0)
+        elif self.spec.likelihood.link != "identity":
             prior = prior.limited(_WIDEST_LOG_EFFECT)
         while True:
             done, solution = self.fit_once(whitener, prior, variance, also_sum_unwhitened)

@@ -47,7 +47,7 @@ def irls(
         passes = on_sample if on_sample and estimate.on_sample else on_all
         measures = estimate.measures
         if weighting := estimate.weighting():
-            last = done, solution = passes.fit(*weighting, also_sum_unwhitened=not measures)
+            last = done, solution = passes.fit(*weighting, also_sum_unwhitened=estimate.may_be_last)
             estimate = estimate.given(MeanFit(solution.posteriors, done.sums.totals, solution.groups))
         if measures:
             last = None

@@ -52,6 +52,9 @@ class Whitener:
         """The name under which to save the statistics of the partition that has this key."""
         return key
 
+    def begin(self, features: FeatureMap) -> None:
+        """Hears which features the tiles of a partition will hold."""
+
     def marked(self, block: Block) -> Block:
         """Sees each block before any row is dropped, so that it can count the steps of each series."""
         return block
@@ -118,6 +121,11 @@ class NoiseEstimate:
     def measures(self) -> bool:
         """Whether a round has a pass of its own, besides any fit of the mean."""
         return True
+
+    @property
+    def may_be_last(self) -> bool:
+        """Whether the round's fit of the mean can turn out to be the model's. Any other takes less care."""
+        return not self.measures
 
     @property
     def follows_solver(self) -> bool:

@@ -34,7 +34,7 @@ class GramKernel:
         self._scratch = np.empty_like(self._dense)
         sparse_size = like.size if like.slots else 0
         self._half = np.zeros((sparse_size, sparse_size))
-        self._cross = np.zeros((sparse_size, len(like.columns)))
+        self._cross = np.zeros((-(-len(like.columns) // 4), sparse_size, 4))
 
     def add(self, tile: Tile) -> None:
         # NumPy sees a product with its own transpose, calls syrk and releases the GIL.
@@ -46,16 +46,13 @@ class GramKernel:
             if len(starts):
                 runs.add_runs(tile.index, tile.value, starts, singles, self._half)
             sparse.add_pairs(tile.index[singles], tile.value[singles], self._half)
-            if len(self._columns) > sparse.FEW_DENSE:
-                sparse.add_cross(tile.index, tile.value, np.ascontiguousarray(tile.dense.T), self._cross)
-            else:
-                for factors, sums in zip(tile.dense, self._cross.T, strict=True):
-                    sparse.add_sums(tile.index, tile.value, factors, sums)
+            sparse.add_cross(tile.index, tile.value, tile.dense, self._cross)
 
     def statistic(self, rows: int, log_det: float) -> Statistic:
         matrix = self._dense
         if len(self._half):
-            self._half[:, self._columns] = self._cross
+            cross = self._cross.transpose(1, 0, 2).reshape(len(self._half), -1)
+            self._half[:, self._columns] = cross[:, : len(self._columns)]
             matrix = self._half + self._half.T
             matrix[np.ix_(self._columns, self._columns)] = self._dense
         return Statistic(matrix, False, rows, log_det)

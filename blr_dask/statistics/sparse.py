@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Floats
 from blr_dask.arrays.compiled import compiled
+from blr_dask.statistics.vectors import add_scaled
 
 Index = NDArray[np.uint32]
 FEW_DENSE = 4  # up to this many dense columns, one at a time beats a vector loop across them
@@ -35,30 +36,36 @@ def add_pairs(index: Index, value: Floats, half: Floats) -> None:
 
 @compiled
 def add_cross(index: Index, value: Floats, dense: Floats, cross: Floats) -> None:
-    """cross (size, dense columns) gains the products of sparse columns with `dense` (rows, dense columns)."""
+    """cross (groups, size, 4) gains the products of the sparse columns with the dense ones, in groups of four."""
     slots, rows = index.shape
-    for row in range(rows):
-        for a in range(slots):
-            i = index[a, row]
-            v = value[a, row]
-            for column in range(dense.shape[1]):
-                cross[i, column] += v * dense[row, column]
-
-
-@compiled
-def add_sums(index: Index, value: Floats, factors: Floats, out: Floats) -> None:
-    """As add_cross, for one dense column."""
-    slots, rows = index.shape
-    for a in range(slots):
-        for row in range(rows):
-            out[index[a, row]] += value[a, row] * factors[row]
+    fours = np.zeros((rows, 4))
+    for group in range(len(cross)):
+        sums = cross[group]
+        for step in range(min(4, len(dense) - 4 * group)):
+            for row in range(rows):
+                fours[row, step] = dense[4 * group + step, row]
+        whole = slots - slots % 4
+        for a in range(0, whole, 4):
+            for row in range(rows):
+                for step in range(4):
+                    add_scaled(sums, 4 * index[a + step, row], fours, 4 * row, value[a + step, row])
+        for a in range(whole, slots):
+            for row in range(rows):
+                add_scaled(sums, 4 * index[a, row], fours, 4 * row, value[a, row])
 
 
 @compiled
 def add_products(index: Index, value: Floats, weights: Floats, out: Floats) -> None:
     """Add each row's product with the weights."""
     slots, rows = index.shape
-    for a in range(slots):
+    whole = slots - slots % 4
+    for a in range(0, whole, 4):
+        for row in range(rows):
+            total = out[row]
+            for step in range(4):
+                total += value[a + step, row] * weights[index[a + step, row]]
+            out[row] = total
+    for a in range(whole, slots):
         for row in range(rows):
             out[row] += value[a, row] * weights[index[a, row]]
 
