@@ -21,7 +21,7 @@ from blr_dask.storage.packing import digest
 def _united(
     first: Mapping[str, frozenset[Any]], second: Mapping[str, frozenset[Any]]
 ) -> dict[str, frozenset[Any]]:
-    return {**first} | {name: each | first.get(name, frozenset()) for name, each in second.items()}
+    return {**first} | {name: first[name] | each if name in first else each for name, each in second.items()}
 
 
 @dataclass(frozen=True)

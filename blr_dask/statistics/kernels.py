@@ -107,14 +107,20 @@ class LevelKernel:
         matrices, codes, values = zip(*self._waiting, strict=True)
         self._waiting = []
         width = self._layout.width
-        levels, members = np.unique(np.concatenate(codes), return_inverse=True)
-        own = np.concatenate(values)
+        # Rows in the order of their levels, so that the products read memory in sequence.
+        keys = np.concatenate(codes).astype(np.int64) << 32
+        keys = np.sort(keys | np.arange(len(keys)))
+        order = keys & 0xFFFFFFFF
+        is_first = np.diff(keys >> 32, prepend=-1) > 0
+        levels = keys[is_first] >> 32
+        members = np.cumsum(is_first) - 1
+        own = np.concatenate(values).take(order, axis=0)
         starts = np.arange(len(own) + 1, dtype=np.int32) * np.int32(width)
         entries = (own.ravel(), self._layout.lines(members).astype(np.int32), starts)
         by_level = csr_array(entries, (len(own), len(levels) * width)).T.tocsr()
         blocks = (by_level @ own).reshape(-1, width, width)
-        links = by_level @ vstack(matrices, format="csr")
-        found = replace(self._sums, levels=levels.astype(int), blocks=blocks, links=links)
+        links = by_level @ vstack(matrices, format="csr")[order]
+        found = replace(self._sums, levels=levels, blocks=blocks, links=links)
         self._sums = self._sums + found if len(self._sums.levels) else found
 
     def statistic(self, rows: int, log_det: float) -> Statistic:
