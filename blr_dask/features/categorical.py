@@ -77,11 +77,15 @@ class Indicators(Basis):
 
 def in_order(labels: Iterable[str]) -> list[str]:
     """By value if all are numbers, else by text."""
-    ordered = sorted(labels)
+    texts = np.array(list(labels), object)
     try:
-        return [ordered[place] for place in np.argsort([float(each) for each in ordered], kind="stable")]
+        values = texts.astype(float)
     except ValueError:
-        return ordered
+        return sorted(texts)
+    order = np.argsort(values)
+    if not (values[order[:-1]] < values[order[1:]]).all():  # equal values go by their text
+        order = np.lexsort((texts, values))
+    return texts[order].tolist()
 
 
 class Categorical(ColumnTerm):

@@ -30,6 +30,7 @@ class KnownLevels:
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
+        self._latest: tuple[tuple[str, ...], Integers] = ((), np.array([-1], np.int32))
 
     @cached_property
     def numbering(self) -> dict[str, int]:
@@ -54,8 +55,13 @@ class KnownLevels:
 
     def codes(self, column: Levels) -> Integers:
         """The number of each row's level, or of the one that it matches; −1 if there is none."""
-        matched = {label: self.numbering[level] for label, level in self._matches(column).items()}
-        return column.recoded(self.numbering | matched if matched else self.numbering)
+        labels, numbers = self._latest  # blocks often share their labels
+        if column.labels is not labels:
+            matched = {label: self.numbering[level] for label, level in self._matches(column).items()}
+            each_label = Levels(np.arange(len(column.labels) + 1), column.labels)
+            numbers = each_label.recoded(self.numbering | matched if matched else self.numbering)
+            self._latest = column.labels, numbers
+        return numbers[column.codes]
 
     def respelled(self, column: Levels) -> dict[tuple[str, str], int]:
         """How many rows have each unknown label that matches a level, by the label and the level."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -90,7 +90,8 @@ class Accumulation:
         tiler = Tiler(self.features, len(self.targets))
         stride = whitener.stride
         step = tile_rows(tiler.size if self.structure.uses_qr or stride > 1 else tiler.width)
-        whitener.begin(self.features)
+        if whitener.own_features:
+            whitener.shares_tiles = _are_same(whitener.own_features, self.features)
         for block in blocks:
             block = self.encoded(block)
             is_thinned = self.also_sum_unwhitened and block.rows >= 2 * _UNWHITENED_ROWS
@@ -197,6 +198,14 @@ class Accumulation:
             if boundary is None:
                 return None
         return Accumulated(sums, Findings.from_tree(tree["findings"]), boundary) if sums else None
+
+
+@lru_cache(maxsize=1)
+def _are_same(first: FeatureMap, second: FeatureMap) -> bool:
+    def name(features: FeatureMap) -> str:
+        return digest([features.identity(), features.states, features.keeps_missing])
+
+    return first.size == second.size and name(first) == name(second)
 
 
 def _tile_bounds(block: Block, step: int, stride: int) -> list[int]:

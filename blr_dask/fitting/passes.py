@@ -59,7 +59,7 @@ class Passes:
         self.cache = cache
         self.qr_reason = qr_reason
         self._work = replace(work, generation=cache.generation if cache else None)
-        self._latest: Sequence[Posterior] = ()  # where the next search starts
+        self.starts: Sequence[Posterior] = ()  # where the next search starts
 
     @property
     def structure(self) -> PooledStructure[Any]:
@@ -98,14 +98,17 @@ class Passes:
         return done
 
     def fit(
-        self, whitener: Whitener, variance: float | None, also_sum_unwhitened: bool = False
+        self,
+        whitener: Whitener,
+        variance: float | None,
+        also_sum_unwhitened: bool = False,
+        is_rough: bool = False,
     ) -> tuple[Pass, Solution]:
         """One pass and one solve, and both again if that shows the need for the square-root form.
 
-        A fit that follows another and sums no unwhitened rows is a round of the noise, so its search is rough.
-        A fit of a sample is only a start, so its prior is not widened.
+        The search `is_rough` in a round that others will follow. A sample's fit needs no wider prior.
         """
-        prior = self.spec.prior if also_sum_unwhitened else self.spec.prior.rough()
+        prior = self.spec.prior.rough() if is_rough else self.spec.prior
         if isinstance(self.rows, Block):
             prior = prior.limited(0.0)
         elif self.spec.likelihood.link != "identity":
@@ -113,7 +116,7 @@ class Passes:
         while True:
             done, solution = self.fit_once(whitener, prior, variance, also_sum_unwhitened)
             if not self.switch_to_qr(solution.amplification):
-                self._latest = solution.posteriors
+                self.starts = solution.posteriors
                 return done, solution
 
     def fit_once(
@@ -122,7 +125,7 @@ class Passes:
         """One pass, and the solve of its statistics on the client."""
         done = self.accumulate("Fitting", whitener, also_sum_unwhitened)
         solver = replace(self.solver, prior=prior)
-        return done, solver.solve(done.sums, whitener.key_for, variance, self._latest)
+        return done, solver.solve(done.sums, whitener.key_for, variance, self.starts)
 
     def measure(self, estimate: NoiseEstimate) -> Measured:
         """The pass that a noise estimate asks for."""

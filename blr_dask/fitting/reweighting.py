@@ -47,7 +47,8 @@ def irls(
         passes = on_sample if on_sample and estimate.on_sample else on_all
         measures = estimate.measures
         if weighting := estimate.weighting():
-            last = done, solution = passes.fit(*weighting, also_sum_unwhitened=estimate.may_be_last)
+            may_be_last = estimate.may_be_last
+            last = done, solution = passes.fit(*weighting, may_be_last, is_rough=not may_be_last)
             estimate = estimate.given(MeanFit(solution.posteriors, done.sums.totals, solution.groups))
         if measures:
             last = None

@@ -35,10 +35,13 @@ class Whitened:
 class Whitener:
     """What applies C^(-1/2); this one leaves rows as they are. Each partition's copy sees its rows in order.
 
-    Partitions and tiles start at multiples of `stride` source rows.
+    Partitions and tiles start at multiples of `stride` source rows. If it needs `own_features`, and they are the
+    mean's, the pass sets `shares_tiles`.
     """
 
     stride = 1
+    own_features: FeatureMap | None = None
+    shares_tiles = False
 
     def identity(self) -> Any:
         """Equal for whiteners that give the same statistics."""
@@ -51,9 +54,6 @@ class Whitener:
     def saved_as(self, key: str) -> str:
         """The name under which to save the statistics of the partition that has this key."""
         return key
-
-    def begin(self, features: FeatureMap) -> None:
-        """Hears which features the tiles of a partition will hold."""
 
     def marked(self, block: Block) -> Block:
         """Sees each block before any row is dropped, so that it can count the steps of each series."""

@@ -83,6 +83,7 @@ class _TargetWhitener(Whitener):
 
     def __init__(self, current: LogVariance) -> None:
         self.current = current
+        self.own_features = current.features
         self.tiler: Tiler | None = None
 
     def identity(self) -> Any:
@@ -91,14 +92,18 @@ class _TargetWhitener(Whitener):
     def key_for(self, target: int) -> str:
         return str(target)
 
-    def own_tile(self, block: Block) -> tuple[Tile, Block]:
+    def own_tile(self, tile: Tile, block: Block) -> tuple[Tile, Block]:
         """[ψ | a spare column], and the rows in ψ's numbering of levels."""
+        if self.shares_tiles:
+            size = self.current.features.size + 1
+            is_kept = tile.columns < size
+            return replace(tile, size=size, columns=tile.columns[is_kept], dense=tile.dense[is_kept]), block
         self.tiler = self.tiler or Tiler(self.current.features, 1)
         encoded = self.current.features.encoded(block)
         return self.tiler(encoded, [np.zeros(block.rows)]), encoded
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        own, encoded = self.own_tile(block)
+        own, encoded = self.own_tile(tile, block)
         for target in range(len(self.current.weights)):
             logs = self.current.of_tile(own, encoded, target)
             yield Whitened(tile.scaled(np.exp(-logs / 2)), block.folds, logs, str(target))
@@ -123,7 +128,7 @@ class _ScoringWhitener(_TargetWhitener):
         return ["scoring", self.current.identity(), self.means, self.floors, self.rough]
 
     def whitened(self, tile: Tile, block: Block) -> Iterator[Whitened]:
-        own, encoded = self.own_tile(block)
+        own, encoded = self.own_tile(tile, block)
         for target, predictor in enumerate(self.predictors):
             residual = tile.dense[target - len(self.predictors)] - (
                 predictor.mean(tile) - self.shifts[target]
@@ -146,7 +151,7 @@ class _ScoringStage:
     rough: bool = False
 
 
-_STAGES = (_ScoringStage(True, 0.7, rough=True), _ScoringStage(True, 0.2), _ScoringStage(False, _SETTLED))
+_STAGES = (_ScoringStage(True, 1.5, rough=True), _ScoringStage(True, 0.2), _ScoringStage(False, _SETTLED))
 
 
 @dataclass(frozen=True)
@@ -169,7 +174,9 @@ class _ScoringRounds(NoiseEstimate):
     def on_sample(self) -> bool:
         return self.stages[0].on_sample
 
-    def weighting(self) -> tuple[Whitener, float | None]:
+    def weighting(self) -> tuple[Whitener, float | None] | None:
+        if self.rounds and self.on_sample and not self.stages[0].rough:
+            return None  # the weights have moved too little for a start to need another mean
         return (Whitener(), None) if self.floors is None else (_TargetWhitener(self.current), 1.0)
 
     def given(self, fit: MeanFit) -> "_ScoringRounds":
@@ -209,7 +216,8 @@ class _ScoringRounds(NoiseEstimate):
         """The regression of the working response, the step to take towards it, and that step's size."""
         features = self.current.features
         (problem,) = problems(statistic, True, None, np.zeros(1))
-        found = Evidence().limited(0.0).solve(problem, features.structure, (), self.searches[target])
+        prior = Evidence().rough() if self.on_sample else Evidence()
+        found = prior.limited(0.0).solve(problem, features.structure, (), self.searches[target])
         step = found.mean - self.current.weights[target]
         gram = statistic.matrix[:-1, :-1]
         size = np.sqrt(max(step @ gram @ step, 0.0) / statistic.rows)

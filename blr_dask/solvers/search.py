@@ -26,6 +26,7 @@ _FEW_WEIGHTS = 500
 _MANY_WEIGHTS = 1000
 _MANY_COMPONENTS = 8  # of more than a few weights each
 _NEGLIGIBLE = 0.1  # for each component, whose sampling error alone is worth 2 in these units
+_NEGLIGIBLE_IF_ROUGH = 0.5
 _FAINT = 0.5  # degrees of freedom
 
 
@@ -71,9 +72,12 @@ def search(surface: Surface, start: Floats | None = None, effort: Effort = "usua
 def negligible_fall(surface: Surface, effort: Effort) -> float:
     """A fall in cost that is not worth a step, since the variances are well within their standard errors of the best.
 
-    It is zero for a small model, and for one of few components, whose variances users compare with other programs'.
+    It is zero for a small model, and for one of few components, whose variances users compare with other programs',
+    unless the search is rough.
     """
     sizes = surface.sizes
+    if effort == "rough" and sizes.sum() > _FEW_WEIGHTS:
+        return _NEGLIGIBLE_IF_ROUGH * len(sizes)
     is_large = sizes.sum() > _MANY_WEIGHTS and np.sum(sizes > FEW_LEVELS) >= _MANY_COMPONENTS
     return _NEGLIGIBLE * len(sizes) if is_large and effort != "thorough" else 0.0
 

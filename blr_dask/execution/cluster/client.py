@@ -25,7 +25,11 @@ CONNECT_SECONDS = 5
 _SMALLEST_WORKER = 400 * 2**20  # below this, Dask pauses or kills a worker that has only imported us
 _SILENT = logging.CRITICAL + 1
 
-_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": TRIM_THRESHOLD, "MALLOC_MMAP_THRESHOLD_": MMAP_THRESHOLD}
+_ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": TRIM_THRESHOLD,
+    "MALLOC_MMAP_THRESHOLD_": MMAP_THRESHOLD,
+    "MALLOC_ARENA_MAX": 1,  # a thread's own arena hands back each 64 MiB that empties, whatever the thresholds
+}
 _WORKER_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
 
 _CHECK_ADDRESS = (
