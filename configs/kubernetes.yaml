@@ -37,6 +37,7 @@ cluster:
                 env:  # with Dask's own threshold, every chunk's buffer is paged in afresh
                   - {name: MALLOC_TRIM_THRESHOLD_, value: "1073741824"}
                   - {name: MALLOC_MMAP_THRESHOLD_, value: "33554432"}
+                  - {name: MALLOC_ARENA_MAX, value: "1"}
         scheduler:
           spec:
             containers:

@@ -23,3 +23,4 @@ cluster:
     job_script_prologue:  # with Dask's own threshold, every chunk's buffer is paged in afresh
       - export MALLOC_TRIM_THRESHOLD_=1073741824
       - export MALLOC_MMAP_THRESHOLD_=33554432
+      - export MALLOC_ARENA_MAX=1

@@ -83,6 +83,7 @@ services:
       # With Dask's own threshold, every chunk's buffer is paged in afresh.
       MALLOC_TRIM_THRESHOLD_: "1073741824"
       MALLOC_MMAP_THRESHOLD_: "33554432"
+      MALLOC_ARENA_MAX: "1"
     scale: 2
     depends_on:
       scheduler: {condition: service_healthy}

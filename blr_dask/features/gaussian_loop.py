@@ -22,22 +22,24 @@ _SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 
 @compiled
 def _exponentials(squares: Floats, out: Floats) -> None:
-    """exp(−square/2) for each."""
+    """exp(−square/2) for each. It overwrites the `squares`."""
     prefer_wide_vectors()
     for row in range(len(squares)):
         exponent = max(-0.5 * squares[row], _LOWEST_EXPONENT)
         rounded = np.float64(exponent * (1 / math.log(2.0)) + _ROUNDER)
         twos = rounded - _ROUNDER
-        rest = exponent - twos * _LOG_2_HEAD - twos * _LOG_2_TAIL
-        # The even and the odd powers are two chains, which the processor works on at once.
+        squares[row] = exponent - twos * _LOG_2_HEAD - twos * _LOG_2_TAIL
+        out[row] = np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
+    # Short chains let the processor work on many at once: so a second loop, and even and odd powers apart.
+    for row in range(len(squares)):
+        rest = squares[row]
         square = rest * rest
-        even = 0.0
-        odd = 0.0
-        for power in range(0, len(_SERIES), 2):
+        odd = _SERIES[0]
+        even = _SERIES[1]
+        for power in range(2, len(_SERIES), 2):
             odd = odd * square + _SERIES[power]
             even = even * square + _SERIES[power + 1]
-        total = even + odd * rest
-        out[row] = total * np.int64((rounded.view(np.int64) + 1023) << 52).view(np.float64)
+        out[row] *= even + odd * rest
 
 
 @compiled
@@ -58,7 +60,7 @@ def _squared_distances(points: Floats, centre: Floats, scales: Floats, squares: 
             two = (points[first + 1, row] - at[1]) * by[1]
             three = (points[first + 2, row] - at[2]) * by[2]
             four = (points[first + 3, row] - at[3]) * by[3]
-            squares[row] += one * one + two * two + three * three + four * four
+            squares[row] = squares[row] + one * one + two * two + three * three + four * four
     for column in range(whole, len(points)):
         middle = centre[column]
         scale = scales[column]

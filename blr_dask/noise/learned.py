@@ -40,6 +40,7 @@ MOST_ROUNDS = 12
 _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one outlier cannot widen a region
 _MARGIN = 2.0  # how far η may go beyond the range that it took on the training rows
 _SETTLED = 0.1  # a scoring step of this size leaves an error near its square
+_AMPLE_ROWS = 50  # for each weight. With more, the sample's mean hardly depends on how its rows are weighted
 _HEAVY_TAILED = 1.5  # mean r²/σ²
 _MEAN_LOG_CHI_SQUARE = -1.2704
 
@@ -165,6 +166,7 @@ class _ScoringRounds(NoiseEstimate):
     searches: Sequence[Posterior | None] = ()
     stages: tuple[_ScoringStage, ...] = _STAGES
     rounds: int = 0
+    keeps_mean: bool = False
 
     @property
     def state(self) -> None:
@@ -175,8 +177,8 @@ class _ScoringRounds(NoiseEstimate):
         return self.stages[0].on_sample
 
     def weighting(self) -> tuple[Whitener, float | None] | None:
-        if self.rounds and self.on_sample and not self.stages[0].rough:
-            return None  # the weights have moved too little for a start to need another mean
+        if self.keeps_mean:
+            return None
         return (Whitener(), None) if self.floors is None else (_TargetWhitener(self.current), 1.0)
 
     def given(self, fit: MeanFit) -> "_ScoringRounds":
@@ -207,9 +209,10 @@ class _ScoringRounds(NoiseEstimate):
         stepped = replace(self, current=current, searches=searches, rounds=self.rounds + 1)
         has_settled = max(sizes) < self.stages[0].tolerance
         if not has_settled and stepped.rounds < MOST_ROUNDS:
-            return stepped
+            is_sure = measured.statistics["0"].rows > _AMPLE_ROWS * self.mean.features.size
+            return replace(stepped, keeps_mean=is_sure and self.on_sample and not self.stages[0].rough)
         if len(self.stages) > 1:
-            return replace(stepped, stages=self.stages[1:], rounds=0)
+            return replace(stepped, stages=self.stages[1:], rounds=0, keeps_mean=False)
         return Settled(stepped._final_state(has_settled))
 
     def _step(self, statistic: Statistic, target: int) -> tuple[Posterior, Floats, float]:

@@ -53,6 +53,23 @@ def test_the_learned_noise_does_not_depend_on_the_chunking():
     close(deviations(learned(data, chunk_rows=777)), deviations(learned(data)), 1e-6)
 
 
+@pytest.mark.parametrize("targets", [["t"], ["t", "u"]])
+def test_noise_on_the_terms_of_the_mean_is_the_same_in_any_order(targets):
+    data = made(lambda d: 0.2 + d.x, 3000).assign(u=made(lambda d: 2 - d.x, 3000, seed=1).t)
+    noise = {"kind": "learned", "features": [LEVELS, SPLINE]}
+    reordered = blr_dask.fit(data, target=targets, features=[SPLINE, LEVELS], noise=noise)
+    shared = learned(data, targets)
+    for target in targets:
+        close(deviations(shared, target=target), deviations(reordered, target=target), 1e-5)
+
+
+def test_effects_are_centred_on_the_rows_however_they_are_weighted():
+    data = made(lambda d: 10 ** (2 * d.x - 2), 150_000)
+    plain = blr_dask.fit(data, target="t", features=[SPLINE, LEVELS])
+    ours, theirs = (next(iter(each.effects().values())).effect_mean for each in (learned(data), plain))
+    np.testing.assert_allclose(ours, theirs, atol=0.05)
+
+
 def test_each_target_learns_its_own_noise():
     data = made(lambda d: 0.1 + d.x).assign(u=made(lambda d: 110 - 100 * d.x).t)
     model = learned(data, ["t", "u"])
