@@ -63,11 +63,10 @@ def test_noise_on_the_terms_of_the_mean_is_the_same_in_any_order(targets):
         close(deviations(shared, target=target), deviations(reordered, target=target), 1e-5)
 
 
-def test_effects_are_centred_on_the_rows_however_they_are_weighted():
-    data = made(lambda d: 10 ** (2 * d.x - 2), 150_000)
-    plain = blr_dask.fit(data, target="t", features=[SPLINE, LEVELS])
-    ours, theirs = (next(iter(each.effects().values())).effect_mean for each in (learned(data), plain))
-    np.testing.assert_allclose(ours, theirs, atol=0.05)
+def test_the_importance_of_a_term_is_its_spread_over_the_rows_however_they_are_weighted():
+    data = made(lambda d: 10 ** (2 * d.x - 2), 70_000)
+    importance = learned(data).terms()["importance"].to_numpy(float)
+    np.testing.assert_allclose(np.sort(importance)[-2:], [data.g.std(), 3 * data.x.std()], rtol=0.02)
 
 
 def test_each_target_learns_its_own_noise():

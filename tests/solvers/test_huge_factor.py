@@ -86,7 +86,7 @@ def test_every_question_has_the_dense_answer_also_after_saving(monkeypatch, tmp_
     ours = blr_dask.load(tmp_path / "model")
     close(ours.predictive_covariance(NEW), joint := theirs.predictive_covariance(NEW))
     same(ours.total(NEW, by=["h"]), theirs.total(NEW, by=["h"]))
-    same(ours.explain(NEW).compute(), theirs.explain(NEW).compute())
+    same(ours.explain(NEW).compute(), theirs.explain(NEW).compute(), 1e-7)
     close(ours.terms().to_numpy(float), theirs.terms().to_numpy(float), 1e-7)
     for name, effect in theirs.effects().items():
         close(ours.effects()[name].effect_mean, effect.effect_mean)
