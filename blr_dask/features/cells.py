@@ -1,5 +1,6 @@
 """The basis of a product in which only the cells that have rows get a weight."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -44,7 +45,10 @@ class SeenCells(Basis):
 
     @cached_property
     def _has_every_cell(self) -> bool:
-        return np.count_nonzero(self._codes >= 0) == self.whole.size
+        """Whether it has all the cells but those of missing numbers, which come last in their parts."""
+        shape = [part.size - len({*part.missing} & {*part.numbers}) for part in self.parts]
+        indices = np.unravel_index(self._codes[self._codes >= 0], self.whole.shape)
+        return np.count_nonzero(np.all(np.transpose(indices) < shape, axis=1)) == math.prod(shape)
 
     @cached_property
     def _table(self) -> Integers:
@@ -94,7 +98,8 @@ class SeenCells(Basis):
         that a row comes once in each lot and a cell always comes in the same lot.
         """
         lacks = self.whole.lacks(block)
-        if self._has_every_cell and not lacks.any():
+        has_gaps = any(np.isnan(block.numbers[name]).any() for name in self.numbers)
+        if self._has_every_cell and not (has_gaps or lacks.any()):
             return
         codes, values = self.whole.stand_in(block)
         slots, rows = np.nonzero((values != 0) & ((self._places(codes) < 0) | lacks))

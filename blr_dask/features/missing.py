@@ -64,14 +64,15 @@ class WithMissingIndicators(Basis):
 
     def fill(self, block: Block, value: Floats, index: Index) -> None:
         gaps = {name: np.isnan(block.numbers[name]) for name in self.numbers}
-        filled = _filled(block, {name: self.typical[name].middle for name in gaps if gaps[name].any()})
+        middles = {name: self.typical[name].middle for name in gaps if gaps[name].any()}
+        filled = _filled(block, middles)
         if not self.slots:
             self.plain.fill(filled, value[: self.plain.size], index)
             for place, name in enumerate(self.missing, self.plain.size):
                 value[place] = gaps[name]
             return
         self.plain.fill(filled, value, index)
-        for name in self.missing:
+        for name in middles.keys() & self.missing:
             rows = np.flatnonzero(gaps[name])
             # The slots stay on adjacent columns, which the kernel is quickest at.
             index[:, rows] = np.arange(self.size - self.slots, self.size)[:, None]
