@@ -36,7 +36,7 @@ def absolute(location: str | os.PathLike[str], start: Path | None = None) -> str
 
 def redact(text: str) -> str:
     """The text without the user, password or signed query of any URL in it."""
-    return _QUERY.sub(r"\1\2", _USER_INFO.sub("", text))
+    return _QUERY.sub(r"\1\2", _USER_INFO.sub("", text)) if "://" in text else text
 
 
 def filesystem(location: str) -> tuple[fsspec.AbstractFileSystem, str]:

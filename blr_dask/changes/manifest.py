@@ -13,7 +13,7 @@ from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.partition import PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.sources import Request, Table
-from blr_dask.sources.storage import concurrently
+from blr_dask.sources.storage import in_bulk
 from blr_dask.storage.cache import StatisticsCache
 
 
@@ -47,7 +47,8 @@ class ManifestEntry:
     def chunks(self) -> Iterator["ManifestEntry"]:
         """An entry for each chunk of its hashes."""
         for number, (start, stop) in enumerate(chunk_ranges(self.start, self.stop)):
-            yield replace(self, start=start, stop=stop, digests=tuple(self.digests[number : number + 1]))
+            digests = tuple(self.digests[number : number + 1])
+            yield ManifestEntry(self.name, self.location, start, stop, self.fingerprint, digests)
 
 
 @dataclass(frozen=True)
@@ -129,19 +130,19 @@ def hashed(
     if earlier and earlier.has_columns(manifest.request):
         known = {_identity(entry): entry.digests for entry in earlier.entries}
 
-    def with_digests(span: Span) -> ManifestEntry:
-        entry = ManifestEntry.of(span)
-        if not (digests := known.get(_identity(entry))):
-            key = digest_key(manifest.request, span.location, span.start, span.stop, span.fingerprint)
-            digests = store.get(key) if key in stored else None
-        found = replace(entry, digests=tuple(digests or ()))
-        return found if span.fingerprint and found.is_stored(stored) else entry
-
+    found = {number: ManifestEntry.of(span) for number, span in spans.items()}
+    keys = {
+        number: digest_key(manifest.request, entry.location, entry.start, entry.stop, entry.fingerprint)
+        for number, entry in found.items()
+        if not known.get(_identity(entry))
+    }
+    listed = [number for number, key in keys.items() if key in stored]
+    recorded = dict(zip(listed, in_bulk(store.location, store.get, [keys[n] for n in listed]), strict=True))
     entries = list(manifest.entries)
-    for number, entry in zip(
-        spans, concurrently(store.location, with_digests, list(spans.values())), strict=True
-    ):
-        entries[number] = entry
+    for number, entry in found.items():
+        digests = known.get(_identity(entry)) or recorded.get(number) or ()
+        whole = replace(entry, digests=tuple(digests))
+        entries[number] = whole if entry.fingerprint and whole.is_stored(stored) else entry
     unknown = {number: span for number, span in spans.items() if not entries[number].digests}
     return with_hashes(replace(manifest, entries=entries), table, unknown, store)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from blr_dask.arrays.block import Block
@@ -35,7 +35,7 @@ def recorded(table: Table, request: Request, targets: tuple[str, ...]) -> Table:
 
 def sorted_columns(request: Request) -> list[list[str]]:
     """A request's columns in a fixed order. Requests with the same columns give the same hashes."""
-    return [sorted(names) for names in astuple(request)]
+    return [sorted(names) for names in (request.numbers, request.levels, request.raw)]
 
 
 def digest_key(request: Request, location: str, start: int, stop: int, fingerprint: str | None) -> str:

@@ -1,7 +1,7 @@
 """The added or the corrected rows of a source, as a set of rows that any pass can read."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from blr_dask.arrays.block import Block
 from blr_dask.changes.origins import ADDED, RowOrigins, part_of
@@ -41,5 +41,6 @@ def rows_of_kind(
         if origins.key:
             scattered[span.offset] = origins
         spans.append(span if origins.key else part_of(span, origins.kept, origins.added))
-    pipeline = _SelectingPipeline(**vars(rows.pipeline), kind=kind, scattered=scattered, store=store)
+    own = {each.name: getattr(rows.pipeline, each.name) for each in fields(RowPipeline)}
+    pipeline = _SelectingPipeline(**own, kind=kind, scattered=scattered, store=store)
     return RowSet(rows.table, [(span,) for span in spans], pipeline)

@@ -4,24 +4,29 @@ import sys
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import dask
 from dask.base import get_scheduler
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
+from dask.task_spec import List, Task
 
 from blr_dask.arrays.threads import single_threaded
-from blr_dask.execution.cluster.checks import with_worker_checks
+from blr_dask.execution.cluster.checks import refuse_unseen, with_worker_checks
 from blr_dask.execution.cluster.user_code import with_shipped_code
 from blr_dask.execution.progress import Meter, Ticker
 from blr_dask.execution.threads import active_threads, stop_if_abandoned
 from blr_dask.rows.partition import Partition, PartitionInput, rows_of
 from blr_dask.sources import Reader, Request, Table
+from blr_dask.sources.storage import concurrently
+
+_BATCH_ITEMS = 256  # small files that are worth a task
 
 _local_meters: dict[str, Meter] = {}
 _reporting = threading.Lock()
@@ -65,10 +70,10 @@ class _LocalTicker(Ticker):
         stop_if_abandoned()
         with _reporting:
             if meter := _local_meters.get(self.topic or ""):
-                meter.receive((None, (self.partition, rows, reused)))
+                meter.receive((None, [(self.partition, rows, reused)]))
 
 
-def _run(part: PartitionInput, work: Callable[[PartitionInput], Any], *made: Reader) -> Any:
+def _run(part: Any, work: Callable[[Any], Any], *made: Reader) -> Any:
     with single_threaded():
         return work(replace(part, readers=made) if made else part)
 
@@ -131,6 +136,28 @@ def metered(label: str, partitions: Sequence[Partition], reused: int = 0) -> Ite
         if meter.topic and client and client.status == "running":
             client.unsubscribe_topic(meter.topic)
     meter.show(total)
+
+
+def mapped(name: str, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """The work on each item, in a task of its own that may run on any worker."""
+    work = with_shipped_code(work)
+    name = f"{name}-{uuid.uuid4().hex}"
+    parts = [Task((name, number), _run, item, work) for number, item in enumerate(items)]
+    whole = Task(f"gather-{name}", list, List(*(part.ref() for part in parts)))
+    return computed(Delayed(whole.key, {task.key: task for task in (*parts, whole)}))
+
+
+def on_workers(location: str, call: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+    """`call` on every item, in order. A cluster shares the calls, which concern files at or beside `location`."""
+    if len(items) <= _BATCH_ITEMS or not active_client():
+        return concurrently(location, call, items)
+    batches = [items[first : first + _BATCH_ITEMS] for first in range(0, len(items), _BATCH_ITEMS)]
+    return chain.from_iterable(mapped("files", partial(_on_batch, location, call), batches))
+
+
+def _on_batch(location: str, call: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    refuse_unseen(location)
+    return list(concurrently(location, call, items))
 
 
 def computed(result: Delayed) -> Any:

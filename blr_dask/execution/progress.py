@@ -1,5 +1,6 @@
 """How far a pass has come, for whoever is watching: a terminal, the Prefect UI, or both."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -38,6 +39,8 @@ class Progress:
 
 Watcher = Callable[[Progress], None]
 _watchers: ContextVar[tuple[Watcher, ...]] = ContextVar("watchers", default=())
+_unsent: dict[str, dict[int, tuple[int, int, int]]] = {}  # a worker's latest reports, by topic and partition
+_sending = threading.Lock()
 
 
 def telling_ends(tell: Callable[[str], None]) -> Watcher:
@@ -65,17 +68,34 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Ticker:
-    """A task's end of the line. It sends totals, so a task that runs twice is counted once."""
+    """A task's end of the line. It sends totals, so a task that runs twice is counted once.
+
+    A worker gathers its reports, and sends them as often as its heartbeat, which is slower on a larger cluster.
+    Reused rows are reported at once, since the end of the pass does not tell how many there were.
+    """
 
     topic: str | None = None
     partition: int = 0
 
     def __call__(self, rows: int, reused: int = 0) -> None:
-        if self.topic:
-            from distributed import get_worker
+        if not self.topic:
+            return
+        from distributed import get_worker
 
-            with suppress(ValueError):  # not on a worker
-                get_worker().log_event(self.topic, (self.partition, rows, reused))
+        with suppress(ValueError), _sending:  # not on a worker
+            worker = get_worker()
+            if reused:
+                worker.log_event(self.topic, [(self.partition, rows, reused)])
+                return
+            if self.topic not in _unsent:
+                seconds = worker.periodic_callbacks["heartbeat"].callback_time / 1000
+                worker.loop.add_callback(worker.loop.call_later, seconds, _send, worker, self.topic)
+            _unsent.setdefault(self.topic, {})[self.partition] = self.partition, rows, 0
+
+
+def _send(worker: Any, topic: str) -> None:
+    with _sending:
+        worker.log_event(topic, list(_unsent.pop(topic).values()))
 
 
 class Meter:
@@ -92,12 +112,15 @@ class Meter:
         self.topic = f"blr-{self._number}" if self._watchers else None
 
     def receive(self, event: Any) -> None:
-        partition, rows, reused = event[1]
-        earlier_rows, earlier_reused = self._seen.get(partition, (0, 0))
-        if rows > earlier_rows:
-            self._seen[partition] = rows, reused
-            self._reused += reused - earlier_reused
-            self.show(self._rows + rows - earlier_rows)
+        total = self._rows
+        for partition, rows, reused in event[1]:
+            earlier_rows, earlier_reused = self._seen.get(partition, (0, 0))
+            if rows > earlier_rows:
+                self._seen[partition] = rows, reused
+                self._reused += reused - earlier_reused
+                total += rows - earlier_rows
+        if total > self._rows:
+            self.show(total)
 
     def show(self, rows: int) -> None:
         self._rows = rows = min(rows, self._total)

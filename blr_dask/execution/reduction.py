@@ -7,14 +7,18 @@ With a cache, each partition's result is saved, and so is each full subtree's. A
 then loads about log n results, and a pass that was killed resumes.
 """
 
+import pickle
 import uuid
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from itertools import chain
 from typing import Any, Protocol, TypeVar
 
 from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.sizeof import sizeof
+from dask.task_spec import Task, TaskRef
 
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.execution import graph
@@ -25,6 +29,8 @@ from blr_dask.storage.packing import digest
 
 FAN_IN = 4
 _TASKS_A_THREAD = 16  # at least, so that the threads end at about the same time
+_FEWEST_TASKS_A_THREAD = 4  # where more would be over _USUAL_TASKS, and keep the scheduler busy
+_USUAL_TASKS = 1024
 _MOST_LEAVES = 64  # in one task, which is the most that a lost worker's thread has to do again
 _MOST_ROWS = 2**24  # in a task of several partitions; beside that much work the scheduler's share is small
 
@@ -189,7 +195,20 @@ class _Merger:
         return found
 
 
-def _subtree_task(node: _Node, shards: Sequence[int], merger: _Merger, work: Work, *made: Reader) -> _Partial:
+def _sealed(node: _Node) -> _Node | bytes:
+    """The node as bytes, which a scheduler passes on without unpickling every reader. Rows in memory are not copied."""
+    first = next(filter(None, (each.part for each in node.walk())), None)
+    if not first or first.spans[0].is_in_memory or not graph.active_client():
+        return node
+    from distributed.protocol.pickle import dumps  # `distributed` is slow to import
+
+    return dumps(node)
+
+
+def _subtree_task(
+    sealed: _Node | bytes, shards: Sequence[int], merger: _Merger, work: Work, *made: Reader
+) -> _Partial:
+    node = pickle.loads(sealed) if isinstance(sealed, bytes) else sealed
     if node.part and made:
         node = replace(node, part=replace(node.part, readers=made))
     with single_threaded():
@@ -215,7 +234,8 @@ class _TaskBuilder:
         self._merger = graph.shared(merger)
         self._shards = shards
         self._made: dict[int, Sequence[Delayed]] = {}  # readers that Dask has yet to compute, by partition
-        self._reading: dict[int, Delayed] = {}
+        self._reading: dict[int, TaskRef] = {}
+        self._tasks: dict[Any, Task] = {}
 
     def with_inputs(
         self, node: _Node, inputs: Callable[[int], tuple[PartitionInput, list[Delayed]]]
@@ -232,33 +252,44 @@ class _TaskBuilder:
 
     def roots(self, root: _Node) -> list[Delayed]:
         """The last task of each shard."""
-        most = root.leaves // _TASKS_A_THREAD
-        if self._made or len(self._shards) > 1:  # then one partition's inputs or results are already large
-            most = 0
-        elif most:
-            most = min(most // graph.thread_count(), _MOST_LEAVES)
-        return [self._task(root, shard, most) for shard in self._shards]
+        most = self._most_leaves(root.leaves)
+        last = [self._task(root, shard, most) for shard in self._shards]
+        needed: list[Any] = [self._work, self._merger, *chain.from_iterable(self._made.values())]
+        layers = HighLevelGraph.from_collections(self._token, self._tasks, needed)
+        return [Delayed(each.key, layers, layer=self._token) for each in last]
 
-    def _task(self, node: _Node, shard: int, most_leaves: int, depth: int = 0) -> Delayed:
+    def _most_leaves(self, leaves: int) -> int:
+        if self._made or len(self._shards) > 1:  # then one partition's inputs or results are already large
+            return 0
+        if leaves < _TASKS_A_THREAD:
+            return 0
+        each = leaves // graph.thread_count()
+        for_scheduler = min(leaves // _USUAL_TASKS, each // _FEWEST_TASKS_A_THREAD)
+        return min(max(each // _TASKS_A_THREAD, for_scheduler), _MOST_LEAVES)
+
+    def _task(self, node: _Node, shard: int, most_leaves: int, depth: int = 0) -> TaskRef:
+        merger = TaskRef(self._merger.key)
+        work = TaskRef(self._work.key)
         if node.children and (node.leaves > most_leaves or node.rows > _MOST_ROWS):
             children = [self._task(child, shard, most_leaves, depth + 1) for child in node.children]
-            merging = partial(_merge_task, replace(node, children=()))
-            return self._call("merge", (depth, shard, node.start), merging, self._merger, *children)
+            alone = replace(node, children=())
+            return self._call("merge", (depth, shard, node.start), _merge_task, alone, merger, *children)
         if not (node.part or node.children):
-            loading = partial(_subtree_task, node, [shard])
-            return self._call("load", (shard, node.start), loading, self._merger, self._work)
+            return self._call("load", (shard, node.start), _subtree_task, node, [shard], merger, work)
         if node.start not in self._reading:
-            reading = partial(_subtree_task, node, self._shards)
-            arguments = (self._merger, self._work, *self._made.get(node.start, ()))
-            self._reading[node.start] = self._call(self._name, (node.start,), reading, *arguments)
+            made = (TaskRef(each.key) for each in self._made.get(node.start, ()))
+            arguments = (_sealed(node), self._shards, merger, work, *made)
+            self._reading[node.start] = self._call(self._name, (node.start,), _subtree_task, *arguments)
         if len(self._shards) == 1:
             return self._reading[node.start]
         return self._call("shard", (shard, node.start), _Partial.only, self._reading[node.start], shard)
 
     def _call(
         self, name: str, place: tuple[int, ...], function: Callable[..., Any], *arguments: Any
-    ) -> Delayed:
-        return delayed(function, name=name)(*arguments, dask_key_name=(f"{name}-{self._token}", *place))
+    ) -> TaskRef:
+        key = (f"{name}-{self._token}", *place)
+        self._tasks[key] = Task(key, function, *arguments)
+        return TaskRef(key)
 
 
 def _pruned(node: _Node, shards: Sequence[int], listed: Collection[str]) -> _Node:

@@ -8,6 +8,7 @@ from typing import Any
 
 from blr_dask.changes.difference import Difference
 from blr_dask.errors import HoldoutCaveat, ImpossibleTargetError
+from blr_dask.execution.graph import on_workers
 from blr_dask.features.auto import Auto
 from blr_dask.fitted import Fitted
 from blr_dask.fitting import staleness
@@ -20,11 +21,13 @@ from blr_dask.fitting.sandwich import with_sandwich
 from blr_dask.fitting.series_scan import with_live_series
 from blr_dask.fitting.training_rows import OpenedSource, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
+from blr_dask.sources.storage import sharing_calls
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
 
 
+@sharing_calls(on_workers)
 def fit(
     source: Any,
     spec: ModelSpec,

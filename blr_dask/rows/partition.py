@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from blr_dask.sources import Reader
@@ -39,7 +40,7 @@ class Span:
         """Whether the rows are a frame's or a dataset's. fsspec's `memory://` holds files."""
         return self.location.startswith("memory:") and "://" not in self.location
 
-    @property
+    @cached_property
     def key(self) -> str | None:
         """A name for these rows as they are stored, wherever the source lies."""
         return self.fingerprint and digest([self.fingerprint, self.name, self.start, self.stop])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,10 @@ class RowPipeline:
     def identity(self, partition: Partition) -> Any:
         """With the partition's own key, all that decides which of its rows go where, and as what."""
         sides = [[span.band, self.split.identity(span)] for span in partition]
+        return [*self._settings, sides]
+
+    @cached_property
+    def _settings(self) -> tuple[str, Any]:
         settings = (
             self.required,
             self.optional,
@@ -65,7 +70,7 @@ class RowPipeline:
             self.folds,
             self.strict,
         )
-        return [repr(settings), self.noise.written(), sides]
+        return repr(settings), self.noise.written()
 
     def numbered(self, part: PartitionInput) -> Iterator[Block]:
         """Every row, with its position in the table, its fold, and whether it is outside its band."""

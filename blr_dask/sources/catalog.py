@@ -1,13 +1,13 @@
 """What was learnt by opening files, kept so that an unchanged file need not be opened again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from blr_dask.locations import redact
-from blr_dask.sources.storage import Version, repr_digest, version
+from blr_dask.sources.storage import Version, in_bulk, repr_digest, version
 
 T = TypeVar("T")
 
@@ -51,14 +51,25 @@ def _exists(location: str) -> bool:
 
 def recall(location: str, seen: Version, topic: str, describe: Callable[[], T], options: Any = None) -> T:
     """What `describe` says of the file in the version `seen`, from the catalog if that has it."""
+    return recall_each(topic, lambda _: describe(), [(location, seen, None)], options)[0]
+
+
+def recall_each(
+    topic: str, describe: Callable[[Any], T], files: Sequence[tuple[str, Version, Any]], options: Any = None
+) -> list[T]:
+    """As `recall`, in bulk. Each file has a location, a version, and the argument for `describe`."""
     current = _CURRENT.get()
-    if current is None:
-        return describe()
-    key = redact(location)
-    stamp = repr_digest(_EDITION, location, seen, options)
-    current.seen.add(key)
-    entry = current.entries.get(key, {})
-    if entry.get(topic, {}).get("stamp") != stamp:
+    if current is None or not files:
+        return in_bulk(files[0][0], describe, [argument for _, _, argument in files]) if files else []
+    keys = [redact(location) for location, _, _ in files]
+    stamps = [repr_digest(_EDITION, location, seen, options) for location, seen, _ in files]
+    current.seen.update(keys)
+    found = [current.entries.get(key, {}).get(topic, {}) for key in keys]
+    unknown = [number for number, stamp in enumerate(stamps) if found[number].get("stamp") != stamp]
+    descriptions = in_bulk(files[0][0], describe, [files[number][2] for number in unknown])
+    for number, description in zip(unknown, descriptions, strict=True):
+        found[number] = {"stamp": stamps[number], "description": description}
+        entry = current.entries.get(keys[number], {})
         current.has_grown |= not entry
-        entry = current.entries[key] = {**entry, topic: {"stamp": stamp, "description": describe()}}
-    return entry[topic]["description"]
+        current.entries[keys[number]] = {**entry, topic: found[number]}
+    return [each["description"] for each in found]

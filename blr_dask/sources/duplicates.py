@@ -4,10 +4,11 @@ import functools
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import islice
 
 from blr_dask.errors import listing, warn
 from blr_dask.locations import filesystem, is_http, redact
-from blr_dask.sources.catalog import recall
+from blr_dask.sources.catalog import recall_each
 from blr_dask.sources.formats import DataFile
 from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.hive import partition_values
@@ -36,10 +37,10 @@ def without_copies(found: Sequence[DataFile], parts: Sequence[OpenedFile]) -> li
     """
     files = [(file, part) for file, part in zip(found, parts, strict=True) if _may_be_copy(file, part)]
     sets = _alike([file for file, _ in files], [_outline(file, part) for file, part in files])
-    for hashed in _sampled_hash, _whole_hash:
-        sets = [
-            equal for alike in sets for equal in _alike(alike, concurrently(alike[0].location, hashed, alike))
-        ]
+    for topic, hashed in ("sampled hash", _hash_samples), ("whole hash", _hash_whole):
+        suspects = [file for alike in sets for file in alike]
+        hashes = iter(_remembered(suspects, topic, hashed) if suspects else ())
+        sets = [equal for alike in sets for equal in _alike(alike, islice(hashes, len(alike)))]
     originals: dict[str, str] = {}
     for equal in sets:
         first, *later = sorted(equal, key=_seniority)
@@ -89,23 +90,26 @@ def _objects(file: DataFile) -> dict[str, str]:
     return {name: file.location + name for name in names}
 
 
-def _sampled_hash(file: DataFile) -> str:
-    return _remembered(file, "sampled hash", _hash_samples)
-
-
-def _whole_hash(file: DataFile) -> str:
-    return _remembered(file, "whole hash", _hash_whole)
-
-
 _Contents = tuple[tuple[str, str, Version], ...]  # each object's name, location and version
 
 
-def _remembered(file: DataFile, topic: str, hashed: Callable[[_Contents], str]) -> str:
+def _remembered(files: Sequence[DataFile], topic: str, hashed: Callable[[_Contents], str]) -> list[str]:
+    contents = zip(files, concurrently(files[0].location, _contents, files), strict=True)
+    described = [(file.location, (repr_digest(own),), (file.location, own)) for file, own in contents]
+    return recall_each(topic, functools.partial(_hash_of, hashed), described)
+
+
+def _contents(file: DataFile) -> _Contents:
     with reading(file.location, "a file"):
         objects = _objects(file)
         versions = concurrently(file.location, version, list(objects.values()))
-        contents = tuple(zip(objects, objects.values(), versions, strict=True))
-        return recall(file.location, (repr_digest(contents),), topic, lambda: hashed(contents))
+        return tuple(zip(objects, objects.values(), versions, strict=True))
+
+
+def _hash_of(hashed: Callable[[_Contents], str], file: tuple[str, _Contents]) -> str:
+    location, contents = file
+    with reading(location, "a file"):
+        return hashed(contents)
 
 
 @functools.lru_cache(maxsize=4096)  # a job opens its source more than once

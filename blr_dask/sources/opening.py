@@ -95,16 +95,17 @@ class _Opener:
 
             parts = map(self._renamed, open_csv_files(csv, self.options, self.known, as_text))
             opened |= {file.location: part for file, part in zip(csv, parts, strict=True)}
-        if others := [file for file in found if file.format != "csv"]:
-            rest = concurrently(others[0].location, lambda file: self._binary_file(file, as_text), others)
-            opened |= {file.location: part for file, part in zip(others, rest, strict=True)}
+        if parquet := [file for file in found if file.format == "parquet"]:
+            from blr_dask.sources.parquet.file import open_parquet_files  # so that only Parquet loads it
+
+            parts = map(self._renamed, open_parquet_files(parquet, as_text))
+            opened |= {file.location: part for file, part in zip(parquet, parts, strict=True)}
+        if grids := [file for file in found if file.location not in opened]:
+            rest = concurrently(grids[0].location, self._grid, grids)
+            opened |= {file.location: part for file, part in zip(grids, rest, strict=True)}
         return [opened[file.location] for file in found]
 
-    def _binary_file(self, file: DataFile, as_text: set[str]) -> OpenedFile:
-        if file.format == "parquet":
-            from blr_dask.sources.parquet.file import open_parquet  # so that only Parquet loads its reader
-
-            return self._renamed(open_parquet(file, as_text))
+    def _grid(self, file: DataFile) -> OpenedFile:
         group = (netcdf_group if file.format == "netcdf" else zarr_group)(file.location, self.options)
         return open_group(group.renamed(self.rename), file.name, self.request, self.anchor)
 

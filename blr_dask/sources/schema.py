@@ -116,6 +116,16 @@ class Schema:
 
     def select(self, request: Request) -> "ColumnSelection":
         """The request matched to this file."""
+        if request not in self._selections:
+            self._selections[request] = self._selected(request)
+        return self._selections[request]
+
+    @cached_property
+    def _selections(self) -> dict[Request, "ColumnSelection"]:
+        """Those made so far. Every pass asks for one with each partition."""
+        return {}
+
+    def _selected(self, request: Request) -> "ColumnSelection":
         request = Request(*map(self.expanded, (request.numbers, request.levels, request.raw)))
         stored = {name: self.find(name) for name in request.names}
         raw_types = {name: self.columns[stored[name]].raw for name in request.raw}

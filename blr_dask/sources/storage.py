@@ -90,6 +90,26 @@ def concurrently(location: str, call: Callable[[T], R], items: Sequence[T]) -> I
             )
 
 
+_sharing: contextvars.ContextVar[Callable[..., Iterable[Any]]] = contextvars.ContextVar(
+    "sharing", default=concurrently
+)
+
+
+@contextmanager
+def sharing_calls(runner: Callable[..., Iterable[Any]]) -> Iterator[None]:
+    """Within this, `in_bulk` leaves its calls to `runner`, which has the arguments of `concurrently`."""
+    token = _sharing.set(runner)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
+
+
+def in_bulk(location: str, call: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """As `concurrently`, for calls that may run in another process, and so can be pickled and need no context."""
+    return list(_sharing.get()(location, call, items))
+
+
 def content(location: str) -> bytes | None:
     """The object's bytes, or None when it is absent."""
     try:
@@ -126,7 +146,7 @@ def version(location: str) -> Version:
     """The object's size and more, which change whenever it is written; None when it is absent."""
     try:
         if not is_url(location):
-            status = Path(location).stat()
+            status = os.stat(location)  # noqa: PTH116 (a Path costs more than the call)
             return status.st_size, status.st_mtime_ns, status.st_ctime_ns
         fs, path = filesystem(location)
         info = retried(location, fs.info, path)
@@ -182,7 +202,7 @@ def identity(location: str) -> str:
         scheme, _, path = redact(location).partition("://")
         return f"{_SAME_SCHEMES.get(scheme, scheme)}://{path.rstrip('/')}"  # a//b and a/b are two keys
     try:
-        status = Path(location.removeprefix("file://")).stat()
+        status = os.stat(location.removeprefix("file://"))  # noqa: PTH116
     except OSError:
         return location
     return f"{status.st_dev}:{status.st_ino}" if status.st_ino else os.path.realpath(location)

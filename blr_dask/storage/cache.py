@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from blr_dask.locations import filesystem
-from blr_dask.sources.storage import concurrently, content
+from blr_dask.sources.storage import content, in_bulk
 from blr_dask.storage import files
 from blr_dask.storage.packing import pack, unpack
 
@@ -72,7 +72,7 @@ class StatisticsCache:
     def keep_only(self, keys: Collection[str]) -> None:
         """Remove our other entries."""
         stale = sorted(set(files.entries(self.location)) - {f"{key}.npz" for key in keys})
-        list(concurrently(self.location, self._remove_if_ours, stale))
+        in_bulk(self.location, self._remove_if_ours, stale)
 
     def _remove_if_ours(self, name: str) -> None:
         if not _ENTRY.fullmatch(files.intended(name)):

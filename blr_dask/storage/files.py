@@ -32,6 +32,8 @@ def required_content(location: str) -> bytes:
 
 def entries(location: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
+    if not is_url(location) and Path(location).is_dir():  # fsspec would ask for the status of every entry
+        return sorted(path.name for path in os.scandir(location))
     files, path = filesystem(location)
     try:
         listed = [name.rstrip("/") for name in files.ls(path, detail=False)]

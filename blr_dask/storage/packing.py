@@ -15,6 +15,8 @@ from blr_dask.features.custom import import_name
 
 Arrays = list[NDArray[Any]]
 _SMALL = 128  # an array this small goes into the JSON, which keeps every bit and spares a file
+_PLAIN = {str, int, bool, type(None)}
+_SORTED_JSON = json.JSONEncoder(sort_keys=True)
 
 
 def _list_as_arrays(values: Sequence[Any]) -> dict[str, Any] | None:
@@ -35,8 +37,10 @@ def pack(tree: Any, long_lists_as_arrays: bool = True) -> tuple[Any, Arrays]:
     arrays: Arrays = []
 
     def packed(node: Any) -> Any:
-        if type(node) in (str, int):
+        if type(node) in _PLAIN:
             return node
+        if type(node) in (list, tuple) and len(node) <= _SMALL:
+            return [each if type(each) in _PLAIN else packed(each) for each in node]
         if isinstance(node, np.ndarray):
             if node.size <= _SMALL or node.dtype.kind in "OUT":
                 return {
@@ -90,7 +94,7 @@ def unpack(node: Any, array: Callable[[int], NDArray[Any]]) -> Any:
 def digest(tree: Any) -> str:
     """A name for a tree's content. Stored models hold such names, so it must stay the same in every release."""
     plain, arrays = pack(tree, long_lists_as_arrays=False)
-    hashed = hashlib.sha256(json.dumps([plain, [each.shape for each in arrays]], sort_keys=True).encode())
+    hashed = hashlib.sha256(_SORTED_JSON.encode([plain, [each.shape for each in arrays]]).encode())
     for each in arrays:
         hashed.update(np.ascontiguousarray(each).data)
     return hashed.hexdigest()[:32]

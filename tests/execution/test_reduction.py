@@ -70,6 +70,12 @@ def test_the_tree_is_the_same_however_it_is_divided_into_tasks():
     assert many_tasks > 4000
 
 
+def test_a_large_cluster_gets_several_partitions_in_a_task():
+    found, tasks = run(4096, threads=200)
+    assert found.result == expected(4096)
+    assert 4 * 200 <= tasks < 1400
+
+
 def test_a_pass_that_dies_within_a_task_resumes_from_its_last_partition(tmp_path):
     cache = StatisticsCache(str(tmp_path), "first")
     with pytest.raises(KeyboardInterrupt):

@@ -8,12 +8,14 @@ from typing import Any
 
 from blr_dask import model as models
 from blr_dask.errors import BlrError, GateError, warn
+from blr_dask.execution.graph import on_workers
 from blr_dask.features.custom import import_name
 from blr_dask.jobs import Job
 from blr_dask.jobs.steps.history import Verdict, record
 from blr_dask.jobs.steps.places import refuse_places
 from blr_dask.model import Model, fitted_of, job_of
 from blr_dask.sources import remembering
+from blr_dask.sources.storage import sharing_calls
 from blr_dask.storage.history import History
 from blr_dask.storage.models import ModelStore
 from blr_dask.storage.records import read_cached_record, write_record
@@ -32,7 +34,7 @@ def using_catalog(job: Job) -> Iterator[None]:
     catalog = dict(before)
     token = _folder_in_use.set(job.model)
     try:
-        with remembering(catalog):
+        with remembering(catalog), sharing_calls(on_workers):
             yield
     finally:
         _folder_in_use.reset(token)

@@ -32,6 +32,11 @@ class SourceChanges:
     difference: Difference
     hashes: StatisticsCache
 
+    def were_fitted_by(self, fitted: Fitted) -> bool:
+        """Whether a model was given these very spans and columns, so that the manifest is its own too."""
+        has_spans = [span.key for span in self.rows.spans] == list(fitted.inventory.spans)
+        return has_spans and self.manifest.has_columns(fitted.spec.training_request())
+
     def rows_that_are(self, kind: int) -> RowSet:
         """The rows that are ADDED, or those that are CORRECTED."""
         located = with_origins(self.rows.spans, self.difference.origins)

@@ -135,7 +135,10 @@ def candidate(job: Job, store: ModelStore, refit: bool) -> Candidate:
         model = Model(fitted, job.digests())
         action = "update" if before else "fit"
         known = changes.manifest if changes else stored_manifest(store, store.current())
-        manifest = manifest_of_fit(job, store, fitted, known)
+        if changes and changes.were_fitted_by(fitted):
+            manifest = changes.manifest
+        else:
+            manifest = manifest_of_fit(job, store, fitted, known)
     return Candidate(
         model=model,
         action=action,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from blr_dask.arrays.block import Block
 from blr_dask.errors import BlrError
 from blr_dask.locations import redact
 from blr_dask.sources.arrow import values_of_array
-from blr_dask.sources.catalog import recall
+from blr_dask.sources.catalog import recall_each
 from blr_dask.sources.column_types import Column
 from blr_dask.sources.formats import DataFile
 from blr_dask.sources.grid.layout import ROW
@@ -18,7 +19,7 @@ from blr_dask.sources.opened import OpenedFile
 from blr_dask.sources.parquet.footer import buffer_bytes, describe_parquet, open_file
 from blr_dask.sources.parquet.hive import Constants, partition_columns, partition_values, repeated
 from blr_dask.sources.schema import ColumnSelection, Schema
-from blr_dask.sources.storage import Version, reading, repr_digest, unchanged, version
+from blr_dask.sources.storage import Version, concurrently, reading, repr_digest, unchanged, version
 from blr_dask.sources.table import PiecedFile, Request
 from blr_dask.sources.values import Values
 
@@ -63,8 +64,8 @@ class ParquetReader:
             yield from file.iter_batches(_BATCH_ROWS, list(self.groups), columns, use_threads=False)
 
     def fingerprint(self) -> str:
-        with reading(self.url, "Parquet"):
-            return repr_digest(version(self.url), self.rows, self.selection.identity, self.constants)
+        """It names the version that was opened, which is the only one that `blocks` will read."""
+        return repr_digest(self.seen, self.rows, self.selection.identity, self.constants)
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,21 @@ class ParquetFile(PiecedFile):
         )
 
 
-def open_parquet(found: DataFile, as_text: Collection[str]) -> OpenedFile:
-    """The file, from its footer or the catalog. Hive keys in `as_text` keep their spelling."""
-    location = found.location
+def open_parquet_files(files: Sequence[DataFile], as_text: Collection[str]) -> list[OpenedFile]:
+    """The files, from their footers or the catalog. Hive keys in `as_text` keep their spelling."""
+    locations = [file.location for file in files]
+    versions = list(concurrently(locations[0], _version, locations))
+    footers = recall_each("parquet", describe_parquet, list(zip(locations, versions, locations, strict=True)))
+    return [_opened(*each, as_text) for each in zip(files, versions, footers, strict=True)]
+
+
+def _version(location: str) -> Version:
     with reading(location, "Parquet"):
-        seen = version(location)
-        footer = recall(location, seen, "parquet", lambda: describe_parquet(location))
+        return version(location)
+
+
+def _opened(found: DataFile, seen: Version, footer: dict[str, Any], as_text: Collection[str]) -> OpenedFile:
+    location = found.location
     columns = {name: Column.from_json(column) for name, column in footer["columns"].items()}
     stored = {*columns, *footer["refused"]}
     constants = dict(partition_values(location, stored, as_text))

@@ -52,8 +52,10 @@ def describe_parquet(location: str) -> dict[str, Any]:
     index that pandas stored.
     """
     with open_file(location) as file:
-        fields = file.schema_arrow
-        metadata = file.metadata
+        return _described(file.schema_arrow, file.metadata)
+
+
+def _described(fields: pa.Schema, metadata: pq.FileMetaData) -> dict[str, Any]:
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     leaves = {metadata.schema.column(number).path: number for number in range(metadata.num_columns)}
     repeats = Counter(fields.names)

@@ -113,7 +113,7 @@ def test_a_rewritten_or_torn_file_is_noticed(read, tmp_path):
     before = reader.fingerprint()
     assert before == read(path, ["x"]).reader(0, 2).fingerprint() != found.reader(2, 3).fingerprint()
     write(path, x=[1, 2, 3, 4, 5])
-    assert reader.fingerprint() != before
+    assert read(path, ["x"]).reader(0, 2).fingerprint() != before
     with pytest.raises(BlrError, match="changed while"):
         list(reader.blocks())
     path.write_bytes(path.read_bytes()[:-20])
