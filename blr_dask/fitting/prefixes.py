@@ -1,14 +1,15 @@
 """The models of all rows up to each of several points in time, from one statistic for each period between them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, takewhile
 from math import inf
-from operator import add
+from operator import add, call
 
-from blr_dask.execution.memory import Limits
+from blr_dask.execution import graph
+from blr_dask.execution.memory import Limits, Projection
 from blr_dask.execution.row_sets import by_fold
 from blr_dask.features.base import State
 from blr_dask.fitted import Fitted
@@ -18,7 +19,7 @@ from blr_dask.fitting.partition_statistics import PartitionStatistics
 from blr_dask.fitting.passes import Pass, Passes
 from blr_dask.fitting.preparation import Prepared
 from blr_dask.fitting.reweighting import reweighted
-from blr_dask.fitting.solver import Solution
+from blr_dask.fitting.solver import THREADED_FROM, Solution
 from blr_dask.fitting.structures.base import PooledStructure
 from blr_dask.fitting.survey import Finder, Findings
 from blr_dask.fitting.training_rows import TrainingRows
@@ -75,7 +76,7 @@ def _sharing_knots(rows: TrainingRows, time: str, ends: Sequence[float]) -> list
     room = max(spare // (100 * prepared.features.size**2), 1)
     models: list[Fitted] = []
     while (done := len(models)) < len(findings):
-        starts = models[-1].posteriors if models else ()
+        starts = models[0].posteriors if models else ()
         own = findings[done : done + room]
         models += _sharing_a_pass(rows, time, ends[done:], prepared, noise_state, own, starts)
     return models
@@ -102,12 +103,12 @@ def _sharing_a_pass(
     pipeline = replace(last.rows.pipeline, folds=Periods(time, tuple(ends[: len(maps)])))
     last = replace(last, rows=replace(last.rows, pipeline=pipeline))
     whole = replace(prepared, features=maps[-1])
-    whole.checked(last)
+    projection = whole.checked(last)
     passes = Passes(spec, whole.accumulation(last), last.rows, qr_reason=prepared.qr_reason)
     whitener = spec.noise.whitener(noise_state)
     while True:
         sums = passes.accumulate("Fitting", whitener).sums
-        solutions: list[Solution] = []
+        solves = []
         for fold, features in enumerate(maps):
             own = _up_to(sums, fold)
             structure = passes.structure if passes.structure.uses_qr else structures[fold]
@@ -116,10 +117,10 @@ def _sharing_a_pass(
                 moved = PartitionStatistics.from_tree(saved, features, len(spec.target), structure)
                 assert moved, "the map has every feature that these rows use"
                 own = moved
-            starts = solutions[-1].posteriors if solutions else first_starts
             assert isinstance(structure, PooledStructure)
             solver = replace(passes.solver, features=features, structure=structure)
-            solutions.append(solver.solve(own, whitener.key_for, spec.noise.known_variance, starts))
+            solves.append(partial(solver.solve, own, whitener.key_for, spec.noise.known_variance))
+        solutions = _solved(solves, first_starts, projection)
         if not passes.switch_to_qr(max(each.amplification for each in solutions)):
             break
     return [
@@ -133,6 +134,18 @@ def _sharing_a_pass(
         )
         for features, found, solution in zip(maps, findings, solutions, strict=True)
     ]
+
+
+def _solved(
+    solves: Sequence[Callable[..., Solution]], starts: Sequence[Posterior], projection: Projection
+) -> list[Solution]:
+    """Every search starts from the first model, so the others can run side by side, on workers that have the room."""
+    first = [] if starts else [solves[0]()]
+    others = [partial(solve, starts or first[0].posteriors) for solve in solves[len(first) :]]
+    limits = Limits.here()
+    if projection.features >= THREADED_FROM or projection.client * limits.threads > limits.worker:
+        return first + [solve() for solve in others]
+    return first + graph.mapped("solving", call, others)
 
 
 def _up_to(sums: PartitionStatistics, last_fold: int) -> PartitionStatistics:

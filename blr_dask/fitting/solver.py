@@ -25,7 +25,7 @@ from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.priors import Evidence, Prior
 from blr_dask.statistics.statistic import Statistic
 
-_THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
+THREADED_FROM = 2048  # features; a smaller solve gains little from threads, and its bits would follow them
 _WIDEST_WEIGHTS = 1e10  # a ratio of noise variances, past which the Gram form loses the lighter rows
 _DOUBTFUL = 1e10
 
@@ -93,7 +93,7 @@ class Solver:
             folds = sums.folds(key)
             targets = [target for target, own in enumerate(keys) if own == key]
             whole = statistics[key] = self.structure.completed(reduce(add, folds))
-            with nullcontext() if len(whole.matrix) >= _THREADED_FROM else single_threaded():
+            with nullcontext() if len(whole.matrix) >= THREADED_FROM else single_threaded():
                 splits = self._splits(folds, variance)
                 fits = self._fits(
                     self.prior, whole, variance, targets, splits, starts, increments(self.features)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from blr_dask.arrays.block import Flags, Floats
+from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.errors import BlrError, NoRowsError
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.counts import RowCounts
@@ -135,6 +136,11 @@ def _merged(bins: Sequence[TimeBin], width: float) -> list[TimeBin]:
     return list(merged.values())[: _LATEST_BINS + _BINS_FOR_RATE]
 
 
+def _ends_of_runs(rising: Floats) -> Integers:
+    """The position after each run of equal values."""
+    return np.append(np.flatnonzero(rising[1:] != rising[:-1]) + 1, len(rising))
+
+
 def _partition_bins(
     pipeline: RowPipeline, time: str, width: float, part: PartitionInput
 ) -> list[tuple[Sequence[float], list[TimeBin], Floats]]:
@@ -142,9 +148,14 @@ def _partition_bins(
     times = np.empty(0)
     bins: list[TimeBin] = []
     for block in pipeline.kept(part, counts):
-        values = pd.Series(block.numbers[time], index=block.positions)
-        times = _latest_times(times, block.numbers[time])
-        table = values.groupby(np.floor(values.to_numpy() / width)).agg(["min", "max", "size", "idxmax"])
-        own = table.tail(_LATEST_BINS + _BINS_FOR_RATE).itertuples(index=False)
-        bins = _merged([*bins, *(TimeBin(*each) for each in own)], width)
+        values = block.numbers[time]
+        rising = np.sort(values)
+        times = _latest_times(times, rising[_ends_of_runs(rising)[-_LATEST_TIMES:] - 1])
+        ends = [0, *_ends_of_runs(np.floor(rising / width))]
+        for start, stop in pairwise(ends[-1 - _LATEST_BINS - _BINS_FOR_RATE :]):
+            position = block.positions[np.argmax(values == rising[stop - 1])]
+            bins.append(
+                TimeBin(float(rising[start]), float(rising[stop - 1]), int(stop - start), int(position))
+            )
+        bins = _merged(bins, width)
     return [(counts.ranges.get(time, (np.inf, -np.inf)), bins, times)]

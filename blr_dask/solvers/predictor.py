@@ -34,6 +34,8 @@ class Predictor:
         factor = np.pad(covariance.factor, ((0, further), (0, 0))) if further else covariance.factor
         self._by_entries = is_sparse and len(factor) > _SMALL and not covariance.is_ill_conditioned
         self._matrix = np.ascontiguousarray(factor @ factor.T if self._by_entries else factor)
+        # Every worker is sent this object, and needs only one matrix.
+        self._posterior = replace(posterior, unit_covariance=replace(covariance, factor=np.empty((0, 0))))
 
     def mean(self, tile: Tile) -> Floats:
         """φᵀm for each row, plus any level that drifts, whether or not it is `estimable`."""
