@@ -145,9 +145,8 @@ class Evidence(Prior):
     ) -> tuple[Any, "_VarianceEstimates"]:
         """The point of one model's surface at which to solve it, and the variances at the best one."""
         correlated = CorrelatedSearch(surface, components)
-        optimum = correlated.run(
-            _start(components, earlier), earlier.figures if earlier else {}, self._effort
-        )
+        start = _start(components, earlier, surface.problem.variance)
+        optimum = correlated.run(start, earlier.figures if earlier else {}, self._effort)
         found = identified(surface, optimum)
         (best,) = found.points.factors
         variance = float(surface.problem.noise_variance(best.misfit))
@@ -273,12 +272,17 @@ def _without_components(problem: Problem, structure: FeatureStructure) -> Poster
     return replace(posterior, undetermined=np.arange(problem.first, len(posterior.mean)))
 
 
-def _start(components: Sequence[VarianceComponent], earlier: Posterior | None) -> Floats | None:
-    """The components' variances over σ² in an earlier answer, as a batch of one; NaN for one that it lacks."""
+def _start(
+    components: Sequence[VarianceComponent], earlier: Posterior | None, known: float | None
+) -> Floats | None:
+    """The components' variances over σ² in an earlier answer, as a batch of one; NaN for one that it lacks.
+
+    A σ² that is `known` replaces the earlier one, since the rows may have been whitened in between.
+    """
     if earlier is None:
         return None
     precisions = [earlier.figures["prior_precision"].get(component.label) for component in components]
-    return 1 / np.array([precisions], float) / earlier.noise_variance
+    return 1 / np.array([precisions], float) / (known or earlier.noise_variance)
 
 
 def _joined(components: Sequence[VarianceComponent], variances: Floats | None = None) -> sparse.csr_array:
