@@ -17,6 +17,7 @@ from blr_dask.auto.menu import Menu, SearchSample
 from blr_dask.auto.notes import on_chosen, on_left_out
 from blr_dask.auto.pilot import ridge_effects
 from blr_dask.auto.search import SearchLimits, search
+from blr_dask.auto.shortlist import shortlisted
 from blr_dask.features import Product
 from blr_dask.features.auto import Auto
 from blr_dask.features.base import Term
@@ -83,7 +84,8 @@ def choose(
         responses = _unexplained(components, written, searched)
         residuals = responses * np.sqrt(searched.weights)
         if term and inputs:
-            menu = Menu.of(inputs, searched).revised(inputs, searched, responses, drifts_along)
+            menu = shortlisted(Menu.of(inputs, searched), searched, responses, drifts_along)
+            menu = menu.revised(inputs, searched, responses, drifts_along)
             products, residuals = _search_all(searched, menu.encodings, responses, term, effort)
             large = []
             if all_rows and "max_features" not in term.written() and not _has_large(written, sample):
@@ -204,11 +206,11 @@ def _for_noise(
     term: Auto, inputs: Inputs, residuals: Floats, sample: SearchSample
 ) -> tuple[tuple[Term, ...], str]:
     """A few coarse terms for the log of the squared residuals, which outliers cannot lead astray, and a note."""
-    encodings = Menu.of(inputs, sample).coarse(_NOISE_KNOTS).encodings
     squares = [each**2 for each in residuals if each.any()]
     logs = np.array([np.log(each + 0.1 * np.median(each[each > 0])) for each in squares])
     limits = {key: value for key, value in _NOISE_LIMITS.items() if key not in term.written()}
     unweighted = replace(sample, weights=np.ones(sample.block.rows))
+    encodings = shortlisted(Menu.of(inputs, sample), unweighted, logs).coarse(_NOISE_KNOTS).encodings
     products, _ = _search_all(unweighted, encodings, logs, term.model_copy(update=limits), _QUICK)
     return _terms(products, encodings), on_chosen("For the noise, auto", products, encodings)
 

@@ -125,7 +125,9 @@ def unfit(name: str, chosen: Inputs, sample: Block) -> str | None:
         return "constant"
     if chosen.named or distinct < 4:
         return None
-    if (is_text or (chosen.kinds[name] == "number" and is_code(name, present))) and distinct > 0.9 * len(present):
+    if (is_text or (chosen.kinds[name] == "number" and is_code(name, present))) and distinct > 0.9 * len(
+        present
+    ):
         return IDENTIFIER
     is_serial = chosen.kinds[name] == "number" and _SERIAL.search(name) and are_whole(present)
     return IDENTIFIER if is_serial and distinct == len(present) else None

@@ -51,9 +51,12 @@ def on_left_out(
     used = list(dict.fromkeys(part.column for product in products for part in product))
     unused = [name for name in menu.columns if name not in used and name != drifts_along]
     reasons = dict(menu.reasons) | dict.fromkeys(unused, "no effect found")
-    for each in menu.encodings:
-        if each.column in unused and each.kind == "levels" and each.resolutions[0].size > most_features:
-            reasons[each.column] = "more levels than max_features"
+    too_large = {
+        each.column
+        for each in menu.encodings
+        if each.kind == "levels" and each.resolutions[0].size > most_features
+    }
+    reasons |= {name: "more levels than max_features" for name in unused if name in too_large}
     reasons |= {name: f"adds nothing to {other}" for name, other in originals(unused, used, sample).items()}
     names = defaultdict(list)
     for name, reason in reasons.items():

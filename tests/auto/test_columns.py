@@ -134,3 +134,16 @@ def test_a_copy_adds_nothing_to_its_original():
         x2=rows.x, h=rows.g * 2, y=np.sin(5 * rows.x) + (rows.g == "a") + random.normal(0, 0.3, 500)
     )
     assert "z (no effect found); x2 (adds nothing to x); h (adds nothing to g)" in notes(fit(rows))
+
+
+def test_a_shortlist_of_many_columns_keeps_curves_and_hidden_effects(monkeypatch):
+    monkeypatch.setattr("blr_dask.auto.shortlist._MOST_NUMBERS", 15)
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(1000, 200))).add_prefix("x")
+    is_missing = random.random(1000) < 0.2
+    truth = 20 * rows.x10 + 0.3 * rows.x50 + np.abs(rows.x100) + rows.x10 * rows.x150 + is_missing
+    rows = rows.assign(x199=rows.x199.mask(is_missing), y=truth + random.normal(0, 0.5, 1000))
+    model = blr_dask.fit(rows, target="y", features="auto", family="normal", noise="constant")
+    assert all(f"'x{each}'" in str(model.summary()["chosen"]) for each in (10, 50, 100, 150, 199))
+    assert error_of(model, rows, truth) < 0.25
+    assert "no effect found" in notes(model)
