@@ -55,9 +55,10 @@ def measure(rows: int) -> str:
     coverage = float(((found["y_lower"] <= actual) & (actual <= found["y_upper"])).mean())
     cells = [f"{rows:,}", f"{error:.3f}", f"{coverage:.1%}", f"{seconds:.0f}"]
 
-    for keys in ({}, {"n_estimators": 500, "num_leaves": 255}):
+    for trees, leaves in ((100, 31), (500, 255)):
         start = time.process_time()
-        peer = lightgbm.LGBMRegressor(verbose=-1, **keys).fit(train.drop(columns="y"), train["y"])
+        peer = lightgbm.LGBMRegressor(n_estimators=trees, num_leaves=leaves, verbose=-1)
+        peer.fit(train.drop(columns="y"), train["y"])
         seconds = time.process_time() - start
         error = np.sqrt(np.mean((peer.predict(test.drop(columns="y")) - actual) ** 2))
         cells += [f"{error:.3f}", f"{seconds:.0f}"]

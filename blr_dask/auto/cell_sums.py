@@ -93,7 +93,6 @@ class AdditiveFit:
         centres = values.mean(axis=1, keepdims=True)
         scales = np.maximum(np.abs(values - centres).max(axis=1), 1e-300)
         mixing = np.linalg.lstsq((values - centres).T / scales, responses.T)[0].T / scales
-        sample = sample.with_levels(name for term in terms for name in term.levels)
         features = FeatureMap.learned(terms, sample, intercept=True, keeps_missing=True)
         encoded = features.encoded(sample)
         designs = [basis.matrix(encoded) for basis in features.bases]
@@ -103,7 +102,7 @@ class AdditiveFit:
     def residuals(self, block: Block, targets: Mapping[str, Floats]) -> Floats:
         """(responses, rows)."""
         residuals = self.mixing @ (np.array([*targets.values()]) - self.centres)
-        encoded = self.features.encoded(block.with_levels(self.features.levels))
+        encoded = self.features.encoded(block)
         for start in range(0, block.rows, _BATCH_ROWS):
             rows = slice(start, start + _BATCH_ROWS)
             batch = encoded[rows]
@@ -146,7 +145,7 @@ class CellSums:
         codes = self.codes(block)
         residuals = self.fit.residuals(block, targets)
         moments = self.moments(residuals, weights, self.inputs(block))
-        sums = {}
+        sums: Sums = {}
         for number, grouping in enumerate(self.groupings):
             places = grouping.places(codes)
             own = moments if len(grouping.keys) == 1 else moments[: 1 + len(residuals)]

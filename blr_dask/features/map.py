@@ -71,6 +71,7 @@ class FeatureMap:
         terms: Sequence[Term], block: Block, intercept: bool, keeps_missing: bool = False
     ) -> "FeatureMap":
         """The map of rows in memory, for the evidence prior."""
+        block = block.with_levels(name for term in terms for name in term.levels)
         survey = Survey.of(block)
         states = [term.learn(survey) for term in terms]
         features = FeatureMap(terms, states, intercept, keeps_missing)
@@ -154,6 +155,7 @@ class FeatureMap:
 
     def encoded(self, block: Block) -> Block:
         """With levels in this map's numbering, as its bases need them; −1 is an unseen level. A drift adds cells."""
+        block = block.with_levels(self._indicators)
         present = {name: each for name, each in self._indicators.items() if name in block.levels}
         ours = {name: each.encoded(block.levels[name]) for name, each in present.items()}
         if (

@@ -54,7 +54,6 @@ def test_counts_are_screened_on_their_working_response():
     frame, truth, _ = sales()
     exposure = np.random.default_rng(1).uniform(1, 5, len(frame))
     frame = frame.assign(y=np.random.default_rng(2).poisson(exposure * np.exp(truth)), hours=exposure)
-    frame["item"] = frame.item.astype(str)
     model = blr_dask.fit(frame[1000:], target="y", features="auto", family="poisson", exposure="hours")
     rates = model.predict(frame[:1000]).y_mean.values / exposure[:1000]
     assert np.std(np.log(rates) - truth[:1000]) < 0.25
@@ -73,7 +72,7 @@ def test_a_factor_of_many_numbered_levels_gets_the_slope_that_it_needs():
 
 
 def test_a_day_by_a_factor_widens_the_intervals_of_later_days_and_stays_out_of_a_forecast():
-    frame, _, _ = sales(pair=1.0)
+    frame, _, _ = sales(pair=0.4)
     hours = pd.to_timedelta(24 * frame.pop("item") + np.arange(len(frame)) % 24, "h")
     frame = frame.assign(time=pd.Timestamp("2024-03-01") + hours)
     is_late = frame.time >= "2024-04-20"
