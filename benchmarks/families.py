@@ -37,6 +37,19 @@ TABLES = {
     "cable_churn": (_problem("modeldata/wa_churn", "churn"), "binary"),
     "bad_credit": (_problem("modeldata/credit_data", "Status"), "binary"),
 }
+# Further tables, which are a check on the first eight.
+MORE_TABLES = {
+    "articles": (_problem("AER/PhDPublications", "articles"), "poisson"),
+    "credit_reports": (_problem("AER/CreditCard", "reports", "card"), "poisson"),
+    "hospital_stays": (_problem("AER/NMES1988", "hospital"), "poisson"),
+    "tobacco_share": (_problem("Ecdat/Tobacco", "stobacco"), "tweedie"),
+    "male_wages": (_problem("ISLR/Wage", "wage", "logwage"), "gamma"),
+    "bad_loans": (_problem("modeldata/lending_club", "Class"), "binary"),
+    "card_default": (_problem("ISLR/Default", "default"), "binary"),
+    "attrition": (_problem("modeldata/attrition", "Attrition"), "binary"),
+    "health_cover": (_problem("AER/HealthInsurance", "insurance"), "binary"),
+    "mortgage_denial": (_problem("AER/HMDA", "deny"), "binary"),
+}
 _POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 
