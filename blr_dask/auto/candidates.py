@@ -9,6 +9,7 @@ from blr_dask.auto.encodings import Encoding
 
 _MOST_SLOTS = 8  # of one product: a row costs the square of all the terms' slots
 _OVERLAPPING = [{"dates", kind} for kind in ("year", "month", "movements")]
+_FEW_LEVELS = 20
 _WIDE = 150  # encodings
 _MOST_PAIRED = 300  # encodings
 
@@ -70,6 +71,11 @@ class Candidates:
         ]
         self.starters = [
             [part for part in parts if part.role == "starter"] for parts in self.parts_by_encoding
+        ]
+        self.simplest = [  # a line, or a few levels
+            own[0]
+            for own, encoding in zip(self.starters, encodings, strict=True)
+            if own and own[0].size <= _FEW_LEVELS and encoding.kind in ("curve", "levels")
         ]
 
     def main_effects(self, alone: bool) -> Iterator[PartProduct]:

@@ -1,5 +1,6 @@
 """One term's features on the sample, in the compact form that the search's loops read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,13 @@ class Design:
         numbering = np.maximum(np.cumsum(counts > 0) - 1, 0).astype(np.uint16)
         size = max(int(np.count_nonzero(counts)), 1)
         return Design(numbering[index], value.astype(np.float32), size, int(np.sum(counts == 1)))
+
+    @staticmethod
+    def stacked(designs: Sequence["Design"]) -> "Design":
+        """The features of them all, side by side."""
+        starts = np.cumsum([0, *(each.size for each in designs[:-1])])
+        index = np.vstack([each.index + start for each, start in zip(designs, starts, strict=True)])
+        return Design.of(index, np.vstack([each.value for each in designs]))
 
     @property
     def slots(self) -> int:

@@ -7,6 +7,7 @@ from math import log
 from blr_dask.auto.candidates import PartProduct, columns_of, slots_of
 
 _COLUMN = 3.0  # for the first term of a column: chance seldom gives one of pure noise as much
+_POOL = 2.0  # for all unused columns as one term: pure noise gains as much about once in fifty tables
 _MAIN_EFFECT = 1.0
 _PAIR = 3.0
 _PART = 1.0  # for each one beyond two
@@ -44,3 +45,7 @@ class Prices:
         return (gain - price - _COLUMN * new_columns * inflation) / (
             weights + _SLOT * (2 + slots_of(product))
         )
+
+    def is_earned_by_pool(self, gain: float, inflation: float) -> bool:
+        """Whether columns that were tried as one term gain enough. They were not picked, so they pay as one."""
+        return gain > max(_POOL * inflation, self._least)

@@ -26,6 +26,7 @@ _FULL_EFFORT_ROWS = 10_000
 _SCREENING_EFFORT = 0.7  # in each round
 _GROWING_EFFORT = 1.5  # in each round
 _PATIENCE = 0.1  # the effort after which the best trial so far is taken
+_MOST_FAINT = 100  # columns
 _FLOOR = 0.05  # a round takes nothing with less than this share of its best merit
 
 
@@ -166,6 +167,24 @@ class _Search:
             self.model.settle(self.weakest)
         return self.chosen() != before
 
+    def faint_effects(self) -> list[PartProduct]:
+        """The simplest terms of unused columns, which are too faint to earn their prices one by one.
+
+        They are tried as one term with one prior variance. If that earns its price, then small effects are
+        common in this table, and each is worth having if it raises the evidence at all.
+        """
+        used = {part.column for product in self.chosen() for part in product}
+        parts = [each for each in self.candidates.simplest if each.column not in used][:_MOST_FAINT]
+        room = self.room(self.model.terms[1:])
+        if len(parts) < 2 or self.model.is_exact or sum(each.size for each in parts) > room:
+            return []
+        terms = [SampleTerm((each,), self.designs.of_product((each,))) for each in parts]
+        pooled = SampleTerm(terms[0].product, Design.stacked([each.design for each in terms]))
+        self.model.trial(pooled)
+        if not self.prices.is_earned_by_pool(pooled.gain, pooled.inflation):
+            return []
+        return [each.product for each in terms if self.model.trial(each).term.gain > 0]
+
     def run(self) -> SearchResult:
         model = self.model
         effort = self.limits.effort * _EFFORT * min((model.rows / _FULL_EFFORT_ROWS) ** 0.5 + 0.05, 1.0)
@@ -182,8 +201,9 @@ class _Search:
             idle = 0 if self.step() else idle + 1
             if idle == 2 or self.spent > effort:
                 break
-        self.designs.clear()
         weights = {term.product: self.weights(term) for term in model.terms[1:]}
+        weights |= {product: product[0].size for product in self.faint_effects()}
+        self.designs.clear()
         return SearchResult(weights, model.residuals[:, 0] * model.spread)
 
 

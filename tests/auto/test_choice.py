@@ -69,6 +69,14 @@ def test_noise_alone_gets_no_term(tails):
     assert choose(table(), noise).terms == ()
 
 
+@pytest.mark.parametrize(("slope", "fewest", "most"), [(0.0, 1, 1), (0.05, 15, 25)])
+def test_faint_effects_come_together_and_pure_noise_stays_out(slope, fewest, most):
+    faint = pd.DataFrame(np.random.default_rng(2).normal(size=(ROWS, 24))).add_prefix("x")
+    frame = table()[["a", "e"]].join(faint)
+    choice = choose(frame, frame.a + slope * faint.sum(axis=1) + frame.e)
+    assert fewest <= len(columns_of(choice.terms)) <= most
+
+
 def test_limits_on_order_and_features_hold():
     frame = table(800)
     target = frame.a * frame.b * (1 + 2 * frame.c) + 0.1 * frame.e
