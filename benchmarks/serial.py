@@ -4,6 +4,7 @@ import shutil
 import time
 from collections.abc import Callable
 from functools import partial
+from operator import add, attrgetter
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -18,11 +19,15 @@ import blr_dask
 from blr_dask.execution import graph
 from blr_dask.execution.cluster.client import connected
 from blr_dask.execution.progress import watching
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.jobs import Job, steps
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import Request, open_table
 
 _FILES = 10_000
 _PARTITION_ROWS = 100  # a file has two partitions
 _LARGE_CLUSTER = 1000
+_IDLE_SECONDS = 2
 _FEATURES = [{"kind": "linear", "columns": ["x"]}, {"kind": "categorical", "columns": ["shop"]}]
 _WIDE_MODELS = {
     "a factor of 1,000 levels": [{"kind": "categorical", "columns": ["item"]}],
@@ -40,18 +45,26 @@ def _write_file(folder: Path, number: int) -> None:
 
 
 def _measured(name: str, client: Client, work: Callable[[], Any]) -> Any:
-    """The scheduler of a local cluster runs in this process, so this process's CPU time is the serial share."""
-    groups = client.cluster.scheduler.task_prefixes
-    before = sum(each.state_counts["memory"] for each in groups.values())
+    """The scheduler of a local cluster runs in this process, so this process's CPU time is the serial share.
+
+    It includes what the scheduler spends on heartbeats and monitoring, which follows the time waited.
+    """
     began = time.process_time()
-    began_on_client = time.thread_time()
+    time.sleep(_IDLE_SECONDS)
+    idle_rate = (time.process_time() - began) / _IDLE_SECONDS
+
+    def now() -> np.ndarray:
+        tasks = sum(each.state_counts["memory"] for each in client.cluster.scheduler.task_prefixes.values())
+        return np.array([time.process_time(), time.thread_time(), time.monotonic(), tasks])
+
+    before = now()
     with watching(lambda progress: None):  # as a command does
         answer = work()
-    seconds = time.process_time() - began
-    tasks = sum(each.state_counts["memory"] for each in groups.values()) - before
-    own = time.thread_time() - began_on_client
+    seconds, own, waited, tasks = now() - before
     print(
-        f"  {name:<44}{seconds:6.1f} s serial, {own:5.1f} s of them the client's {tasks:8,} tasks", flush=True
+        f"  {name:<44}{seconds:6.1f} s serial in {tasks:6,.0f} tasks: the client took {own:.1f} s, and an idle "
+        f"scheduler would take {idle_rate * waited:.1f} s",
+        flush=True,
     )
     return answer
 
@@ -91,12 +104,13 @@ def serial_share(folder: Path, files: int, workers: int) -> None:
     print(f"  {files:,} files and {2 * files:,} partitions (target: 10 s at 10,000 files)")
     with connected(workers=2) as client:
         _measured("blr_dask.fit", client, partial(blr_dask.fit, source, **keys))
-        with patch.object(graph, "thread_count", return_value=workers):
-            name = f"the same, in the tasks of {workers:,} workers"
-            _measured(name, client, partial(blr_dask.fit, source, **keys))
         _measured("a job's first fit", client, partial(steps.train, job, False))
         _write_file(source, files)
         update = _measured("its update with one file more", client, partial(steps.train, job, False))
+        rows = RowSet.of(open_table(source, Request(("t",))), RowPipeline(Request(("t",))), _PARTITION_ROWS)
+        with patch.object(graph, "thread_count", return_value=workers):
+            counting = partial(rows.reduced, "Counting", attrgetter("rows"), add)
+            _measured(f"an empty pass, divided for {workers:,} workers", client, counting)
     if update.rows_read != 2 * _PARTITION_ROWS:
         raise SystemExit(f"The update read {update.rows_read:,} rows.")
 

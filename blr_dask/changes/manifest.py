@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from blr_dask.changes.hashes import RowHasher, RowHashes, chunk_ranges
-from blr_dask.changes.recording import digest_key, sorted_columns
+from blr_dask.changes.recording import record_key, sorted_columns
 from blr_dask.execution.row_sets import RowSet
 from blr_dask.rows.partition import PartitionInput, Span
 from blr_dask.rows.pipeline import RowPipeline
@@ -130,21 +130,32 @@ def hashed(
     if earlier and earlier.has_columns(manifest.request):
         known = {_identity(entry): entry.digests for entry in earlier.entries}
 
-    found = {number: ManifestEntry.of(span) for number, span in spans.items()}
-    keys = {
-        number: digest_key(manifest.request, entry.location, entry.start, entry.stop, entry.fingerprint)
-        for number, entry in found.items()
-        if not known.get(_identity(entry))
-    }
-    listed = [number for number, key in keys.items() if key in stored]
-    recorded = dict(zip(listed, in_bulk(store.location, store.get, [keys[n] for n in listed]), strict=True))
     entries = list(manifest.entries)
-    for number, entry in found.items():
-        digests = known.get(_identity(entry)) or recorded.get(number) or ()
-        whole = replace(entry, digests=tuple(digests))
-        entries[number] = whole if entry.fingerprint and whole.is_stored(stored) else entry
+    for number, span in spans.items():
+        entry = ManifestEntry.of(span)
+        found = replace(entry, digests=tuple(known.get(_identity(entry), ())))
+        entries[number] = found if span.fingerprint and found.is_stored(stored) else entry
+    keyed = {number: (span, span.key) for number, span in spans.items() if not entries[number].digests}
+    for number, entry in recorded_entries(manifest.request, keyed, store, stored).items():
+        entries[number] = entry
     unknown = {number: span for number, span in spans.items() if not entries[number].digests}
     return with_hashes(replace(manifest, entries=entries), table, unknown, store)
+
+
+def recorded_entries(
+    request: Request, spans: Mapping[int, tuple[Span, str | None]], store: StatisticsCache, stored: Set[str]
+) -> dict[int, ManifestEntry]:
+    """The entries of those spans, each given with its key, that a pass hashed as it read them."""
+    keys = {number: record_key(request, span, key) for number, (span, key) in spans.items() if key}
+    keys = {number: key for number, key in keys.items() if key in stored}
+    entries = {}
+    for number, record in zip(keys, in_bulk(store.location, store.get, list(keys.values())), strict=True):
+        span, _ = spans[number]
+        fingerprint, *digests = record or [None]
+        entries[number] = ManifestEntry(
+            span.name, span.location, span.start, span.stop, fingerprint, tuple(digests)
+        )
+    return {number: entry for number, entry in entries.items() if entry.is_stored(stored)}
 
 
 def _identity(entry: ManifestEntry) -> tuple[Any, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from blr_dask.arrays.block import Block
 from blr_dask.changes.hashes import RowHasher
+from blr_dask.rows.partition import Span
 from blr_dask.sources import File, Reader, Request, Table
 from blr_dask.storage.cache import StatisticsCache
 from blr_dask.storage.packing import digest
@@ -38,9 +39,9 @@ def sorted_columns(request: Request) -> list[list[str]]:
     return [sorted(names) for names in (request.numbers, request.levels, request.raw)]
 
 
-def digest_key(request: Request, location: str, start: int, stop: int, fingerprint: str | None) -> str:
-    """The key under which the digests of a span are recorded."""
-    return digest(["digest", sorted_columns(request), location, start, stop, fingerprint])
+def record_key(request: Request, span: Span, span_key: str | None) -> str:
+    """The key under which a span's fingerprint and digests are recorded, if the span has that key."""
+    return digest(["record", sorted_columns(request), span.location, span.start, span.stop, span_key])
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class _RecordingFile:
         reader: Any = self.file.reader(request, start, stop)
         if sorted_columns(request) != sorted_columns(self.request):
             return reader
-        return _RecordingReader(reader, request, self.targets, self.store, (self.file.location, start, stop))
+        return _RecordingReader(
+            reader, request, self.targets, self.store, (self.name, self.location, start, stop)
+        )
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,14 @@ class _RecordingReader:
     request: Request
     targets: tuple[str, ...]
     store: StatisticsCache
-    place: tuple[str, int, int]
+    place: tuple[str, str, int, int]
 
     def fingerprint(self) -> str | None:
         return self.reader.fingerprint()
 
     def blocks(self) -> Iterator[Block]:
-        key = digest_key(self.request, *self.place, self.fingerprint())
+        span = Span(0, *self.place, offset=0, fingerprint=self.fingerprint())
+        key = record_key(self.request, span, span.key)
         if self.store.get(key):  # an earlier pass has done it
             yield from self.reader.blocks()
             return
@@ -81,4 +85,4 @@ class _RecordingReader:
         for block in self.reader.blocks():
             hasher.add(block)
             yield block
-        self.store.put(key, hasher.finish())
+        self.store.put(key, [span.fingerprint, *hasher.finish()])

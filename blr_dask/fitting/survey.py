@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -144,11 +145,14 @@ class Surveyor:
         keys = [span.key for span in partition]
         bounds = [partition[0].offset, partition[-1].offset + partition[-1].rows]
         ours = self.positions[slice(*np.searchsorted(self.positions, bounds))]
-        terms = [[term.written() for term in self.finder.terms], self.finder.states]
-        return (
-            digest(["survey", self.generation, keys, self.pipeline.identity(partition), terms, ours])
-            if all(keys)
-            else None
+        if not all(keys):
+            return None
+        return digest([self._identity, keys, self.pipeline.identity(partition), ours.tolist()])
+
+    @cached_property
+    def _identity(self) -> str:
+        return digest(
+            ["survey", self.generation, [term.written() for term in self.finder.terms], self.finder.states]
         )
 
     def as_tree(self, found: Findings) -> Any:

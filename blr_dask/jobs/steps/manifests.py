@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from blr_dask.changes.difference import Difference, difference
-from blr_dask.changes.manifest import Manifest, hashed, restored, spans_in_place
+from blr_dask.changes.manifest import Manifest, hashed, recorded_entries, restored, spans_in_place
 from blr_dask.changes.origins import with_origins
 from blr_dask.changes.selection import rows_of_kind
 from blr_dask.execution import plan
@@ -87,9 +87,16 @@ def source_changes(job: Job, store: ModelStore, model: Model) -> SourceChanges:
 
 def manifest_of_fit(job: Job, store: ModelStore, fitted: Fitted, known: Manifest | None) -> Manifest:
     """The manifest of the rows that were just fitted. Spans that the `known` manifest has are not read."""
-    table = fitted.spec.opened(job.source, fitted.spec.training_request(), fitted.traits)
+    request = fitted.spec.training_request()
+    hashes = row_hashes(store)
+    spans = _fitted_spans(fitted)
+    keyed = dict(enumerate(zip(spans, fitted.inventory.spans, strict=False)))
+    entries = recorded_entries(request, keyed, hashes, hashes.keys())
+    if len(entries) == len(spans):  # so the source need not be opened again
+        return Manifest(request, fitted.spec.target, list(entries.values()))
+    table = fitted.spec.opened(job.source, request, fitted.traits)
     is_comparable = known and known.targets == fitted.spec.target
-    return _from_inventory(fitted, table, row_hashes(store), known if is_comparable else None)
+    return _from_inventory(fitted, table, hashes, known if is_comparable else None)
 
 
 def _from_inventory(

@@ -1,7 +1,9 @@
 """A Parquet file, read by row group and column."""
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -117,9 +119,14 @@ def _version(location: str) -> Version:
         return version(location)
 
 
+@lru_cache(maxsize=64)  # the files of a source have few layouts
+def _columns(described: str) -> dict[str, Column]:
+    return {name: Column.from_json(column) for name, column in json.loads(described).items()}
+
+
 def _opened(found: DataFile, seen: Version, footer: dict[str, Any], as_text: Collection[str]) -> OpenedFile:
     location = found.location
-    columns = {name: Column.from_json(column) for name, column in footer["columns"].items()}
+    columns = _columns(json.dumps(footer["columns"]))
     stored = {*columns, *footer["refused"]}
     constants = dict(partition_values(location, stored, as_text))
     constants |= {name: value for name, value in (found.constants or {}).items() if name not in stored}
