@@ -11,6 +11,8 @@ import numpy as np
 from blr_dask.arrays.block import Floats
 from blr_dask.features.ranks import rank_map
 
+_REACH = 3.0  # times the width of the middle 80% of the rows
+
 
 def crowded_share(values: Floats, low: float, high: float, pieces: int) -> float:
     """The share of the values in the fullest of some even intervals, if it is too large; or else 0.
@@ -30,12 +32,17 @@ def uneven_knots(values: Floats, low: float, high: float, size: int) -> list[flo
     """The knots of `size` cubic B-splines, as distances from `low`; None if even ones will do.
 
     Their density is the square root of the rows', so a long tail keeps a few, where quantiles would leave it none.
+    Far from the bulk of the rows, distances count by their log, or one wild value would take every knot.
     """
     if not crowded_share(values, low, high, size - 3):
         return None
     points, ranks = rank_map(values, low, high, size)
-    cumulative = np.append(0.0, np.cumsum(np.sqrt(np.diff(ranks) * np.diff(points))))
-    return list(np.interp(np.linspace(0, cumulative[-1], size - 2), cumulative, points - low).tolist())
+    lower, middle, upper = np.interp([0.1, 0.5, 0.9], ranks, points)
+    reach = _REACH * (upper - lower)
+    places = np.arcsinh((points - middle) / reach)
+    cumulative = np.append(0.0, np.cumsum(np.sqrt(np.diff(ranks) * np.diff(places))))
+    inner = np.interp(np.linspace(0, cumulative[-1], size - 2)[1:-1], cumulative, places)
+    return [0.0, *(middle - low + reach * np.sinh(inner)).tolist(), high - low]
 
 
 def _clamped(knots: Floats) -> Floats:

@@ -246,13 +246,13 @@ class Spline(ColumnTerm):
     def sample_rows(self) -> int:
         return _RANK_SAMPLE_ROWS if self.knots == "quantile" else 0
 
+    def _range(self, survey: Survey, column: str) -> tuple[float, float]:
+        if self.range is None:
+            return survey.span(column, self.kind)
+        return survey.point(column, self.range[0]), survey.point(column, self.range[1])
+
     def placed(self, survey: Survey) -> State:
-        ranges = [
-            tuple(survey.point(name, end) for end in self.range)
-            if self.range
-            else survey.span(name, self.kind)
-            for name in self.columns
-        ]
+        ranges = [self._range(survey, name) for name in self.columns]
         if self.period and not self.range:
             ranges = [(0.0, span(self.period))] * len(ranges)
         state: State = {"ranges": [list(each) for each in ranges]}

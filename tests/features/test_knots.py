@@ -39,6 +39,12 @@ def test_an_outlier_does_not_take_the_knots():
     assert np.std(mean(fit(x, np.sin(x / 15)), x[:-1]) - np.sin(x[:-1] / 15)) < 0.04
 
 
+def test_a_wild_value_is_named_and_spoils_little():
+    with pytest.warns(blr_dask.BlrWarning, match=r"'x' runs from .* to 1e\+08"):
+        model = fit(np.append(X[:-1], 1e8), np.log1p(X))
+    assert np.std(mean(model, X[:-1]) - np.log1p(X[:-1])) < 0.1
+
+
 @pytest.mark.filterwarnings("ignore:.*far outside")
 def test_it_is_least_squares_on_b_splines_that_go_on_in_a_line(tmp_path):
     fit(X, np.log(X), prior="flat").save(tmp_path / "model")

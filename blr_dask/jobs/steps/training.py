@@ -58,8 +58,6 @@ class Candidate:
         """What `blr fit --json` prints."""
         names = ("action", "rows_read", "rows_reused", "seconds", "forward", "corrected")
         ours = {name: getattr(self, name) for name in names}
-        if fitted_of(self.model).model_without_holdout:
-            ours["rejoined"] = True
         return {**self.model.summary(), **ours, "version": self.model.version}
 
 
