@@ -25,6 +25,7 @@ from blr_dask.sources.storage import sharing_calls
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
+_MANY_WEIGHTS = 1000  # with more, the solves take most of a fit's time
 
 
 @sharing_calls(on_workers)
@@ -81,7 +82,9 @@ def _fit_models(source: Any, spec: ModelSpec, cache: StatisticsCache | None, ear
         return done
     shares_terms = spec.held.by is None and search.cache_info().currsize > 0
     again = search if shares_terms else partial(searched, source, spec, cache, False, done.fitted)
-    whole = _fit_model(source, spec, cache, earlier, again, like=done.fitted)
+    is_costly = spec.is_automatic and not spec.per and done.fitted.features.size > _MANY_WEIGHTS
+    start = done.fitted if shares_terms and is_costly else None
+    whole = _fit_model(source, spec, cache, earlier, again, done.fitted, start)
     return replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
 
 
@@ -101,10 +104,11 @@ def _fit_model(
     earlier: Fitted | None,
     search: Callable[[], Searched],
     like: Fitted | None = None,
+    start: Fitted | None = None,
 ) -> Fit:
     """One model: without the holdout, or else of all rows and `like` the one without.
 
-    An update that finds its terms, knots or noise outdated becomes a full fit.
+    An update that finds its terms, knots or noise outdated becomes a full fit. A full fit begins at any `start`.
     """
     holds_out = like is None
     if earlier and like and _distribution_of(earlier) != _distribution_of(like):
@@ -113,19 +117,19 @@ def _fit_model(
     opened = OpenedSource.opened(source, terms.spec, earlier)
     if earlier and not spec.per and not spec.noise.suits(earlier.noise_state, opened.shape):
         log.info("The rows now form other series for the `ar1` noise than before, so this is a full fit.")
-        return _fit_model(source, spec, cache, None, search, like)
+        return _fit_model(source, spec, cache, None, search, like, start)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
     training = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
     if holds_out:
         training = without_holdout(training, earlier)
-    done = fit_rows(training, cache, earlier)
+    done = fit_rows(training, cache, earlier, None if earlier else start)
     fitted = done.fitted
     warnings = [*terms.warnings, *fitted.warnings]
     if earlier:
         fitted = replace(fitted, placement=earlier.placement)
         if reason := staleness.why_outdated(fitted, spec.is_automatic):
             log.info("Reading every row again to place the knots and estimate the noise afresh: %s.", reason)
-            return _fit_model(source, spec, cache, None, search, like)
+            return _fit_model(source, spec, cache, None, search, like, start)
     chosen = [key for key in ("family", "transform") if key in spec.open_keys and getattr(fitted.spec, key)]
     if fitted.spec.has_classes:  # which leave no other choice
         chosen = []

@@ -26,15 +26,22 @@ class Fit:
     rows_read: int
 
 
-def fit_rows(training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
-    """Survey, estimate the noise, accumulate and solve. An update keeps the `earlier` knots and noise."""
+def fit_rows(
+    training: TrainingRows, cache: StatisticsCache | None, earlier: Fitted | None, start: Fitted | None = None
+) -> Fit:
+    """Survey, estimate the noise, accumulate and solve. An update keeps the `earlier` knots and noise.
+
+    A `start` is a model of the same terms on a random part of the rows. The fit keeps its noise, and begins at its
+    weights and prior variances.
+    """
     prepared = prepare(training, cache, earlier)
     if not earlier:
         training = prepared.partitioned(training)
     prepared.checked(training)
     passes = prepared.passes(training, cache)
+    passes.starts = start.posteriors if start else ()
     noise = prepared.noise
-    noise_state, last = reweighted(training, prepared, passes, earlier)
+    noise_state, last = reweighted(training, prepared, passes, earlier or start)
     done, solution = last or passes.fit(noise.whitener(noise_state), noise.known_variance, noise.whitens)
     fitted = assembled(training, prepared, noise_state, done, solution, passes.qr_reason)
     inventory = replace(fitted.inventory, generation=cache.generation if cache else None)

@@ -1,10 +1,13 @@
 """What `rejoin` publishes must suit the rows that come next."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import blr_dask
+from blr_dask.jobs import steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::blr_dask.errors.BlrWarning")
 KEYS = {"target": "t", "holdout": {"by": "day", "last": "40D", "rejoin": True}, "intervals": "calibrated"}
@@ -69,3 +72,21 @@ def test_after_a_random_holdout_the_published_model_has_the_evaluated_terms_and_
     plain = blr_dask.fit(data, features=evaluated.summary()["chosen"], missing="keep", **keys)
     assert published.posterior.sizes["feature"] > evaluated.posterior.sizes["feature"]
     np.testing.assert_allclose(published.predict(data).t_mean, plain.predict(data).t_mean, atol=1e-5)
+
+
+@pytest.mark.parametrize("keys", [{"family": "gamma"}, {"noise": {"kind": "learned", "features": "auto"}}])
+def test_a_published_model_that_starts_from_the_evaluated_one_is_as_good_and_updates(keys, job, monkeypatch):
+    random = np.random.default_rng(0)
+    data = pd.DataFrame({"x": random.uniform(-2, 2, 1600), "shop": random.integers(8, size=1600).astype(str)})
+    data["t"] = random.gamma(20, np.exp(np.sin(data.x) + data.shop.astype(int) / 8) / 20)
+    keys = {"target": "t", "features": "auto", "holdout": {"share": 0.2, "rejoin": True}} | keys
+    settings = job(source="*.parquet", **keys)
+    folder = Path(settings.source).parent
+    data[:1500].to_parquet(folder / "first.parquet")
+    afresh = blr_dask.fit(settings.source, **keys).predict(data)
+    monkeypatch.setattr("blr_dask.fitting.fit._MANY_WEIGHTS", 0)
+    started = steps.train(settings, refit=False).model.predict(data)
+    assert 0 < np.std((started.t_mean - afresh.t_mean) / np.sqrt(afresh.t_variance)) < 0.03
+    assert np.std(np.log(started.t_variance / afresh.t_variance)) < 0.15
+    data[1500:].to_parquet(folder / "second.parquet")
+    assert steps.train(settings, refit=False).model.summary()["rows"] == 1600
