@@ -13,6 +13,19 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 
+class IntegerLabels(tuple[str, ...]):
+    """Labels that spell the integers `ids`. Among a million levels, those are far quicker to look up than text."""
+
+    ids: Integers
+
+    @staticmethod
+    def of(ids: Integers) -> "IntegerLabels":
+        """The label of each id."""
+        labels = IntegerLabels(map(str, ids.tolist()))
+        labels.ids = ids
+        return labels
+
+
 @dataclass(frozen=True)
 class Levels:
     """A categorical column. `codes` index the distinct `labels`, and -1 is a missing value.

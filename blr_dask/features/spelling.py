@@ -4,16 +4,19 @@ A fit keeps such levels apart, since codes can differ by case alone. A predictio
 never saw uses the level that it matches.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from blr_dask.arrays.block import Integers, Levels
+from blr_dask.arrays.block import IntegerLabels, Integers, Levels
 
 MOST_MATCHED_LEVELS = 1000  # a larger factor holds codes, which may well differ only in case
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")  # as Python spells it, and within 64 bits
 
 
 def _by_normal_form(labels: Iterable[str]) -> dict[str, list[str]]:
@@ -30,12 +33,20 @@ class KnownLevels:
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = labels
-        self._latest: tuple[tuple[str, ...], Integers] = ((), np.array([-1], np.int32))
 
     @cached_property
     def numbering(self) -> dict[str, int]:
         """Each level's number."""
         return {label: code for code, label in enumerate(self._labels)}
+
+    @cached_property
+    def _ids(self) -> pd.Index | None:
+        """The levels as integers, if they are many and all spell one."""
+        if len(self._labels) <= MOST_MATCHED_LEVELS or not all(map(_INTEGER.fullmatch, self._labels)):
+            return None
+        ids = pd.Index(np.fromiter(map(int, self._labels), np.int64))
+        ids.get_indexer(ids[:1])  # pandas builds its table on first use, which is not safe among threads
+        return ids
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
@@ -55,13 +66,10 @@ class KnownLevels:
 
     def codes(self, column: Levels) -> Integers:
         """The number of each row's level, or of the one that it matches; −1 if there is none."""
-        labels, numbers = self._latest  # blocks often share their labels
-        if column.labels is not labels:
-            matched = {label: self.numbering[level] for label, level in self._matches(column).items()}
-            each_label = Levels(np.arange(len(column.labels) + 1), column.labels)
-            numbers = each_label.recoded(self.numbering | matched if matched else self.numbering)
-            self._latest = column.labels, numbers
-        return numbers[column.codes]
+        if isinstance(column.labels, IntegerLabels) and self._ids is not None:
+            return np.append(self._ids.get_indexer(column.labels.ids), -1).astype(np.int32)[column.codes]
+        matched = {label: self.numbering[level] for label, level in self._matches(column).items()}
+        return column.recoded(self.numbering | matched if matched else self.numbering)
 
     def respelled(self, column: Levels) -> dict[tuple[str, str], int]:
         """How many rows have each unknown label that matches a level, by the label and the level."""

@@ -10,15 +10,13 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from blr_dask.arrays.block import Floats, Integers, Levels
+from blr_dask.arrays.block import Floats, IntegerLabels, Integers, Levels
 from blr_dask.errors import BlrError
 from blr_dask.sources.traits import Kind
 
 TEXT: np.dtype[Any] = np.dtypes.StringDType()
 EXACT_INTEGERS = 2**53  # a float64 holds every integer up to this
 _MOST_COUNTED_LEVELS = 2048
-_MOST_SHARED_BITS = 21  # of ids whose labels a process keeps, in 150 MB
-_SPARSEST_IDS = 4  # numbers in their range, for each one in use
 
 
 @dataclass(frozen=True)
@@ -111,22 +109,6 @@ def _integer_labels(low: int, high: int) -> tuple[str, ...]:
     return tuple(map(str, range(low, high + 1)))
 
 
-def _are_dense(ids: Integers, high: int) -> bool:
-    """Whether the ids use a good share of the numbers from 0 to the highest."""
-    if high >= min(_SPARSEST_IDS * len(ids), 2**_MOST_SHARED_BITS):
-        return False
-    is_used = np.zeros(high + 1, bool)
-    is_used[ids] = True
-    return high < _SPARSEST_IDS * np.count_nonzero(is_used)
-
-
-@functools.cache
-def _id_labels(bits: int) -> tuple[str, ...]:
-    """The labels of all ids of up to so many bits. Blocks share them, so that none spells or looks them up again."""
-    lower = _id_labels(bits - 1) if bits else ()
-    return (*lower, *map(str, range(len(lower), 2**bits)))
-
-
 def as_levels(values: Values) -> Levels:
     """The values as codes and their labels."""
     if isinstance(values, Decimals):
@@ -145,10 +127,9 @@ def as_levels(values: Values) -> Levels:
                 return Levels(
                     np.subtract(values, low, dtype=np.int64, casting="unsafe"), _integer_labels(low, high)
                 )
-            if low >= 0 and _are_dense(values, high):
-                return Levels(values.astype(np.int32), _id_labels(high.bit_length()))
-            codes, integers = pd.factorize(values)
-            return Levels(codes, tuple(map(str, integers.tolist())))
+            if high < 2**63:
+                codes, ids = pd.factorize(values)
+                return Levels(codes, IntegerLabels.of(ids.astype(np.int64)))
         values = Coded(*pd.factorize(values.astype(object) if values.dtype.kind in "STU" else values))
     is_text = set(map(type, values.distinct)) <= {str}
     return _merged(values.codes, tuple(values.distinct if is_text else map(label, values.distinct)))
