@@ -1,6 +1,6 @@
 """A run of rows in memory: what sources yield and feature maps consume."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, compress, repeat
 from typing import Any
@@ -13,17 +13,20 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 
-class IntegerLabels(tuple[str, ...]):
-    """Labels that spell the integers `ids`. Among a million levels, those are far quicker to look up than text."""
+class IntegerLabels(Sequence[str]):
+    """Labels that spell the integers `ids`. A fit merges and looks up the integers, which is far quicker than text."""
 
-    ids: Integers
+    def __init__(self, ids: Integers) -> None:
+        self.ids = ids
 
-    @staticmethod
-    def of(ids: Integers) -> "IntegerLabels":
-        """The label of each id."""
-        labels = IntegerLabels(map(str, ids.tolist()))
-        labels.ids = ids
-        return labels
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, place: Any) -> Any:
+        return IntegerLabels(self.ids[place]) if isinstance(place, slice) else str(self.ids[place])
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.ids.tolist())
 
 
 @dataclass(frozen=True)
@@ -34,18 +37,22 @@ class Levels:
     """
 
     codes: Integers
-    labels: tuple[str, ...]
+    labels: Sequence[str]
 
     def recoded(self, numbering: Mapping[str, int]) -> NDArray[np.int32]:
         """The codes under another numbering; -1 where it lacks the label."""
         numbers = chain(map(numbering.get, self.labels, repeat(-1)), [-1])
         return np.fromiter(numbers, np.int32, len(self.labels) + 1)[self.codes]
 
-    def present(self) -> set[str]:
-        """The labels that some row has."""
+    def used(self) -> Flags:
+        """Whether some row has each label."""
         used = np.zeros(len(self.labels) + 1, bool)
         used[self.codes] = True
-        return set(compress(self.labels, used[:-1].tolist()))
+        return used[:-1]
+
+    def present(self) -> set[str]:
+        """The labels that some row has."""
+        return set(compress(self.labels, self.used().tolist()))
 
     @staticmethod
     def of_numbers(values: Floats) -> "Levels":

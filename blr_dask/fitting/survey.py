@@ -1,13 +1,13 @@
 """The pass that finds what a job leaves out: ranges, levels, cells, and a sample of the rows."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from blr_dask.arrays.block import Block, Integers, Levels
+from blr_dask.arrays.block import Block, IntegerLabels, Integers, Levels
 from blr_dask.execution.memory import Limits, refuse_levels
 from blr_dask.execution.row_sets import sampled
 from blr_dask.features.base import Cells, State, Survey, Term
@@ -25,14 +25,20 @@ def _united(
     return {**first} | {name: first[name] | each if name in first else each for name, each in second.items()}
 
 
+def _distinct(*ids: Integers) -> Integers:
+    ordered = np.sort(np.concatenate(ids))
+    return np.append(ordered[:1], ordered[1:][ordered[1:] > ordered[:-1]])
+
+
 @dataclass(frozen=True)
 class Findings:
-    """What a run of rows holds."""
+    """What a run of rows holds. A column's levels are in `levels` as text, in `ids` as rising integers, or in both."""
 
     counts: RowCounts = field(default_factory=RowCounts)
     levels: Mapping[str, frozenset[str]] = field(default_factory=dict)
     cells: Cells = field(default_factory=dict)
     samples: tuple[Block, ...] = ()
+    ids: Mapping[str, Integers] = field(default_factory=dict)
 
     def __add__(self, other: "Findings") -> "Findings":
         return Findings(
@@ -40,6 +46,13 @@ class Findings:
             _united(self.levels, other.levels),
             _united(self.cells, other.cells),
             self.samples + other.samples,
+            {**self.ids}
+            | {name: _distinct(each, self.ids.get(name, each[:0])) for name, each in other.ids.items()},
+        )
+
+    def _labels(self, column: str) -> frozenset[str]:
+        return self.levels.get(column, frozenset()).union(
+            IntegerLabels(self.ids.get(column, np.empty(0, int)))
         )
 
     def survey(self, columns: Request, origin_free: bool = False) -> Survey:
@@ -51,7 +64,7 @@ class Findings:
         )
         return Survey(
             ranges=self.counts.ranges,
-            levels={name: self.levels.get(name, frozenset()) for name in columns.levels},
+            levels={name: self._labels(name) for name in columns.levels},
             sample=Block.joined(self.samples or [no_rows]),
             missing=frozenset(self.counts.gaps),
             cells=self.cells,
@@ -73,6 +86,7 @@ class Findings:
             "levels": {name: list(each) for name, each in self.levels.items()},
             "cells": {name: list(each) for name, each in self.cells.items()},
             "samples": samples,
+            "ids": self.ids,
         }
 
     @staticmethod
@@ -92,6 +106,7 @@ class Findings:
             {name: frozenset(each) for name, each in tree["levels"].items()},
             {name: frozenset(map(tuple, each)) for name, each in tree["cells"].items()},
             samples,
+            tree.get("ids", {}),
         )
 
 
@@ -103,9 +118,16 @@ class Finder:
     states: Sequence[State] = ()
 
     def __call__(self, block: Block) -> Findings:
-        columns = dict.fromkeys(name for term in self.terms for name in term.levels)
-        levels = {name: frozenset(block.levels[name].present()) for name in columns}
-        return Findings(levels=levels, cells=cells_of(self.terms, self.states, block) if self.states else {})
+        levels = {}
+        ids = {}
+        for name in dict.fromkeys(name for term in self.terms for name in term.levels):
+            column = block.levels[name]
+            if isinstance(column.labels, IntegerLabels):
+                ids[name] = _distinct(column.labels.ids[column.used()])
+            else:
+                levels[name] = frozenset(column.present())
+        cells = cells_of(self.terms, self.states, block) if self.states else {}
+        return Findings(levels=levels, cells=cells, ids=ids)
 
 
 @dataclass(frozen=True)
@@ -131,12 +153,13 @@ class Surveyor:
             found = self.merge(found, self.finder(block))
             if (sample := sampled(block, self.positions)).rows:
                 samples.append(sample)
-        return Findings(counts, found.levels, found.cells, (Block.joined(samples),) if samples else ())
+        return replace(found, counts=counts, samples=(Block.joined(samples),) if samples else ())
 
     def merge(self, left: Findings, right: Findings) -> Findings:
         found = left + right
-        for name, each in found.levels.items():
-            refuse_levels(name, len(each), self.limits)
+        for name in {**found.levels, **found.ids}:
+            count = max(len(found.levels.get(name, ())), len(found.ids.get(name, ())))
+            refuse_levels(name, count, self.limits)
         return found
 
     def key(self, partition: Partition) -> str | None:

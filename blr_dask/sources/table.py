@@ -158,7 +158,7 @@ class Table:
         file = next(file for file in self.files if file.rows)
         reader = file.reader(Request(levels=(name,)), 0, 1)
         blocks = (reader.compute() if isinstance(reader, Delayed) else reader).blocks()
-        return next(blocks).levels[name].labels
+        return tuple(next(blocks).levels[name].labels)
 
     def snapshot(self, request: Request) -> "Table":
         """The table with its own copy of the requested columns, where a program could yet change them."""

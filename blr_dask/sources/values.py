@@ -129,7 +129,7 @@ def as_levels(values: Values) -> Levels:
                 )
             if high < 2**63:
                 codes, ids = pd.factorize(values)
-                return Levels(codes, IntegerLabels.of(ids.astype(np.int64)))
+                return Levels(codes, IntegerLabels(ids.astype(np.int64)))
         values = Coded(*pd.factorize(values.astype(object) if values.dtype.kind in "STU" else values))
     is_text = set(map(type, values.distinct)) <= {str}
     return _merged(values.codes, tuple(values.distinct if is_text else map(label, values.distinct)))
