@@ -57,7 +57,7 @@ def measure(rows: int) -> str:
 
     for trees, leaves in ((100, 31), (500, 255)):
         start = time.process_time()
-        peer = lightgbm.LGBMRegressor(n_estimators=trees, num_leaves=leaves, verbose=-1)
+        peer = lightgbm.LGBMRegressor(n_estimators=trees, num_leaves=leaves, n_jobs=1, verbose=-1)
         peer.fit(train.drop(columns="y"), train["y"])
         seconds = time.process_time() - start
         error = np.sqrt(np.mean((peer.predict(test.drop(columns="y")) - actual) ** 2))

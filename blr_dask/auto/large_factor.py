@@ -35,6 +35,7 @@ _DAYS = (
     2000  # the most steps of a spline. Days after the rows' last then have cells of their own, with the prior
 )
 _LEAST_SHARING = 0.25  # the share of rows that must have another row in their cell
+_ROWS_TO_REWEIGHT = 4  # in a cell, on average. With fewer, the rounds cannot tell the cells from the noise
 _LEAST_GAIN = 0.01  # a share of the squared residuals. It makes the fit slower, so it must matter
 _LEAST_SLOPE_GAIN = 0.002
 _SIGNIFICANT = 4.0  # standard errors
@@ -46,12 +47,14 @@ class AllRows:
     """The table behind a sample. `summed` does some work on all its rows, and adds up the results.
 
     Without it, the sample stands for the table. If it `is_forecast`, the rows that matter share no day with these.
-    If the fit `has_robust_errors`, they link every cell to every other feature.
+    If the fit `has_robust_errors`, they link every cell to every other feature. One that `is_reweighted` has
+    a family or learned noise.
     """
 
     summed: Callable[[Work], Sums] | None = None
     is_forecast: bool = False
     has_robust_errors: bool = False
+    is_reweighted: bool = False
 
 
 @dataclass(frozen=True)
@@ -158,12 +161,15 @@ class LargeFactorScreen:
         inputs = work.inputs(block)
         residuals = work.fit.residuals(block, self.targets)
         own = np.array(work.moments(residuals, weights, inputs))
+        most_cells = min(
+            _MOST_CELLS, block.rows * growth / _ROWS_TO_REWEIGHT if table.is_reweighted else np.inf
+        )
         found = []
         for number, grouping in enumerate(groupings):
             places = grouping.places(codes)
             counts, *totals = sums[number][:, places]
             cells = round(growth * np.sum(1 / counts[places > 0]))
-            if FEWEST_CELLS <= cells <= _MOST_CELLS:
+            if FEWEST_CELLS <= cells <= most_cells:
                 others = (np.array(totals) - own[: len(totals)]) * (places > 0) / weights.mean()
                 found.append(self._judged(grouping.keys, cells, others, residuals, lines, inputs))
         best = max(found, key=lambda each: each.gain, default=None)
@@ -252,20 +258,20 @@ class LargeFactorScreen:
         mass, sums = others[0], others[1 : 1 + count]
         variances = self._variances(1.0, mass, sums, residuals)
         effects = variances * sums
-        gain = self._gain(effects)
         sloped = {}
+        left = self._less(self.residuals, effects)
         moments = others[1 + count :].reshape(-1, 2 + count, len(mass))
         for part, values, (total, squares, *products) in zip(lines, inputs, moments, strict=False):
             # What is left of the slope's input and its sums, once the level's intercept is eliminated.
             centred = values - variances * total
             own_sums = np.array(products) - variances * total * sums
             own_mass = np.maximum(squares - variances * total**2, 0.0)
-            slopes = self._variances(centred, own_mass, own_sums, residuals - effects) * own_sums
-            if (joint := self._gain(effects + slopes * centred)) > gain + _LEAST_SLOPE_GAIN:
+            slopes = self._variances(centred, own_mass, own_sums, residuals - effects) * own_sums * centred
+            if self._gain(less := self._less(left, slopes)) > self._gain(left) + _LEAST_SLOPE_GAIN:
                 sloped[part] = lines[part]
-                effects = effects + slopes * centred
-                gain = joint
-        return LargeFactor(keys, sloped, cells, effects, gain)
+                effects = effects + slopes
+                left = less
+        return LargeFactor(keys, sloped, cells, effects, self._gain(left))
 
     def _variances(self, values: Floats | float, mass: Floats, sums: Floats, residuals: Floats) -> Floats:
         """The posterior variance of each row's weight, at the prior ratio that best predicts each response."""
@@ -274,11 +280,16 @@ class LargeFactorScreen:
         ]
         return 1 / (1 / _RATIOS[np.argmin(errors, axis=0), None] + mass)
 
-    def _gain(self, effects: Floats) -> float:
-        """The share of the search's squared residuals that the effects explain, beyond the luck of a few rows."""
+    def _less(self, left: Floats, effects: Floats) -> Floats:
+        """Weighted residuals after a regression on the effects, where that is beyond the luck of a few rows."""
         weighted = effects * np.sqrt(self.sample.weights)
-        products = weighted * self.residuals
+        products = weighted * left
         overlaps = products.sum(axis=1)
         is_clear = overlaps > _SIGNIFICANT * np.linalg.norm(products, axis=1)
-        sizes = np.sum(weighted**2, axis=1) * np.sum(self.residuals**2, axis=1)
-        return float(np.mean(is_clear * overlaps**2 / np.maximum(sizes, 1e-300)))
+        coefficients = is_clear * overlaps / np.maximum(np.sum(weighted**2, axis=1), 1e-300)
+        return left - coefficients[:, None] * weighted
+
+    def _gain(self, left: Floats) -> float:
+        """The share of the search's squared residuals that is explained, if these are left."""
+        before = np.sum(self.residuals**2, axis=1)
+        return float(np.mean((before - np.sum(left**2, axis=1)) / np.maximum(before, 1e-300)))

@@ -65,4 +65,5 @@ def all_rows(sample: AutoSample, spec: ModelSpec, family: FamilyChoice) -> auto.
         summed if sample.block.rows < sample.count else None,
         is_forecast=bool(spec.held and spec.held.time),
         has_robust_errors=spec.standard_errors != "model",
+        is_reweighted=bool(spec.noise.terms) or not spec.is_normal,
     )

@@ -50,6 +50,21 @@ def test_copies_of_rows_do_not_pass_for_an_effect_of_their_cells():
     assert not large_note(blr_dask.fit(pd.concat([frame, frame], ignore_index=True), **PLAIN))
 
 
+def test_a_pair_is_left_out_if_its_statistic_would_be_too_large(monkeypatch):
+    monkeypatch.setattr("blr_dask.auto.large_factor._MOST_LINKS", 5000)  # under two for each cell
+    frame, truth, _ = sales()
+    model = blr_dask.fit(frame, **PLAIN)
+    assert not large_note(model)
+    assert error(model, frame, truth) < 0.52  # which needs all the main effects
+
+
+def test_cells_of_few_rows_do_not_come_with_learned_noise():
+    frame, _, _ = sales(6000, pair=1.0)
+    assert large_note(blr_dask.fit(frame, **PLAIN))
+    noise = {"kind": "learned", "features": [{"kind": "linear", "columns": "x"}]}
+    assert not large_note(blr_dask.fit(frame, **{**PLAIN, "noise": noise}))
+
+
 def test_counts_are_screened_on_their_working_response():
     frame, truth, _ = sales()
     exposure = np.random.default_rng(1).uniform(1, 5, len(frame))

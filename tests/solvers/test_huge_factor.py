@@ -96,16 +96,23 @@ def test_every_question_has_the_dense_answer_also_after_saving(monkeypatch, tmp_
     assert np.abs((np.cov(draws.T) - joint.values[0]) / scale / scale[:, None]).max() < 0.1
 
 
-@pytest.mark.parametrize("noise", [{"kind": "constant"}, {"kind": "ar1", "rho": 0.5, "series": "g"}])
-def test_an_update_reuses_what_is_saved_and_takes_in_new_levels(noise, job, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("noise", "product"),
+    [
+        ({"kind": "constant"}, Product(of=[G, X])),
+        ({"kind": "ar1", "rho": 0.5, "series": "g"}, Product(of=[G, X])),
+        ({"kind": "constant"}, Product(of=[G, H], cells="seen")),
+    ],
+)
+def test_an_update_reuses_what_is_saved_and_takes_in_new_levels(noise, product, job, tmp_path, monkeypatch):
     monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", 10)
     store(DATA[100:], tmp_path / "rows.zarr")
-    job = job(features=[each.written() for each in (X, G, Product(of=[G, X]), H)], noise=noise)
+    job = job(features=[each.written() for each in (X, G, product, H)], noise=noise)
     steps.train(job, refit=False)
     store(DATA[:100].replace({"h": {0: -1}}), job.source, append_dim="row")
     updated = steps.train(job, refit=False)
     assert (updated.rows_read, updated.rows_reused) == (100, 300)
-    monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", 100)
+    monkeypatch.setattr("blr_dask.fitting.structures.choice.FEWEST_LEVELS", 1000)
     same(
         updated.model.predict(NEW).compute(),
         blr_dask.fit(job.source, **job.spec().written()).predict(NEW).compute(),
