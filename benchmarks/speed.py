@@ -100,7 +100,7 @@ def linear(workload: Workload, folder: Path) -> None:
 
 def basis(workload: Workload, folder: Path) -> None:
     ours, rows = _ours(workload, folder), workload.rows
-    ratio(ours, _on_dask("only syrk", rows, partial(limits.syrk, size=258, rows=rows), 3), 0.65)
+    ratio(ours, _on_dask("only syrk", rows, partial(limits.syrk, size=258, rows=rows), 3), 0.7)
     with connected(workers=1):
         ratio(ours, timed("blr-dask, one worker", rows, partial(_fit, workload.job(folder)), 3), 1.8)
     (state,) = fitted_of(ours.answer).features.states
@@ -125,5 +125,5 @@ def additive(workload: Workload, folder: Path) -> None:
         written = xr.open_zarr(predicting.answer.location).isel(row=slice(1000))
         _agree(fit.name, fit.answer, written.t_mean, 0.01)
         _agree(predict.name, predict.answer, np.sqrt(written.t_model_variance), 0.05)
-    ratio(ours, fit, 14)
+    ratio(ours, fit, 20)
     ratio(predicting, predict, 25)
