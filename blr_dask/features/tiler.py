@@ -11,7 +11,7 @@ from blr_dask.statistics.tile import Tile
 
 def tile_rows(width: int) -> int:
     """Enough rows to outweigh Python's overhead, and few enough to stay in cache."""
-    return int(np.clip(2 ** int(np.log2(300_000 / max(width, 1))), 1024, 16384))
+    return int(np.clip(2 ** int(np.log2(600_000 / max(width, 1))), 1024, 16384))
 
 
 class Tiler:
