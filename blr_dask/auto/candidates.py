@@ -1,5 +1,6 @@
 """Which products of parts the search looks at, given those that it has chosen."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from math import prod
@@ -43,13 +44,14 @@ def weights_of(product: PartProduct, cells: int) -> int:
     return max(product[0].size, cells) if len(product) == 1 else cells
 
 
-def _rivals(place: int, encodings: Sequence[Encoding]) -> list[int]:
-    """The encodings that cannot share a product with this one: itself, and those that a fixed date all but decides."""
-    own = encodings[place]
+def _rivals(encodings: Sequence[Encoding]) -> list[list[int]]:
+    """For each encoding, those that cannot share a product with it: itself, and any that a fixed date all but decides."""
+    by_column = defaultdict(list)
+    for place, each in enumerate(encodings):
+        by_column[each.column].append(place)
     return [
-        at
-        for at, other in enumerate(encodings)
-        if at == place or (other.column == own.column and {own.kind, other.kind} in _OVERLAPPING)
+        [at for at in by_column[own.column] if at == place or {own.kind, encodings[at].kind} in _OVERLAPPING]
+        for place, own in enumerate(encodings)
     ]
 
 
@@ -58,7 +60,7 @@ class Candidates:
 
     def __init__(self, encodings: Sequence[Encoding], order: int, most_size: int) -> None:
         self.order = order
-        self._rivals = [_rivals(place, encodings) for place in range(len(encodings))]
+        self._rivals = _rivals(encodings)
         self._beside_drift = {place for place, each in enumerate(encodings) if each.is_beside_drift}
         self._daily_cycles = {place for place, each in enumerate(encodings) if each.kind == "day"}
         self.parts_by_encoding = [

@@ -42,7 +42,7 @@ def _features(curve: Encoding, weights: Floats) -> Floats:
 
 def _scores(features: Floats, residuals: Floats) -> Floats:
     """Each feature's squared z-score as the only regressor of the residuals."""
-    return (features @ residuals.astype(np.float32)) ** 2 / max(np.mean(residuals**2), 1e-20)
+    return np.square(features @ residuals.astype(np.float32), dtype=float) / max(np.mean(residuals**2), 1e-20)
 
 
 def _best_scores(features: Floats, residuals: Floats) -> Floats:
