@@ -45,7 +45,7 @@ def weights_of(product: PartProduct, cells: int) -> int:
 
 
 def _rivals(encodings: Sequence[Encoding]) -> list[list[int]]:
-    """For each encoding, those that cannot share a product with it: itself, and any that a fixed date all but decides."""
+    """The encodings that cannot share a product with each: itself, and those that a fixed date all but decides."""
     by_column = defaultdict(list)
     for place, each in enumerate(encodings):
         by_column[each.column].append(place)
