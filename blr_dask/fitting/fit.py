@@ -25,7 +25,7 @@ from blr_dask.sources.storage import sharing_calls
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
-_MANY_WEIGHTS = 1000  # with more, the solves take most of a fit's time
+_MANY_WEIGHTS = 1000  # with more, the search and the solves take most of a fit's time
 
 
 @sharing_calls(on_workers)
@@ -72,20 +72,22 @@ def fit(
 def _fit_models(source: Any, spec: ModelSpec, cache: StatisticsCache | None, earlier: Fitted | None) -> Fit:
     """The model without the holdout and, under `rejoin`, that of all rows.
 
-    Rows that were held out at random are like the others, so one search serves both models. The latest rows, or whole
-    groups, may call for other terms.
+    Rows that were held out at random are like the others, so a large automatic model lends the second its terms and
+    its start. The latest rows, or whole groups, may call for other terms. A small model is cheap to search again.
     """
     before = earlier and (earlier.model_without_holdout or earlier)
     search = lru_cache(partial(searched, source, spec, cache))
     done = _fit_model(source, spec, cache, before, search)
     if not (spec.held and spec.held.rejoin):
         return done
-    shares_terms = spec.held.by is None and search.cache_info().currsize > 0
-    again = search if shares_terms else partial(searched, source, spec, cache, False, done.fitted)
-    is_costly = spec.is_automatic and not spec.per and done.fitted.features.size > _MANY_WEIGHTS
-    start = done.fitted if shares_terms and is_costly else None
-    whole = _fit_model(source, spec, cache, earlier, again, done.fitted, start)
-    return replace(whole, fitted=_rejoined(whole.fitted, done.fitted))
+    like = done.fitted
+    has_searched = spec.is_automatic and search.cache_info().currsize > 0
+    if has_searched and spec.held.by is None and not spec.per and like.features.size > _MANY_WEIGHTS:
+        whole = _fit_model(source, spec, cache, earlier, search, like, start=like)
+    else:
+        again = partial(searched, source, spec, cache, False, like)
+        whole = _fit_model(source, spec, cache, earlier, again, like)
+    return replace(whole, fitted=_rejoined(whole.fitted, like))
 
 
 def _is_up_to_date(fitted: Fitted, changes: Difference) -> bool:

@@ -57,8 +57,9 @@ def search(surface: Surface, start: Floats | None = None, effort: Effort = "usua
             found = _descend(surface, every, first, is_near, negligible, steps=1)
             return found._replace(unsettled=np.zeros(first.shape, bool))
     found = _descend(surface, every, first, is_near, negligible)
+    # The second guess is for components that have vanished, and an earlier search has made it already.
     if negligible and (is_near.all() or (found.slopes.dof > _FAINT).all()):
-        return found  # the second guess is for components that have vanished, and an earlier search has made it
+        return found
     chosen, second = surface.second_guess(found.points)
     if len(chosen):
         rivals = found.points.take(chosen)

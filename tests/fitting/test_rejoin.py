@@ -60,7 +60,8 @@ def test_both_models_keep_their_own_terms_when_stored(tmp_path):
     assert model.evaluate()["targets"]["t"]["rmse"] == pytest.approx(np.hypot(20, 3), rel=0.1)
 
 
-def test_after_a_random_holdout_the_published_model_has_the_evaluated_terms_and_every_level():
+def test_after_a_random_holdout_a_large_model_has_the_evaluated_terms_and_every_level(monkeypatch):
+    monkeypatch.setattr("blr_dask.fitting.fit._MANY_WEIGHTS", 0)
     random = np.random.default_rng(0)
     shop = np.append(np.arange(600) % 5, np.arange(5, 45))
     data = pd.DataFrame({"shop": shop.astype(str), "x": random.normal(size=len(shop))})
@@ -83,9 +84,10 @@ def test_a_published_model_that_starts_from_the_evaluated_one_is_as_good_and_upd
     settings = job(source="*.parquet", **keys)
     folder = Path(settings.source).parent
     data[:1500].to_parquet(folder / "first.parquet")
-    afresh = blr_dask.fit(settings.source, **keys).predict(data)
     monkeypatch.setattr("blr_dask.fitting.fit._MANY_WEIGHTS", 0)
-    started = steps.train(settings, refit=False).model.predict(data)
+    model = steps.train(settings, refit=False).model
+    started = model.predict(data)
+    afresh = blr_dask.fit(settings.source, **model.summary()["pinned"]).predict(data)
     assert 0 < np.std((started.t_mean - afresh.t_mean) / np.sqrt(afresh.t_variance)) < 0.03
     assert np.std(np.log(started.t_variance / afresh.t_variance)) < 0.15
     data[1500:].to_parquet(folder / "second.parquet")
