@@ -287,7 +287,7 @@ class _TaskBuilder:
     def _call(
         self, name: str, place: tuple[int, ...], function: Callable[..., Any], *arguments: Any
     ) -> TaskRef:
-        key = (f"{name}-{self._token}", *place)
+        key: Any = (f"{name}-{self._token}", *place)
         self._tasks[key] = Task(key, function, *arguments)
         return TaskRef(key)
 

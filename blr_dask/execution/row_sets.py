@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from blr_dask.rows.partition import Band, Partition, PartitionInput, Span, rows_
 from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.split import Split
 from blr_dask.sources import Request, Table
-from blr_dask.sources.storage import concurrently
+from blr_dask.sources.storage import concurrently, in_bulk
 
 SAMPLE_ROWS = 4096  # the rows on which knots and bins are placed
 
@@ -61,14 +62,14 @@ class RowSet:
 
     def fingerprinted(self, request: Request) -> "RowSet":
         """With each span's fingerprint of these columns. No rows are read."""
-
-        def fingerprint(span: Span) -> str | None:
-            if span.is_in_memory:
-                return None
-            return self.table.files[span.file].reader(request, span.start, span.stop).fingerprint()
-
-        prints = iter(concurrently(self.table.files[0].location, fingerprint, self.spans))
-        return self.changed(lambda span: replace(span, fingerprint=next(prints)))
+        files = self.table.files
+        stored = [span for span in self.spans if not span.is_in_memory]
+        readers = [files[span.file].reader(request, span.start, span.stop) for span in stored]
+        runner = in_bulk if getattr(files[0], "has_chunk_versions", False) else concurrently
+        prints = iter(runner(files[0].location, methodcaller("fingerprint"), readers))
+        return self.changed(
+            lambda span: span if span.is_in_memory else replace(span, fingerprint=next(prints))
+        )
 
     def sample_positions(self, count: int) -> Integers:
         """The positions of a seeded sample of the table's rows, which is the same at any chunking."""

@@ -14,8 +14,12 @@ from blr_dask import BlrError
 from blr_dask.execution import graph, plan
 from blr_dask.execution.progress import watching
 from blr_dask.execution.reduction import reduced_with_cache
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.jobs import Job, steps
 from blr_dask.model_spec import ModelSpec
+from blr_dask.rows.pipeline import RowPipeline
+from blr_dask.sources import open_table
+from blr_dask.sources.storage import sharing_calls
 from blr_dask.storage.cache import StatisticsCache
 from tests.end_to_end.harness import until
 from tests.execution.test_reduction import REQUEST, Bracketing, expected
@@ -103,6 +107,18 @@ def test_workers_open_compare_and_remove_many_files_as_the_client_does(client, t
     (tmp_path / "rows/3.parquet").write_bytes(b"PAR1 torn")
     with pytest.raises(BlrError, match=r"3\.parquet as Parquet"):
         blr_dask.fit(tmp_path / "rows", target="t", features=FEATURES)
+
+
+def test_workers_fingerprint_the_chunks_of_a_store(client, tmp_path, monkeypatch):
+    rows = table(100)[["t"]].to_xarray()
+    rows.to_zarr(tmp_path / "rows.zarr", encoding={"t": {"chunks": (10,)}}, consolidated=False)
+    chunks = RowSet.of(open_table(tmp_path / "rows.zarr", REQUEST), RowPipeline(REQUEST), 10)
+    alone = chunks.fingerprinted(REQUEST).spans
+    monkeypatch.setattr(graph, "_BATCH_ITEMS", 4)
+    with sharing_calls(graph.on_workers):
+        assert chunks.fingerprinted(REQUEST).spans == alone
+    assert len({span.fingerprint for span in alone}) == 10
+    assert client.cluster.scheduler.task_prefixes["files"].state_counts["memory"] == 3
 
 
 def test_a_backtest_has_the_same_bits_on_workers(request):

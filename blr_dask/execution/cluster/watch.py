@@ -63,7 +63,7 @@ class _Watch:
 
     def has_workers(self) -> bool:
         """Raises once it is no use waiting for one."""
-        info = self._client.scheduler_info(n_workers=-1)
+        info = self._client.scheduler_info(n_workers=-1 if self._queue else 1)
         workers = [str(each["name"]) for each in info["workers"].values()]
         if self._queue:
             self._queue.tend(workers)

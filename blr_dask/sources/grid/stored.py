@@ -125,6 +125,7 @@ class StoredFile(GridFile):
     """A `File` of stored arrays."""
 
     arrays: Mapping[str, StoredArray]
+    has_chunk_versions = True  # so a fingerprint may take many requests, which workers should make
 
     def read_bytes(self, request: Request) -> int:
         plan = self.plan(request, 0, 0)

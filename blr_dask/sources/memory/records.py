@@ -1,5 +1,6 @@
 """Rows given as plain Python values: a dict of columns or of single values, or a list of dicts."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from datetime import date
@@ -59,9 +60,13 @@ def _of_one_length(columns: Mapping[Any, Any]) -> dict[Any, Any]:
 
 def _array(values: Any) -> Any:
     """The values by position. Python's own stay objects, since pandas would make floats of integers with gaps."""
-    if isinstance(values, list | tuple):
-        return np.fromiter((each[()] if isinstance(each, np.ndarray) else each for each in values), object)
-    return pd.Series(values).array
+    if not isinstance(values, list | tuple):
+        return pd.Series(values).array
+    if values and all(
+        type(each) is float and not math.isnan(each) for each in values
+    ):  # which need no inference
+        return np.array(values)
+    return np.fromiter((each[()] if isinstance(each, np.ndarray) else each for each in values), object)
 
 
 def with_dates(frame: pd.DataFrame, known: Mapping[str, Traits]) -> pd.DataFrame:
