@@ -71,9 +71,9 @@ def test_object_stores(read, bucket, faults, form):
     assert len(faults) > 95
     faults.clear()
 
-    assert reader.fingerprint() == before
+    assert read(url, ["x"], ["part"]).reader(0, 2).fingerprint() == before
     upload(bucket, form, FRAME.assign(x=FRAME.x + 1))
-    assert reader.fingerprint() != before
+    assert read(url, ["x"], ["part"]).reader(0, 2).fingerprint() != before
 
 
 def test_globs_lost_chunks_and_ingest(read, bucket):
