@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from blr_dask.errors import BlrError
 from blr_dask.sources.memory.frame import open_arrays
@@ -23,7 +24,7 @@ _OFFSET = re.compile(r"[ T].*[-+Z]")
 def is_records(source: Any) -> bool:
     """Whether a source is a dict, or a list of dicts."""
     rows = source if isinstance(source, list | tuple) else [source]
-    return all(isinstance(row, Mapping) for row in rows)
+    return all(isinstance(row, Mapping) and not isinstance(row, xr.Dataset) for row in rows)
 
 
 def open_records(source: Any, known: Mapping[str, Traits]) -> OpenedFile:

@@ -61,6 +61,7 @@ def test_a_small_dict_warns_at_once_and_a_large_one_stays_lazy(model):
     with pytest.warns(blr_dask.BlrWarning, match="far outside the training range of 'x'"):
         model.predict({"x": 1e6, "g": "a", "day": "2024-02-01"})
     assert model.predict({"x": np.zeros(10_001), "g": "a", "day": "2024-02-01"}).chunks
+    assert model.predict(PLAN.to_xarray()).t_mean.chunks  # a dataset is a mapping too
 
 
 def test_a_value_that_a_row_lacks_is_missing(model):
