@@ -45,6 +45,8 @@ def irls(
     last = None
     while estimate.state is None:
         passes = on_sample if on_sample and estimate.on_sample else on_all
+        if on_sample and not passes.starts and 2 * on_sample.rows.rows >= on_all.rows.rows:
+            passes.starts = on_sample.starts  # a smaller sample may have missed faint terms
         measures = estimate.measures
         if weighting := estimate.weighting():
             may_be_last = estimate.may_be_last

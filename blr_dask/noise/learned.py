@@ -41,6 +41,9 @@ _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one 
 _MARGIN = 2.0  # how far η may go beyond the range that it took on the training rows
 _SETTLED = 0.1  # a scoring step of this size leaves an error near its square
 _AMPLE_ROWS = 50  # for each weight. With more, the sample's mean hardly depends on how its rows are weighted
+_MANY_WEIGHTS = 1000  # with more, solving for the mean takes most of a round
+_LOCAL_STEP = 0.25  # the size given to a step that moves only a few rows far
+_ROUNDS_A_MEAN = 4  # while only a few rows move
 _HEAVY_TAILED = 1.5  # mean r²/σ²
 _MEAN_LOG_CHI_SQUARE = -1.2704
 
@@ -210,7 +213,10 @@ class _ScoringRounds(NoiseEstimate):
         has_settled = max(sizes) < self.stages[0].tolerance
         if not has_settled and stepped.rounds < MOST_ROUNDS:
             is_sure = measured.statistics["0"].rows > _AMPLE_ROWS * self.mean.features.size
-            return replace(stepped, keeps_mean=is_sure and self.on_sample and not self.stages[0].rough)
+            is_costly = self.mean.features.size > _MANY_WEIGHTS
+            can_wait = is_costly and max(sizes) <= _LOCAL_STEP and stepped.rounds % _ROUNDS_A_MEAN > 0
+            keeps_mean = can_wait or (is_sure and self.on_sample and not self.stages[0].rough)
+            return replace(stepped, keeps_mean=keeps_mean)
         if len(self.stages) > 1:
             return replace(stepped, stages=self.stages[1:], rounds=0, keeps_mean=False)
         return Settled(stepped._final_state(has_settled))
@@ -231,7 +237,7 @@ class _ScoringRounds(NoiseEstimate):
         significant = local & (np.abs(step) > 0.3) & (step**2 * np.diag(gram) > 50)
         tempered = np.where(local, np.arcsinh(step), step)
         tempered[0] += (step - tempered) @ gram[0] / statistic.rows
-        return found, tempered / max(size, 1.0), max(size, 0.25 * significant.any())
+        return found, tempered / max(size, 1.0), max(size, _LOCAL_STEP * significant.any())
 
     def _final_state(self, has_settled: bool) -> State:
         unsettled = (
