@@ -13,6 +13,7 @@ from blr_dask.families.lognormal import Lognormal, LognormalDistribution, Smeari
 from blr_dask.families.normal import NormalDistribution
 from blr_dask.families.student import StudentisedNormal
 from blr_dask.fitted import Fitted
+from blr_dask.prediction.ceiling import Ceiling
 from blr_dask.prediction.mode_bias import ModeBias
 from blr_dask.prediction.scoring import Scores, has_inputs, tiles
 
@@ -53,6 +54,7 @@ class Distribution:
         self._correction = fitted.mean_correction
         self._features = fitted.features
         self._biases = [ModeBias.of(fitted, target) for target in range(len(spec.target))]
+        self._ceilings = [Ceiling.of(fitted, target) for target in range(len(spec.target))]
         self.intervals = "normal" if fitted.sketches is None else "calibrated"
         sketches = [None] * len(spec.target) if fitted.sketches is None else list(fitted.sketches)
         self.calibrations = [Calibration(counts) for counts in sketches]
@@ -77,6 +79,10 @@ class Distribution:
             means = [
                 bias.removed(scores, block, exposure) if bias else mode
                 for bias, mode in zip(self._biases, scores.mean, strict=True)
+            ]
+            means = [
+                ceiling.applied(mean, scores) if ceiling else mean
+                for ceiling, mean in zip(self._ceilings, means, strict=True)
             ]
             predictives = [
                 likelihood.predictive(

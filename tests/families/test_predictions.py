@@ -197,3 +197,20 @@ def test_the_report_shows_ratios_and_deciles(kind, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "by decile" in page and f"of the {kind} family" in page
     assert ("factor on the odds of t" if kind == "binomial" else "factor on t") in page
+
+
+@pytest.mark.parametrize("scale", [{"family": "gamma"}, {"transform": "log"}])
+def test_a_doubtful_mean_above_every_target_is_drawn_back_and_a_sure_one_is_not(scale):
+    random = np.random.default_rng(0)
+    x, z, gap = random.uniform(0, 1, (3, 400))
+    rows = pd.DataFrame({"x": x, "z": z * (1 - x), "twin": x + 0.003 * gap})
+    rows["t"] = np.exp(random.normal(rows.x + rows.z + 0.03 * gap, 0.05))
+    new = pd.DataFrame({"x": [0.95, 0.1], "z": [0.9, 0.1], "twin": [0.9515, 0.9]})
+    means = {}
+    for cautious in (False, True):
+        line = {"kind": "spline", "columns": ["x", "z", "twin"], "size": 1, "degree": 1, "cautious": cautious}
+        model = blr_dask.fit(rows, target="t", features=[line], prior="flat", **scale)
+        means[cautious] = model.predict(new).t_mean.values
+    assert means[False][1] > 50 * rows.t.max()
+    assert means[True][1] < 1.2 * rows.t.max()
+    assert means[True][0] == pytest.approx(np.exp(1.865), rel=0.03)
