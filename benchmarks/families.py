@@ -1,6 +1,6 @@
 """Families beside LightGBM: the test deviance of `features: auto`.
 
-python -m benchmarks.families [TABLE ...]
+python -m benchmarks.families [eight | more | TABLE ...]
 """
 
 import argparse
@@ -27,7 +27,7 @@ def _problem(name: str, target: str, without: str = "") -> Problem:
 
 
 # Each table with LightGBM's objective, which also names the deviance. Tweedie's has a power of 1.5.
-TABLES = {
+EIGHT = {
     "office_visits": (_problem("AER/NMES1988", "visits"), "poisson"),
     "doctor_visits": (_problem("AER/DoctorVisits", "visits"), "poisson"),
     "german_visits": (_problem("COUNT/rwm5yr", "docvis", "id"), "poisson"),
@@ -38,7 +38,7 @@ TABLES = {
     "bad_credit": (_problem("modeldata/credit_data", "Status"), "binary"),
 }
 # Further tables, which are a check on the first eight.
-MORE_TABLES = {
+MORE = {
     "articles": (_problem("AER/PhDPublications", "articles"), "poisson"),
     "credit_reports": (_problem("AER/CreditCard", "reports", "card"), "poisson"),
     "hospital_stays": (_problem("AER/NMES1988", "hospital"), "poisson"),
@@ -50,6 +50,8 @@ MORE_TABLES = {
     "health_cover": (_problem("AER/HealthInsurance", "insurance"), "binary"),
     "mortgage_denial": (_problem("AER/HMDA", "deny"), "binary"),
 }
+TABLES = EIGHT | MORE
+SETS = {"eight": EIGHT, "more": MORE}
 _POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
 
 
@@ -103,15 +105,15 @@ def deviances(names: Sequence[str]) -> None:
 
 
 def main() -> None:
-    """Measure the tables named on the command line, or all of them."""
+    """Measure the tables named on the command line, or the eight."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=[*TABLES])
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.tables if name not in TABLES]:
-        parser.error(f"{unknown[0]} is not a table. Choose from: {', '.join(TABLES)}.")
+    parser.add_argument("tables", nargs="*", default=["eight"])
+    names = [name for word in parser.parse_args().tables for name in SETS.get(word, [word])]
+    if unknown := [name for name in names if name not in TABLES]:
+        parser.error(f"{unknown[0]} is not a table. Choose from: {', '.join([*SETS, *TABLES])}.")
     warnings.simplefilter("ignore", blr_dask.BlrWarning)
     with dask.config.set(scheduler="synchronous"):
-        deviances(arguments.tables)
+        deviances(names)
 
 
 if __name__ == "__main__":
