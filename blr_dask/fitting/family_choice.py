@@ -77,10 +77,10 @@ class _FamilyTrial:
     def gains(self, other: "_FamilyTrial") -> Floats:
         return np.clip(self.log_scores - other.log_scores, -_LARGEST_GAIN, _LARGEST_GAIN)
 
-    def beats(self, other: "_FamilyTrial", least: float) -> bool:
-        """Whether its log score is higher for every target: beyond chance, and by at least so much a row."""
+    def beats(self, other: "_FamilyTrial", least: float, standard_errors: float) -> bool:
+        """Whether its log score is higher for every target: by at least so much a row, and by so many errors."""
         gain, error = _mean_and_error(self.gains(other))
-        return bool((gain > np.maximum(least, 2.5 * error)).all())
+        return bool((gain > np.maximum(least, standard_errors * error)).all())
 
     def keeps_the_mean(self, normal: "_FamilyTrial", has_zeros: bool) -> bool:
         """Whether its squared errors are no larger than the normal's, as far as these rows can tell.
@@ -132,7 +132,7 @@ class FamilySearch:
         best = first
         for trial in others:
             is_sound = bool(first.keys) or trial.keeps_the_mean(first, self._has_zeros)
-            if is_sound and trial.beats(best, self._least_gain(trial)):
+            if is_sound and trial.beats(best, self._least_gain(trial), self._least_proof(trial, best)):
                 best = trial
         if not best.keys or self._is_left_to_drift(best):
             return FamilyChoice()
@@ -198,6 +198,16 @@ class FamilySearch:
         if isinstance(trial.keys.get("family"), Poisson | Binomial | NegativeBinomial) and not self._is_large:
             return _LEAST_GAIN_FOR_COUNTS
         return _LEAST_GAIN_IN_A_FORECAST if self._is_forecast and not trial.fit.spec.scale else _LEAST_GAIN
+
+    def _least_proof(self, trial: _FamilyTrial, best: _FamilyTrial) -> float:
+        """In standard errors. A few large values make those wide, just where the simpler model fails.
+
+        So none are asked where a choice by chance does no harm: the normal puts rows below a bound that many
+        reach, and the negative binomial includes the Poisson.
+        """
+        is_nested = (trial.keys.get("family"), best.keys.get("family")) == (NegativeBinomial(), Poisson())
+        leaves_normal = not best.keys and self._has_zeros and trial.fit.spec.likelihood.link == "log"
+        return 0.0 if is_nested or leaves_normal else 2.5
 
     def _is_left_to_drift(self, best: _FamilyTrial) -> bool:
         """Whether it takes the log of large, positive values in a forecast, which only errors ahead can judge."""

@@ -81,6 +81,18 @@ def test_one_absurd_reading_does_not_hide_the_daily_cycle():
     assert np.sqrt(np.mean((model.predict(rows).t_mean.values - truth) ** 2)) < 10
 
 
+@pytest.mark.filterwarnings("ignore::blr_dask.BlrWarning")  # of a Poisson that chance favoured
+def test_a_few_hundred_spread_counts_are_never_normal_and_seldom_poisson():
+    families = []
+    for seed in range(4):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=450)
+        t = random.poisson(0.5 * np.exp(0.5 * x) * random.gamma(0.7, 1 / 0.7, 450))
+        families.append(chosen(blr_dask.fit(pd.DataFrame({"x": x, "t": t}), target="t", features="auto"))[0])
+    assert set(families) <= {"negative_binomial", "poisson"}
+    assert families.count("poisson") <= 1
+
+
 def test_what_the_job_gives_is_not_chosen():
     rows = table("counts", 600)
     assert chosen(blr_dask.fit(rows, target="t", features="auto", noise="constant"))[0] == "normal"
