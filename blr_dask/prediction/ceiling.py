@@ -18,7 +18,7 @@ _DEVIATION = 0.15  # of the prior on how far η lies above the ceiling
 
 @dataclass(frozen=True)
 class Ceiling:
-    """The η at which a `target`'s mean is its `largest` fitted value. A `lognormal` mean grows with η's variance too."""
+    """The log of a `target`'s `largest` fitted value. A `lognormal` mean grows with the variance of η too."""
 
     target: int
     largest: float
