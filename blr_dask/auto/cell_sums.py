@@ -11,6 +11,7 @@ import pandas as pd
 
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.auto.candidates import Part
+from blr_dask.auto.copies import Copies
 from blr_dask.auto.pilot import ridge_weights
 from blr_dask.features.base import Term
 from blr_dask.features.map import FeatureMap
@@ -19,6 +20,7 @@ _ITERATIONS = 40
 _BATCH_ROWS = 8192
 
 Sums = dict[int, Floats]  # by the number of a grouping
+COPIES = -1  # the number for the sums of identical rows
 Work = Callable[[Block, Mapping[str, Floats], Floats], Sums]  # of some rows, their targets and their weights
 
 
@@ -116,12 +118,14 @@ class AdditiveFit:
 class CellSums:
     """The work of the screening pass. The levels of a single key may each have a slope on each of the `lines`.
 
-    A grouping's sums are (moments, cells): the count of rows, and then what `moments` lists.
+    A grouping's sums are (moments, cells): the count of rows, and then what `moments` lists. Any `copies` are
+    summed in the same way, since a row must not be predicted from its own.
     """
 
     groupings: Sequence[Grouping]
     fit: AdditiveFit
     lines: FeatureMap
+    copies: Copies | None
 
     def codes(self, block: Block) -> dict[Key, Integers]:
         """The codes of each key that some grouping has."""
@@ -149,7 +153,11 @@ class CellSums:
         for number, grouping in enumerate(self.groupings):
             places = grouping.places(codes)
             own = moments if len(grouping.keys) == 1 else moments[: 1 + len(residuals)]
-            sums[number] = np.array(
-                [np.bincount(places, each, len(grouping.cells) + 1) for each in (None, *own)]
-            )
+            sums[number] = _summed(own, places, len(grouping.cells))
+        if self.copies:
+            sums[COPIES] = _summed(moments, self.copies.places(block), len(self.copies.hashes))
         return sums
+
+
+def _summed(moments: Sequence[Floats], places: Integers, cells: int) -> Floats:
+    return np.array([np.bincount(places, each, cells + 1) for each in (None, *moments)])

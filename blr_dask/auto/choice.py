@@ -9,7 +9,7 @@ import numpy as np
 from blr_dask.arrays.block import Block, Floats, Integers, Levels
 from blr_dask.arrays.threads import single_threaded
 from blr_dask.auto.candidates import PartProduct
-from blr_dask.auto.columns import Inputs, as_numbers, unfit
+from blr_dask.auto.columns import Inputs, unfit
 from blr_dask.auto.copies import copy_warnings, first_occurrences
 from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.large_factor import AllRows, LargeFactor, LargeFactorScreen
@@ -59,6 +59,7 @@ def choose(
 ) -> Choice:
     """The terms that `term` and `noise` stand for, beside those `written`. The same sample gives the same.
 
+    The `targets` are on the scale to search, and the sample has them as they were observed.
     The fit will have about `rows` rows. `weights` are in proportion to the rows' precisions. If `all_rows` are
     given, they are screened for one large factor, which comes beyond the default `max_features`. A column that the
     level `drifts_along` gets no trend of its own. `effort` is a share of the usual effort.
@@ -125,7 +126,7 @@ def _without_repeats(
     # A target that one factor decides looks the same.
     if len(names) <= 1 and not set(names) - set(sample.levels):
         return None
-    firsts = first_occurrences([*(as_numbers(sample, name) for name in names), *targets.values()])
+    firsts = first_occurrences(sample, names, targets)
     return firsts if firsts is not None and len(firsts) >= _FEWEST_ROWS else None
 
 

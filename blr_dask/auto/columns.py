@@ -125,11 +125,10 @@ def unfit(name: str, chosen: Inputs, sample: Block) -> str | None:
         return "constant"
     if chosen.named or distinct < 4:
         return None
-    if (is_text or (chosen.kinds[name] == "number" and is_code(name, present))) and distinct > 0.9 * len(
-        present
-    ):
+    is_number = chosen.kinds[name] == "number"
+    if (is_text or (is_number and is_code(name, present))) and distinct > 0.9 * len(present):
         return IDENTIFIER
-    is_serial = chosen.kinds[name] == "number" and _SERIAL.search(name) and are_whole(present)
+    is_serial = is_number and _SERIAL.search(name) and are_whole(present)
     return IDENTIFIER if is_serial and distinct == len(present) else None
 
 

@@ -1,9 +1,12 @@
 """Rows that repeat other rows, and columns that copy another column or the target."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from pandas.util import hash_array
 from scipy.stats import rankdata
 
 from blr_dask.arrays.block import Block, Floats, Integers
@@ -13,35 +16,63 @@ _COPYING = 0.99  # the share of a column's variance that another explains
 _FEWEST_ROWS_TO_ACCUSE = 30
 _ROWS_TO_COMPARE = 4096
 _FEWEST_REPEATS = 0.2  # of the rows; a smaller share hardly misleads the search
-_FEWEST_COPIES = 20  # in a sample
-_BEYOND_CHANCE = 5  # times as many repeats as independent columns would give
+_FEWEST_COPIES = 10  # in a sample, beyond those of chance
+_BEYOND_CHANCE = 5  # times
 
 
-def first_occurrences(columns: Sequence[Floats]) -> Integers | None:
-    """The rows that repeat no earlier one, if there are far more repeats than chance explains. Otherwise None."""
-    frame = pd.DataFrame(dict(enumerate(columns)))
-    repeats = frame.duplicated().to_numpy()
-    if repeats.mean() < _FEWEST_REPEATS:
-        return None
-    shuffled = pd.DataFrame(np.random.default_rng(0).permuted(frame.to_numpy(), axis=0))
-    return (
-        np.flatnonzero(~repeats) if repeats.mean() > _BEYOND_CHANCE * shuffled.duplicated().mean() else None
-    )
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """The sets of identical rows in a sample, some of whose rows were delivered several times.
 
-
-def table_has_copies(inputs: Sequence[Floats], targets: Iterable[Floats], growth: float) -> bool:
-    """Whether many rows were delivered twice in a table of `growth` times these rows, where few copies meet.
-
-    Rows with the same inputs then have the same targets far more often than chance would give.
+    Each set has one of the `hashes` of its values in the `columns`.
     """
-    own = np.array([*targets])
-    repeats, by_chance = (
-        pd.DataFrame(dict(enumerate([*inputs, *each]))).duplicated().sum()
-        for each in (own, np.random.default_rng(0).permutation(own, axis=1))
-    )
-    return bool(
-        repeats > max(_FEWEST_REPEATS * own.shape[1] / growth, _FEWEST_COPIES, _BEYOND_CHANCE * by_chance)
-    )
+
+    columns: tuple[str, ...]
+    hashes: pd.Index
+
+    @staticmethod
+    def of(sample: Block, inputs: Sequence[str], targets: Collection[str]) -> "Copies | None":
+        """None if chance explains the repeats, as it does where the inputs and the targets have few values.
+
+        Rows with the same inputs are copies if their targets agree far more often than shuffled targets do, or
+        differ far less often, which is all that a yes or no can show.
+        """
+        patterns = _hashes(sample, inputs)
+        outcomes = _hashes(sample, targets)
+        shuffled = np.random.default_rng(0).permutation(outcomes)
+        real, by_chance = (len(pd.unique(hash_array(patterns) + each)) for each in (outcomes, shuffled))
+        agree_often = sample.rows - real > _BEYOND_CHANCE * (sample.rows - by_chance)
+        fewest = len(pd.unique(patterns))
+        differ_seldom = by_chance - fewest > _BEYOND_CHANCE * (real - fewest)
+        if by_chance - real < _FEWEST_COPIES or not (agree_often or differ_seldom):
+            return None
+        columns = (*inputs, *targets)
+        return Copies(columns, pd.Index(pd.unique(_hashes(sample, columns))))
+
+    def places(self, block: Block) -> Integers:
+        """Each row's set, counted from 1. Rows that the sample lacks are at 0."""
+        return self.hashes.get_indexer(_hashes(block, self.columns)) + 1
+
+
+def _hashes(block: Block, columns: Iterable[str]) -> NDArray[np.uint64]:
+    """A hash of each row's values, which does not depend on the block's other rows."""
+    hashes = np.zeros(block.rows, np.uint64)
+    for name in columns:
+        if name in block.numbers:
+            own = hash_array(block.numbers[name])
+        else:
+            levels = block.levels[name]
+            own = hash_array(np.array([*levels.labels, None], object))[levels.codes]
+        hashes = hash_array(hashes + own + np.uint64(1))
+    return hashes
+
+
+def first_occurrences(sample: Block, inputs: Sequence[str], targets: Collection[str]) -> Integers | None:
+    """The rows that repeat no earlier one, if many rows are copies. Otherwise None."""
+    copies = Copies.of(sample, inputs, targets)
+    if not copies or len(copies.hashes) > (1 - _FEWEST_REPEATS) * sample.rows:
+        return None
+    return np.flatnonzero(~pd.Index(copies.places(sample)).duplicated())
 
 
 def _thinned(sample: Block) -> slice:

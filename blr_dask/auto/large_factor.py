@@ -14,9 +14,9 @@ import pandas as pd
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.auto.candidates import Candidates, Part, PartProduct, slots_of
-from blr_dask.auto.cell_sums import AdditiveFit, CellSums, Grouping, Key, Sums, Work
-from blr_dask.auto.columns import are_whole, as_numbers
-from blr_dask.auto.copies import table_has_copies
+from blr_dask.auto.cell_sums import COPIES, AdditiveFit, CellSums, Grouping, Key, Sums, Work
+from blr_dask.auto.columns import are_whole
+from blr_dask.auto.copies import Copies
 from blr_dask.auto.encodings import Encoding
 from blr_dask.auto.menu import SearchSample
 from blr_dask.errors import listing
@@ -148,19 +148,17 @@ class LargeFactorScreen:
         has_slopes = order > 1 and any(len(each.keys) == 1 for each in groupings)
         lines = dict(islice(self._lines(parts), _MOST_LINES * has_slopes))
         features = FeatureMap.learned([*lines.values()], block, intercept=True, keeps_missing=True)
-        work = CellSums(groupings, self._additive_fit(), features)
-        columns = [as_numbers(block, name) for name in dict.fromkeys(own[0].column for own in parts)]
-        if table.summed and not table_has_copies(columns, self.targets.values(), self.sample.growth):
-            sums = table.summed(work)
-            growth = self.sample.growth
-        else:  # in the whole table, each row would be predicted by its own copies
-            sums = work(block, self.targets, weights)
-            growth = 1.0
+        copies = Copies.of(block, [*dict.fromkeys(own[0].column for own in parts)], self.targets)
+        work = CellSums(groupings, self._additive_fit(), features, copies)
+        sums = table.summed(work) if table.summed else work(block, self.targets, weights)
+        growth = self.sample.growth if table.summed else 1.0
 
         codes = work.codes(block)
         inputs = work.inputs(block)
         residuals = work.fit.residuals(block, self.targets)
         own = np.array(work.moments(residuals, weights, inputs))
+        if copies:
+            own = sums[COPIES][1:, copies.places(block)]
         most_cells = min(
             _MOST_CELLS, block.rows * growth / _ROWS_TO_REWEIGHT if table.is_reweighted else np.inf
         )

@@ -1,6 +1,5 @@
 """What `auto` chooses, in order: a column of dates, the family, the drift, and then the terms."""
 
-from dataclasses import replace
 from typing import Any
 
 from blr_dask import auto
@@ -62,7 +61,8 @@ def search(
             term,
             inputs,
             sample.table,
-            replace(block, numbers={**block.numbers, **targets}),
+            block,
+            targets,
             sample.count,
             weights,
             lambda: may_take_log and drift_choice.is_positive(spec, block, sample.all_rows),

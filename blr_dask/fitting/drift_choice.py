@@ -32,6 +32,7 @@ def chosen_drift(
     inputs: auto.Inputs,
     table: Table,
     sample: Block,
+    targets: Mapping[str, Floats],
     rows: int,
     weights: Floats | None,
     may_take_log: Callable[[], bool],
@@ -55,11 +56,11 @@ def chosen_drift(
     quick = term.model_copy(update={key: min(most, getattr(term, key)) for key, most in _QUICK.items()})
     others = [each for each in spec.features if each not in spec.drifts]
 
-    def search(targets: Mapping[str, Floats]) -> Sequence[Term]:
+    def search(responses: Mapping[str, Floats]) -> Sequence[Term]:
         return auto.choose(
             quick,
             sample,
-            targets,
+            responses,
             inputs=inputs,
             rows=rows,
             weights=weights,
@@ -70,7 +71,7 @@ def chosen_drift(
     with single_threaded():
         choice = auto.choose_drift(
             timed,
-            {name: sample.numbers[name] for name in spec.target},
+            {name: values[kept] for name, values in targets.items()},
             search,
             written=spec.features,
             columns=tuple(

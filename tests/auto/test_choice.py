@@ -35,8 +35,8 @@ def choose(frame, *targets, term=None, noise=None, **keys):
     term, frame = term or Auto(), frame.drop(columns="e")
     whole = block_of(frame)
     inputs = auto.inputs(term, {name: "number" if name in whole.numbers else "text" for name in frame}, ())
-    sample = Block(len(frame), whole.numbers, {name: whole.levels[name] for name in inputs.levels})
     named = {f"y{place}": np.asarray(each, float) for place, each in enumerate(targets)}
+    sample = Block(len(frame), whole.numbers | named, {name: whole.levels[name] for name in inputs.levels})
     return auto.choose(
         term, sample, named, inputs=inputs, rows=len(frame), noise=noise, noise_inputs=inputs, **keys
     )
@@ -174,7 +174,7 @@ def test_a_year_has_the_length_of_the_calendar():
     target = np.sin(2 * np.pi * days / 360) + np.random.default_rng(0).normal(0, 0.3, len(days))
     inputs = auto.inputs(Auto(), {"time": "date"}, (), {"time": "360_day"})
     choice = auto.choose(
-        Auto(), Block(len(days), {"time": days}), {"y": target}, inputs=inputs, rows=len(days)
+        Auto(), Block(len(days), {"time": days, "y": target}), {"y": target}, inputs=inputs, rows=len(days)
     )
     assert {term.period for term in choice.terms} == {360}
 

@@ -100,6 +100,25 @@ def test_rows_that_are_alike_by_chance_all_count():
     assert "identical" not in notes(model) and kinds_of(model, "g") == {"categorical"}
 
 
+@pytest.mark.parametrize("has_regions", [False, True])
+def test_a_yes_or_no_that_repeats_among_few_inputs_is_no_copy(has_regions):
+    random = np.random.default_rng(0)
+    a, b = random.integers(30, size=(2, 5000))
+    chance = 1 / (1 + np.exp(-0.7 * (random.normal(size=30)[a] + random.normal(size=30)[b])))
+    rows = pd.DataFrame({"a": a, "b": b, **({"c": a // 3, "d": b // 3} if has_regions else {})}).map(
+        "g{}".format
+    )
+    model = fit(rows.assign(y=random.random(5000) < chance))
+    assert "identical" not in notes(model)
+    assert error_of(model, rows, chance) < 0.06  # a constant misses by 0.2
+
+
+def test_a_yes_or_no_that_was_delivered_twice_is_searched_once():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": random.normal(size=300), "y": random.random(300) < 0.3})
+    assert "300 of 600" in notes(fit(pd.concat([rows, rows], ignore_index=True)))
+
+
 @pytest.mark.parametrize(("count", "step", "rise"), [(1100, 1, 0), (1100, 1, 8), (150, 37, 0)])
 def test_numbers_that_name_things_become_levels(count, step, rise):
     random = np.random.default_rng(0)

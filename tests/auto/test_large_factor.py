@@ -45,9 +45,18 @@ def test_a_pair_that_shows_only_in_held_out_rows_is_not_found():
     assert large_note(blr_dask.fit(frame, **keys))
 
 
-def test_copies_of_rows_do_not_pass_for_an_effect_of_their_cells():
-    frame, _, _ = sales(15_000, pair=0)
-    assert not large_note(blr_dask.fit(pd.concat([frame, frame], ignore_index=True), **PLAIN))
+@pytest.mark.parametrize(("rows", "copies"), [(2500, 300), (5000, 5000), (15_000, 15_000)])
+def test_copies_of_rows_do_not_pass_for_an_effect_of_their_cells(rows, copies):
+    frame, _, _ = sales(rows, pair=0)
+    frame = pd.concat([frame, frame[:copies]], ignore_index=True)
+    assert not large_note(blr_dask.fit(frame, chunk_rows=4000, **PLAIN))
+
+
+def test_a_pair_is_found_among_copies_and_among_counts_that_repeat_by_chance():
+    frame, truth, _ = sales(20_000, pair=0.3)
+    assert large_note(blr_dask.fit(pd.concat([frame, frame], ignore_index=True), **PLAIN))
+    counts = frame[["shop", "item"]].assign(y=np.random.default_rng(1).poisson(np.exp(truth - frame.x / 2)))
+    assert large_note(blr_dask.fit(counts, target="y", features="auto", family="poisson"))
 
 
 def test_a_pair_is_left_out_if_its_statistic_would_be_too_large(monkeypatch):
