@@ -121,15 +121,15 @@ def _fit_model(
         log.info("The rows now form other series for the `ar1` noise than before, so this is a full fit.")
         return _fit_model(source, spec, cache, None, search, like, start)
     least, cuts = (least_rows(earlier.features), earlier.inventory.cuts) if earlier else (0, None)
-    training = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
-    if holds_out:
-        training = without_holdout(training, earlier)
+    every_row = all_rows(opened, cache is not None, least_group_rows(opened) if spec.per else least, cuts)
+    training = without_holdout(every_row, earlier) if holds_out else every_row
     done = fit_rows(training, cache, earlier, None if earlier else start)
     fitted = done.fitted
     warnings = [*terms.warnings, *fitted.warnings]
     if earlier:
         fitted = replace(fitted, placement=earlier.placement)
-        if reason := staleness.why_outdated(fitted, spec.is_automatic):
+        new = staleness.new_rows(every_row.rows, earlier)
+        if reason := staleness.why_outdated(fitted, spec.is_automatic, new):
             log.info("Reading every row again to place the knots and estimate the noise afresh: %s.", reason)
             return _fit_model(source, spec, cache, None, search, like, start)
     chosen = [key for key in ("family", "transform") if key in spec.open_keys and getattr(fitted.spec, key)]

@@ -2,19 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from blr_dask.arrays.block import Integers
+from blr_dask.execution.row_sets import RowSet
 from blr_dask.features.base import Term
 from blr_dask.features.calendar import DayTerm
 from blr_dask.features.drift import Drift
 from blr_dask.fitted import Fitted
 from blr_dask.prediction.range_gate import RangeGate
-from blr_dask.rows.counts import Ranges
+from blr_dask.rows.counts import Ranges, RowCounts
+from blr_dask.rows.partition import PartitionInput
+from blr_dask.rows.pipeline import RowPipeline
 from blr_dask.rows.timeline import Timeline
 from blr_dask.solvers.posterior import Posterior
+from blr_dask.sources import Request
 
 _MOVED = 0.25  # of the width of the range that the features were placed on
+_WILD = 1.0  # widths; knots that reached a value this far out would leave most rows half as many, or fewer
+_FEW_ROWS = 2
+_FEW_SHARE = 0.05
 _FAR = 100.0  # widths; a shift by a value this far from the rows begins to cost digits
 _NOISE_CHANGE = 1.25
 
@@ -37,14 +46,20 @@ def outgrown(terms: Sequence[Term], placed: Ranges, now: Ranges) -> bool:
     return any(_has_spread(placed[name], now[name]) for name in placed_columns(terms))
 
 
-def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
+def new_rows(rows: RowSet, earlier: Fitted) -> RowSet:
+    """The spans that the earlier model was not given."""
+    spans = (span for span in rows.spans if span.key not in earlier.inventory.spans)
+    return replace(rows, partitions=[(span,) for span in spans])
+
+
+def why_outdated(fitted: Fitted, is_automatic: bool, new: RowSet) -> str | None:
     """The reason to fit afresh after an update, if there is one. `is_automatic` says that a search chose the terms."""
     spec = fitted.spec
     placed = set(placed_columns(spec.all_terms))
     for name, then, now in _ranges(fitted):
         vacated = max(now[0] - then[0], 0) + max(then[1] - now[1], 0)
         tolerated = _MOVED * (then[1] - then[0]) if name in placed else _FAR * (now[1] - now[0])
-        if vacated > tolerated or (name in placed and _has_spread(then, now)):
+        if vacated > tolerated or (name in placed and _needs_wider_knots(fitted, name, new)):
             return f"{name!r} spans {_shown(fitted, name, now)} now, and spanned {_shown(fitted, name, then)} then"
     # Each group's noise is estimated again at every update.
     if fitted.groups:
@@ -61,6 +76,32 @@ def why_outdated(fitted: Fitted, is_automatic: bool) -> str | None:
             "errors has changed too"
         )
     return None
+
+
+def _needs_wider_knots(fitted: Fitted, name: str, new: RowSet) -> bool:
+    """Whether a column has outgrown its knots. A few wild values do not count, or one error would spoil the curve."""
+    then, now = fitted.placement.ranges[name], fitted.counts.ranges[name]
+    is_time = name in fitted.dates or bool(fitted.spec.held and fitted.spec.held.time == name)
+    if is_time or not _has_spread(then, now, _WILD):
+        return _has_spread(then, now)
+    if not new.partitions:
+        return False
+    pipeline = RowPipeline(Request((name,)), where=new.pipeline.where)
+    counting = partial(_count_outside, pipeline, name, then)
+    outside, rows = replace(new, pipeline=pipeline).reduced("Checking ranges", counting, np.add)
+    return outside > max(_FEW_ROWS, _FEW_SHARE * rows)
+
+
+def _count_outside(
+    pipeline: RowPipeline, name: str, placed: Sequence[float], part: PartitionInput
+) -> Integers:
+    """How many rows lie well outside the range that a column's knots were placed on, and how many there are."""
+    low, high = placed
+    margin = _MOVED * (high - low)
+    counts = RowCounts()
+    columns = (block.numbers[name] for block in pipeline.kept(part, counts))
+    outside = sum(np.count_nonzero((values < low - margin) | (values > high + margin)) for values in columns)
+    return np.array([outside, counts.rows])
 
 
 def _ranges(fitted: Fitted) -> Iterator[tuple[str, Sequence[float], Sequence[float]]]:
@@ -84,7 +125,7 @@ def warnings(earlier: Fitted, fitted: Fitted) -> list[str]:
     found = []
     for name, then in RangeGate.of(earlier, 0.0).ranges.items():
         now = fitted.counts.ranges.get(name, then)
-        if _has_spread(then, now, 1.0):
+        if _has_spread(then, now, _WILD):
             found.append(
                 f"Column {name!r} now spans {_shown(fitted, name, now)}, and it spanned "
                 f"{_shown(fitted, name, then)} before this update. Check the units of the new rows."

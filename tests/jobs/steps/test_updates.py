@@ -11,6 +11,7 @@ import zarr
 import blr_dask
 from blr_dask import BlrError, BlrWarning, GateError
 from blr_dask.jobs import steps
+from blr_dask.model import fitted_of
 from blr_dask.storage.models import KEPT_VERSIONS, ModelStore
 from tests.oracles import TERMS, close, store, table
 
@@ -167,6 +168,22 @@ def test_knots_and_rho_stay_fixed_until_a_column_outgrows_them(job, tmp_path):
     fixed = [spline | {"range": [data.x.min(), data.x.max()]}]
     equals_full_fit(job, update(job).model, features=fixed, noise={"kind": "ar1", "rho": rho})
     store(table(50, seed=2).assign(x=lambda frame: frame.x + 3), job.source, append_dim="row")
+    equals_full_fit(job, update(job).model)
+
+
+@pytest.mark.parametrize("keys", [{}, {"holdout": 0.2, "where": "v > -9"}])
+def test_one_wild_value_leaves_the_knots_but_many_far_rows_move_them(job, tmp_path, keys):
+    data = table(200)
+    store(data, tmp_path / "rows.zarr")
+    job = job(features=[{"kind": "spline", "columns": ["x"], "degree": 1}], **keys)
+    placed = fitted_of(update(job).model).features.states
+    store(table(100, seed=1).assign(x=[1e8, 1e8, *data.x[:98]]), job.source, append_dim="row")
+    with pytest.warns(BlrWarning, match="Check the units"):
+        assert fitted_of(update(job).model).features.states == placed
+    store(data[:100], job.source, append_dim="row")
+    found = update(job)
+    assert (found.rows_read, fitted_of(found.model).features.states) == (100, placed)
+    store(data[:100].assign(x=lambda frame: frame.x + 50), job.source, append_dim="row")
     equals_full_fit(job, update(job).model)
 
 
