@@ -200,18 +200,21 @@ def _typed(name: str, traits: Traits, block: Block) -> pa.Array:
     gaps = np.isnan(block.numbers[name]) if traits.is_integer else None
     is_spelt = raw.dtype.kind == "T"
     array = array_of_raw(raw, pa.string()) if is_spelt else pa.array(raw, mask=gaps, from_pandas=True)
-    if traits.kind == "date":
-        return array.cast(pa.date32() if traits.whole_days else pa.timestamp("us", "UTC"), safe=False)
-    if traits.kind == "duration":
-        return array.cast(pa.duration("us"), safe=False)
     if traits.is_integer:
         with suppress(pa.ArrowInvalid):  # these rows have fractions, or pass 2⁶³
             return array.cast(pa.int64())
         with suppress(pa.ArrowInvalid):
             return array.cast(pa.string()).cast(_HUGE_INTEGER)
     try:
-        return array.cast(pa.bool_() if traits.kind == "boolean" else pa.float64(), safe=False)
-    except pa.ArrowInvalid as error:
+        return array.cast(_arrow_type(traits), safe=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        reason = str(error).partition(". ")[0]
         raise BlrError(
-            f"Column {name!r} must hold {traits.describe()}: {error}. Correct the value."
+            f"Column {name!r} must hold {traits.describe()}: {reason}. Correct the value."
         ) from None
+
+
+def _arrow_type(traits: Traits) -> pa.DataType:
+    if traits.kind == "date":
+        return pa.date32() if traits.whole_days else pa.timestamp("us", "UTC")
+    return {"duration": pa.duration("us"), "boolean": pa.bool_()}.get(traits.kind, pa.float64())

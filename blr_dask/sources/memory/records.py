@@ -63,11 +63,19 @@ def _array(values: Any) -> Any:
     """The values by position. Python's own stay objects, since pandas would make floats of integers with gaps."""
     if not isinstance(values, list | tuple):
         return pd.Series(values).array
-    if values and all(
-        type(each) is float and not math.isnan(each) for each in values
-    ):  # which need no inference
+    are_plain_floats = all(type(each) is float and not math.isnan(each) for each in values)
+    if values and are_plain_floats:  # which need no inference
         return np.array(values)
-    return np.fromiter((each[()] if isinstance(each, np.ndarray) else each for each in values), object)
+    return np.fromiter(map(_scalar, values), object)
+
+
+def _scalar(value: Any) -> Any:
+    """A value in a form whose type Arrow can infer, which it cannot for NumPy's days or hours."""
+    if isinstance(value, np.ndarray):
+        value = value[()]
+    if isinstance(value, np.datetime64):
+        return pd.Timestamp(value)
+    return pd.Timedelta(value) if isinstance(value, np.timedelta64) else value
 
 
 def with_dates(frame: pd.DataFrame, known: Mapping[str, Traits]) -> pd.DataFrame:

@@ -33,6 +33,7 @@ def model():
         ({"x": pd.Series([1, 2], [7, 3]), "g": "a", "day": np.array(["2024-02-01"] * 2)}, 2),
         (PLAN.assign(day="2024-02-01 00:00").to_dict("records"), 2),
         (PLAN.assign(day="2024-02-01"), 2),
+        ({"x": [1, 2], "g": "a", "day": [np.datetime64("2024-02-01"), np.datetime64("2024-02-01T00")]}, 2),
     ],
 )
 def test_rows_in_plain_values_predict_as_a_frame_does(model, source, rows):
@@ -68,6 +69,14 @@ def test_a_value_that_a_row_lacks_is_missing(model):
     rows = [{"x": 1, "g": "a", "day": "2024-02-01"}, {"x": 1, "g": "a"}, {"x": None, "g": "a", "day": ""}]
     close(model.predict(rows).t_mean, [model.predict(PLAN).t_mean[0], np.nan, np.nan], gaps=True)
     assert model.predict({"x": 1, "g": "a", "day": None}).t_mean.isnull().all()
+
+
+def test_a_bad_date_that_only_an_expression_reads_is_refused():
+    model = blr_dask.fit(
+        DATA, target="t", derive={"w": "dayofweek(day)"}, features=[blr_dask.Linear(columns="w")]
+    )
+    with pytest.raises(BlrError, match="'day' must hold a date.*2024-02-30"):
+        model.predict({"day": "2024-02-30"})
 
 
 def test_a_model_is_fitted_to_records(model):
