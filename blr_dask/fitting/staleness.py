@@ -21,7 +21,7 @@ from blr_dask.solvers.posterior import Posterior
 from blr_dask.sources import Request
 
 _MOVED = 0.25  # of the width of the range that the features were placed on
-_WILD = 1.0  # widths; knots that reached a value this far out would leave most rows half as many, or fewer
+_WILD = 1.0  # widths; a value this far outside the range may well be an error
 _FEW_ROWS = 2
 _FEW_SHARE = 0.05
 _FAR = 100.0  # widths; a shift by a value this far from the rows begins to cost digits
@@ -79,17 +79,23 @@ def why_outdated(fitted: Fitted, is_automatic: bool, new: RowSet) -> str | None:
 
 
 def _needs_wider_knots(fitted: Fitted, name: str, new: RowSet) -> bool:
-    """Whether a column has outgrown its knots. A few wild values do not count, or one error would spoil the curve."""
+    """Whether a time has outgrown its knots, or more than a few of the new values of another column have.
+
+    A long tail often sets a record, which is not worth reading every row. Knots that reached a wild value would
+    leave the curve flat where the rows are.
+    """
     then, now = fitted.placement.ranges[name], fitted.counts.ranges[name]
-    is_time = name in fitted.dates or bool(fitted.spec.held and fitted.spec.held.time == name)
-    if is_time or not _has_spread(then, now, _WILD):
-        return _has_spread(then, now)
+    if not _has_spread(then, now):
+        return False
+    if name in fitted.dates or (fitted.spec.held and fitted.spec.held.time == name):
+        return True
     if not new.partitions:
         return False
     pipeline = RowPipeline(Request((name,)), where=new.pipeline.where)
     counting = partial(_count_outside, pipeline, name, then)
     outside, rows = replace(new, pipeline=pipeline).reduced("Checking ranges", counting, np.add)
-    return outside > max(_FEW_ROWS, _FEW_SHARE * rows)
+    may_be_errors = outside <= _FEW_ROWS and _has_spread(then, now, _WILD)
+    return outside > _FEW_SHARE * rows and not may_be_errors
 
 
 def _count_outside(

@@ -187,6 +187,17 @@ def test_one_wild_value_leaves_the_knots_but_many_far_rows_move_them(job, tmp_pa
     equals_full_fit(job, update(job).model)
 
 
+def test_a_record_in_a_long_tail_is_no_reason_to_read_every_row_but_a_rising_counter_is(job, tmp_path):
+    data = table(200).assign(x=np.arange(200.0))
+    store(data, tmp_path / "rows.zarr")
+    job = job(features=[{"kind": "spline", "columns": ["x"]}])
+    update(job)
+    store(data[:100].assign(x=[300, *data.x[:99]]), job.source, append_dim="row")
+    assert update(job).rows_read == 100
+    store(data[:1].assign(x=301.0), job.source, append_dim="row")
+    assert update(job).rows_read == 301
+
+
 def test_an_update_warns_once_of_rows_far_outside_the_earlier_ones(job, tmp_path):
     store(table(200), tmp_path / "rows.zarr")
     job = job(features=[{"kind": "linear", "columns": ["x"]}])
