@@ -75,7 +75,7 @@ def test_a_bad_date_that_only_an_expression_reads_is_refused():
     model = blr_dask.fit(
         DATA, target="t", derive={"w": "dayofweek(day)"}, features=[blr_dask.Linear(columns="w")]
     )
-    with pytest.raises(BlrError, match="'day' must hold a date.*2024-02-30"):
+    with pytest.raises(BlrError, match=r"'day' must hold a date.*2024-02-30"):
         model.predict({"day": "2024-02-30"})
 
 
