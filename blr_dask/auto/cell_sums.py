@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.auto.candidates import Part
@@ -38,9 +39,9 @@ class Key:
 
     def codes(self, block: Block) -> Integers:
         """Each row's place among the values; −1 if it has none."""
-        if self.part.column not in block.numbers:
+        if is_string_dtype(self.values):
             levels = block.levels[self.part.column]
-            return np.append(self.values.get_indexer(pd.Index(levels.labels)), -1)[levels.codes]
+            return np.append(self.values.get_indexer([*levels.labels]), -1)[levels.codes]
         numbers = block.numbers[self.part.column]
         return self.values.get_indexer(
             numbers if self.midnight is None else np.floor(numbers - self.midnight)

@@ -59,10 +59,10 @@ def choose(
 ) -> Choice:
     """The terms that `term` and `noise` stand for, beside those `written`. The same sample gives the same.
 
-    The `targets` are on the scale to search, and the sample has them as they were observed.
-    The fit will have about `rows` rows. `weights` are in proportion to the rows' precisions. If `all_rows` are
-    given, they are screened for one large factor, which comes beyond the default `max_features`. A column that the
-    level `drifts_along` gets no trend of its own. `effort` is a share of the usual effort.
+    The `targets` are on the scale to search, and the sample has them as they were observed. The fit will have about
+    `rows` rows. `weights` are in proportion to the rows' precisions. If `all_rows` are given, they are screened for
+    one large factor, which comes beyond the default `max_features`. A column that the level `drifts_along` gets no
+    trend of its own. `effort` is a share of the usual effort.
     """
     if sample.rows < _FEWEST_ROWS:
         return Choice(notes=(f"Auto chose nothing, since {sample.rows} rows are too few to search.",))

@@ -31,9 +31,7 @@ _MOST_SINGLES = 4
 _MOST_PAIRS = 24
 _MOST_KEYS = 16  # in the pairs
 _MOST_LINES = 8
-_DAYS = (
-    2000  # the most steps of a spline. Days after the rows' last then have cells of their own, with the prior
-)
+_DAYS = 2000  # the most steps that a spline can have, so that later days get cells of their own
 _LEAST_SHARING = 0.25  # the share of rows that must have another row in their cell
 _ROWS_TO_REWEIGHT = 4  # in a cell, on average. With fewer, the rounds cannot tell the cells from the noise
 _LEAST_GAIN = 0.01  # a share of the squared residuals. It makes the fit slower, so it must matter
@@ -189,7 +187,7 @@ class LargeFactorScreen:
         term = self._term(part)
         kind = self.encodings[part.encoding].kind
         block = self.sample.block
-        if part.column not in block.numbers:
+        if kind == "levels" and part.column in block.levels:  # as numbers, long ids would be rounded
             return Key(part, term, pd.Index(block.levels[part.column].labels))
         numbers = block.numbers[part.column]
         numbers = numbers[~np.isnan(numbers)]

@@ -95,6 +95,15 @@ def test_a_factor_of_many_numbered_levels_gets_the_slope_that_it_needs():
     assert error(model, frame[:1000], truth[:1000]) < 0.35
 
 
+def test_ids_too_long_for_a_float_stay_apart():
+    random = np.random.default_rng(0)
+    customer = random.integers(2000, size=10_000)
+    frame = pd.DataFrame(
+        {"customer_id": 2**60 + customer, "y": random.normal(random.normal(size=2000)[customer])}
+    )
+    assert "2,000 levels of customer_id" in large_note(blr_dask.fit(frame, **PLAIN))
+
+
 def test_a_day_by_a_factor_widens_the_intervals_of_later_days_and_stays_out_of_a_forecast():
     frame, _, _ = sales(pair=0.4)
     hours = pd.to_timedelta(24 * frame.pop("item") + np.arange(len(frame)) % 24, "h")
