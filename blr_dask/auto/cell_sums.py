@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_string_dtype
 
 from blr_dask.arrays.block import Block, Floats, Integers
 from blr_dask.auto.candidates import Part
@@ -34,18 +33,17 @@ class Key:
 
     part: Part
     term: Term
-    values: pd.Index
+    values: np.ndarray
     midnight: float | None = None
 
     def codes(self, block: Block) -> Integers:
         """Each row's place among the values; −1 if it has none."""
-        if is_string_dtype(self.values):
+        index = pd.Index(self.values)  # made for each call, since threads cannot share one safely
+        if self.values.dtype == object:
             levels = block.levels[self.part.column]
-            return np.append(self.values.get_indexer([*levels.labels]), -1)[levels.codes]
+            return np.append(index.get_indexer([*levels.labels]), -1)[levels.codes]
         numbers = block.numbers[self.part.column]
-        return self.values.get_indexer(
-            numbers if self.midnight is None else np.floor(numbers - self.midnight)
-        )
+        return index.get_indexer(numbers if self.midnight is None else np.floor(numbers - self.midnight))
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +51,17 @@ class Grouping:
     """The rows by the levels of one key, or by the pairs of levels of two. `cells` are those of the sample."""
 
     keys: tuple[Key, ...]
-    cells: pd.Index
+    cells: Integers
 
     @staticmethod
     def of(keys: tuple[Key, ...], codes: Mapping[Key, Integers]) -> "Grouping":
         """From the sample's codes."""
         cells = pd.unique(_combined(keys, codes))
-        return Grouping(keys, pd.Index(cells[cells >= 0]))
+        return Grouping(keys, cells[cells >= 0])
 
     def places(self, codes: Mapping[Key, Integers]) -> Integers:
         """Each row's cell, counted from 1. Rows outside the sample's cells are at 0."""
-        return self.cells.get_indexer(_combined(self.keys, codes)) + 1
+        return pd.Index(self.cells).get_indexer(_combined(self.keys, codes)) + 1
 
 
 def _combined(keys: Sequence[Key], codes: Mapping[Key, Integers]) -> Integers:

@@ -28,7 +28,7 @@ class Copies:
     """
 
     columns: tuple[str, ...]
-    hashes: pd.Index
+    hashes: NDArray[np.uint64]
 
     @staticmethod
     def of(sample: Block, inputs: Sequence[str], targets: Collection[str]) -> "Copies | None":
@@ -47,11 +47,11 @@ class Copies:
         if by_chance - real < _FEWEST_COPIES or not (agree_often or differ_seldom):
             return None
         columns = (*inputs, *targets)
-        return Copies(columns, pd.Index(pd.unique(_hashes(sample, columns))))
+        return Copies(columns, pd.unique(_hashes(sample, columns)))
 
     def places(self, block: Block) -> Integers:
         """Each row's set, counted from 1. Rows that the sample lacks are at 0."""
-        return self.hashes.get_indexer(_hashes(block, self.columns)) + 1
+        return pd.Index(self.hashes).get_indexer(_hashes(block, self.columns)) + 1
 
 
 def _hashes(block: Block, columns: Iterable[str]) -> NDArray[np.uint64]:

@@ -10,7 +10,6 @@ from itertools import islice
 from math import prod
 
 import numpy as np
-import pandas as pd
 
 from blr_dask.arrays.block import Floats, Integers
 from blr_dask.auto.candidates import Candidates, Part, PartProduct, slots_of
@@ -188,15 +187,15 @@ class LargeFactorScreen:
         kind = self.encodings[part.encoding].kind
         block = self.sample.block
         if kind == "levels" and part.column in block.levels:  # as numbers, long ids would be rounded
-            return Key(part, term, pd.Index(block.levels[part.column].labels))
+            return Key(part, term, np.array([*block.levels[part.column].labels], object))
         numbers = block.numbers[part.column]
         numbers = numbers[~np.isnan(numbers)]
         if kind == "movements" and isinstance(term, Spline) and term.degree == 0 and term.range:
             midnight = float(term.range[0])
             term = term.model_copy(update={"size": _DAYS, "range": (midnight, midnight + _DAYS)})
-            return Key(part, term, pd.Index(np.unique(np.floor(numbers - midnight))), midnight)
+            return Key(part, term, np.unique(np.floor(numbers - midnight)), midnight)
         if kind == "levels" or (kind == "curve" and are_whole(numbers)):
-            return Key(part, Categorical(columns=(part.column,)), pd.Index(np.unique(numbers)))
+            return Key(part, Categorical(columns=(part.column,)), np.unique(numbers))
         return None
 
     def _lines(self, parts: Sequence[Sequence[Part]]) -> Iterator[tuple[Part, Term]]:
