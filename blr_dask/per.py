@@ -78,7 +78,11 @@ class GroupModels:
     @cached_property
     def _keys(self) -> pd.Index:
         assert self.codes is not None
-        return pd.Index(self._hashed(self.codes.T))
+        keys = pd.Index(self._hashed(self.codes.T))
+        keys.get_indexer(
+            keys[:1]
+        )  # builds the hash table now, since pandas does not guard that against threads
+        return keys
 
     def _hashed(self, codes: Iterable[Integers]) -> Integers:
         pairs = zip(codes, self.columns, strict=True)

@@ -7,7 +7,7 @@ from math import log
 from blr_dask.auto.candidates import PartProduct, columns_of, slots_of
 
 _COLUMN = 3.0  # for the first term of a column: chance seldom gives one of pure noise as much
-_POOL = 2.0  # for all unused columns as one term: pure noise gains as much about once in fifty tables
+_POOL = 2.0  # for all unused columns as one term: normal noise gains as much about once in fifty tables
 _MAIN_EFFECT = 1.0
 _PAIR = 3.0
 _PART = 1.0  # for each one beyond two

@@ -21,11 +21,11 @@ from blr_dask.fitting.sandwich import with_sandwich
 from blr_dask.fitting.series_scan import with_live_series
 from blr_dask.fitting.training_rows import OpenedSource, all_rows, least_rows, without_holdout
 from blr_dask.model_spec import ModelSpec
+from blr_dask.solvers.surface import MANY_WEIGHTS
 from blr_dask.sources.storage import sharing_calls
 from blr_dask.storage.cache import StatisticsCache
 
 log = logging.getLogger("blr_dask")
-_MANY_WEIGHTS = 1000  # with more, the search and the solves take most of a fit's time
 
 
 @sharing_calls(on_workers)
@@ -82,7 +82,7 @@ def _fit_models(source: Any, spec: ModelSpec, cache: StatisticsCache | None, ear
         return done
     like = done.fitted
     has_searched = spec.is_automatic and search.cache_info().currsize > 0
-    if has_searched and spec.held.by is None and not spec.per and like.features.size > _MANY_WEIGHTS:
+    if has_searched and spec.held.by is None and not spec.per and like.features.size > MANY_WEIGHTS:
         whole = _fit_model(source, spec, cache, earlier, search, like, start=like)
     else:
         again = partial(searched, source, spec, cache, False, like)

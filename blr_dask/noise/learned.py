@@ -33,6 +33,7 @@ from blr_dask.solvers.posterior import Posterior
 from blr_dask.solvers.predictor import Predictor
 from blr_dask.solvers.priors import Evidence
 from blr_dask.solvers.problem import problems
+from blr_dask.solvers.surface import MANY_WEIGHTS
 from blr_dask.statistics.statistic import Statistic
 from blr_dask.statistics.tile import Tile
 
@@ -41,7 +42,6 @@ _LARGEST_RATIO = 25.0  # a residual past five deviations counts as five, so one 
 _MARGIN = 2.0  # how far η may go beyond the range that it took on the training rows
 _SETTLED = 0.1  # a scoring step of this size leaves an error near its square
 _AMPLE_ROWS = 50  # for each weight. With more, the sample's mean hardly depends on how its rows are weighted
-_MANY_WEIGHTS = 1000  # with more, solving for the mean takes most of a round
 _LOCAL_STEP = 0.25  # the size given to a step that moves only a few rows far
 _ROUNDS_A_MEAN = 4  # while only a few rows move
 _HEAVY_TAILED = 1.5  # mean r²/σ²
@@ -213,7 +213,7 @@ class _ScoringRounds(NoiseEstimate):
         has_settled = max(sizes) < self.stages[0].tolerance
         if not has_settled and stepped.rounds < MOST_ROUNDS:
             is_sure = measured.statistics["0"].rows > _AMPLE_ROWS * self.mean.features.size
-            is_costly = self.mean.features.size > _MANY_WEIGHTS
+            is_costly = self.mean.features.size > MANY_WEIGHTS
             can_wait = is_costly and max(sizes) <= _LOCAL_STEP and stepped.rounds % _ROUNDS_A_MEAN > 0
             keeps_mean = can_wait or (is_sure and self.on_sample and not self.stages[0].rough)
             return replace(stepped, keeps_mean=keeps_mean)

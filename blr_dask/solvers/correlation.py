@@ -17,14 +17,13 @@ from blr_dask.arrays.block import Floats
 from blr_dask.solvers.identifiability import identified
 from blr_dask.solvers.search import Effort, Optimum, negligible_fall, search
 from blr_dask.solvers.structure import FEW_LEVELS, FeatureStructure, VarianceComponent
-from blr_dask.solvers.surface import SMALLEST_RATIO, SingleSurface, mixing
+from blr_dask.solvers.surface import FEW_WEIGHTS, SMALLEST_RATIO, SingleSurface, mixing
 
 _MOST_CORRELATED = 8
 _MOST_ROUNDS = 30
 _SETTLED = 1e-17  # the fall in cost that a step promises
 _SETTLED_IF_MANY = 1e-5
 _NEAR = 1e-7  # below this, a promise that is no smaller than the last one is rounding
-_MANY_WEIGHTS = 500
 _PROJECTIONS = 200
 _ONLY = np.zeros(1, int)  # the one model of a single surface
 
@@ -113,7 +112,7 @@ class CorrelatedSearch:
         points = optimum.points
         leverages, modes = surface.level_moments(points.factors[0], self._members[name])
         step, gain = _scoring_step(leverages, modes / np.sqrt(surface.noise_variance(_ONLY, points)))
-        settled = _SETTLED if surface.sizes.sum() <= _MANY_WEIGHTS else _SETTLED_IF_MANY
+        settled = _SETTLED if surface.sizes.sum() <= FEW_WEIGHTS else _SETTLED_IF_MANY
         rounding = surface.rounding(_ONLY, points)[0]
         if (
             gain < max(settled, negligible / len(self._members))

@@ -21,6 +21,7 @@ from blr_dask.solvers.posterior import Shrunk, shrunk_from_root, under_normal_pr
 from blr_dask.solvers.problem import Problem
 from blr_dask.solvers.relaxation import Unshrinking
 from blr_dask.solvers.surface import (
+    MANY_WEIGHTS,
     Point,
     Points,
     SingleSurface,
@@ -36,7 +37,6 @@ _UNSHRUNK_IN_QR = 1e24
 _CHOLESKY_TO_SEARCH = 1e11  # past this ratio, forming I + DAᵀAD would round the prior away
 _CHOLESKY_TO_ANSWER = 1e6  # up to this diagonal entry, it keeps ten digits of the prior
 _CHOLESKY_TO_ANSWER_IF_MANY = 1e9  # and seven, which is more than the search leaves right among many weights
-_MANY_WEIGHTS = 1000
 
 
 def has_evidence(
@@ -158,7 +158,7 @@ class DenseSurface(_PseudoRows, SingleSurface[DensePoint]):
         """The posterior at a point, where the prior is N(0, σ²·factor·factorᵀ)."""
         mean = np.zeros(factor.shape[0])
         variance = self.problem.noise_variance(point.misfit)
-        is_hurried = len(self._gram) > _MANY_WEIGHTS and not self.problem.uses_qr
+        is_hurried = len(self._gram) > MANY_WEIGHTS and not self.problem.uses_qr
         limit = _CHOLESKY_TO_ANSWER_IF_MANY if is_hurried else _CHOLESKY_TO_ANSWER
         if (np.repeat(point.ratios, self.sizes) * np.diag(self._gram)).max() > limit:
             return under_normal_prior(self.problem, mean, factor, variance, unshrinking)

@@ -15,15 +15,13 @@ import numpy as np
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.matrices import bounded_minimum, diagonals, dots, outers, times
 from blr_dask.solvers.structure import FEW_LEVELS
-from blr_dask.solvers.surface import SMALLEST_RATIO, Points, Slopes, Surface
+from blr_dask.solvers.surface import FEW_WEIGHTS, MANY_WEIGHTS, SMALLEST_RATIO, Points, Slopes, Surface
 
 Effort = Literal["rough", "usual", "thorough"]
 MOST_STEPS = 200
 _STEPS_TO_WIN = 4
 _SETTLED = 1e-9  # the fall in cost that a last step promises; taking it squares the error
 _SETTLED_IF_MANY = 1e-4
-_FEW_WEIGHTS = 500
-_MANY_WEIGHTS = 1000
 _MANY_COMPONENTS = 8  # of more than a few weights each
 _NEGLIGIBLE = 0.1  # for each component, whose sampling error alone is worth 2 in these units
 _NEGLIGIBLE_IF_ROUGH = 0.5
@@ -53,7 +51,7 @@ def search(surface: Surface, start: Floats | None = None, effort: Effort = "usua
     if start is not None:
         first = np.where(np.isnan(start), first, start * surface.units)
         is_near = np.asarray(~np.isnan(start).all(axis=1))
-        if effort == "rough" and surface.sizes.sum() > _FEW_WEIGHTS:
+        if effort == "rough" and surface.sizes.sum() > FEW_WEIGHTS:
             found = _descend(surface, every, first, is_near, negligible, steps=1)
             return found._replace(unsettled=np.zeros(first.shape, bool))
     found = _descend(surface, every, first, is_near, negligible)
@@ -77,9 +75,9 @@ def negligible_fall(surface: Surface, effort: Effort) -> float:
     unless the search is rough.
     """
     sizes = surface.sizes
-    if effort == "rough" and sizes.sum() > _FEW_WEIGHTS:
+    if effort == "rough" and sizes.sum() > FEW_WEIGHTS:
         return _NEGLIGIBLE_IF_ROUGH * len(sizes)
-    is_large = sizes.sum() > _MANY_WEIGHTS and np.sum(sizes > FEW_LEVELS) >= _MANY_COMPONENTS
+    is_large = sizes.sum() > MANY_WEIGHTS and np.sum(sizes > FEW_LEVELS) >= _MANY_COMPONENTS
     return _NEGLIGIBLE * len(sizes) if is_large and effort != "thorough" else 0.0
 
 
@@ -105,7 +103,7 @@ def _descend(
     gains = np.zeros(first.shape)
     promised = np.where(is_near, 0.0, np.inf)
     polished = np.zeros(len(models))
-    settled = _SETTLED if surface.sizes.sum() <= _FEW_WEIGHTS else _SETTLED_IF_MANY
+    settled = _SETTLED if surface.sizes.sum() <= FEW_WEIGHTS else _SETTLED_IF_MANY
     moving = np.arange(len(models))
     for count in range(1, (steps or MOST_STEPS) + 1):
         chosen = models[moving]

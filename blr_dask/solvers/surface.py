@@ -16,6 +16,8 @@ from scipy.linalg import blas, lapack
 from blr_dask.arrays.block import Flags, Floats, Integers
 from blr_dask.solvers.problem import Problem
 
+FEW_WEIGHTS = 500  # up to here a step of the search is cheap, so it settles every digit
+MANY_WEIGHTS = 1000  # with more, the solves take most of a fit's time
 SMALLEST_RATIO = 1e-10
 LARGEST_IN_GRAM = 1e14  # past this ratio, components that cancel would fit the data with their rounding
 _LARGEST_IN_QR = 1e40
