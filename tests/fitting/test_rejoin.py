@@ -61,7 +61,7 @@ def test_both_models_keep_their_own_terms_when_stored(tmp_path):
 
 
 def test_after_a_random_holdout_a_large_model_has_the_evaluated_terms_and_every_level(monkeypatch):
-    monkeypatch.setattr("blr_dask.fitting.fit._MANY_WEIGHTS", 0)
+    monkeypatch.setattr("blr_dask.fitting.fit.MANY_WEIGHTS", 0)
     random = np.random.default_rng(0)
     shop = np.append(np.arange(600) % 5, np.arange(5, 45))
     data = pd.DataFrame({"shop": shop.astype(str), "x": random.normal(size=len(shop))})
@@ -84,7 +84,7 @@ def test_a_published_model_that_starts_from_the_evaluated_one_is_as_good_and_upd
     settings = job(source="*.parquet", **keys)
     folder = Path(settings.source).parent
     data[:1500].to_parquet(folder / "first.parquet")
-    monkeypatch.setattr("blr_dask.fitting.fit._MANY_WEIGHTS", 0)
+    monkeypatch.setattr("blr_dask.fitting.fit.MANY_WEIGHTS", 0)
     model = steps.train(settings, refit=False).model
     started = model.predict(data)
     afresh = blr_dask.fit(settings.source, **model.summary()["pinned"]).predict(data)
