@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from blr_dask.arrays.block import Block, Flags, Integers, Levels
 from blr_dask.arrays.hashing import hashed
+from blr_dask.arrays.index import shared_index
 from blr_dask.features.spelling import KnownLevels
 from blr_dask.solvers.groups.posteriors import GroupPosteriors
 from blr_dask.sources import Table
@@ -78,11 +79,7 @@ class GroupModels:
     @cached_property
     def _keys(self) -> pd.Index:
         assert self.codes is not None
-        keys = pd.Index(self._hashed(self.codes.T))
-        keys.get_indexer(
-            keys[:1]
-        )  # builds the hash table now, since pandas does not guard that against threads
-        return keys
+        return shared_index(self._hashed(self.codes.T))
 
     def _hashed(self, codes: Iterable[Integers]) -> Integers:
         pairs = zip(codes, self.columns, strict=True)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from blr_dask.arrays.block import IntegerLabels, Integers, Levels
+from blr_dask.arrays.index import shared_index
 
 MOST_MATCHED_LEVELS = 1000  # a larger factor holds codes, which may well differ only in case
 _INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")  # as Python spells it, and within 64 bits
@@ -44,9 +45,7 @@ class KnownLevels:
         """The levels as integers, if they are many and all spell one."""
         if len(self._labels) <= MOST_MATCHED_LEVELS or not all(map(_INTEGER.fullmatch, self._labels)):
             return None
-        ids = pd.Index(np.fromiter(map(int, self._labels), np.int64))
-        ids.get_indexer(ids[:1])  # pandas builds its table on first use, which is not safe among threads
-        return ids
+        return shared_index(np.fromiter(map(int, self._labels), np.int64))
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
